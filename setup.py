@@ -1,0 +1,41 @@
+"""Package metadata, and the map from the top-level folders into the trainalgo namespace."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+FOLDERS = ("algos", "data", "models", "scripts")
+PACKAGES = find_packages(ROOT, include=[*FOLDERS, *(f"{folder}.*" for folder in FOLDERS)])
+
+setup(
+    name="trainalgo",
+    version="0.1.0",
+    description="An object-oriented training framework on JAX, Flax and Optax",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=[f"trainalgo.{package}" for package in PACKAGES],
+    package_dir={f"trainalgo.{package}": package.replace(".", "/") for package in PACKAGES},
+    package_data={f"trainalgo.{folder}": ["py.typed"] for folder in FOLDERS},
+    install_requires=[
+        "filelock>=3.13",
+        "flax>=0.12.8",
+        "jax>=0.10",
+        "numpy>=2.0",
+        "optax>=0.2.9",
+        "orbax-checkpoint>=0.12",
+        "pandas>=3.0",
+        "pyarrow",
+        "scikit-learn>=1.6",
+        "tensorboardX>=2.6.5",
+        "tqdm>=4.66",
+        "tyro>=1.0",
+    ],
+    extras_require={
+        "test": ["pytest", "pytest-xdist", "tensorboard"],
+        "dev": ["build", "mypy", "pandas-stubs", "psutil", "ruff", "types-tqdm"],
+    },
+    entry_points={"console_scripts": ["trainalgo = trainalgo.scripts.cli:main"]},
+)
