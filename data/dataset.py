@@ -1,0 +1,186 @@
+"""`Dataset`: named splits of checked arrays."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trainalgo.data import arrays
+from trainalgo.data.errors import DataError, listing, suggestion
+from trainalgo.data.splitting import check_shares, split_rows
+
+if TYPE_CHECKING:
+    from trainalgo.data.preprocessing import TablePreprocessing
+
+
+class Dataset:
+    """Named splits, each a dict of arrays with one row per example.
+
+    A split is given as a dict of arrays, as `(features, target)`, as
+    `(features, target, dict_of_extras)` or as a bare array of features. The usual keys are
+    `features` `[rows, ...]`, `target` `[rows]`, `lengths` `[rows]`, and `timesteps` and
+    `padding_mask` `[rows, time]`. Numeric NumPy arrays are neither copied nor cast. A target of
+    strings or booleans becomes int32 positions in `classes`. Further keywords name further splits.
+
+    Attributes:
+        splits: The arrays, by split and key.
+        classes: The label that each integer target stands for, or None if there are no names.
+        preprocessing: What turned a table's columns into `features`, or None.
+        description: What `load_dataset` read, as plain JSON values; otherwise empty.
+        notes: Sentences for the user on what was understood and what was guessed.
+
+    Raises:
+        DataError: For input that could not train, naming the split, key and first bad row.
+    """
+
+    def __init__(
+        self,
+        train: Any,
+        validation: Any = None,
+        test: Any = None,
+        *,
+        classes: Iterable[Any] | None = None,
+        **more_splits: Any,
+    ) -> None:
+        keywords = {"validation": validation, "test": test, "classes": classes}
+        _reject_typos(more_splits, [name for name, value in keywords.items() if value is None])
+        given = {"validation": validation, "test": test, **more_splits}
+        self.splits: dict[str, dict[str, np.ndarray]] = {
+            "train": arrays.as_split("train", train),
+            **{name: arrays.as_split(name, s) for name, s in given.items() if s is not None},
+        }
+        self.classes: tuple[str, ...] | None = None if classes is None else _as_classes(classes)
+        self.preprocessing: TablePreprocessing | None = None
+        self.description: dict[str, Any] = {}
+        self.notes: list[str] = []
+
+        self._encode_targets()
+        for name, split in self.splits.items():
+            split.update({key: arrays.as_numbers(name, key, a) for key, a in split.items()})
+            arrays.check_alike(name, split, self.splits["train"])
+            if self.classes is not None and "target" in split:
+                arrays.check_labels(name, split["target"], self.classes)
+
+    def _encode_targets(self) -> None:
+        targets = {name: s["target"] for name, s in self.splits.items() if "target" in s}
+        named = [name for name, target in targets.items() if arrays.holds_names(target)]
+        if named and self.classes is None:
+            if numbered := [name for name in targets if name not in named]:
+                raise DataError(
+                    f"'target' holds names in split {named[0]!r} but numbers in split "
+                    f"{numbered[0]!r}; use one kind, or say which number is which with classes=."
+                )
+            self.classes = arrays.class_names(named[0], targets[named[0]])
+        for name in named:
+            target, classes = targets[name], self.classes or ()
+            if target.dtype == bool and not {"False", "True"} & set(classes):
+                self.splits[name]["target"] = target.astype(np.int32)  # classes name 0 and 1
+            else:
+                self.splits[name]["target"] = arrays.encode_labels(name, target, classes)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        features: Any,
+        target: Any = None,
+        *,
+        validation: float = 0.1,
+        test: float = 0.0,
+        seed: int = 0,
+        stratify: bool | None = None,
+    ) -> Dataset:
+        """Divides `features` `[rows, ...]` and `target` `[rows, ...]` into seeded splits.
+
+        `validation` and `test` are shares of all rows; 0 leaves that split out. `stratify` keeps
+        each class's proportion in every split, and at least one row of it in `train`. By default
+        it is on for targets that look like classes: names, one-hot rows, or integers that repeat.
+        """
+        check_shares(validation=validation, test=test)
+        if stratify is not None and not isinstance(stratify, bool | np.bool_):
+            raise DataError("stratify takes True, False or None; the classes come from target.")
+        whole = cls(features if target is None else (features, target))
+        split = whole["train"]
+        strata = None
+        if stratify is None or stratify:
+            strata = _strata(split.get("target"), sure=bool(stratify or whole.classes))
+        if stratify and strata is None:
+            raise DataError("stratify=True needs a target with one class per row.")
+        if validation == test == 0:
+            return whole
+        parts = split_rows(
+            whole.rows("train"), validation=validation, test=test, seed=seed, strata=strata
+        )
+        splits = {name: {key: a[rows] for key, a in split.items()} for name, rows in parts.items()}
+        return cls(**splits, classes=whole.classes)
+
+    def rows(self, name: str) -> int:
+        """The number of examples in a split."""
+        return len(next(iter(self[name].values())))
+
+    def __getitem__(self, name: str) -> dict[str, np.ndarray]:
+        if name not in self.splits:
+            raise DataError(
+                f"There is no split {name!r}; the splits are {listing(self.splits)}."
+                + suggestion(str(name), self.splits)
+            )
+        return self.splits[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.splits
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.splits)
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name}={self.rows(name):,}" for name in self.splits)
+        keys = ", ".join(
+            f"{key}: {array.dtype}[{', '.join(['rows', *map(str, array.shape[1:])])}]"
+            for key, array in self["train"].items()
+        )
+        classes = "" if self.classes is None else f"; classes: {listing(self.classes, 10)}"
+        return f"Dataset({sizes} rows; {keys}{classes})"
+
+
+def _reject_typos(names: Iterable[str], unused_keywords: list[str]) -> None:
+    for name in names:
+        for keyword in unused_keywords:
+            if re.fullmatch(rf"{keyword}(_.+|\d+)|.+_{keyword}", name):
+                continue  # test_2 and ood_test are deliberate
+            similarity = difflib.SequenceMatcher(None, name.lower(), keyword).ratio()
+            if similarity >= 0.75 or (len(name) >= 3 and keyword.startswith(name)):
+                raise DataError(
+                    f"Dataset got the keyword {name!r}. Did you mean {keyword!r}? If it is a "
+                    "further split, give it a more distinct name."
+                )
+
+
+def _as_classes(classes: Iterable[Any]) -> tuple[str, ...]:
+    if isinstance(classes, str | set) or not isinstance(classes, Iterable):
+        raise DataError(
+            f"classes is {classes!r}, but must list the labels in order, as in "
+            "classes=['cat', 'dog'] or classes=range(10)."
+        )
+    names = tuple(str(label) for label in classes)
+    if not names:
+        raise DataError("classes is empty; list the labels, or leave it out.")
+    if repeated := [label for label, count in Counter(names).items() if count > 1]:
+        raise DataError(f"classes repeats {listing(repeated)}; list each label once.")
+    return names
+
+
+def _strata(target: np.ndarray | None, sure: bool) -> np.ndarray | None:
+    """The class of each row, `[rows]`, or None if `target` does not look like classes."""
+    if target is None or target.ndim > 2:
+        return None
+    if target.ndim == 2 and target.shape[1] > 1:
+        one_hot = ((target == 0) | (target == 1)).all() and (target.sum(1) == 1).all()
+        return target.argmax(1) if one_hot else None
+    target = target.ravel()
+    # Counts and prices are integers too, but most of their values occur once.
+    repeats = target.dtype.kind in "biu" and 2 * len(np.unique(target)) <= len(target)
+    return target if sure or repeats else None

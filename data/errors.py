@@ -1,0 +1,32 @@
+"""The package's one exception, and helpers that word its messages."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DataError(ValueError):
+    """Input that cannot be used. The message names the cause and the fix."""
+
+
+def listing(items: Iterable[object], limit: int = 8) -> str:
+    """The first `limit` items as `'a', 'b' and 3 more`."""
+    items = list(items)
+    shown = ", ".join(shorten(repr(item)) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def shorten(text: str, limit: int = 60) -> str:
+    """`text`, cut so that one huge cell cannot drown a message."""
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """` Did you mean 'x'?` for the nearest known name, or nothing if none is near."""
+    spellings = {candidate.casefold(): candidate for candidate in known}
+    near = difflib.get_close_matches(name.casefold(), spellings, n=1)
+    return f" Did you mean {spellings[near[0]]!r}?" if near else ""
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 row`, `1,200 rows`."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
