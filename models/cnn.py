@@ -1,0 +1,59 @@
+"""A small convolutional network."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+
+from trainalgo.models import _fields
+from trainalgo.models._conv import Conv, average_to_grid, max_pool
+from trainalgo.models._layers import NORMS, normalize
+
+# The head sees at most this many rows and columns, which bounds its size for any image.
+GRID = 4
+
+
+class CNN(nn.Module):
+    """Stages of 3x3 convolution, 2x2 max pooling, norm and activation, then a dense head.
+
+    A side of 4 or less is not pooled further. One that is still longer after the last stage is
+    averaged down to 4, so large images need no more parameters than small ones.
+
+    Attributes:
+        outputs: Size of the output, such as the number of classes.
+        channels: Channels of each stage.
+        width: Width of the dense layer before the head.
+        dropout: Share of that layer's inputs and outputs dropped in training.
+        norm: `"batch"` or `"layer"` (over the channels of each pixel).
+        activation: Name of the activation, such as `"relu"` or `"gelu"`.
+    """
+
+    outputs: int
+    channels: Sequence[int] = (16, 32, 64)
+    width: int = 128
+    dropout: float = 0.1
+    norm: str = "batch"
+    activation: str = "relu"
+
+    def __post_init__(self) -> None:
+        _fields.check_counts(self, "outputs", "width")
+        _fields.check_sizes(self, "channels")
+        _fields.check_dropout(self)
+        _fields.check_choice(self, "norm", NORMS[1:])
+        _fields.check_choice(self, "activation", _fields.ACTIVATIONS)
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        """Map `[batch, H, W, C]` or `[batch, H, W]` to `[batch, outputs]`."""
+        activation = _fields.ACTIVATIONS[self.activation]
+        dropout = nn.Dropout(self.dropout, deterministic=not train, name="dropout")
+        x = _fields.as_images(self, x)
+        for index, channels in enumerate(self.channels):
+            x = Conv(channels, name=f"conv_{index}")(x)
+            # Pooling first leaves the norm and the activation a quarter of the work.
+            x = max_pool(x, (2 if x.shape[1] > GRID else 1, 2 if x.shape[2] > GRID else 1))
+            x = activation(normalize(x, self.norm, train, f"norm_{index}"))
+        x = jax.lax.collapse(average_to_grid(x, GRID), 1)
+        x = activation(nn.Dense(self.width, name="dense")(dropout(x)))
+        return nn.Dense(self.outputs, name="head")(dropout(x))

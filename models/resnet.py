@@ -1,0 +1,74 @@
+"""A residual convolutional network."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import flax.linen as nn
+import jax
+
+from trainalgo.models import _fields
+from trainalgo.models._conv import Conv, sliding_max_pool
+from trainalgo.models._layers import BATCH_NORM_MOMENTUM, normalize
+
+
+class _BasicBlock(nn.Module):
+    channels: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        norm = partial(nn.BatchNorm, not train, momentum=BATCH_NORM_MOMENTUM)
+        y = Conv(self.channels, stride=self.stride, name="conv_0")(x)
+        y = nn.relu(norm(name="norm_0")(y))
+        y = Conv(self.channels, name="conv_1")(y)
+        # A zero scale starts the block as its shortcut, which keeps deep stacks trainable.
+        y = norm(scale_init=nn.initializers.zeros, name="norm_1")(y)
+        if self.stride > 1:
+            x = Conv(self.channels, size=1, stride=self.stride, name="shortcut_conv")(x)
+            x = norm(name="shortcut_norm")(x)
+        return nn.relu(x + y)
+
+
+class ResNet(nn.Module):
+    """A stem, stages of basic blocks with batch norm, global average pooling and a linear head.
+
+    `ResNet(1000, stages=(2, 2, 2, 2), width=64, stem="imagenet")` has the layers of ResNet-18.
+
+    Attributes:
+        outputs: Size of the output, such as the number of classes.
+        stages: Number of blocks in each stage. Every stage after the first halves the height
+            and width and doubles the channels.
+        width: Channels of the stem and the first stage.
+        stem: `"small"` is one 3x3 convolution. `"imagenet"` is a 7x7 convolution and 3x3 max
+            pooling, both of stride 2, for large images.
+        dropout: Share of the pooled features dropped in training.
+    """
+
+    outputs: int
+    stages: Sequence[int] = (1, 1, 1)
+    width: int = 16
+    stem: str = "small"
+    dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        _fields.check_counts(self, "outputs", "width")
+        _fields.check_sizes(self, "stages")
+        _fields.check_choice(self, "stem", ("small", "imagenet"))
+        _fields.check_dropout(self)
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        """Map `[batch, H, W, C]` or `[batch, H, W]` to `[batch, outputs]`."""
+        size, stride = (7, 2) if self.stem == "imagenet" else (3, 1)
+        x = Conv(self.width, size, stride, name="stem_conv")(_fields.as_images(self, x))
+        x = nn.relu(normalize(x, "batch", train, "stem_norm"))
+        if self.stem == "imagenet":
+            x = sliding_max_pool(x, size=3, stride=2)
+        for stage, blocks in enumerate(self.stages):
+            for index in range(blocks):
+                stride = 2 if stage > 0 and index == 0 else 1
+                name = f"stage_{stage}_block_{index}"
+                x = _BasicBlock(self.width * 2**stage, stride, name=name)(x, train)
+        x = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(x.mean((1, 2)))
+        return nn.Dense(self.outputs, name="head")(x)

@@ -1,0 +1,87 @@
+"""A vision transformer."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from trainalgo.models import _fields
+
+
+def _patches(x: jax.Array, size: int) -> jax.Array:
+    """Cut `[batch, H, W, C]` into `[batch, rows, columns, size * size * C]`, padding with 0."""
+    x = jnp.pad(x, [(0, 0), (0, -x.shape[1] % size), (0, -x.shape[2] % size), (0, 0)])
+    batch, height, width, channels = x.shape
+    x = x.reshape(batch, height // size, size, width // size, size, channels)
+    return jax.lax.collapse(x.swapaxes(2, 3), 3)
+
+
+class _Block(nn.Module):
+    heads: int
+    expansion: int
+    dropout: float
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        width = x.shape[-1]
+        dropout = nn.Dropout(self.dropout, deterministic=not train, name="dropout")
+        y = nn.LayerNorm(name="attention_norm")(x)
+        x = x + dropout(nn.MultiHeadDotProductAttention(self.heads, name="attention")(y))
+        y = nn.LayerNorm(name="dense_norm")(x)
+        y = nn.gelu(nn.Dense(self.expansion * width, name="dense_0")(y))
+        return x + dropout(nn.Dense(width, name="dense_1")(y))
+
+
+class ViT(nn.Module):
+    """Embedded patches, pre-norm transformer blocks, a mean over patches and a linear head.
+
+    Images that the patch does not divide are padded with zeros at the bottom and right. The
+    positions are learned, so the parameters fit one grid of patches.
+
+    Attributes:
+        outputs: Size of the output, such as the number of classes.
+        patch_size: Side of a square patch, in pixels.
+        width: Size of each patch's embedding; a multiple of `heads`.
+        depth: Number of blocks.
+        heads: Attention heads in each block.
+        expansion: Hidden width of a block's dense layers, as a multiple of `width`.
+        dropout: Share of each residual branch's outputs dropped in training.
+    """
+
+    outputs: int
+    patch_size: int = 4
+    width: int = 64
+    depth: int = 4
+    heads: int = 4
+    expansion: int = 2
+    dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        _fields.check_counts(self, "outputs", "patch_size", "width", "depth", "heads", "expansion")
+        _fields.check_dropout(self)
+        if self.width % self.heads:
+            raise ValueError(
+                f"ViT cannot split width={self.width} across heads={self.heads}; use a multiple "
+                f"of heads, such as width={self.width + -self.width % self.heads}."
+            )
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        """Map `[batch, H, W, C]` or `[batch, H, W]` to `[batch, outputs]`."""
+        patches = _patches(_fields.as_images(self, x), self.patch_size)
+        grid = patches.shape[1:3]
+        learned: jax.Array | None = self.get_variable("params", "position_embedding")
+        if learned is not None and learned.shape[:2] != grid:
+            height, width = (side * self.patch_size for side in learned.shape[:2])
+            raise ValueError(
+                f"ViT has positions for a {learned.shape[:2]} grid of patches, but shape "
+                f"{x.shape} gives {grid}; resize the images to {height}x{width}."
+            )
+        x = nn.Dense(self.width, name="embed")(patches)
+        init = nn.initializers.normal(0.02)
+        x = x + self.param("position_embedding", init, x.shape[1:], jnp.float32)
+        x = jax.lax.collapse(x, 1, 3)  # [batch, patches, width]
+        for index in range(self.depth):
+            x = _Block(self.heads, self.expansion, self.dropout, name=f"block_{index}")(x, train)
+        x = nn.LayerNorm(name="final_norm")(x).mean(1)
+        return nn.Dense(self.outputs, name="head")(x)
