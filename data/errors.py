@@ -30,3 +30,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 def counted(count: int, noun: str) -> str:
     """`1 row`, `1,200 rows`."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def lines(numbers: Iterable[object], noun: str = "line") -> str:
+    """`line 4`, `lines 4, 9`."""
+    numbers = list(numbers)
+    return f"{noun}{'' if len(numbers) == 1 else 's'} {listing(numbers)}"

@@ -1,0 +1,109 @@
+"""One fitted column's way from values to features. NumPy only."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+MAX_CATEGORIES = 100
+BOUND = 3.0  # standardised values approach this, however far out they are
+HUGE = 1e100  # infinities are cut here, which leaves room to square them
+
+
+@dataclass(frozen=True)
+class NumericColumn:
+    """A standardised value, then one ramp per bin, then a missing flag if training had gaps."""
+
+    name: str
+    kind: str  # "numeric" or "date"
+    style: str | None  # the decimal mark or date order of the training file
+    centre: float
+    scale: float
+    edges: tuple[float, ...]
+    flag_missing: bool
+
+    @classmethod
+    def fit(
+        cls, name: str, kind: str, style: str | None, values: np.ndarray, bins: int
+    ) -> NumericColumn:
+        """`values`: float `[rows]`, NaN where missing."""
+        finite = np.clip(values[np.isfinite(values)], -HUGE, HUGE)
+        if not finite.size:
+            finite = np.zeros(1)
+        low, median, high = np.quantile(finite, [0.25, 0.5, 0.75])
+        away = np.abs(finite - median)
+        # The quartiles coincide in a column that is mostly one value; use the others' spread.
+        scale = (high - low) / 1.349 or (np.median(away[away > 0]) if away.any() else 1.0)
+        edges = tuple(_bin_edges(finite, bins).tolist())
+        missing = bool(np.isnan(values).any())
+        return cls(name, kind, style, float(median), max(float(scale), 1e-40), edges, missing)
+
+    @property
+    def width(self) -> int:
+        return 1 + max(len(self.edges) - 1, 0) + self.flag_missing
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        """Writes the features of `values` `[rows]` into `out` `[rows, width]`."""
+        missing = np.isnan(values)
+        values = np.clip(np.where(missing, self.centre, values), -HUGE, HUGE)
+        standard = (values - self.centre) / self.scale
+        out[:, 0] = standard / np.hypot(1, standard / BOUND)
+        if self.edges:
+            low, span = np.array(self.edges[:-1]), np.diff(self.edges)
+            ramps = np.clip(values[:, None] - low, 0, span) / span
+            # Zero at the median, so that many ramps do not add up to a large constant input.
+            out[:, 1 : len(self.edges)] = ramps - np.clip(self.centre - low, 0, span) / span
+        if self.flag_missing:
+            out[:, -1] = missing
+
+
+def _bin_edges(values: np.ndarray, bins: int) -> np.ndarray:
+    """At most `bins + 1` ascending quantiles of `values`; none if one bin is all there is."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if bins < 2 or len(distinct) < 3:
+        return distinct[:0]
+    if len(distinct) <= bins + 1:
+        return distinct
+    # No value may weigh more than one bin, or a column that is 90% zeros would spend 90% of
+    # its quantiles on zero. Capping lowers the total, so it is repeated until it settles.
+    weights = counts.astype(float)
+    for _ in range(50):
+        weights = np.minimum(weights, weights.sum() / bins)
+    cumulative = np.cumsum(weights)
+    inner = np.searchsorted(cumulative, np.arange(1, bins) / bins * cumulative[-1])
+    return distinct[np.unique([0, *inner, len(distinct) - 1])]
+
+
+@dataclass(frozen=True)
+class CategoricalColumn:
+    """One feature per common category, then one for all the others if training had any."""
+
+    name: str
+    categories: tuple[str, ...]  # as `category_key` spells them; "" is the missing value
+    pool_others: bool
+    kind: str = "categorical"
+
+    @classmethod
+    def fit(cls, name: str, keys: np.ndarray) -> CategoricalColumn:
+        """`keys`: strings `[rows]`."""
+        counts = Counter(keys.tolist())
+        common = sorted(counts, key=lambda key: (-counts[key], key))[:MAX_CATEGORIES]
+        return cls(name, tuple(sorted(common)), len(common) < len(counts))
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) + self.pool_others
+
+    def encode(self, keys: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Writes `keys` `[rows]` into the zeros `out` `[rows, width]`; returns which are others."""
+        position = {category: index for index, category in enumerate(self.categories)}
+        other = len(self.categories)
+        codes = np.array([position.get(key, other) for key in keys.tolist()], int)
+        rows = np.flatnonzero(codes < self.width)
+        out[rows, codes[rows]] = 1
+        return codes == other
+
+
+Column = NumericColumn | CategoricalColumn

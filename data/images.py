@@ -1,0 +1,99 @@
+"""Labelled images as a `Dataset`."""
+
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+
+from trainalgo.data import idx
+from trainalgo.data.dataset import Dataset
+from trainalgo.data.errors import DataError, listing
+from trainalgo.data.options import ReadOptions, flag
+from trainalgo.data.splitting import split_rows
+
+Labelled = tuple[np.ndarray, np.ndarray]  # pixels [rows, height, width, channels], labels [rows]
+
+
+def load_digits(seed: int, options: ReadOptions) -> Dataset:
+    """scikit-learn's 8x8 handwritten digits."""
+    from sklearn import datasets
+
+    digits = datasets.load_digits()
+    return _build("digits", (digits.images[..., None], digits.target), None, 16, seed, options)
+
+
+def load_idx(folder: Path, test_folder: Path | None, seed: int, options: ReadOptions) -> Dataset:
+    """A folder of IDX files, tested on its own test files or on those of `test_folder`."""
+    pairs = idx.find_pairs(folder)
+    if "train" not in pairs:
+        raise DataError(f"{folder} has only test files; add train-images and train-labels files.")
+    test_paths = pairs.get("test")
+    if test_folder is not None:
+        others = idx.find_pairs(test_folder)
+        test_paths = others.get("test") or others["train"]
+
+    train, test = idx.read_pair(*pairs["train"]), None
+    if test_paths is not None:
+        test = idx.read_pair(*test_paths)
+        if test[0].shape[1:] != train[0].shape[1:]:
+            raise DataError(
+                f"{test_paths[0]} has images of shape {test[0].shape[1:]} but {pairs['train'][0]} "
+                f"has {train[0].shape[1:]}. Use files from the same data set."
+            )
+        if unseen := np.setdiff1d(test[1], train[1]).tolist():
+            raise DataError(
+                f"{test_paths[1]} has the labels {listing(unseen)}, which {pairs['train'][1]} "
+                "never has. Use files from the same data set."
+            )
+    dataset = _build(str(folder), train, test, 255, seed, options)
+    if test_paths is not None:
+        dataset.notes.append(f"The test split is {test_paths[0]}.")
+    return dataset
+
+
+def _build(
+    source: str, data: Labelled, test: Labelled | None, white: int, seed: int, options: ReadOptions
+) -> Dataset:
+    _reject_table_options(source, options)
+    pixels, labels = data
+    values = np.unique(labels)
+    parts = split_rows(
+        len(labels),
+        validation=options.validation_share,
+        test=options.test_share if test is None else 0,
+        seed=seed,
+        strata=labels,
+    )
+    raw = {name: (pixels[rows], labels[rows]) for name, rows in parts.items()}
+    if test is not None:
+        raw["test"] = test
+    splits = {
+        name: (np.divide(x, white, dtype=np.float32), np.searchsorted(values, y).astype(np.int32))
+        for name, (x, y) in raw.items()
+    }
+    classes = [str(value) for value in values]
+    dataset = Dataset(**splits, classes=classes)
+    dataset.description = {
+        "rows": len(labels),
+        "classes": classes,
+        "numeric": [],
+        "categorical": [],
+        "ignored": [],
+    }
+    size = "x".join(map(str, pixels.shape[1:]))
+    dataset.notes = [f"Read {len(labels):,} images of {size} in {len(classes)} classes: {source}."]
+    return dataset
+
+
+def _reject_table_options(source: str, options: ReadOptions) -> None:
+    usable = ReadOptions(
+        task="auto" if options.task == "regression" else options.task,
+        validation_share=options.validation_share,
+        test_share=options.test_share,
+    )
+    for field in fields(options):
+        if getattr(options, field.name) != getattr(usable, field.name):
+            raise DataError(
+                f"{flag(field.name)} is for tables, but {source} is a set of images in classes; "
+                "leave it out."
+            )

@@ -1,0 +1,82 @@
+"""`load_dataset`: picks the reader for a name or a path."""
+
+import os
+from pathlib import Path
+
+from trainalgo.data import images
+from trainalgo.data.dataset import Dataset
+from trainalgo.data.errors import DataError, suggestion
+from trainalgo.data.options import ReadOptions
+from trainalgo.data.splitting import check_shares
+
+BUILT_IN = {"digits": images.load_digits}
+
+
+def load_dataset(
+    data: str | os.PathLike[str],
+    test_data: str | os.PathLike[str] | None = None,
+    target: str | None = None,
+    *,
+    seed: int = 0,
+    options: ReadOptions = ReadOptions(),  # noqa: B008 (frozen)
+) -> Dataset:
+    """Reads a data set and divides it into `train`, `validation` and `test`.
+
+    Args:
+        data: `"digits"`, a folder of IDX files, or a delimited text table, compressed or not.
+        test_data: A second table or IDX folder for the test split. Without one, and without test
+            files in an IDX folder, a share of `data` is held out.
+        target: The table's column to predict; by default the last.
+        seed: Decides which rows are held out.
+        options: Overrides for what the readers would guess.
+
+    Returns:
+        A `Dataset` whose `notes` say what was understood. `features` is float32: `[rows, width]`
+        for a table, `[rows, height, width, channels]` in [0, 1] for images. `target` is `[rows]`:
+        int32 positions in `classes`, or for regression float32 in the file's own units.
+
+    Raises:
+        DataError: For a file that is missing, damaged or ambiguous.
+    """
+    test_path = None if test_data is None else _existing_path(test_data, "--test-data")
+    if test_path is None:
+        check_shares(
+            **{"--validation-share": options.validation_share, "--test-share": options.test_share}
+        )
+    if isinstance(data, str) and data in BUILT_IN:
+        if target is not None or test_path is not None:
+            raise DataError(f"The built-in {data!r} takes no --target or --test-data; omit them.")
+        dataset = BUILT_IN[data](seed, options)
+    elif (path := _existing_path(data, "--data")).is_dir():
+        if target is not None:
+            raise DataError(f"--target names a table's column, but {path} is a folder; omit it.")
+        dataset = images.load_idx(path, test_path, seed, options)
+    else:
+        from trainalgo.data.tables import load_table  # imports pandas, which is slow
+
+        dataset = load_table(path, test_path, target, seed, options)
+
+    sizes = ", ".join(f"{dataset.rows(name):,} {name}" for name in dataset)
+    dataset.notes.append(f"Rows per split, with seed {seed}: {sizes}.")
+    return dataset
+
+
+def _existing_path(location: object, flag: str) -> Path:
+    if not isinstance(location, str | os.PathLike):
+        raise DataError(
+            f"{flag} takes a path, not a {type(location).__name__}. For arrays in memory, use "
+            "Dataset.from_arrays."
+        )
+    path = Path(os.path.expanduser(location))
+    if os.path.exists(path) and str(location):
+        return path
+    built_in = list(BUILT_IN) if flag == "--data" else []
+    try:
+        neighbours = os.listdir(path.parent)
+    except OSError:
+        neighbours = []
+    raise DataError(
+        f"{flag} {str(location)!r} is not a file or folder"
+        + (f", nor a built-in data set ({', '.join(built_in)})." if built_in else ".")
+        + suggestion(path.name, neighbours + built_in)
+    )

@@ -1,0 +1,78 @@
+"""`ReadOptions`: the choices that override what the readers would guess."""
+
+import codecs
+from dataclasses import dataclass
+from typing import Literal
+
+from trainalgo.data.errors import DataError, listing
+from trainalgo.data.splitting import check_shares
+
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+CHOICES = {
+    "task": ("auto", "classification", "regression"),
+    "header": ("auto", "yes", "no"),
+    "decimal": ("auto", "point", "comma"),
+    "date_order": ("auto", "day-first", "month-first"),
+}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read and split the data."""
+
+    task: Literal["auto", "classification", "regression"] = "auto"
+    """What the target is. By default, names and a few whole numbers are classes."""
+    validation_share: float = 0.1
+    """Share of the rows held out for validation."""
+    test_share: float = 0.15
+    """Share of the rows held out for the test, when there is no test file."""
+    separator: str | None = None
+    """The character between cells, or 'tab' or 'space'. Detected by default."""
+    encoding: str | None = None
+    """The text encoding, such as cp1251. Unicode and Western European text is detected."""
+    header: Literal["auto", "yes", "no"] = "auto"
+    """Whether a row names the columns. Without one they are column_1, column_2 and so on."""
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    """The decimal mark of columns whose values, like 1,234, could be read either way."""
+    date_order: Literal["auto", "day-first", "month-first"] = "auto"
+    """The order of columns whose dates, like 01/02/2024, could be read either way."""
+    numeric: tuple[str, ...] = ()
+    """Columns to read as numbers."""
+    categorical: tuple[str, ...] = ()
+    """Columns to read as categories."""
+    ignore: tuple[str, ...] = ()
+    """Columns to leave out."""
+    numeric_bins: int = 32
+    """The most quantile bins per numeric column; 0 for none. Short and wide tables get fewer."""
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise DataError(f"{flag(name)} is {value!r}; choose from {listing(choices)}.")
+        check_shares(**{"--validation-share": self.validation_share})
+        check_shares(**{"--test-share": self.test_share})
+        if not isinstance(self.numeric_bins, int) or self.numeric_bins < 0:
+            raise DataError(f"--numeric-bins is {self.numeric_bins!r}; use a whole number from 0.")
+        for name in ("numeric", "categorical", "ignore"):
+            names = getattr(self, name)  # a list from JSON, or one bare name
+            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))
+        if self.separator is not None:
+            separator = SEPARATOR_NAMES.get(self.separator, self.separator)
+            if len(separator) != 1 or separator in '"\r\n':
+                raise DataError(
+                    f"--separator is {self.separator!r}; give one character, 'tab' or 'space'."
+                )
+            object.__setattr__(self, "separator", separator)
+        if self.encoding is not None:
+            try:
+                "a".encode(codecs.lookup(self.encoding).name)
+            except LookupError:
+                raise DataError(
+                    f"--encoding {self.encoding!r} is not a text encoding; use a name such as "
+                    "utf-8, cp1252 or shift_jis."
+                ) from None
+
+
+def flag(field: str) -> str:
+    """The command-line spelling of a field of `ReadOptions`."""
+    return "--" + field.replace("_", "-")

@@ -1,0 +1,183 @@
+"""`TablePreprocessing`: the fitted map from a table's columns to a matrix of features."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trainalgo.data.encoders import CategoricalColumn, Column, NumericColumn
+from trainalgo.data.errors import DataError, counted, listing, suggestion
+from trainalgo.data.options import ReadOptions
+from trainalgo.data.spelling import find_column, match_column
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+MAX_VALUES = 2 << 30  # 8 GiB of float32
+
+
+@dataclass(frozen=True, repr=False)
+class TablePreprocessing:
+    """Column kinds, categories, scales and bins, learnt from training rows alone.
+
+    Attributes:
+        columns: The encoder of each column in use, in the order of the features.
+        ignored: Why each other column is left out, by name.
+        target: The name of the column to predict, if there is one.
+        classes: The label that each class number stands for; None for regression.
+    """
+
+    columns: tuple[Column, ...]
+    ignored: dict[str, str] = field(default_factory=dict)
+    target: str | None = None
+    classes: tuple[str, ...] | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        frame: pd.DataFrame,
+        target: str | None = None,
+        *,
+        classes: tuple[str, ...] | None = None,
+        options: ReadOptions = ReadOptions(),  # noqa: B008 (frozen)
+        notes: list[str] | None = None,
+    ) -> TablePreprocessing:
+        """Learns from every column of the training rows `frame` but `target`.
+
+        Sentences on what was guessed are appended to `notes`.
+        """
+        from trainalgo.data.kinds import fit_columns
+
+        frame = _with_text_names(frame)
+        if target is not None:
+            target = find_column(target, frame.columns, "--target")
+        columns, ignored = fit_columns(frame, target, options, [] if notes is None else notes)
+        return cls(tuple(columns), ignored, target, None if classes is None else tuple(classes))
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return sum(column.width for column in self.columns)
+
+    @property
+    def column_slices(self) -> dict[str, slice]:
+        """The positions in the features that come from each source column."""
+        slices, start = {}, 0
+        for column in self.columns:
+            slices[column.name] = slice(start, start + column.width)
+            start += column.width
+        return slices
+
+    def transform(self, frame: pd.DataFrame, *, notes: list[str] | None = None) -> np.ndarray:
+        """The features of `frame`: float32 `[rows, width]`, in the order of its rows.
+
+        Columns are found by name and others are left alone. Cells may be text or typed values.
+        Text that is no number in a numeric column counts as missing; that is reported in `notes`,
+        or as a warning if there is no such list.
+        """
+        from trainalgo.data.cells import CellReader, category_keys, locate
+
+        frame = _with_text_names(frame)
+        sources = self._find_columns(list(frame.columns))
+        if len(frame) * self.width > MAX_VALUES:
+            raise DataError(
+                f"{len(frame):,} rows of {self.width:,} features are more than the {MAX_VALUES:,} "
+                "values that are held in memory. Lower --numeric-bins or --ignore some columns."
+            )
+        features = np.zeros((len(frame), self.width), np.float32)
+        reader = CellReader(frame)
+        for column, span in zip(self.columns, self.column_slices.values(), strict=True):
+            name = sources[column.name]
+            if isinstance(column, CategoricalColumn):
+                unseen = column.encode(category_keys(frame[name]), features[:, span])
+                if notes is not None and unseen.any() and not column.pool_others:
+                    where = locate(frame[name], unseen)
+                    notes.append(f"Column {name!r} has values that training never sees: {where}.")
+                continue
+            read = reader.dates if column.kind == "date" else reader.numbers
+            cells = read(name, column.style)
+            column.encode(cells.values, features[:, span])
+            if notes is not None and (infinite := np.isinf(cells.values)).any():
+                notes.append(f"Column {name!r} has {locate(frame[name], infinite)}, now bounded.")
+            if cells.unreadable.any():
+                noun = "date" if column.kind == "date" else "number"
+                where = locate(frame[name], cells.unreadable)
+                problem = f"Column {name!r} holds {noun}s, but has {where}"
+                if cells.unreadable.sum() > max(3, 0.9 * len(frame)):
+                    raise DataError(f"{problem}. Check that it is the column used in training.")
+                note = f"{problem}; that is read as missing."
+                if notes is None:
+                    warnings.warn(note, stacklevel=2)
+                else:
+                    notes.append(note)
+        return features
+
+    def _find_columns(self, names: list[str]) -> dict[str, str]:
+        wanted = [column.name for column in self.columns]
+        # A name that is spelt exactly as another training column is never a stand-in.
+        exact, taken = set(names), {*wanted, *self.ignored, self.target}
+        spare = [name for name in names if name not in taken]
+        found = {name: name if name in exact else match_column(name, spare) for name in wanted}
+        if missing := [name for name, source in found.items() if source is None]:
+            raise DataError(
+                f"The table lacks {counted(len(missing), 'column')} used in training: "
+                f"{listing(missing)}.{suggestion(missing[0], spare)} Its columns are "
+                f"{listing(names, 60)}."
+            )
+        return {name: source for name, source in found.items() if source is not None}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything that was fitted, as plain JSON values."""
+        return json.loads(json.dumps({"format": FORMAT, **asdict(self)}, allow_nan=False))
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> TablePreprocessing:
+        """The inverse of `to_dict`."""
+        version = saved.get("format") if isinstance(saved, Mapping) else None
+        if version != FORMAT:
+            raise DataError(
+                f"The saved preprocessing has format {version!r}, but this version of trainalgo "
+                f"reads format {FORMAT}. Use the version that wrote it, or train again."
+            )
+        try:
+            columns = tuple(_column_from_dict(column) for column in saved["columns"])
+            classes = None if saved["classes"] is None else tuple(saved["classes"])
+            return cls(columns, dict(saved["ignored"]), saved["target"], classes)
+        except (KeyError, TypeError, ValueError) as error:
+            raise DataError(
+                f"The saved preprocessing is damaged ({error!r}). Restore it, or train again."
+            ) from error
+
+    def __repr__(self) -> str:
+        return (
+            f"TablePreprocessing({counted(len(self.columns), 'column')} to "
+            f"{counted(self.width, 'feature')}, target={self.target!r})"
+        )
+
+
+def _column_from_dict(saved: Mapping[str, Any]) -> Column:
+    if saved["kind"] == "categorical":
+        return CategoricalColumn(**{**saved, "categories": tuple(saved["categories"])})
+    column = NumericColumn(**{**saved, "edges": tuple(saved["edges"])})
+    finite = np.isfinite([column.centre, column.scale, *column.edges]).all()
+    ordered = column.scale > 0 and (np.diff(column.edges) > 0).all()
+    if column.kind not in ("numeric", "date") or not (finite and ordered):
+        raise ValueError(f"column {column.name}")
+    return column
+
+
+def _with_text_names(frame: pd.DataFrame) -> pd.DataFrame:
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(f"Expected a pandas DataFrame, not a {type(frame).__name__}.")
+    frame = frame.rename(columns=str)
+    if repeated := frame.columns[frame.columns.duplicated()].tolist():
+        raise DataError(f"The table has several columns named {listing(repeated)}; rename them.")
+    return frame

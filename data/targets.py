@@ -1,0 +1,136 @@
+"""A table's target column as class numbers or as quantities."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from trainalgo.data.arrays import FLOAT32_MAX
+from trainalgo.data.cells import CellReader, category_keys, distinct_text, locate
+from trainalgo.data.errors import DataError, counted, listing, shorten
+from trainalgo.data.kinds import chosen, is_numeric
+from trainalgo.data.options import ReadOptions
+from trainalgo.data.spelling import category_key, tidy
+
+MAX_NUMBERED_CLASSES = 20
+CLASS_NAME = re.compile(r"(?i)(^|[^a-z])(class|label|category)")
+
+
+class Target(NamedTuple):
+    keep: np.ndarray  # bool [rows]: which rows have a target
+    values: np.ndarray  # [kept rows]: int32 positions in classes, or float32
+    classes: tuple[str, ...] | None
+    style: str | None = None  # the decimal mark of a regression target
+
+
+def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list[str]) -> Target:
+    """Decides the task from column `name`, and reads that column."""
+    column = frame[name]
+    guessed = " (--task overrides this)" if options.task == "auto" else ""
+    if options.task == "regression" or (guessed and _is_quantity(frame, name, options)):
+        target = _quantities(frame, name, chosen(options.decimal), notes)
+        low, high = target.values.min(), target.values.max()
+        if low == high:
+            raise DataError(f"The target {name!r} is always {low:g}; choose another --target.")
+        notes.append(f"Regression{guessed}: {name!r} runs from {low:g} to {high:g}.")
+        return target
+
+    classes = _class_names(column)
+    if len(classes) < 2:
+        held = f"only {classes[0]!r}" if classes else "no values"
+        raise DataError(f"The target {name!r} has {held}; choose another column with --target.")
+    target = _labels(column, classes, notes)
+    if guessed and len(classes) > max(MAX_NUMBERED_CLASSES, len(target.values) / 2):
+        raise DataError(
+            f"The target {name!r} has {len(classes):,} different values in {len(column):,} rows "
+            f"({listing(classes, 3)}), like an identifier or free text. Choose another column "
+            "with --target, or insist with --task classification."
+        )
+    counts = np.bincount(target.values)
+    shown = [
+        f"{shorten(label)!r} ({count:,})" for label, count in zip(classes, counts, strict=True)
+    ]
+    more = f" and {len(shown) - 20:,} more" if len(shown) > 20 else ""
+    notes.append(f"Classification{guessed}: {name!r} has {', '.join(shown[:20])}{more}.")
+    if single := [label for label, count in zip(classes, counts, strict=True) if count == 1]:
+        notes.append(f"Classes with one row, kept for training (typos?): {listing(single)}.")
+    return target
+
+
+def read_target(
+    frame: pd.DataFrame, name: str, fitted: Target, options: ReadOptions, notes: list[str]
+) -> Target:
+    """Reads column `name` of a second table in the terms of the first."""
+    if fitted.classes is None:
+        return _quantities(frame, name, fitted.style or chosen(options.decimal), notes)
+    return _labels(frame[name], fitted.classes, notes)
+
+
+def _is_quantity(frame: pd.DataFrame, name: str, options: ReadOptions) -> bool:
+    cells = CellReader(frame).numbers(name, chosen(options.decimal))
+    numbers = cells.values[np.isfinite(cells.values)]
+    distinct = np.unique(numbers)
+    if not is_numeric(frame[name], cells) or len(distinct) <= 2:
+        return False
+    few = len(distinct) <= MAX_NUMBERED_CLASSES or CLASS_NAME.search(name)
+    return bool((distinct % 1).any() or not few or 2 * len(distinct) > len(numbers))
+
+
+def _quantities(frame: pd.DataFrame, name: str, mark: str | None, notes: list[str]) -> Target:
+    cells = CellReader(frame).numbers(name, mark)
+    keep = np.abs(cells.values) <= FLOAT32_MAX
+    if not keep.any() or cells.unreadable.mean() > 0.5:
+        raise DataError(
+            f"Regression needs numbers, but the target {name!r} has {locate(frame[name], ~keep)}. "
+            "Check --target and --task."
+        )
+    if cells.guess:
+        notes.append(cells.guess)
+    _note_skipped(frame[name], keep, notes)
+    return Target(keep, cells.values[keep].astype(np.float32), None, cells.style)
+
+
+def _class_names(column: pd.Series) -> tuple[str, ...]:
+    """The commonest spelling of each label; in numeric order if all are whole numbers."""
+    codes, text = distinct_text(column)
+    counts: Counter[str] = Counter()
+    for cell, count in zip(text.tolist(), np.bincount(codes), strict=True):
+        counts[tidy(cell)] += count
+    names: dict[str, str] = {}
+    for spelling, _ in counts.most_common():
+        if key := category_key(spelling):
+            names.setdefault(key, spelling)
+    numbered = all(re.fullmatch("-?[0-9]{1,18}", key) for key in names)
+    return tuple(names[key] for key in (sorted(names, key=int) if numbered else sorted(names)))
+
+
+def _labels(column: pd.Series, classes: tuple[str, ...], notes: list[str]) -> Target:
+    position = {category_key(label): index for index, label in enumerate(classes)}
+    keys = category_keys(column)
+    keep = keys != ""
+    codes = np.array([position.get(key, -1) for key in keys.tolist()], np.int32)
+    if (unseen := keep & (codes < 0)).any():
+        raise DataError(
+            f"The target {column.name!r} has {locate(column, unseen)}, but the training data has "
+            f"only {listing(classes, 20)}. Correct or remove those rows."
+        )
+    if not keep.any():
+        raise DataError(f"The target {column.name!r} has no values; a test needs labelled rows.")
+    _note_skipped(column, keep, notes)
+    respelt = [
+        f"{shorten(spelling)!r} as {shorten(label)!r}"
+        for spelling in sorted({tidy(cell) for cell in distinct_text(column[keep])[1].tolist()})
+        if (label := classes[position[category_key(spelling)]]) != spelling
+    ]
+    if respelt:
+        more = f" and {len(respelt) - 8:,} more alike" if len(respelt) > 8 else ""
+        notes.append(f"Read the labels {', '.join(respelt[:8])}{more}.")
+    return Target(keep, codes[keep], classes)
+
+
+def _note_skipped(column: pd.Series, keep: np.ndarray, notes: list[str]) -> None:
+    if not keep.all():
+        rows = counted(int((~keep).sum()), "row")
+        notes.append(f"Skipped {rows} with no usable target: {locate(column, ~keep)}.")
