@@ -56,7 +56,8 @@ def read_delimited(
 def _decode(path: Path, encoding: str | None, notes: list[str]) -> str:
     content = read_bytes(path)
     if encoding is None:
-        match = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS).best()
+        # The default threshold suits prose, and takes a table's digits and symbols for noise.
+        match = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=1).best()
         if match is None:
             raise DataError(
                 f"{path} is not Unicode or Western European text. If it is a text table, name its "

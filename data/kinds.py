@@ -29,7 +29,9 @@ def fit_columns(
     forced = _forced_kinds(list(frame.columns), target, options)
     reader = CellReader(frame)
     readings = {
-        name: _read(reader, name, forced.get(name), options) for name in frame if name != target
+        name: _read(reader, name, forced.get(name), options)
+        for name in frame.columns
+        if name != target
     }
     parsed = [reading.parsed for reading in readings.values() if reading.parsed is not None]
     binned = sum(len(np.unique(column.values)) > 2 for column in parsed)

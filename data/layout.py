@@ -82,7 +82,7 @@ def find_header(
     ]
     profile = Profile(rows)
 
-    candidates = []
+    candidates: list[int] = []
     for position, record in enumerate(top if choice != "no" else []):
         if len(record.cells) != width or 2 * len(_filled(record.cells)) <= used:
             continue
@@ -138,10 +138,10 @@ def _names_columns(record: Record, profile: Profile, known: set[str], first: boo
 
 
 def _is_units(record: Record, profile: Profile) -> bool:
-    if len(record.cells) != len(profile.numeric):
+    if len(record.cells) != len(profile.numeric) or not any(profile.numeric):
         return False
     seen = profile.weigh(record.cells)
-    return seen.words > 0 and not seen.figures and not seen.familiar
+    return not seen.figures and not seen.familiar and (seen.words > 0 or not seen.novel)
 
 
 def _is_title(record: Record, width: int) -> bool:
@@ -178,14 +178,18 @@ def drop_non_data(frame: pd.DataFrame, header: list[str] | None, notes: list[str
             if not alone.empty:
                 alone = alone[alone[column].str.strip() == ""]
         counts = frame[0][frame[0].isin(alone[0])].value_counts()
-        titles = [line for line, cell in alone[0].items() if counts[cell] == 1]
-        if titles := [line for line in titles if not _is_figure(frame[0][line].strip())]:
+        titles = [
+            line
+            for line, cell in alone[0].items()
+            if counts[cell] == 1 and not _is_figure(cell.strip())
+        ]
+        if titles:
             notes.append(f"Skipped {lines(titles)}, holding only a title or remark.")
             frame = frame.drop(titles)
 
     if len(frame) > 2:
-        column, cell = next((c, cell) for c, cell in frame.iloc[-1].items() if cell.strip())
-        above = frame[column].iloc[:-1].unique()
+        at, cell = next((i, cell) for i, cell in enumerate(frame.iloc[-1]) if cell.strip())
+        above = frame[at].iloc[:-1].unique()
         if TOTAL.fullmatch(tidy(cell)) and category_key(cell) not in map(category_key, above):
             notes.append(f"Skipped line {frame.index[-1]}, a summary row starting {cell!r}.")
             frame = frame.iloc[:-1]

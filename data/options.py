@@ -42,7 +42,7 @@ class ReadOptions:
     """Columns to read as categories."""
     ignore: tuple[str, ...] = ()
     """Columns to leave out."""
-    numeric_bins: int = 32
+    numeric_bins: int = 64
     """The most quantile bins per numeric column; 0 for none. Short and wide tables get fewer."""
 
     def __post_init__(self) -> None:

@@ -105,6 +105,10 @@ class TablePreprocessing:
             column.encode(cells.values, features[:, span])
             if notes is not None and (infinite := np.isinf(cells.values)).any():
                 notes.append(f"Column {name!r} has {locate(frame[name], infinite)}, now bounded.")
+            gaps = np.isnan(cells.values) & ~cells.unreadable
+            if notes is not None and gaps.any() and not column.flag_missing:
+                where = locate(frame[name], gaps)
+                notes.append(f"Column {name!r} has {where}; the training median stands in.")
             if cells.unreadable.any():
                 noun = "date" if column.kind == "date" else "number"
                 where = locate(frame[name], cells.unreadable)
