@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from trainalgo.data.errors import DataError, lines, listing
 from trainalgo.data.spelling import NO_NUMBER, category_key, tidy
@@ -66,14 +68,15 @@ def locate(column: pd.Series, chosen: np.ndarray) -> str:
 
 def _lowered(text: pd.Series) -> pd.Series:
     text = text.str.strip()
-    odd = text.str.contains("[^ -~]")
+    odd = ~_matches(text, "[ -~]*")
     if odd.any():  # these steps run in Python, so plain ASCII skips them
         text = text.mask(odd, text[odd].str.normalize("NFKC").map(tidy))
     return text.str.lower()
 
 
 def _matches(text: pd.Series, pattern: str) -> np.ndarray:
-    return text.str.fullmatch(f"(?:{pattern})").to_numpy(bool)
+    # Series.str.fullmatch parses the pattern in Python on each call, which slows wide tables.
+    return np.asarray(pc.match_substring_regex(pa.array(text), f"^(?:{pattern})$"), bool)
 
 
 class _Figures:

@@ -85,10 +85,9 @@ def _read(reader: CellReader, name: str, forced: str | None, options: ReadOption
     if forced in ("ignore", "categorical"):
         return Reading("as asked" if forced == "ignore" else forced)
     column = reader.frame[name]
-    if reader.holds_dates(name):
+    kind, cells = "numeric", reader.numbers(name, chosen(options.decimal))
+    if cells.unreadable.any() and reader.holds_dates(name):
         kind, cells = "date", reader.dates(name, chosen(options.date_order))
-    else:
-        kind, cells = "numeric", reader.numbers(name, chosen(options.decimal))
     present = cells.values[~np.isnan(cells.values)]
     if forced:
         if not present.size or cells.unreadable.mean() > 0.5:
