@@ -20,6 +20,7 @@ setup(
     package_dir={f"trainalgo.{package}": package.replace(".", "/") for package in PACKAGES},
     package_data={f"trainalgo.{folder}": ["py.typed"] for folder in FOLDERS},
     install_requires=[
+        "charset-normalizer>=3.3",
         "filelock>=3.13",
         "flax>=0.12.8",
         "jax>=0.10",

@@ -1,0 +1,327 @@
+"""`TrainingAlgo`, the class that every algorithm extends."""
+
+import abc
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from trainalgo.algos.engine import masks, settings
+from trainalgo.algos.engine.adapters import adapt
+from trainalgo.algos.engine.by_hand import call_own_loss, own_gradients
+from trainalgo.algos.engine.checks import CheckReport, run_checks
+from trainalgo.algos.engine.core import Engine
+from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.files import local_path
+from trainalgo.algos.engine.inference import in_batches, infer_batch
+from trainalgo.algos.engine.members import Members
+from trainalgo.algos.engine.optimizers import Phase, check_optimizer
+from trainalgo.algos.engine.options import (
+    Checkpoints,
+    EarlyStopping,
+    Execution,
+    Group,
+    Optimization,
+    Rule,
+    Schedule,
+    check_count,
+)
+from trainalgo.algos.engine.reporting import parameter_table
+from trainalgo.algos.engine.state import Aux, Context, Rngs, TrainState, advance_rngs
+from trainalgo.algos.engine.step import step_with_means
+from trainalgo.algos.engine.trees import Batch, Tree
+from trainalgo.algos.engine.warm_start import WarmStartReport, warm_start
+from trainalgo.algos.trained_run import TrainedRun, load_run
+
+
+class _Default(float):
+    """Tells the default rate from the same number passed on purpose."""
+
+
+_DEFAULT_RATE = _Default(1e-3)
+
+
+class TrainingAlgo(Members, abc.ABC):
+    """Subclass it, and write `_loss` and `run`.
+
+        class Regression(TrainingAlgo):
+            def _loss(self, params, state, batch, ctx):
+                out, state = self.apply(params, state, ctx, batch["features"])
+                return ((out - batch["target"]) ** 2).mean(), Aux(state)
+
+            def run(self):
+                return self.fit()
+
+    `_loss` is traced by JAX, so it must be pure; `run` is ordinary Python. Whatever `_loss` reads
+    from `self` is watched, and a new value takes effect on the next step.
+
+    Args:
+        logdir: the folder for TensorBoard events and checkpoints. A run found there is resumed.
+            None writes nothing.
+        dataset: a `trainalgo.data.Dataset`.
+        batch_size: rows per update.
+        model: a Flax module, Linen or NNX.
+        eval_model: its twin for evaluation, if `train=False` is not how it changes mode.
+        learning_rate: a number or an Optax schedule.
+        epochs: the budget, unless `steps` is given.
+        params: starting parameters. Default: initialised from the first batch.
+        state: starting values of the other collections, such as "batch_stats".
+        writer: replaces the TensorBoard writer.
+        weight_decay: decoupled, and never applied to biases or normalisation layers.
+        weight_decay_mask: narrows it further: a boolean tree, or a function of the parameters.
+        rngs: keys by stream name, in place of those that come from the seed.
+        seed: decides the initial weights, the order of the data and every key.
+        optimizer: a name ("adamw", "adam", "sgd", "momentum", "rmsprop", "lion"), a function of
+            the rate, or an Optax transformation, which brings its own rate and decay.
+        steps: the budget in steps. 0 only evaluates.
+        steps_per_epoch: default: one pass over the training rows.
+        eval_batch_size: one size, or one per split. Default: `batch_size`.
+        schedule: a `Schedule`, or just its shape.
+        groups: `Group`s of parameters with settings of their own.
+        callbacks: functions of `(algo, row)`, called with the history row after each epoch.
+    """
+
+    traced_settings: tuple[str, ...] = ()
+    """Numeric attributes that `_loss` gets as traced values, so that changing them is free."""
+
+    def __init__(
+        self,
+        logdir: str | os.PathLike[str] | None,
+        dataset: Any,
+        batch_size: int,
+        model: Any,
+        eval_model: Any = None,
+        learning_rate: float | Callable[[Any], Any] = _DEFAULT_RATE,
+        epochs: int = 10,
+        params: Tree = None,
+        state: Tree = None,
+        writer: Any = None,
+        weight_decay: float = 0.0,
+        weight_decay_mask: Tree = None,
+        rngs: Rngs | None = None,
+        *,
+        seed: int = 0,
+        optimizer: Any = None,
+        steps: int | None = None,
+        steps_per_epoch: int | None = None,
+        eval_batch_size: int | dict[str, int] | None = None,
+        schedule: Schedule | str | None = None,
+        groups: Sequence[Group] = (),
+        optimization: Optimization | None = None,
+        early_stopping: EarlyStopping | None = None,
+        checkpoints: Checkpoints | None = None,
+        execution: Execution | None = None,
+        callbacks: Sequence[Callable[[Any, dict[str, Any]], Any]] = (),
+        **unknown: Any,
+    ) -> None:
+        given = dict(locals())
+        settings.reject_keywords(type(self), unknown)
+        check_count("seed", seed, least=0)
+        require(seed < 2**32, f"seed must be below 2**32; got {seed}.")
+        check_optimizer(optimizer)
+        engine = self._engine = Engine(
+            self, None if logdir is None else local_path(logdir), int(seed)
+        )
+        self._adapter, self._optimizer_spec = adapt(model, eval_model), optimizer
+        self.writer, self.memory, self.attachments = writer, {}, {}
+        for name in settings.PLAIN:
+            vars(self)[name] = settings.checked(self, name, given[name])
+        engine.chosen = set(settings.OPTIMIZER_SETTINGS)
+        if learning_rate is _DEFAULT_RATE:
+            engine.chosen.remove("learning_rate")
+        engine.start(params, state, rngs)
+        if type(self).phases is TrainingAlgo.phases:  # others wait for the subclass's __init__
+            engine.check_effective()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in vars(cls).keys() & inspect.signature(TrainingAlgo).parameters.keys():
+            raise TypeError(
+                f"{cls.__name__}.{name} would clash with the constructor argument of that name. "
+                f"Pass {name}= to the constructor, or give the attribute another name."
+            )
+        run = cls.run
+        if not getattr(run, "__isabstractmethod__", False) and not hasattr(run, "_in_session"):
+
+            @functools.wraps(run)
+            def in_session(self: TrainingAlgo, *args: Any, **kwargs: Any) -> Any:
+                return self._engine.call_run(lambda: run(self, *args, **kwargs))
+
+            vars(in_session)["_in_session"] = True
+            cls.run = in_session  # type: ignore[method-assign]
+
+    if not TYPE_CHECKING:  # it would make assigning to any name valid to mypy
+        __setattr__ = settings.assign
+
+    # What a subclass writes.
+
+    @abc.abstractmethod
+    def _loss(self, *args: Any, **kwargs: Any) -> tuple[jax.Array, Any]:
+        """Parameters first; returns `(scalar, aux)`.
+
+        On the engine the signature is `(params, state, batch, ctx)`, and `aux` is an `Aux`.
+        """
+
+    @abc.abstractmethod
+    def run(self) -> tuple[Tree, Tree]:
+        """Trains, and returns `(params, state)`."""
+
+    def model_inputs(self, batch: Batch) -> tuple[Any, ...]:
+        """The arguments with which the model is initialised. Default: the features."""
+        require(
+            "features" in batch,
+            f"The data has {sorted(batch)} but no 'features' to initialise the model with. "
+            "Override model_inputs(batch), or pass params.",
+        )
+        return (batch["features"],)
+
+    def init_algo_state(self, params: Tree, key: jax.Array) -> Tree:
+        """State that the algorithm owns, such as a teacher or a queue: `ctx.algo_state`."""
+        return None
+
+    def after_update(self, algo_state: Tree, params: Tree, aux: Aux) -> Tree:
+        """The next `algo_state`, from the updated `params`. It runs inside the compiled step."""
+        return algo_state
+
+    def phases(self) -> Sequence[Phase]:
+        """The parts of one update, each with a loss, parameters and an optimiser of its own."""
+        return [Phase("main", self._loss)]
+
+    def apply(
+        self, params: Tree, state: Tree, ctx: Context, *args: Any, **kwargs: Any
+    ) -> tuple[Any, Tree]:
+        """Calls the model in the mode of `ctx`. Returns its output and its new collections.
+
+        `method=` picks another method than `__call__`.
+        """
+        return self._adapter.apply(params, state, ctx, args, kwargs, self.optimization.precision)
+
+    # The loop, on the engine.
+
+    def fit(self, splits: Sequence[str] | None = None) -> tuple[Tree, Tree]:
+        """Trains for the budget, evaluating `splits` after each epoch.
+
+        By default those are all but "train" and any with "test" in its name.
+        """
+        self._engine.split("train")
+        if splits is None:
+            tested = not self._engine.epochs.only_evaluates
+            splits = [s for s in self.dataset if s != "train" and not (tested and "test" in s)]
+        splits = [splits] if isinstance(splits, str) else splits
+        for split in splits:
+            self._engine.split(split)
+        self._engine.check_watched_metrics(will_compute_all=True)
+        for _ in self.epoch_loop():
+            self.train_epoch()
+            for split in splits:
+                self.evaluate(split)
+        return self.params, self.state
+
+    def epoch_loop(self) -> Iterator[int]:
+        """Yields the number of completed epochs until the budget is spent or training stops.
+
+        It resumes, shows progress, keeps the history, calls the callbacks and saves checkpoints.
+        Once it ends, `params` and `state` are the best weights, or their moving average.
+        """
+        self._engine.check_watched_metrics(will_compute_all=False)
+        return self._engine.epochs.loop()
+
+    def train_epoch(self) -> dict[str, Any]:
+        """Trains for one epoch, and returns the means of its loss and metrics."""
+        return self._engine.epochs.train_epoch()
+
+    def evaluate(self, split: str = "validation") -> dict[str, Any]:
+        """The loss and metrics over every row of `split`. It changes no weights or keys."""
+        return self._engine.epochs.evaluate(split)
+
+    def stop(self) -> None:
+        """Makes the current epoch the last."""
+        self._engine.epochs.stop()
+
+    # The loop, by hand.
+
+    def loss(self, *args: Any, **kwargs: Any) -> tuple[jax.Array, Any]:
+        """`_loss`, jitted. Boolean, string and None arguments are static."""
+        return self._engine.hand_compiler.call(call_own_loss, *args, **kwargs)
+
+    def get_grad_fn(self) -> Callable[..., tuple[Tree, Any]]:
+        """A jitted function of `_loss`'s arguments that returns `(gradients, aux)`."""
+        return functools.partial(self._engine.hand_compiler.call, own_gradients)
+
+    def update_model(
+        self, params: Tree, gradients: Tree, optimizer_state: Tree
+    ) -> tuple[Tree, Tree]:
+        """One jitted optimiser step: the new `(params, optimizer_state)`.
+
+        It clips, conjugates complex gradients, and skips non-finite ones. Its arguments stay valid.
+        """
+        return self._engine.hand.update(params, gradients, optimizer_state)
+
+    def update_rngs(self) -> None:
+        """Advances every stream in `rngs`."""
+        self.rngs = advance_rngs(self.rngs)
+
+    def batches(self, split: str = "train") -> Iterator[Batch]:
+        """One pass: for "train", full batches in a new order each time; otherwise every row."""
+        return self._engine.batches(split)
+
+    def context(self, training: bool = True) -> Context:
+        """A `ctx` for calling `apply` or a standard `_loss` by hand. Its keys follow `rngs`."""
+        step: Any = self.step
+        return Context(training, step, self.algo_state, self.rngs, (step if training else 0,))
+
+    def get_step_fn(self) -> Callable[[TrainState, Batch], tuple[TrainState, dict[str, Any]]]:
+        """The engine's step as a pure function, `(train_state, batch) -> (train_state, metrics)`."""
+        return functools.partial(self._engine.step_compiler.call, step_with_means)
+
+    generate_parameter_ancestors = staticmethod(masks.generate_parameter_ancestors)
+    is_leaf_name = staticmethod(masks.is_leaf_name)
+
+    # Using and inspecting the model.
+
+    def infer(self, *inputs: Any, method: str = "__call__") -> Any:
+        """The model's outputs in evaluation mode for arrays `[rows, ...]`, as NumPy arrays."""
+        engine = self._engine
+        engine.epochs.settle()
+        call = functools.partial(
+            engine.eval_compiler.call, infer_batch, engine.store.evaluated(), method
+        )
+        return in_batches(call, inputs, engine.evaluator.batch_size())
+
+    def trained_model(self) -> Any:
+        """A new NNX module, or a bound Linen one, with the weights that evaluation uses."""
+        self._engine.epochs.settle()
+        weights = self._engine.store.evaluated(hold=True)
+        return self._adapter.bind(weights.params, weights.state)
+
+    def warm_start(
+        self,
+        source: str | os.PathLike[str] | TrainedRun | Tree,
+        match: Rule = "*",
+        rename: Mapping[str, str] | None = None,
+    ) -> WarmStartReport:
+        """Copies the parameters that fit, with their batch statistics, and reports on all.
+
+        Args:
+            source: a run directory, a loaded run or a parameter tree.
+            match: which of this model's parameters may be replaced, as a `Group` pattern.
+            rename: from the start of a path in the source to its start here.
+        """
+        if isinstance(source, str | os.PathLike):
+            source = load_run(source)
+        offered = (source.params, source.state) if isinstance(source, TrainedRun) else (source, {})
+        weights, report = warm_start((self.params, self.state), offered, match, rename or {})
+        self.params, self.state = weights
+        self._engine.reporter.bar.note(f"Warm start:\n{report}")
+        return report
+
+    def parameter_table(self) -> str:
+        """Each parameter's shape, group and decay; their number; and the FLOPs of a step."""
+        return parameter_table(self._engine, self._engine.standard_loss)
+
+    def check(self) -> CheckReport:
+        """Looks for the usual mistakes on a few rows, and changes nothing. Print the result."""
+        return run_checks(self._engine)

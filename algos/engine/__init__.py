@@ -1,0 +1,1 @@
+"""What `TrainingAlgo` is made of. Private: import from `trainalgo.algos` instead."""

@@ -1,0 +1,193 @@
+"""The one place where the engine touches a model: initialise it, and apply it."""
+
+import abc
+import inspect
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax.core import DenyList
+from flax.errors import ModifyScopeVariableError
+
+from trainalgo.algos.engine.errors import ConfigError, require
+from trainalgo.algos.engine.state import Context, Rngs
+from trainalgo.algos.engine.trees import Tree, thaw
+from trainalgo.algos.engine.watching import Opaque
+
+# The value that each of these arguments takes in training.
+MODE_FLAGS = {"train": True, "training": True, "is_training": True, "deterministic": False}
+LOSSES = "losses"
+
+
+def lasting(state: Tree) -> Tree:
+    """The collections that carry over to the next step."""
+    return {name: value for name, value in state.items() if name not in ("intermediates", LOSSES)}
+
+
+def with_mode(
+    function: Callable[..., Any], training: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """`kwargs` and whichever mode flag the bound method `function` takes and was not given."""
+    open_names = list(inspect.signature(function).parameters)[len(args) :]
+    flags = {name: on == training for name, on in MODE_FLAGS.items() if name in open_names}
+    return flags | kwargs
+
+
+def cast(tree: Tree, source: Any, target: Any) -> Tree:
+    return jax.tree.map(
+        lambda leaf: leaf.astype(target) if getattr(leaf, "dtype", None) == source else leaf, tree
+    )
+
+
+class Adapter(Opaque, abc.ABC):
+    """A model and its evaluation twin, seen as functions of plain nested dicts."""
+
+    def __init__(self, model: Any, eval_model: Any) -> None:
+        self.model, self.eval_model = model, eval_model
+        self._outputs: list[Any] | None = None
+
+    @contextmanager
+    def spying(self, outputs: list[Any]) -> Iterator[None]:
+        """Within the block, every output of the model is also appended to `outputs`."""
+        self._outputs = outputs
+        try:
+            yield
+        finally:
+            self._outputs = None
+
+    def recipe(self) -> dict[str, Any] | None:
+        """The class and fields that make the evaluation model again, if they are plain values."""
+        return None
+
+    @abc.abstractmethod
+    def init(self, rngs: Rngs, inputs: Callable[[], tuple[Any, ...]]) -> tuple[Tree, Tree]:
+        """Fresh `(params, state)`."""
+
+    @abc.abstractmethod
+    def bind(self, params: Tree, state: Tree) -> Any:
+        """A module that holds these weights and can be called."""
+
+    @abc.abstractmethod
+    def _call(
+        self, params: Tree, state: Tree, ctx: Context, args: Any, kwargs: Any, method: Any
+    ) -> tuple[Any, Tree]: ...
+
+    def apply(
+        self,
+        params: Tree,
+        state: Tree,
+        ctx: Context,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        precision: str = "float32",
+    ) -> tuple[Any, Tree]:
+        """The model's output and its new collections."""
+        require(
+            isinstance(ctx, Context),
+            f"apply takes (params, state, ctx, *inputs), but its third argument is a "
+            f"{type(ctx).__name__}. Pass the ctx given to _loss, or self.context() in a hand loop.",
+        )
+        kwargs = dict(kwargs)
+        method = kwargs.pop("method", "__call__")
+        params, state = thaw(params), lasting(thaw(state or {}))
+        if precision == "float32":
+            result = self._call(params, state, ctx, args, kwargs, method)
+        else:
+            params, args, kwargs = cast((params, args, kwargs), jnp.float32, jnp.bfloat16)
+            result = self._call(params, state, ctx, args, kwargs, method)
+            result = cast(result, jnp.bfloat16, jnp.float32)
+        if self._outputs is not None:
+            self._outputs.append(result[0])
+        return result
+
+
+class LinenAdapter(Adapter):
+    def __init__(self, model: nn.Module, eval_model: nn.Module | None) -> None:
+        super().__init__(model, eval_model)
+        # A model that takes its mode as a field would otherwise be evaluated with dropout on.
+        fields = {
+            name: not on
+            for name, on in MODE_FLAGS.items()
+            if name in model.__dataclass_fields__ and isinstance(getattr(model, name), bool)
+        }
+        self._evaluated = eval_model if eval_model is not None else model.clone(**fields)
+
+    def init(self, rngs: Rngs, inputs: Callable[[], tuple[Any, ...]]) -> tuple[Tree, Tree]:
+        args = inputs()
+        kwargs = with_mode(self.model.__call__, True, args, {})
+        variables = thaw(jax.jit(lambda r, a: self.model.init(r, *a, **kwargs))(rngs, args))
+        return variables.pop("params", {}), lasting(variables)
+
+    def recipe(self) -> dict[str, Any] | None:
+        model, kind = self._evaluated, type(self._evaluated)
+        names = [name for name in model.__dataclass_fields__ if name not in ("parent", "name")]
+        try:
+            fields = json.loads(json.dumps({name: getattr(model, name) for name in names}))
+        except TypeError:
+            return None
+        return {
+            "package": kind.__module__.partition(".")[0],
+            "class": kind.__name__,
+            "fields": fields,
+        }
+
+    def bind(self, params: Tree, state: Tree) -> nn.Module:
+        return self._evaluated.bind({"params": params, **state})
+
+    def _call(
+        self, params: Tree, state: Tree, ctx: Context, args: Any, kwargs: Any, method: Any
+    ) -> tuple[Any, Tree]:
+        model = self.model if ctx.training else self._evaluated
+        bound = getattr(model, method if isinstance(method, str) else method.__name__, None)
+        if bound is not None:
+            kwargs = with_mode(bound, ctx.training, args, kwargs)
+
+        def call(mutable: Any) -> tuple[Any, Tree]:
+            variables, rngs = {"params": params, **state}, ctx._streams()
+            out, changed = model.apply(
+                variables, *args, rngs=rngs, mutable=mutable, method=method, **kwargs
+            )
+            return out, state | thaw(changed)
+
+        if not ctx.training:
+            # Some models tell their mode from what is mutable; others always write.
+            try:
+                return call([LOSSES])
+            except ModifyScopeVariableError:
+                pass
+        return call(DenyList(["params", "intermediates"]))
+
+
+class NoModel(Adapter):
+    """For a loss that is a plain function of the parameters."""
+
+    def init(self, rngs: Rngs, inputs: Callable[[], tuple[Any, ...]]) -> tuple[Tree, Tree]:
+        return {}, {}
+
+    def bind(self, params: Tree, state: Tree) -> Any:
+        raise ConfigError("There is no model: pass a Flax module as `model`.")
+
+    def _call(
+        self, params: Tree, state: Tree, ctx: Context, args: Any, kwargs: Any, method: Any
+    ) -> tuple[Any, Tree]:
+        return self.bind(params, state)
+
+
+def adapt(model: Any, eval_model: Any = None) -> Adapter:
+    if model is None:
+        return NoModel(None, None)
+    if isinstance(model, nn.Module) and isinstance(eval_model, nn.Module | None):
+        return LinenAdapter(model, eval_model)
+    # NNX takes a while to import, and Linen users need not wait for it.
+    from trainalgo.algos.engine.nnx_adapter import NNXAdapter, nnx
+
+    require(
+        isinstance(model, nnx.Module) and isinstance(eval_model, nnx.Module | None),
+        "model and eval_model must be instances of Flax modules, both Linen or both NNX, such as "
+        f"MLP(hidden=(64,), outputs=10); got {model!r:.80} and {eval_model!r:.80}.",
+    )
+    return NNXAdapter(model, eval_model)

@@ -1,0 +1,91 @@
+"""The jitted pieces from which a subclass can write its own loop."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.core import FrozenDict, freeze
+
+from trainalgo.algos.engine.errors import DivergenceError, listed, require
+from trainalgo.algos.engine.gradients import require_scalar
+from trainalgo.algos.engine.optimizers import make_updaters
+from trainalgo.algos.engine.trees import Tree, choose, named_leaves, thaw
+
+if TYPE_CHECKING:
+    from trainalgo.algos.base import TrainingAlgo
+    from trainalgo.algos.engine.core import Engine
+
+
+def call_own_loss(algo: "TrainingAlgo", *args: Any, **kwargs: Any) -> tuple[jax.Array, Any]:
+    result = algo._loss(*args, **kwargs)
+    require(
+        isinstance(result, tuple) and len(result) == 2,
+        "_loss must return a pair, (loss, aux). Use None for aux if there is nothing to add.",
+    )
+    require_scalar(result[0])
+    return result
+
+
+def own_gradients(algo: "TrainingAlgo", params: Tree, *args: Any, **kwargs: Any) -> Any:
+    return jax.grad(lambda free: call_own_loss(algo, free, *args, **kwargs), has_aux=True)(params)
+
+
+def _guarded_update(
+    algo: "TrainingAlgo", params: Tree, gradients: Tree, state: Tree, counts: jax.Array
+) -> tuple[Tree, Tree, jax.Array]:
+    updaters = make_updaters(algo, params)
+    require(len(updaters) == 1, "update_model serves one optimiser; phases need train_epoch().")
+    new_params, new_state, norm, _ = updaters[0].step(params, gradients, state)
+    finite = jnp.isfinite(norm)
+    counts = jnp.where(finite, counts * np.array([1, 0], np.int32), counts + 1)
+    return *choose(finite, (new_params, new_state), (params, state)), counts
+
+
+class HandUpdates:
+    """`update_model`, with the engine's guard against non-finite gradients."""
+
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self._counts: Any = np.zeros(2, np.int32)  # skipped in all, and in a row
+        self._calls = self._reported = 0
+
+    @property
+    def skipped(self) -> int:
+        return int(np.asarray(self._counts)[0])
+
+    def update(self, params: Tree, gradients: Tree, state: Tree) -> tuple[Tree, Tree]:
+        engine = self._engine
+        new_params, new_state, counts = engine.hand_compiler.call(
+            _guarded_update, thaw(params), thaw(gradients), state, self._counts
+        )
+        if not isinstance(counts, jax.core.Tracer):  # it is one inside the user's own jit
+            self._counts, self._calls = counts, self._calls + 1
+            # Looking waits for the device, so it is not done at every call.
+            if self._calls % engine.algo.optimization.max_skipped == 0:
+                self._check_streak(gradients)
+            engine.session.signals.raise_if_requested()
+        return freeze(new_params) if isinstance(params, FrozenDict) else new_params, new_state
+
+    def _check_streak(self, gradients: Tree) -> None:
+        skipped, streak = np.asarray(self._counts).tolist()
+        if streak >= self._engine.algo.optimization.max_skipped:
+            self._counts = np.array([skipped, 0], np.int32)
+            leaves = named_leaves(gradients).items()
+            names = [name for name, leaf in leaves if not np.isfinite(np.square(leaf).sum())]
+            raise DivergenceError(
+                f"Training stopped at step {self._calls}: the last {streak} gradients were not "
+                f"finite, most recently for: {listed(names)}. Lower the learning rate or check "
+                "the loss."
+            )
+
+    def report(self) -> None:
+        if self.skipped > self._reported:
+            self._reported = self.skipped
+            warnings.warn(
+                f"update_model skipped {self.skipped} of {self._calls} steps, whose gradient was "
+                "not finite.",
+                RuntimeWarning,
+                stacklevel=2,
+            )

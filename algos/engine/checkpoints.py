@@ -1,0 +1,191 @@
+"""Checkpoints on disk: written whole or not at all, in the background, and verified when read.
+
+`docs/resume.md` describes the format.
+"""
+
+import hashlib
+import json
+import shutil
+import threading
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from trainalgo.algos.engine.encoding import decode, encode
+from trainalgo.algos.engine.errors import RunDirectoryError
+from trainalgo.algos.engine.files import sync, writing
+
+FORMAT = 1
+MANIFEST, STATE, ARRAYS = "manifest.json", "state.json", "arrays"
+
+
+class Damaged(Exception):
+    pass
+
+
+class Background:
+    """One job at a time on a thread that does not hold up the exit of the process."""
+
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._outcome: list[Any] = [None, None]
+
+    def start(self, job: Callable[[], Any]) -> None:
+        self.wait()
+        outcome = self._outcome
+
+        def work() -> None:
+            try:
+                outcome[0] = job()
+            except BaseException as error:
+                outcome[1] = error
+
+        self._thread = threading.Thread(target=work, name="trainalgo-checkpoint", daemon=True)
+        self._thread.start()
+
+    @property
+    def failed(self) -> bool:
+        return self._outcome[1] is not None
+
+    def wait(self) -> Any:
+        """The job's result. Its exception is raised here, once."""
+        if self._thread is not None:
+            self._thread.join()
+        (result, error), self._outcome, self._thread = self._outcome, [None, None], None
+        if error is not None:
+            raise error
+        return result
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp
+
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    sums = {}
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and path != folder / MANIFEST:
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            sums[path.relative_to(folder).as_posix()] = digest
+    return sums
+
+
+def _seal(manifest: dict[str, Any]) -> str:
+    body = {name: value for name, value in manifest.items() if name != "seal"}
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        version = int(manifest["format"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise Damaged(f"{MANIFEST} is missing or unreadable") from error
+    if version > FORMAT:
+        raise RunDirectoryError(
+            f"{folder} has format {version}, and this trainalgo reads up to format {FORMAT}. "
+            "Upgrade trainalgo to open it."
+        )
+    if manifest.get("seal") != _seal(manifest):
+        raise Damaged(f"{MANIFEST} was altered")
+    return manifest
+
+
+class CheckpointFolder:
+    """The numbered checkpoints of one run directory."""
+
+    def __init__(self, logdir: Path) -> None:
+        self.path = logdir / "checkpoints"
+        self.background = Background()
+        self._damaged: list[Path] = []
+
+    def listing(self) -> list[Path]:
+        """Oldest first."""
+        found = (path for path in self.path.glob("*") if path.name.isdecimal())
+        return sorted(found, key=lambda path: int(path.name))
+
+    def warm_up(self) -> None:
+        """Imports Orbax while the step compiles, so that the first save does not wait for it."""
+        self.background.start(_checkpointer)
+
+    def load(self) -> dict[str, Any] | None:
+        """The newest checkpoint that is whole, or None if there has never been one."""
+        self._damaged, problems = [], []
+        for folder in reversed(self.listing()):
+            try:
+                contents = self._read(folder)
+            except Damaged as problem:
+                self._damaged.append(folder)
+                problems.append(f"{folder} is damaged ({problem})")
+                continue
+            except OSError as error:
+                raise RunDirectoryError(f"Cannot read {folder}: {error}.") from error
+            if problems:
+                message = f"{'; '.join(problems)}. Using checkpoint {folder.name} instead."
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return contents
+        if problems:
+            raise RunDirectoryError(
+                f"No checkpoint is whole: {'; '.join(problems)}. Restore one from a backup, or "
+                "start again in another logdir."
+            )
+        return None
+
+    def _read(self, folder: Path) -> dict[str, Any]:
+        expected, found = _read_manifest(folder)["files"], _checksums(folder)
+        for name, digest in expected.items():
+            if found.get(name) != digest:
+                raise Damaged(f"{name} is {'truncated or altered' if name in found else 'missing'}")
+        # On the thread, since Orbax runs an event loop and a notebook's main thread has one.
+        self.background.start(lambda: _checkpointer().restore(folder / ARRAYS))
+        return decode(json.loads((folder / STATE).read_bytes()), self.background.wait())
+
+    def save(self, contents: dict[str, Any], step: int, is_best: bool, keep: int) -> None:
+        """Returns once `contents` is encoded. Its JAX arrays must not be donated afterwards."""
+        arrays: dict[str, Any] = {}
+        state = encode(contents, arrays)
+        manifest = {"format": FORMAT, "step": step, "best": is_best}
+        self.background.start(lambda: self._write(manifest, state, arrays, keep))
+
+    def _write(self, manifest: dict[str, Any], state: Any, arrays: Any, keep: int) -> None:
+        scratch = self.path / "partial"
+        with writing(self.path, Exception):
+            try:
+                shutil.rmtree(scratch, ignore_errors=True)
+                scratch.mkdir(parents=True)
+                _checkpointer().save(scratch / ARRAYS, jax.device_get(arrays))
+                (scratch / STATE).write_text(json.dumps(state, allow_nan=False))
+                manifest["files"] = _checksums(scratch)
+                (scratch / MANIFEST).write_text(json.dumps(manifest | {"seal": _seal(manifest)}))
+                for path in (*scratch.rglob("*"), scratch):
+                    sync(path)
+                number = max((int(path.name) for path in self.listing()), default=0) + 1
+                scratch.rename(self.path / f"{number:06d}")
+                sync(self.path)
+                self._prune(keep, scratch)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+
+    def _prune(self, keep: int, scratch: Path) -> None:
+        while self._damaged:  # out of the numbering, so that it cannot crowd out a whole one
+            folder = self._damaged.pop()
+            folder.rename(folder.with_name(f"{folder.name}.damaged"))
+        folders = self.listing()
+        best = next((folder for folder in reversed(folders) if _is_best(folder)), None)
+        for folder in folders[:-keep]:
+            if folder != best:
+                # Renamed first, so that a kill never leaves half a checkpoint under a number.
+                shutil.rmtree(folder.rename(scratch))
+
+
+def _is_best(folder: Path) -> bool:
+    try:
+        return bool(_read_manifest(folder)["best"])
+    except Damaged:
+        return False

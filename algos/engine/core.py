@@ -1,0 +1,192 @@
+"""The parts of the engine for one algorithm object, wired together."""
+
+import contextlib
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainalgo.algos.engine.by_hand import HandUpdates
+from trainalgo.algos.engine.epochs import Epochs
+from trainalgo.algos.engine.errors import ConfigError, require
+from trainalgo.algos.engine.evaluator import Evaluator
+from trainalgo.algos.engine.feeds import to_device
+from trainalgo.algos.engine.optimizers import check_effective, check_groups
+from trainalgo.algos.engine.progress import direction, missing_metric
+from trainalgo.algos.engine.reporting import Reporter
+from trainalgo.algos.engine.session import Session
+from trainalgo.algos.engine.state import Rngs, seeded_rngs
+from trainalgo.algos.engine.store import Store
+from trainalgo.algos.engine.trainer import Trainer
+from trainalgo.algos.engine.trees import Batch, Tree, as_arrays, thaw
+from trainalgo.algos.engine.watching import Compiler, Opaque
+from trainalgo.data import Dataset
+
+if TYPE_CHECKING:
+    from trainalgo.algos.base import TrainingAlgo
+
+
+class Engine(Opaque):
+    """Attributes:
+    chosen: the optimiser settings that the user set, and that must therefore have an effect.
+    weights_given: whether the first weights came from the user rather than from the seed.
+    """
+
+    store: Store
+
+    def __init__(self, algo: "TrainingAlgo", logdir: Path | None, seed: int) -> None:
+        self.algo, self.seed = algo, seed
+        self.chosen: set[str] = set()
+        self.weights_given = False
+        self._passes_by_hand = itertools.count()
+        self.step_compiler = Compiler(algo, self._numbers)
+        self.eval_compiler = Compiler(algo, self._numbers)
+        self.hand_compiler = Compiler(algo, self._numbers, arrays=("rngs",))
+        self.session = Session(self, logdir)
+        self.reporter = Reporter(self)
+        self.trainer = Trainer(self)
+        self.evaluator = Evaluator(self)
+        self.epochs = Epochs(self)
+        self.hand = HandUpdates(self)
+
+    def _numbers(self) -> tuple[str, ...]:
+        """The attributes that are inputs of the compiled step."""
+        algo = self.algo
+        names = ["weight_decay", "_plateau_scale"]
+        if not callable(algo.learning_rate):
+            names.append("learning_rate")
+        if algo.schedule and algo.schedule.follows_budget:
+            names.append("_total_steps")
+        for name in algo.traced_settings:
+            value = getattr(algo, name, None)
+            if not (isinstance(value, int | float) or hasattr(value, "dtype")):
+                raise ConfigError(
+                    f"traced_settings names {name!r}, which must be a number but is {value!r}. "
+                    "Write it as a tuple of attribute names, such as ('noise',)."
+                )
+        return (*names, *algo.traced_settings)
+
+    def all_streams(self, given: Any) -> Rngs:
+        """The user's keys, and from the seed whichever of Flax's usual two they leave out."""
+        require(
+            isinstance(given, Mapping) and all(hasattr(key, "dtype") for key in given.values()),
+            "rngs must be a dict of JAX keys, such as {'dropout': jax.random.key(1)}.",
+        )
+        return seeded_rngs(self.seed, dict(given))
+
+    def start(self, params: Tree, state: Tree, rngs: Rngs | None) -> None:
+        """Fills the store, initialising the model for whatever the user did not pass."""
+        algo, rngs = self.algo, self.all_streams(rngs or {})
+        params, state = thaw(params), thaw(state)
+        self.weights_given = params is not None
+        require(params is not None or algo.model is not None, "Pass a model, or else params.")
+        require(
+            algo.model is None or not (isinstance(params, dict) and "params" in params),
+            "params holds a whole variables dict. Pass params=variables['params'], and the other "
+            "collections as state.",
+        )
+
+        def inputs() -> tuple[Any, ...]:
+            first = {name: array[: algo.batch_size] for name, array in self.split("train").items()}
+            return tuple(algo.model_inputs(to_device(first)))
+
+        if params is None:
+            params, fresh_state = algo._adapter.init(rngs, inputs)
+            state = fresh_state if state is None else state
+        elif state is None:
+            # With params given, neither the data nor the model need suit the engine. A missing
+            # collection is then reported by Flax when the model is applied.
+            with contextlib.suppress(Exception):
+                state = algo._adapter.init(rngs, inputs)[1]
+        self.store = Store(algo, as_arrays(params), as_arrays(state or {}), rngs)
+        check_groups(algo.groups, params)
+
+    def split(self, name: str) -> Batch:
+        dataset = self.algo.dataset
+        require(
+            isinstance(dataset, Dataset),
+            f"dataset is a {type(dataset).__name__}, and the engine needs a trainalgo.data.Dataset,"
+            " such as Dataset(train=(x, y)) or Dataset.from_arrays(x, y).",
+        )
+        return dataset[name]
+
+    def batches(self, split: str) -> Iterator[Batch]:
+        if split != "train":
+            return (batch for _, batch in self.evaluator.feed(split))
+        feed = self.trainer.feed()
+        # Inside epoch_loop() the order follows the epoch, so that a resumed run repeats none.
+        index = self.epochs.progress.epoch if self.epochs.looping else next(self._passes_by_hand)
+        steps = range(index * feed.steps_per_pass, (index + 1) * feed.steps_per_pass)
+        return map(feed.batch, steps)
+
+    @property
+    def standard_loss(self) -> bool:
+        """Whether the step can be traced. A loop by hand may give `_loss` any signature."""
+        if self.algo.execution.debug:
+            return False
+        try:
+            self.trainer.program()
+        except Exception:  # if it was meant to be standard, train_epoch() raises this again
+            return False
+        return True
+
+    def check_effective(self) -> None:
+        check_effective(self.algo, self.store.peek("params"), self.chosen)
+
+    def describe(self) -> dict[str, Any]:
+        """What `load_run` needs beside the weights, in place of the data and the program."""
+        algo = self.algo
+        preprocessing = algo.dataset.preprocessing
+        return {
+            "model": algo._adapter.recipe(),
+            "precision": algo.optimization.precision,
+            "classes": algo.dataset.classes,
+            "preprocessing": preprocessing and preprocessing.to_dict(),
+        }
+
+    def call_run(self, run: Callable[[], Any]) -> Any:
+        """A subclass's `run`, inside a session."""
+        if self.session.token is not None:
+            return run()
+        with self.session.running(from_run=True):
+            result = run()
+            last = self.store.peek("params")
+            self.epochs.settle(returned=True)
+            self.hand.report()
+        algo = self.algo
+        if (algo.early_stopping or algo.callbacks) and not self.epochs.progress.history:
+            warnings.warn(
+                "early_stopping and callbacks had no effect: they act at the end of an epoch, and "
+                "run() used none of fit(), epoch_loop() and train_epoch().",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+        # `return self.params, self.state` from inside the loop comes before the best are chosen.
+        if self.store.result and type(result) is tuple and len(result) == 2 and result[0] is last:
+            return self.store.result
+        return result
+
+    def check_watched_metrics(self, will_compute_all: bool) -> None:
+        """Before training, rather than after an epoch. Callbacks may add columns of their own."""
+        algo = self.algo
+        if algo.early_stopping:
+            direction(algo.early_stopping.metric, algo.early_stopping.mode)
+        if algo.schedule and algo.schedule.plateau_patience is not None:
+            direction(algo.schedule.plateau_metric, algo.schedule.plateau_mode)
+        if not will_compute_all or algo.callbacks or algo.execution.debug:
+            return
+        for column in self.epochs.watched_columns():
+            split = column.partition("/")[0]
+            require(
+                split in algo.dataset,
+                f"{column!r} is to be watched, but the data has no {split!r} split. Add one, or "
+                "watch another metric, such as 'train/loss'.",
+            )
+            if split == "train":
+                names = self.trainer.program()[0].layout.names
+            else:
+                program = self.evaluator.program(self.evaluator.feed(split).spec())[0]
+                names = [*program.layout.names, *program.collected]
+            if column not in (columns := [f"{split}/{name}" for name in names]):
+                raise missing_metric(column, columns)

@@ -1,0 +1,90 @@
+"""Python values as strict JSON plus a table of arrays. Decoding never runs stored code."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from trainalgo.algos.engine import options
+from trainalgo.algos.engine.trees import is_key
+
+RECORDS = {
+    kind.__name__: kind
+    for kind in (options.EarlyStopping, options.Group, options.Optimization, options.Schedule)
+}
+SEQUENCES = {"tuple": tuple, "set": set}
+
+
+class Unencodable(TypeError):
+    pass
+
+
+def encode(value: Any, arrays: dict[str, Any]) -> Any:
+    """Arrays are added to `arrays`. Whatever JSON lacks becomes an object with a "$" key."""
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        return _encode_array(value, arrays)
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else {"$": "float", "value": repr(value)}
+    if type(value) is list:
+        return [encode(item, arrays) for item in value]
+    if type(value) in SEQUENCES.values():
+        return {"$": type(value).__name__, "items": encode(list(value), arrays)}
+    if type(value) is dict:
+        if all(type(key) is str and key != "$" for key in value):
+            return {key: encode(item, arrays) for key, item in value.items()}
+        return {"$": "dict", "items": encode([list(pair) for pair in value.items()], arrays)}
+    if type(value) in RECORDS.values():
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {"$": type(value).__name__, "fields": encode(fields, arrays)}
+    raise Unencodable(type(value).__name__)
+
+
+def _encode_array(value: Any, arrays: dict[str, Any]) -> dict[str, Any]:
+    if is_key(value):
+        data = _encode_array(jax.random.key_data(value), arrays)
+        return {"$": "key", "impl": str(jax.random.key_impl(value)), "data": data}
+    if value.dtype.kind in "OUSMm":
+        raise Unencodable(f"array of {value.dtype}")
+    kind = "jax" if isinstance(value, jax.Array) else "numpy"
+    entry = {"$": "scalar" if isinstance(value, np.generic) else kind}
+    # Orbax refuses empty arrays, and spends milliseconds on each of a long list of scalars.
+    if value.size == 0 or (value.ndim == 0 and value.dtype.kind in "biuf"):
+        inline = encode(np.asarray(value).ravel().tolist(), arrays)
+        return {**entry, "dtype": value.dtype.name, "shape": list(value.shape), "values": inline}
+    name = str(len(arrays))
+    arrays[name] = value if kind == "jax" else np.array(value)  # NumPy's may change meanwhile
+    return {**entry, "array": name}
+
+
+def decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(value, list):
+        return [decode(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    match kind := value.get("$"):
+        case None:
+            return {key: decode(item, arrays) for key, item in value.items()}
+        case "float":
+            return float(value["value"])
+        case "tuple" | "set":
+            return SEQUENCES[kind](decode(value["items"], arrays))
+        case "dict":
+            return dict(decode(value["items"], arrays))
+        case "key":
+            return jax.random.wrap_key_data(decode(value["data"], arrays), impl=value["impl"])
+        case "jax" | "numpy" | "scalar":
+            if "array" in value:
+                array = np.asarray(arrays[value["array"]])
+            else:
+                array = np.array(decode(value["values"], arrays), value["dtype"])
+                array = array.reshape(value["shape"])
+            return (
+                jax.device_put(array) if kind == "jax" else array[()] if kind == "scalar" else array
+            )
+        case _:
+            return RECORDS[kind](**decode(value["fields"], arrays))

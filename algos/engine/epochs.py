@@ -1,0 +1,287 @@
+"""The epoch loop: the budget, the history, callbacks, early stopping and plateaus."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.metrics import scalars
+from trainalgo.algos.engine.progress import OpenEpoch, Progress, column_name
+from trainalgo.algos.engine.replay import Replay
+from trainalgo.algos.engine.store import Weights
+from trainalgo.algos.engine.trainer import next_multiple
+
+if TYPE_CHECKING:
+    from trainalgo.algos.engine.core import Engine
+
+
+class Epochs:
+    """Attributes:
+    best: the weights of the best epoch so far, when early stopping is on.
+    """
+
+    def __init__(self, engine: "Engine") -> None:
+        self._engine, self._algo = engine, engine.algo
+        self.progress = Progress()
+        self.replay = Replay(engine)
+        self.best: Weights | None = None
+        self.looping = False
+        self._in_body = False
+        self._abandoned = False
+        self._closing_row: dict[str, Any] | None = None
+
+    def steps_per_epoch(self) -> int:
+        return self._algo.steps_per_epoch or self._engine.trainer.feed().steps_per_pass
+
+    def total_steps(self) -> int:
+        steps = self._algo.steps
+        return self._algo.epochs * self.steps_per_epoch() if steps is None else steps
+
+    @property
+    def budget(self) -> list[Any]:
+        algo = self._algo
+        return ["epochs", algo.epochs] if algo.steps is None else ["steps", algo.steps]
+
+    @property
+    def only_evaluates(self) -> bool:
+        return self.budget[1] == 0
+
+    def end_reason(self) -> str | None:
+        """Why no further epoch should start, if so."""
+        progress, stopping = self.progress, self._algo.early_stopping
+        if stopping and stopping.patience and progress.early.waited >= stopping.patience:
+            return f"{progress.early.column} has not improved for {progress.early.waited} epochs"
+        if progress.stopped_under == self.budget:
+            return "it was asked to stop"
+        unit, limit = self.budget
+        if (progress.epoch if unit == "epochs" else self._engine.store.step) >= limit:
+            return f"its budget of {limit} {unit} is spent"
+        return None
+
+    def stop(self) -> None:
+        self.progress.stopped_under = self.budget
+
+    def loop(self) -> Iterator[int]:
+        session = self._engine.session
+        self.settle()
+        require(not self.looping, "An epoch loop is already running; they cannot be nested.")
+        with session.running() as token:
+            if not session.enter_loop():
+                return
+            self.looping = session.signals.deferring = True
+            try:
+                yield from self._evaluate_once() if self.only_evaluates else self._each_epoch()
+            except GeneratorExit:
+                # A `break` and an exception look alike from here; `settle` tells them apart.
+                self._abandoned = session.token is token
+                raise
+            finally:
+                if session.token is token:
+                    self.looping = session.signals.deferring = False
+
+    def _each_epoch(self) -> Iterator[int]:
+        engine, progress = self._engine, self.progress
+        if progress.open is None and (reason := self.end_reason()):
+            engine.reporter.bar.note(f"Nothing to train: {reason}.")
+        else:
+            engine.store.result, progress.finished = None, False
+            engine.reporter.bar.open(engine.store.step, self.total_steps())
+        while progress.open is not None or not self.end_reason():
+            first_step, resumed = engine.store.step, progress.open is not None
+            self._open()
+            yield progress.epoch
+            require(
+                self._algo.steps is None or resumed or engine.store.step > first_step,
+                "The budget is in steps, but the loop's body took none. Call train_epoch() in "
+                "it, or give the budget in epochs.",
+            )
+            self._close()
+            if not self.end_reason():
+                engine.session.pause_point()
+        self._finish()
+
+    def _evaluate_once(self) -> Iterator[int]:
+        self._present_result()
+        row = self._new_row()
+        self._closing_row = row
+        try:
+            yield self.progress.epoch
+        finally:
+            self._closing_row = None
+        self.progress.history.append(row)
+        self._engine.reporter.epoch(row)
+
+    def _new_row(self) -> dict[str, Any]:
+        return {"epoch": self.progress.epoch, "step": self._engine.store.step}
+
+    def _open(self) -> None:
+        if self.progress.open is None:
+            self.progress.open = OpenEpoch()
+            self.replay.start()
+        else:
+            self.replay.restart(self.progress.open)
+        self._in_body = True
+
+    def train_epoch(self) -> dict[str, Any]:
+        self.settle()
+        if self.looping:
+            if self.only_evaluates:
+                return {}
+            require(self._in_body, "train_epoch() cannot be called from a callback.")
+            return self._recorded("train_epoch", "train", self._train)
+        # Outside a loop, each call is an epoch of its own.
+        session = self._engine.session
+        with session.running(), session.signals.deferred():
+            if self.progress.open is None:
+                self._open()
+            else:
+                self.replay.skip(self.progress.open)
+            metrics = self._recorded("train_epoch", "train", self._train)
+            self._close()
+        return metrics
+
+    def _train(self) -> dict[str, Any]:
+        engine, epoch = self._engine, self.progress.open
+        assert epoch is not None
+        end = epoch.boundary = epoch.boundary or next_multiple(
+            engine.store.step, self.steps_per_epoch()
+        )
+        if self.looping and self._algo.steps is not None:
+            end = min(end, self._algo.steps)
+        idle = end <= engine.store.step and engine.trainer.partial is None
+        metrics = {} if idle else engine.trainer.train_until(end, engine.session.pause_point)
+        epoch.boundary = None
+        return metrics
+
+    def evaluate(self, split: str) -> dict[str, Any]:
+        self.settle()
+        engine = self._engine
+        if self._in_body and self.looping:
+            return self._recorded(
+                f"evaluate/{split}",
+                split,
+                lambda: engine.evaluator.evaluate(split, engine.session.stop_if_due),
+            )
+        metrics = engine.evaluator.evaluate(split, lambda: None)
+        if self._closing_row is not None:
+            self._closing_row |= scalars(split, metrics)
+        elif engine.session.owns_log:
+            logged = self.progress.history[-1] if self.progress.history else {}
+            fresh = {k: v for k, v in scalars(split, metrics).items() if k not in logged}
+            engine.reporter.scalars(engine.store.step, fresh)
+            engine.reporter.matrices(split, metrics, engine.store.step)
+        return metrics
+
+    def _recorded(self, call: str, prefix: str, work: Callable[[], Any]) -> dict[str, Any]:
+        epoch = self.progress.open
+        assert epoch is not None
+
+        def record() -> dict[str, Any]:
+            metrics = work()
+            epoch.row |= scalars(prefix, metrics)
+            return metrics
+
+        return self.replay.call(epoch, call, record)
+
+    def watched_columns(self) -> list[str]:
+        stopping, schedule = self._algo.early_stopping, self._algo.schedule
+        metrics = [stopping.metric] if stopping else []
+        if schedule and schedule.plateau_patience is not None:
+            metrics.append(schedule.plateau_metric)
+        return [column_name(metric) for metric in metrics]
+
+    def _close(self) -> None:
+        """Ends the open epoch. If a callback raises, the epoch is left open as it was."""
+        engine, progress, epoch = self._engine, self.progress, self.progress.open
+        assert epoch is not None
+        self.replay.catch_up()
+        self._in_body = False
+        progress.epoch += 1
+        row = self._closing_row = self._new_row() | epoch.row
+        row["skipped_steps"] = engine.trainer.skipped
+        progress.history.append(row)
+        try:
+            for split in {column.partition("/")[0] for column in self.watched_columns()}:
+                if f"{split}/loss" not in row and split in engine.algo.dataset:
+                    self.evaluate(split)
+            for callback in self._algo.callbacks:
+                callback(self._algo, row)
+            engine.session.check_memory()
+            self._judge(row)
+        except BaseException:
+            progress.epoch -= 1
+            progress.history.pop()
+            raise
+        finally:
+            self._closing_row = None
+        progress.open = None
+        engine.reporter.epoch(row)
+        # A table is dear to write, so only for the epoch whose weights may be returned.
+        if self.end_reason() if self.best is None else progress.early.epoch == progress.epoch:
+            for call, results in epoch.results.items():
+                if split := call.partition("/")[2]:
+                    engine.reporter.matrices(split, results[-1], row["step"])
+
+    def _judge(self, row: dict[str, Any]) -> None:
+        progress, stopping, schedule = self.progress, self._algo.early_stopping, self._algo.schedule
+        early, plateau = replace(progress.early), replace(progress.plateau)
+        is_best = stopping and early.consider(
+            row, stopping.metric, stopping.mode, stopping.min_delta
+        )
+        if schedule and schedule.plateau_patience is not None:
+            plateau.consider(row, schedule.plateau_metric, schedule.plateau_mode)
+            if plateau.waited > schedule.plateau_patience:
+                plateau.waited = 0
+                progress.plateau_scale *= schedule.plateau_factor
+        progress.early, progress.plateau = early, plateau
+        if is_best:
+            weights = self._engine.store.evaluated(hold=True)
+            self.best = (weights.params, weights.state)
+
+    def _present_result(self) -> None:
+        store = self._engine.store
+        if self._algo.early_stopping and self.best is not None:
+            store.result = self.best
+        elif self._algo.optimization.ema_decay is not None:
+            weights = store.evaluated(hold=True)
+            store.result = (weights.params, weights.state)
+
+    def _finish(self) -> None:
+        progress, bar = self.progress, self._engine.reporter.bar
+        bar.close()
+        if not progress.finished:
+            progress.finished = True
+            self._engine.session.save()
+            if self._algo.early_stopping and progress.early.epoch is not None:
+                bar.note(
+                    f"Stopped after epoch {progress.epoch}: {self.end_reason()}. Keeping epoch "
+                    f"{progress.early.epoch}, with {progress.early.column} {progress.early.best:.4g}."
+                )
+        self._present_result()
+
+    def settle(self, returned: bool = False) -> None:
+        """Ends a loop that was left by `break` or `return`, once it is plain that it was.
+
+        `returned` says that `run` has come back without an exception.
+        """
+        if returned:
+            left, self.looping = self._abandoned or self.looping, False
+        else:
+            left = self._abandoned and sys.exc_info()[0] is None
+        if left:
+            self._abandoned = False
+            if self.progress.open is not None:
+                self._close()
+                self.stop()
+                self._finish()
+        elif returned and self.progress.open is None and self.progress.epoch:
+            untouched = not self.progress.finished and self._engine.store.result is None
+            if untouched:  # the epochs came from train_epoch() alone
+                self._present_result()
+
+    def leave(self) -> None:
+        """The run is over, however it ended."""
+        self.looping = self._in_body = self._abandoned = False
+        if self.progress.open is not None:
+            self.replay.leave()

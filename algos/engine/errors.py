@@ -1,0 +1,59 @@
+"""The exceptions that training raises, and helpers for wording them."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+
+REQUEUE_STATUS = 75  # EX_TEMPFAIL in sysexits.h
+
+
+class ConfigError(ValueError):
+    """A setting, model or subclass that cannot work. The message names the fix."""
+
+
+class DivergenceError(FloatingPointError):
+    """The loss or its gradient stayed non-finite."""
+
+
+class RunDirectoryError(RuntimeError):
+    """The run directory is busy, unwritable, damaged or holds a different run."""
+
+
+class DifferentRun(RunDirectoryError):
+    def __init__(self, logdir: Path, differences: list[str]) -> None:
+        self.summary = f"{logdir} holds a different run: {listed(differences, most=6)}."
+        super().__init__(
+            f"{self.summary} Nothing was changed. Choose another logdir, go back to the earlier "
+            "settings, or pass checkpoints=Checkpoints(on_change=...): 'new' trains in a folder "
+            "beside it, and 'continue' carries on from its checkpoint regardless."
+        )
+
+
+class RunPaused(SystemExit):
+    """SIGTERM, SIGUSR1 or `max_time` stopped the run. Uncaught, it exits with status 75."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(REQUEUE_STATUS)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"paused by {self.reason}"
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest known name, or lists them all."""
+    names = sorted(known)
+    if close := difflib.get_close_matches(name, names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {listed(names, most=30)}."
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ConfigError(message)

@@ -1,0 +1,95 @@
+"""Metrics over a whole split, summed on the device."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from trainalgo.algos.engine.feeds import EvalFeed
+from trainalgo.algos.engine.metrics import Layout, add_tallies
+from trainalgo.algos.engine.state import TrainState
+from trainalgo.algos.engine.step import eval_step
+from trainalgo.algos.engine.trees import Batch, row_count
+from trainalgo.algos.engine.watching import Variant
+
+if TYPE_CHECKING:
+    from trainalgo.algos.engine.core import Engine
+
+# The host waits for the device this often, so that an interrupt finds little work queued.
+BATCHES_IN_FLIGHT = 16
+
+
+class EvalProgram:
+    """Evaluation of batches of one size."""
+
+    def __init__(self, variant: Variant, weights: TrainState, batch: Batch) -> None:
+        self.variant = variant
+        step = jax.jit(variant.watch(eval_step))
+        traced = step.trace(variant.inputs(), weights, batch, np.int32(0))
+        tallies, self.collected = traced.out_info
+        self.jaxpr = traced.jaxpr
+        self.layout = Layout(tallies)
+
+        def add(inputs: Any, weights: TrainState, batch: Batch, first_row: Any, totals: Any) -> Any:
+            tallies, collected = step(inputs, weights, batch, first_row)
+            return add_tallies(totals, tallies), collected
+
+        self.add = jax.jit(add)
+
+
+class Evaluator:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self._feeds: dict[str, EvalFeed] = {}
+
+    def batch_size(self, split: str | None = None) -> int:
+        algo = self._engine.algo
+        size = algo.eval_batch_size
+        return (size.get(split or "") if isinstance(size, Mapping) else size) or algo.batch_size
+
+    def feed(self, split: str) -> EvalFeed:
+        device_mb = self._engine.algo.execution.device_data_mb
+        wanted = (self._engine.split(split), self.batch_size(split), device_mb)
+        if split not in self._feeds or not self._feeds[split].serves(*wanted):
+            self._feeds[split] = EvalFeed(*wanted)
+        return self._feeds[split]
+
+    def program(self, batch: Batch) -> tuple[EvalProgram, dict[str, Any]]:
+        """`batch` holds shapes and types."""
+        store = self._engine.store
+        return self._engine.eval_compiler.get(
+            tuple(batch.items()), lambda variant: EvalProgram(variant, store.evaluated(), batch)
+        )
+
+    def evaluate(self, split: str, poll: Callable[[], None]) -> dict[str, Any]:
+        """`poll` is called between batches, and may raise to stop."""
+        engine, feed = self._engine, self.feed(split)
+        weights = engine.store.evaluated()
+        programs: dict[int, tuple[EvalProgram, Any]] = {}
+        totals, pieces = None, []
+        for index, (first_row, batch) in enumerate(feed):
+            if engine.algo.execution.debug:
+                with jax.disable_jit():
+                    tallies, collected = eval_step(engine.algo, weights, batch, first_row)
+                layout = Layout(tallies)
+                totals = add_tallies(layout.zeros if totals is None else totals, tallies)
+            else:
+                rows = row_count(batch)
+                if rows not in programs:
+                    programs[rows] = self.program(feed.spec(rows))
+                program, inputs = programs[rows]
+                layout = program.layout
+                totals = layout.zeros if totals is None else totals
+                totals, collected = program.add(inputs, weights, batch, first_row, totals)
+            pieces.append(collected)
+            if index % BATCHES_IN_FLIGHT == BATCHES_IN_FLIGHT - 1:
+                totals.block_until_ready()
+            poll()
+
+        metrics = layout.read(totals)
+        for name, metric in pieces[0].items():
+            columns = zip(*jax.device_get([piece[name].arrays for piece in pieces]), strict=True)
+            value = metric.compute(*map(np.concatenate, columns))
+            metrics[name] = float(value) if np.ndim(value) == 0 else np.asarray(value)
+        return metrics

@@ -1,0 +1,151 @@
+"""Rows on their way to the device: resident if they fit, otherwise prefetched in windows."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.trees import Batch, row_count
+
+WINDOW_BYTES = 32 << 20
+WINDOW_STEPS = 128
+
+
+class Window(NamedTuple):
+    """The rows of some consecutive steps: step `first + i` reads `data[order[i]]`."""
+
+    data: Batch
+    order: jax.Array
+    first: jax.Array
+
+
+def take_batch(window: Window, step: jax.Array) -> Batch:
+    rows = jax.lax.dynamic_index_in_dim(window.order, step - window.first, keepdims=False)
+    return {
+        name: array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        for name, array in window.data.items()
+    }
+
+
+def to_device(batch: Batch) -> Batch:
+    for name, array in batch.items():
+        narrow = jax.dtypes.canonicalize_dtype(array.dtype)
+        if array.dtype.kind in "iu" and narrow != array.dtype:
+            limits = np.iinfo(narrow)
+            require(
+                limits.min <= array.min() and array.max() <= limits.max,
+                f"{name!r} holds integers beyond {narrow}, which JAX would wrap around. "
+                "Rescale them, or convert them to floats.",
+            )
+    return jax.device_put({name: np.asarray(array) for name, array in batch.items()})
+
+
+def _byte_count(split: Batch) -> int:
+    return sum(a.size * jax.dtypes.canonicalize_dtype(a.dtype).itemsize for a in split.values())
+
+
+class Feed:
+    """Batches of one split. `serves` tells when a change of data or settings outdates it."""
+
+    def __init__(self, split: Batch, batch_size: int, device_mb: float) -> None:
+        self.split, self._settings = dict(split), (batch_size, device_mb)
+        self.rows = row_count(split)
+        self.batch_size = min(batch_size, self.rows)
+        self.resident = _byte_count(split) <= device_mb * 2**20
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="trainalgo-prefetch")
+
+    def serves(self, split: Batch, batch_size: int, device_mb: float) -> bool:
+        same = split.keys() == self.split.keys() and all(split[k] is self.split[k] for k in split)
+        return same and (batch_size, device_mb) == self._settings
+
+    def spec(self, rows: int | None = None) -> Batch:
+        """Shapes and types of a batch, for tracing."""
+        return {
+            name: jax.ShapeDtypeStruct(
+                (rows or self.batch_size, *array.shape[1:]),
+                jax.dtypes.canonicalize_dtype(array.dtype),
+            )
+            for name, array in self.split.items()
+        }
+
+    def _rows(self, which: Any) -> Batch:
+        return to_device({name: array[which] for name, array in self.split.items()})
+
+
+class TrainFeed(Feed):
+    """Shuffled batches as a function of (seed, step).
+
+    Each pass leaves out its remainder, different rows each time, so every batch is full.
+    """
+
+    def __init__(self, split: Batch, batch_size: int, device_mb: float, seed: int) -> None:
+        super().__init__(split, batch_size, device_mb)
+        self._seed = seed
+        self.steps_per_pass = self._window_steps = self.rows // self.batch_size
+        if not self.resident:
+            batch_bytes = _byte_count(split) // self.rows * self.batch_size
+            fitting = max(WINDOW_BYTES // max(batch_bytes, 1), 1)
+            self._window_steps = min(fitting, WINDOW_STEPS, self.steps_per_pass)
+        self._data: Batch | None = None
+        self._shuffled: tuple[int, np.ndarray] | None = None
+        self._windows: dict[int, Future[Window]] = {}
+
+    def _order(self, step: int) -> np.ndarray:
+        """Row numbers `[steps_per_pass, batch]` of the pass that `step` lies in."""
+        index, shuffled = step // self.steps_per_pass, self._shuffled
+        if shuffled is None or shuffled[0] != index:
+            # RandomState, because NumPy promises never to change its stream.
+            rows = np.random.RandomState([self._seed, index]).permutation(self.rows)
+            rows = rows[: self.steps_per_pass * self.batch_size].astype(np.int32)
+            shuffled = self._shuffled = (index, rows.reshape(-1, self.batch_size))
+        return shuffled[1]
+
+    def batch(self, step: int) -> Batch:
+        return self._rows(self._order(step)[step % self.steps_per_pass])
+
+    def _load(self, first: int) -> Window:
+        order = self._order(first)
+        if self.resident:
+            data = self._data = self._data or to_device(self.split)
+        else:
+            # A pass's last window wraps around, so that all windows have one shape.
+            steps = first + np.arange(self._window_steps)
+            data = self._rows(order[steps % self.steps_per_pass].ravel())
+            order = np.arange(len(steps) * self.batch_size, dtype=np.int32).reshape(len(steps), -1)
+        return Window(data, *jax.device_put((order, np.int32(first))))
+
+    def window(self, step: int) -> tuple[Window, int]:
+        """The window that holds `step`, and the first step beyond it. Prefetches the next."""
+        offset = step % self.steps_per_pass
+        first = step - offset % self._window_steps
+        end = min(first + self._window_steps, step - offset + self.steps_per_pass)
+        self._windows = {
+            start: self._windows.get(start) or self._pool.submit(self._load, start)
+            for start in (first, end)
+        }
+        return self._windows[first].result(), end
+
+
+class EvalFeed(Feed):
+    """Every row once, in order; the last batch may be short."""
+
+    _batches: list[tuple[jax.Array, Batch]] | None = None
+
+    def _load(self, start: int) -> tuple[jax.Array, Batch]:
+        return jax.device_put(np.int32(start)), self._rows(slice(start, start + self.batch_size))
+
+    def __iter__(self) -> Iterator[tuple[jax.Array, Batch]]:
+        """Pairs of the first row's number and the batch."""
+        starts = range(0, self.rows, self.batch_size)
+        if self.resident:
+            self._batches = self._batches or [self._load(start) for start in starts]
+            yield from self._batches
+            return
+        coming = self._pool.submit(self._load, 0)
+        for start in starts[1:]:
+            ready, coming = coming, self._pool.submit(self._load, start)
+            yield ready.result()
+        yield coming.result()

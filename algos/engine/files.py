@@ -1,0 +1,91 @@
+"""Writing to a run directory: its lock, whole-or-nothing files, and errors that say what to do."""
+
+import errno
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from trainalgo.algos.engine.errors import RunDirectoryError, require
+
+
+def local_path(logdir: str | os.PathLike[str]) -> Path:
+    text = os.fspath(logdir)
+    require(text.strip(), "logdir is empty. Name a folder, or pass None to write nothing.")
+    require(
+        not re.match(r"[A-Za-z][\w+.-]+:/", text),
+        f"logdir {text!r} is a URL, but a run needs file locks and atomic renames. Use a local or "
+        "mounted folder, and copy it there afterwards.",
+    )
+    return Path(text).expanduser().absolute()
+
+
+@contextmanager
+def writing(folder: Path, errors: type[Exception] = OSError) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        # Orbax's storage layer reports system errors as text only.
+        text = f"{getattr(error, 'strerror', None) or error}"
+        full = (os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+        if cause := next((message for message in full if message in text), None):
+            text, fix = cause, "Free some space and run again to resume"
+        else:
+            fix = "Make it a writable folder, or choose another logdir"
+        raise RunDirectoryError(
+            f"Cannot write to {folder}: {text[:300]}. {fix}; earlier checkpoints are whole."
+        ) from error
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """The operating system drops the lock with its process, so a dead run blocks nobody."""
+    import filelock
+
+    lock = filelock.FileLock(folder / ".lock", timeout=0, thread_local=False)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise RunDirectoryError(
+                f"Another run is using {folder}. Wait for it, stop it, or choose another logdir."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def sync(path: Path) -> None:
+    """Forces a file, or a folder's entries, onto the disk."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN, and knows nothing of NumPy."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_json(path: Path, value: Any) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    text = json.dumps(_strict(value), indent=2, ensure_ascii=False)
+    with writing(path.parent):
+        partial.write_text(text + "\n", encoding="utf-8")
+        sync(partial)
+        partial.replace(path)

@@ -1,0 +1,116 @@
+"""Short, stable records of data, weights, settings, code and traced programs."""
+
+import dataclasses
+import hashlib
+import inspect
+import re
+import types
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from trainalgo.algos.engine.plan import equations, inner_jaxprs
+from trainalgo.algos.engine.trees import Tree, is_key
+
+MOST_HASHED_BYTES = 1 << 30
+BLOCK_BYTES = 16 << 20
+MOST_ITEMS_SHOWN = 16
+DEEPEST = 6
+
+
+def _digest(pieces: Iterable[Any]) -> str:
+    hasher = hashlib.sha256()
+    for piece in pieces:
+        hasher.update(piece.encode() if isinstance(piece, str) else piece)
+    return hasher.hexdigest()[:16]
+
+
+def array_digest(array: Any) -> str:
+    """Shape, type and a hash. Past 1 GiB, evenly spaced rows stand in for the whole."""
+    array = np.asarray(jax.random.key_data(array) if is_key(array) else array)
+    if array.dtype.hasobject:
+        array = array.astype(str)
+    rows = np.atleast_1d(array)[:: array.nbytes // MOST_HASHED_BYTES + 1]
+    per_block = max(len(rows) * BLOCK_BYTES // max(rows.nbytes, 1), 1)
+    blocks = (rows[start : start + per_block].tobytes() for start in range(0, len(rows), per_block))
+    return f"{array.dtype.name}{list(array.shape)} {_digest(blocks)}"
+
+
+def weights_signature(tree: Tree) -> list[float]:
+    """Two numbers per leaf, to compare with a tolerance: devices round initial weights apart."""
+    signature = []
+    for leaf in jax.tree.leaves(tree):
+        values = np.nan_to_num(np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf))
+        values = np.real(values).ravel()[:: values.size // 65536 + 1].astype(np.float64)
+        norm = float(np.sqrt(np.square(values).sum()))
+        signature += [norm, float((values * np.cos(np.arange(values.size))).sum() / (norm or 1))]
+    return signature
+
+
+def describe(name: str, value: Any, depth: int = 0) -> dict[str, Any]:
+    """`value` as flat, readable entries, such as {"model": "MLP", "model.dropout": 0.1}."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return {name: float(value) if np.isfinite(value) else repr(value)}
+    if value is None or isinstance(value, bool | int | str):
+        return {name: value}
+    if isinstance(value, np.ndarray | jax.Array):
+        return {name: array_digest(value)}
+    if isinstance(value, type):
+        return {name: value.__name__}
+    if isinstance(value, list | tuple) and all(isinstance(x, int | float | str) for x in value):
+        text = repr(list(value))
+        return {name: text if len(value) <= MOST_ITEMS_SHOWN else _digest([text])}
+
+    if hasattr(value, "init") and hasattr(value, "update"):
+        return {name: "Optax transformation"}
+    if dataclasses.is_dataclass(value):
+        names = [f.name for f in dataclasses.fields(value) if f.name not in ("parent", "name")]
+        label, items = type(value).__name__, {n: getattr(value, n, None) for n in names}
+    elif isinstance(value, Mapping):
+        label, items = f"{len(value)} entries", dict(value)
+    elif isinstance(value, list | tuple):
+        label, items = f"{len(value)} entries", dict(enumerate(value))
+    elif isinstance(value, types.SimpleNamespace):
+        label, items = "namespace", vars(value)
+    else:
+        # Libraries rename their functions; what one computes is in the trace.
+        anonymous = inspect.isroutine(value) or type(value).__module__.startswith(("jax", "func"))
+        return {name: "function" if anonymous else type(value).__name__}
+    entries = {name: label}
+    for key, item in items.items() if depth < DEEPEST else ():
+        entries |= describe(f"{name}.{key}", item, depth + 1)
+    return entries
+
+
+def code_digest(function: Any) -> str | None:
+    """Of the bytecode, which comments and layout leave alone. None for a library's function."""
+    function = inspect.unwrap(getattr(function, "__func__", function))
+    package = (getattr(function, "__module__", None) or "").partition(".")[0]
+    if not hasattr(function, "__code__") or package in ("trainalgo", "flax", "jax", "optax"):
+        return None
+
+    def pieces(code: types.CodeType) -> Iterable[Any]:
+        yield from (code.co_code, *code.co_names)
+        for constant in code.co_consts:
+            if isinstance(constant, types.CodeType):
+                yield from pieces(constant)
+            elif isinstance(constant, frozenset):  # its order differs between processes
+                yield from sorted(map(repr, constant))
+            elif constant is None or constant != function.__doc__:
+                yield repr(constant)
+
+    return _digest(pieces(function.__code__))
+
+
+def trace_digest(jaxpr: Any) -> str:
+    """Of the operations and the constants, which the printed form leaves out."""
+    constants = list(getattr(jaxpr, "consts", ()))
+    for equation, _ in equations(jaxpr):
+        constants += [atom.val for atom in equation.invars if hasattr(atom, "val")]
+        constants += [c for inner in inner_jaxprs(equation) for c in getattr(inner, "consts", ())]
+    text = re.sub(r"\s+|0x[0-9a-f]+| at \S+:\d+", "", str(jaxpr))
+    return _digest([text, *map(array_digest, constants)])

@@ -1,0 +1,178 @@
+"""A phase's loss and gradient on one batch, whole or accumulated over micro-batches."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from trainalgo.algos.engine.adapters import lasting
+from trainalgo.algos.engine.errors import ConfigError, listed, require
+from trainalgo.algos.engine.metrics import Tally, tally_all
+from trainalgo.algos.engine.state import Aux, Context
+from trainalgo.algos.engine.trees import Batch, Tree, fill, keep, row_count, shapes, thaw
+from trainalgo.algos.engine.watching import overriding
+
+if TYPE_CHECKING:
+    from trainalgo.algos.base import TrainingAlgo
+
+LossFn = Callable[..., Any]
+
+
+class Outcome(NamedTuple):
+    loss: jax.Array
+    gradients: Tree
+    aux: Aux
+    tallies: dict[str, Tally]
+
+
+def require_scalar(loss: Any) -> None:
+    require(
+        jnp.shape(loss) == () and jnp.issubdtype(jnp.result_type(loss), jnp.floating),
+        f"The loss must be a real scalar, but it is {jnp.result_type(loss)} of shape "
+        f"{jnp.shape(loss)}. Average it, as in `losses.mean()`.",
+    )
+
+
+def conform(name: str, new: Tree, old: Tree, fix: str) -> Tree:
+    """`new` in the types of `old`. A compiled step cannot change the structure of its state."""
+    before, after = shapes(old), shapes(new)
+    if before != after or jax.tree.structure(new) != jax.tree.structure(old):
+        changed = sorted(set(before.items()) ^ set(after.items()))
+        where = listed(f"{path} {shape}" for path, shape in changed) or "its containers"
+        raise ConfigError(f"{name} changed its structure or shapes in: {where}. {fix}")
+    return jax.tree.map(
+        lambda a, b: a if a is b or not hasattr(b, "astype") else _as_type(a, b.dtype), new, old
+    )
+
+
+def _as_type(value: Any, dtype: Any) -> jax.Array:
+    if jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        return value
+    require(
+        jnp.issubdtype(dtype, jnp.inexact)
+        or not jnp.issubdtype(jnp.result_type(value), jnp.inexact),
+        f"A piece of state starts as {dtype} and is updated with fractions, which would be cut "
+        "off. Start it as a float: 0.0, not 0.",
+    )
+    return jnp.asarray(value, dtype)
+
+
+def call_loss(
+    algo: "TrainingAlgo", loss_fn: LossFn, params: Tree, state: Tree, batch: Batch, ctx: Context
+) -> tuple[jax.Array, Aux]:
+    """Calls a standard loss, checks its result, and fills in the aux's state and weight."""
+    current = {"params": params, "state": state, "step": ctx.step, "algo_state": ctx.algo_state}
+    with overriding(algo, rngs=ctx._streams(), **jax.lax.stop_gradient(current)):
+        result = loss_fn(params, state, dict(batch), ctx)
+    require(
+        isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Aux),
+        "On the engine, _loss must return a pair: `return loss, Aux(state, metrics={...})`. "
+        f"It returned {jax.tree.map(lambda _: '...', result)!r:.120}.",
+    )
+    loss, aux = result
+    require_scalar(loss)
+    require(
+        isinstance(aux.metrics, Mapping) and "loss" not in aux.metrics,
+        "Aux.metrics must be a dict, and 'loss' is taken: the engine logs the loss itself.",
+    )
+    require(
+        aux.weight is None or jnp.shape(aux.weight) == (),
+        f"Aux.weight must be a scalar, such as `mask.sum()`; its shape is {jnp.shape(aux.weight)}.",
+    )
+    if aux.state is not None and ctx.training:
+        fix = "Its first field is the state that `self.apply` returned; pass metrics by keyword."
+        require(isinstance(aux.state, Mapping), f"Aux.state is not a dict. {fix}")
+        state = conform("Aux.state", lasting(thaw(aux.state)), state, fix)
+    weight = row_count(batch) if aux.weight is None else aux.weight
+    return loss, replace(aux, state=state, weight=weight)
+
+
+def _whole_batch(
+    algo: "TrainingAlgo",
+    loss_fn: LossFn,
+    trainable: Tree,
+    params: Tree,
+    state: Tree,
+    batch: Batch,
+    ctx: Context,
+) -> Outcome:
+    def objective(free: Tree) -> tuple[jax.Array, tuple[Aux, dict[str, Tally]]]:
+        loss, aux = call_loss(algo, loss_fn, fill(params, free), state, batch, ctx)
+        tallies = tally_all({**aux.metrics, "loss": loss}, aux.weight)
+        return loss, (replace(aux, metrics=_arrays_only(aux.metrics)), tallies)
+
+    (loss, (aux, tallies)), gradients = jax.value_and_grad(objective, has_aux=True)(
+        keep(params, trainable)
+    )
+    if isinstance(aux.weight, jax.Array):
+        # A mean over an empty mask is 0/0. It carries no information, and is no divergence.
+        loss, gradients = jax.tree.map(
+            lambda x: jnp.where(aux.weight != 0, x, 0), (loss, gradients)
+        )
+    return Outcome(loss, gradients, aux, tallies)
+
+
+def _arrays_only(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in metrics.items() if isinstance(value, jax.Array)}
+
+
+def loss_and_gradients(
+    algo: "TrainingAlgo",
+    loss_fn: LossFn,
+    trainable: Tree,
+    params: Tree,
+    state: Tree,
+    batch: Batch,
+    ctx: Context,
+) -> Outcome:
+    """The gradients hold None where `trainable` is false."""
+    parts, rows = algo.optimization.microbatches, row_count(batch)
+    if parts == 1:
+        return _whole_batch(algo, loss_fn, trainable, params, state, batch, ctx)
+    require(
+        rows % parts == 0,
+        f"A batch of {rows} rows cannot be split into {parts} microbatches; use a batch_size of "
+        f"{max(rows // parts, 1) * parts} or {(max(rows // parts, 1) + 1) * parts}.",
+    )
+
+    def accumulate(carry: Any, piece: Any) -> tuple[Any, Any]:
+        (state, total), (index, rows) = carry, piece
+        own_ctx = replace(ctx, _position=(*ctx._position, index))
+        outcome = _whole_batch(algo, loss_fn, trainable, params, state, rows, own_ctx)
+        weight = jnp.asarray(outcome.aux.weight, jnp.float32)
+        total = jax.tree.map(
+            lambda t, g: t + (weight * g).astype(t.dtype), total, outcome.gradients
+        )
+        handed_on = (outcome.aux.metrics, outcome.aux.extras)
+        return (outcome.aux.state, total), (outcome.loss, weight, outcome.tallies, handed_on)
+
+    pieces = jax.tree.map(lambda x: x.reshape(parts, rows // parts, *x.shape[1:]), batch)
+    zeros = jax.tree.map(jnp.zeros_like, keep(params, trainable))
+    (new_state, total), (losses, weights, tallies, handed_on) = jax.lax.scan(
+        accumulate, (state, zeros), (jnp.arange(parts), pieces)
+    )
+    weight = weights.sum()
+    divisor = jnp.where(weight != 0, weight, 1)
+
+    def whole_shapes() -> Any:
+        aux = call_loss(algo, loss_fn, params, state, batch, ctx)[1]
+        return _arrays_only(aux.metrics), aux.extras
+
+    def join(stacked: jax.Array, whole: Any) -> jax.Array:
+        """Rows are concatenated; whatever does not grow with the batch is taken to be a mean."""
+        for axis, size in enumerate(whole.shape):
+            if size != stacked.shape[axis + 1]:
+                return jnp.concatenate(list(stacked), axis)
+        shares = (weights / divisor).reshape(-1, *(1,) * whole.ndim)
+        return jnp.where(shares != 0, shares * stacked, 0).sum(0).astype(whole.dtype)
+
+    if jax.tree.leaves(handed_on):
+        handed_on = jax.tree.map(join, handed_on, jax.eval_shape(whole_shapes))
+    return Outcome(
+        (losses * weights).sum() / divisor,
+        jax.tree.map(lambda t: (t / divisor).astype(t.dtype), total),
+        Aux(new_state, handed_on[0], weight, handed_on[1]),
+        jax.tree.map(lambda sums: sums.sum(0), tallies),
+    )

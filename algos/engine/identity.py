@@ -1,0 +1,163 @@
+"""What makes a run this run, and how a saved one differs from it."""
+
+import contextlib
+import platform
+from dataclasses import dataclass, field
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trainalgo.algos.engine.attributes import Values
+from trainalgo.algos.engine.fingerprints import (
+    array_digest,
+    code_digest,
+    describe,
+    trace_digest,
+    weights_signature,
+)
+from trainalgo.algos.engine.trees import shapes
+from trainalgo.algos.engine.watching import MISSING
+
+if TYPE_CHECKING:
+    from trainalgo.algos.engine.core import Engine
+
+SETTINGS = (
+    *("seed", "batch_size", "steps_per_epoch", "learning_rate", "weight_decay"),
+    *("weight_decay_mask", "schedule", "groups", "optimization", "early_stopping"),
+    *("model", "eval_model"),
+)
+# Either recorded in another way, or no setting at all.
+NOT_SETTINGS = frozenset(
+    {"dataset", "memory", "params", "state", "rngs", "writer", "logdir", "traced_settings"}
+    | {"execution", "checkpoints", "callbacks", "attachments", "eval_batch_size"}
+    | {"_adapter", "_optimizer_spec", "_total_steps", "_plateau_scale", "_stored"}
+)
+LIBRARIES = ("trainalgo", "jax", "flax", "optax")
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": ".".join(platform.python_version_tuple()[:2])}
+    for library in LIBRARIES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    return versions
+
+
+def own_attributes(algo: Any, instance: Values) -> Values:
+    """The public values that a subclass adds, on its class or on `instance`."""
+    values: Values = {}
+    for kind in reversed(type(algo).__mro__):
+        values |= {name: v for name, v in vars(kind).items() if not hasattr(v, "__get__")}
+    return {
+        name: value
+        for name, value in (values | instance).items()
+        if not name.startswith("_") and name not in NOT_SETTINGS and name not in SETTINGS
+    }
+
+
+def _described(values: Values) -> dict[str, Any]:
+    return {k: v for name, value in values.items() for k, v in describe(name, value).items()}
+
+
+def settings_of(engine: "Engine") -> dict[str, Any]:
+    algo = engine.algo
+    values = {name: getattr(algo, name) for name in SETTINGS}
+    return _described(values | {"optimizer": algo._optimizer_spec or "adamw"})
+
+
+def take_identity(engine: "Engine", at_start: Values) -> dict[str, Any]:
+    """`at_start` holds the attributes from when `run` was called."""
+    algo, store = engine.algo, engine.store
+    weights = (store.peek("params"), store.peek("state"))
+    before = _described(own_attributes(algo, vars(algo)))
+    trace, read = None, {"_loss"}
+    if engine.standard_loss:
+        programs: list[Any] = [engine.trainer.program()[0]]
+        if held_out := [name for name in algo.dataset.splits if name != "train"]:
+            rows = engine.trainer.feed().batch_size
+            # A split that the loss cannot take is reported when it is evaluated, if ever.
+            with contextlib.suppress(Exception):
+                batch = engine.evaluator.feed(held_out[0]).spec(rows)
+                programs.append(engine.evaluator.program(batch)[0])
+        trace = "".join(trace_digest(program.jaxpr) for program in programs)
+        for variant in (program.variant for program in programs):
+            read |= {*variant.reads, *variant.arrays, *algo.traced_settings}
+    after = _described(own_attributes(algo, vars(algo)))
+    counters = {name for name in after if after[name] != before.get(name)}
+
+    used = {name: getattr(algo, name, MISSING) for name in read - NOT_SETTINGS - set(SETTINGS)}
+    code = {name: code_digest(value) for name, value in used.items()}
+    code["model"] = algo.model and code_digest(type(algo.model).__call__)
+    data = {
+        f"data {split!r}": "; ".join(f"{key} {array_digest(arrays[key])}" for key in sorted(arrays))
+        for split, arrays in algo.dataset.splits.items()
+    }
+    others = _described(own_attributes(algo, at_start))
+    return {
+        "versions": _versions(),
+        "settings": settings_of(engine)
+        | _described({n: v for n, v in used.items() if not code[n]}),
+        "data": data,
+        "shapes": {name: list(shape) for name, shape in shapes(weights[0]).items()},
+        "initial": weights_signature((weights, store.peek("rngs"))),
+        "initial_given": engine.weights_given,
+        "trace": trace,
+        "code": {name: digest for name, digest in code.items() if digest},
+        "run": code_digest(type(algo).run),
+        "others": {name: value for name, value in others.items() if name not in counters},
+    }
+
+
+@dataclass
+class Differences:
+    """Attributes:
+    certain: the saved run is another run.
+    possible: it may be; `run` or an attribute that the step does not read has changed.
+    upgraded: libraries whose versions differ, so that the traces cannot be compared.
+    """
+
+    certain: list[str] = field(default_factory=list)
+    possible: list[str] = field(default_factory=list)
+    upgraded: list[str] = field(default_factory=list)
+
+
+def _changed(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Over shared names only, so that an option added by a later release strands nothing."""
+    names = [name for name in now if name in saved and saved[name] != now[name]]
+    return [f"{name} was {saved[name]!r:.70} and is now {now[name]!r:.70}" for name in names]
+
+
+def compare(saved: dict[str, Any], now: dict[str, Any]) -> Differences:
+    found = Differences(_changed(saved["settings"], now["settings"]))
+    found.upgraded = _changed(saved["versions"], now["versions"])
+    for name in sorted(saved["data"].keys() | now["data"].keys()):
+        if name not in saved["data"] or name not in now["data"]:
+            found.certain.append(f"the {name} was {'added' if name in now['data'] else 'removed'}")
+        elif saved["data"][name] != now["data"][name]:
+            found.certain.append(f"the {name} is different")
+    if saved["shapes"] != now["shapes"]:
+        found.certain.append("the model's parameters have other names or shapes")
+
+    same_python = saved["versions"]["python"] == now["versions"]["python"]
+    shared_code = saved["code"].keys() & now["code"].keys() if same_python else ()
+    edited = sorted(name for name in shared_code if saved["code"][name] != now["code"][name])
+    if not found.certain and (not found.upgraded or now["initial_given"]):
+        a, b = saved["initial"], now["initial"]
+        if len(a) != len(b) or not np.allclose(a, b, rtol=1e-4, atol=1e-4):
+            found.certain.append("the initial weights or random keys are different")
+    if saved["trace"] and now["trace"] and not found.upgraded:
+        if saved["trace"] != now["trace"] and (edited or not found.certain):
+            culprit = " and ".join(edited) or "_loss, the model, the optimiser or what they call"
+            found.certain.append(f"the step computes something else: {culprit} changed")
+    elif edited:
+        (found.certain if found.upgraded or not saved["trace"] else found.possible).append(
+            f"{' and '.join(edited)} changed"
+        )
+
+    found.possible += [
+        c for c in _changed(saved["others"], now["others"]) if c not in found.certain
+    ]
+    if same_python and saved["run"] != now["run"]:
+        found.possible.append("run() was edited")
+    return found

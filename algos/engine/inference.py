@@ -1,0 +1,32 @@
+"""Applying a model to any number of rows, a batch at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.feeds import to_device
+from trainalgo.algos.engine.state import TrainState, make_context
+
+
+def infer_batch(algo: Any, weights: TrainState, method: str, *inputs: Any) -> Any:
+    ctx = make_context(weights, False, 0)
+    return algo.apply(weights.params, weights.state, ctx, *inputs, method=method)[0]
+
+
+def in_batches(function: Callable[..., Any], inputs: tuple[Any, ...], batch_size: int) -> Any:
+    """`function` over arrays `[rows, ...]`; each of its outputs is joined into a NumPy array."""
+    arrays = [np.asarray(array) for array in inputs]
+    lengths = {len(array) if array.ndim else 0 for array in arrays}
+    require(
+        len(lengths) == 1 and 0 not in lengths,
+        f"Inputs must be arrays with the same, non-zero number of rows; their shapes are "
+        f"{[array.shape for array in arrays]}.",
+    )
+    pieces = []
+    for start in range(0, lengths.pop(), batch_size):
+        batch = [to_device({"input": a[start : start + batch_size]})["input"] for a in arrays]
+        pieces.append(jax.device_get(function(*batch)))
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)

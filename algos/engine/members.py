@@ -1,0 +1,168 @@
+"""The state of an algorithm that users read and assign."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import optax
+
+from trainalgo.algos.engine.adapters import Adapter, adapt
+from trainalgo.algos.engine.errors import ConfigError
+from trainalgo.algos.engine.optimizers import Updater, check_optimizer, is_opaque
+from trainalgo.algos.engine.options import (
+    Checkpoints,
+    EarlyStopping,
+    Execution,
+    Group,
+    Optimization,
+    Schedule,
+)
+from trainalgo.algos.engine.settings import Stored
+from trainalgo.algos.engine.state import Rngs, TrainState
+from trainalgo.algos.engine.trees import Tree
+from trainalgo.algos.engine.watching import Watched
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from trainalgo.algos.engine.core import Engine
+
+
+class Members(Watched):
+    """The attributes of `TrainingAlgo`. Assigning one takes effect on the next step, or raises."""
+
+    _engine: "Engine"
+    _adapter: Adapter
+    _optimizer_spec: Any
+    _stored = ("step", "epoch", "optimizer")
+
+    dataset: Any
+    batch_size: int
+    eval_batch_size: int | dict[str, int] | None
+    epochs: int
+    steps: int | None
+    steps_per_epoch: int | None
+    learning_rate: Any
+    weight_decay: float
+    weight_decay_mask: Tree
+    schedule: Schedule | None
+    groups: tuple[Group, ...]
+    optimization: Optimization
+    early_stopping: EarlyStopping | None
+    checkpoints: Checkpoints
+    execution: Execution
+    callbacks: Sequence[Callable[[Any, dict[str, Any]], Any]]
+    memory: dict[Any, Any]
+    """Yours to fill. It is saved in every checkpoint."""
+    attachments: dict[str, Any]
+    """JSON files, by name, that are written to `logdir` once the run has claimed it."""
+
+    params = Stored[Tree]()
+    state = Stored[Tree]()
+    optimizer_state = Stored[Tree]()
+    algo_state = Stored[Tree]()
+    rngs = Stored[Rngs]()
+
+    @property
+    def model(self) -> Any:
+        return self._adapter.model
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        self._adapter = adapt(model, self._adapter.eval_model)
+
+    @property
+    def eval_model(self) -> Any:
+        """The model that evaluation uses, if it is another than `model`."""
+        return self._adapter.eval_model
+
+    @eval_model.setter
+    def eval_model(self, eval_model: Any) -> None:
+        self._adapter = adapt(self._adapter.model, eval_model)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        """The Optax transformation that was given, or one for the settings as they are now."""
+        if is_opaque(self._optimizer_spec) and not self.groups:
+            return self._optimizer_spec
+        updater = Updater(self, self._engine.store.peek("params"))  # type: ignore[arg-type]
+        return optax.GradientTransformationExtraArgs(updater.init, updater.update)
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Any) -> None:
+        check_optimizer(optimizer)
+        self._optimizer_spec = optimizer
+        if is_opaque(optimizer):
+            self._engine.chosen = set()  # it replaces the earlier rate and decay
+        self._engine.store.rebuild_optimizer(keep_groups=False)
+
+    @property
+    def writer(self) -> Any:
+        """A tensorboardX `SummaryWriter` for `logdir`, unless another writer was given."""
+        return self._engine.reporter.writer
+
+    @writer.setter
+    def writer(self, writer: Any) -> None:
+        self._engine.reporter.writer = writer
+
+    @property
+    def logdir(self) -> Path | None:
+        return self._engine.session.logdir
+
+    @logdir.setter
+    def logdir(self, _: Any) -> None:
+        raise ConfigError("logdir cannot change. Construct a new algorithm for another folder.")
+
+    @property
+    def seed(self) -> int:
+        return self._engine.seed
+
+    @seed.setter
+    def seed(self, _: Any) -> None:
+        raise ConfigError("seed cannot change once it has made the weights. Pass seed= instead.")
+
+    @property
+    def step(self) -> int:
+        """Steps taken on the engine, skipped ones included."""
+        return self._engine.store.step
+
+    @property
+    def epoch(self) -> int:
+        """Epochs completed."""
+        return self._engine.epochs.progress.epoch
+
+    @property
+    def skipped_steps(self) -> int:
+        """Steps dropped for a non-finite loss or gradient."""
+        return int(self._engine.store.peek("skipped")) + self._engine.hand.skipped
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """One row per epoch: "epoch", "step", "train/loss", "validation/loss" and so on."""
+        import pandas as pd
+
+        self._engine.epochs.settle()
+        return pd.DataFrame(self._engine.epochs.progress.history)
+
+    @property
+    def best_epoch(self) -> int | None:
+        """Under early stopping, the "epoch" of the best row of `history` so far."""
+        return self._engine.epochs.progress.early.epoch
+
+    @property
+    def best_weights(self) -> tuple[Tree, Tree] | None:
+        """That epoch's `(params, state)`."""
+        return self._engine.epochs.best
+
+    @property
+    def train_state(self) -> TrainState:
+        """Everything that a step changes, as one pytree. It holds the last weights."""
+        return self._engine.store.share()
+
+    @property
+    def _total_steps(self) -> int:
+        return self._engine.epochs.total_steps()
+
+    @property
+    def _plateau_scale(self) -> float:
+        return self._engine.epochs.progress.plateau_scale

@@ -1,0 +1,304 @@
+"""From gradients to updates: groups, rates, weight decay and clipping."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from trainalgo.algos.engine.errors import nearest, require
+from trainalgo.algos.engine.masks import decay_mask, mask_by_path, matches, require_match
+from trainalgo.algos.engine.options import Group, Rule, Schedule
+from trainalgo.algos.engine.schedules import scheduled_rate
+from trainalgo.algos.engine.trees import Tree, fill, global_norm, keep, named_leaves, thaw
+
+if TYPE_CHECKING:
+    from trainalgo.algos.base import TrainingAlgo
+
+# None of these decays by itself: the engine adds decoupled decay under the mask.
+OPTIMIZERS: dict[str, Callable[[Any], optax.GradientTransformation]] = {
+    "adamw": optax.adam,
+    "adam": optax.adam,
+    "sgd": optax.sgd,
+    "momentum": lambda rate: optax.sgd(rate, momentum=0.9),
+    "rmsprop": optax.rmsprop,
+    "lion": lambda rate: optax.lion(rate, weight_decay=0.0),
+}
+DEFAULT_GROUP = "default"
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One part of an update. A step runs the phases in order, on the same batch.
+
+    Attributes:
+        name: labels its metrics and its entry in `optimizer_state`.
+        loss: a function with the standard signature, `(params, state, batch, ctx)`.
+        params: the parameters that it trains, as a `Group` pattern. Default: all.
+        optimizer: as for `TrainingAlgo`. Default: the algorithm's.
+        rate_factor: multiplies the algorithm's learning rate.
+    """
+
+    name: str
+    loss: Callable[..., Any]
+    params: Rule = "*"
+    optimizer: Any = None
+    rate_factor: float = 1.0
+
+
+def is_opaque(optimizer: Any) -> bool:
+    """Whether it is a finished Optax transformation, whose rate the engine cannot reach."""
+    return hasattr(optimizer, "init") and hasattr(optimizer, "update")
+
+
+def check_optimizer(optimizer: Any) -> None:
+    if isinstance(optimizer, str):
+        hint = nearest(optimizer, OPTIMIZERS)
+        require(optimizer in OPTIMIZERS, f"There is no optimiser {optimizer!r}. {hint}")
+        return
+    require(
+        optimizer is None or is_opaque(optimizer) or callable(optimizer),
+        "optimizer must be a name such as 'adamw', a function of the rate such as optax.adafactor, "
+        f"or an Optax transformation; got {optimizer!r}.",
+    )
+
+
+def group_name(group: Group) -> str:
+    if group.name or isinstance(group.match, str):
+        return group.name or str(group.match)
+    return "+".join(group.match) if isinstance(group.match, tuple) else group.match.__name__
+
+
+def group_of(groups: tuple[Group, ...], path: str) -> Group | None:
+    return next((group for group in groups if matches(group.match, path)), None)
+
+
+def check_groups(groups: tuple[Group, ...], params: Tree) -> None:
+    paths = list(named_leaves(params))
+    names = [DEFAULT_GROUP]
+    for group in groups:
+        require(isinstance(group, Group), f"groups must hold Group objects; got {group!r}.")
+        name = group_name(group)
+        check_optimizer(group.optimizer)
+        require_match(group.match, paths, f"Group {name!r}")
+        require(
+            any(group_of(groups, path) is group for path in paths),
+            f"Group {name!r} gets no parameter: earlier groups take all that it matches. "
+            "Put the narrower group first.",
+        )
+        require(name not in names, f"Two groups are called {name!r}; give one a name=.")
+        names.append(name)
+
+
+def frozen_state(groups: tuple[Group, ...], params: Tree, state: Tree) -> Tree:
+    """True for the leaves of the collections that belong to frozen layers."""
+
+    def is_frozen(path: str) -> bool:
+        return getattr(group_of(groups, path), "frozen", False)
+
+    layers: dict[str, bool] = {}
+    for path in named_leaves(params):
+        layer = path.rpartition("/")[0]
+        layers[layer] = layers.get(layer, True) and is_frozen(path)
+    return mask_by_path(
+        state, lambda p: is_frozen("/".join(p[1:])) or layers.get("/".join(p[1:-1]), False)
+    )
+
+
+@dataclass(frozen=True)
+class Part:
+    """The leaves of one group within one phase, and how they are optimised."""
+
+    name: str
+    group: Group
+    mask: Tree
+    optimizer: Any
+    rate_factor: float
+
+    @property
+    def decays(self) -> bool:
+        return not is_opaque(self.optimizer) and self.optimizer != "adam"
+
+
+class Updater:
+    """One phase's optimiser, for the algorithm's settings as they are now.
+
+    It is built anew in each trace, where the rate and the decay are tracers.
+    """
+
+    def __init__(self, algo: "TrainingAlgo", params: Tree, phase: Phase | None = None) -> None:
+        phase = phase or Phase("", algo._loss)
+        self.phase = phase
+        self._base_rate, self._weight_decay = algo.learning_rate, algo.weight_decay
+        self._schedule: Schedule = algo.schedule or Schedule()
+        self._horizon = algo._total_steps if self._schedule.follows_budget else 0
+        self._plateau_scale = algo._plateau_scale
+        self._clip_norm = algo.optimization.clip_norm
+        self.decay_mask = decay_mask(params, algo.weight_decay_mask)
+
+        check_optimizer(phase.optimizer)
+        leaves = named_leaves(params)
+        require_match(phase.params, list(leaves), f"Phase {phase.name!r}")
+        groups, default = algo.groups, Group("*", name=DEFAULT_GROUP)
+        owners = {
+            path: group_of(groups, path) or default
+            for path, leaf in leaves.items()
+            if matches(phase.params, path) and jnp.issubdtype(jnp.result_type(leaf), jnp.inexact)
+        }
+        self.parts = [
+            Part(
+                group_name(group),
+                group,
+                mask_by_path(params, lambda p, g=group: owners.get("/".join(p)) is g),  # type: ignore[misc]
+                group.optimizer or phase.optimizer or algo._optimizer_spec or "adamw",
+                group.rate_factor * phase.rate_factor,
+            )
+            for group in (default, *groups)
+            if not group.frozen and any(owner is group for owner in owners.values())
+        ]
+        require(self.parts, "Nothing is left to train: every parameter is frozen.")
+        self.trainable = jax.tree.map(lambda *on: any(on), *(part.mask for part in self.parts))
+        # A user's own transformation keeps its own state, so `tx.init(params)` can be assigned.
+        self._bare = len(self.parts) == 1 and is_opaque(self.parts[0].optimizer)
+
+    def _transformation(self, part: Part, rate: Any) -> optax.GradientTransformationExtraArgs:
+        if is_opaque(part.optimizer):
+            return optax.with_extra_args_support(part.optimizer)
+        make = OPTIMIZERS[part.optimizer] if isinstance(part.optimizer, str) else part.optimizer
+        return optax.with_extra_args_support(make(rate))
+
+    def init(self, params: Tree) -> Tree:
+        params = thaw(params)
+        inner = {
+            part.name: self._transformation(part, 1.0).init(keep(params, part.mask))
+            for part in self.parts
+        }
+        if self._bare:
+            return inner[self.parts[0].name]
+        return {"count": jnp.zeros((), jnp.int32), "groups": inner}
+
+    def rates(self, state: Tree) -> dict[str, jax.Array]:
+        """The rate of the next update, by group. Opaque optimisers have none to show."""
+        rates = {}
+        for part in self.parts:
+            if not is_opaque(part.optimizer):
+                own = part.group.learning_rate
+                base = self._base_rate if own is None else own
+                base = base(state["count"]) if callable(base) else base
+                rates[part.name] = part.rate_factor * scheduled_rate(
+                    self._schedule, base, state["count"], self._horizon, self._plateau_scale
+                )
+        return rates
+
+    def update(self, gradients: Tree, state: Tree, params: Tree, **extra: Any) -> tuple[Tree, Tree]:
+        """Optax's `update`. Leaves that this phase does not train get zeros."""
+        params, rates = thaw(params), self.rates(state)
+        gradients = thaw(gradients)
+        updates, inner = jax.tree.map(jnp.zeros_like, params), {}
+        for part in self.parts:
+            own_params, own_gradients = keep(params, part.mask), keep(gradients, part.mask)
+            if "value_fn" in extra:
+                extra["grad"] = own_gradients
+            own_state = state if self._bare else state["groups"][part.name]
+            own, inner[part.name] = self._transformation(part, rates.get(part.name)).update(
+                own_gradients, own_state, own_params, **extra
+            )
+            if part.decays:
+                decay = part.group.weight_decay
+                shrink = rates[part.name] * (self._weight_decay if decay is None else decay)
+                own = jax.tree.map(
+                    lambda u, p, on, shrink=shrink: u - shrink * p if on else u,
+                    own,
+                    own_params,
+                    keep(self.decay_mask, part.mask),
+                )
+            updates = fill(updates, own)
+        if self._bare:
+            return updates, inner[self.parts[0].name]
+        return updates, {"count": state["count"] + 1, "groups": inner}
+
+    def step(
+        self, params: Tree, gradients: Tree, state: Tree, **extra: Any
+    ) -> tuple[Tree, Tree, jax.Array, jax.Array]:
+        """New parameters and optimiser state, and the gradient norm before and after clipping."""
+        # JAX's gradient for a complex parameter is the conjugate of the direction of ascent.
+        gradients = jax.tree.map(jnp.conj, keep(gradients, self.trainable))
+        norm = clipped_norm = global_norm(gradients)
+        if self._clip_norm is not None:
+            clipped_norm = jnp.minimum(norm, self._clip_norm)
+            scale = self._clip_norm / jnp.maximum(norm, self._clip_norm)
+            gradients = jax.tree.map(lambda g: (g * scale).astype(g.dtype), gradients)
+        updates, new_state = self.update(gradients, state, params, **extra)
+        moved = optax.apply_updates(keep(params, self.trainable), keep(updates, self.trainable))
+        return fill(params, moved), new_state, norm, clipped_norm
+
+
+def make_updaters(algo: "TrainingAlgo", params: Tree) -> list[Updater]:
+    phases = list(algo.phases())
+    names = [phase.name for phase in phases]
+    require(
+        names and len(set(names)) == len(names),
+        f"phases() must return one or more phases with different names; got {names}.",
+    )
+    return [Updater(algo, params, phase) for phase in phases]
+
+
+def by_phase(updaters: list[Updater], optimizer_state: Tree) -> list[Tree]:
+    if len(updaters) == 1:
+        return [optimizer_state]
+    return [optimizer_state[updater.phase.name] for updater in updaters]
+
+
+def join_phases(updaters: list[Updater], states: list[Tree]) -> Tree:
+    if len(updaters) == 1:
+        return states[0]
+    return {updater.phase.name: state for updater, state in zip(updaters, states, strict=True)}
+
+
+def check_effective(algo: "TrainingAlgo", params: Tree, chosen: set[str]) -> None:
+    """Raises if one of the `chosen` settings, or a group's own, would have no effect."""
+    updaters = make_updaters(algo, params)
+    parts = [part for updater in updaters for part in updater.parts]
+    fix = (
+        "a finished Optax transformation holds its own rate and decay. Set them there, or pass "
+        "the optimiser as a name or a function of the rate, such as optimizer=optax.sgd."
+    )
+    for part in parts:
+        own_rate = part.group.learning_rate is not None or part.rate_factor != 1
+        require(
+            not (own_rate and is_opaque(part.optimizer)),
+            f"The rate of group {part.name!r} cannot take effect: {fix}",
+        )
+        require(
+            part.decays or not part.group.weight_decay,
+            f"The weight_decay of group {part.name!r} cannot take effect: 'adam' and finished "
+            "Optax transformations get no decay from the engine. Use 'adamw'.",
+        )
+    reachable = [part for part in parts if not is_opaque(part.optimizer)]
+    for name in sorted(chosen):
+        value = getattr(algo, name)
+        is_set = name == "learning_rate" or not (
+            value is None or (name == "weight_decay" and not value)
+        )
+        require(reachable or not is_set, f"{name} cannot take effect: {fix}")
+    if "learning_rate" in chosen:
+        require(
+            any(part.group.learning_rate is None for part in reachable),
+            "learning_rate cannot take effect: every group has its own. Use rate_factor in the "
+            "groups that should follow it.",
+        )
+        require(
+            not algo.schedule or not algo.schedule.factors or "constant" in algo.schedule.factors,
+            "learning_rate cannot take effect: it enters a factor string as 'constant'. "
+            "Start the schedule with 'constant * '.",
+        )
+    if "weight_decay" in chosen and algo.weight_decay:
+        decayed = (keep(updaters[0].decay_mask, part.mask) for part in parts if part.decays)
+        require(
+            any(any(jax.tree.leaves(mask)) for mask in decayed),
+            f"weight_decay={algo.weight_decay} applies to no parameter: biases, normalisation "
+            "layers, frozen groups, 'adam' and all outside weight_decay_mask are exempt. "
+            "Widen the mask or set the decay to 0.",
+        )

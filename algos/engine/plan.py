@@ -1,0 +1,65 @@
+"""What the traced step says about how to run it, and how much work it is."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+# Above this, a step takes so long that dispatching it singly costs nothing measurable.
+LARGEST_LOOPED_FLOPS = 2e8
+
+
+def inner_jaxprs(equation: Any) -> Iterator[Any]:
+    for value in equation.params.values():
+        for item in value if isinstance(value, tuple | list) else (value,):
+            if hasattr(item, "eqns"):
+                yield item
+
+
+def equations(
+    jaxpr: Any, platform: str | None = None, repeats: int = 1
+) -> Iterator[tuple[Any, int]]:
+    """Every equation at any depth, with the number of times that scans run it.
+
+    With `platform`, only its branch of each `lax.platform_dependent`.
+    """
+    for equation in jaxpr.eqns:
+        yield equation, repeats
+        length = equation.params["length"] if equation.primitive.name == "scan" else 1
+        inner = list(inner_jaxprs(equation))
+        if platform and (targets := equation.params.get("branches_platforms")):
+            inner = [b for b, t in zip(inner, targets, strict=True) if t is None or platform in t][
+                :1
+            ]
+        for branch in inner:
+            yield from equations(branch, platform, repeats * length)
+
+
+def count_flops(jaxpr: Any) -> int:
+    """Operations in matrix products and convolutions, a multiply-add counting as two."""
+    total = 0
+    for equation, repeats in equations(jaxpr, jax.default_backend()):
+        if equation.primitive.name == "dot_general":
+            (contracted, _), _ = equation.params["dimension_numbers"]
+            terms = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+        elif equation.primitive.name == "conv_general_dilated":
+            kernel = equation.invars[1].aval
+            features = kernel.shape[equation.params["dimension_numbers"].rhs_spec[0]]
+            # Dilating the input, as the gradient of a strided layer does, only inserts zeros.
+            terms = kernel.size / features / math.prod(equation.params["lhs_dilation"])
+        else:
+            continue
+        total += round(2 * repeats * terms * equation.outvars[0].aval.size)
+    return total
+
+
+def choose_loop(jaxpr: Any) -> str:
+    """The plan for a step. It never rests on a timing, since the two plans may round apart."""
+    if jax.default_backend() != "cpu":
+        return "compiled"
+    # On a CPU, XLA runs convolutions many times slower inside a loop.
+    convolves = any(
+        eq.primitive.name == "conv_general_dilated" for eq, _ in equations(jaxpr, "cpu")
+    )
+    return "python" if convolves or count_flops(jaxpr) > LARGEST_LOOPED_FLOPS else "compiled"

@@ -1,0 +1,98 @@
+"""How far a run has come: its history, and the counters behind early stopping and plateaus."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from trainalgo.algos.engine.errors import ConfigError, nearest
+
+RISING = re.compile(r"accuracy|(^|_)(acc|auc|ari|m?iou|f1|r2|precision|recall|reward)(_|$)")
+FALLING = re.compile(r"loss|error|perplexity|(^|_)(mae|mse|rmse|nll)(_|$)")
+
+
+def column_name(metric: str) -> str:
+    return metric if "/" in metric else f"validation/{metric}"
+
+
+def direction(metric: str, mode: str) -> int:
+    """1 if the metric should rise, -1 if it should fall."""
+    if mode != "auto":
+        return 1 if mode == "max" else -1
+    name = metric.rpartition("/")[2].lower()
+    if FALLING.search(name):
+        return -1
+    if RISING.search(name):
+        return 1
+    raise ConfigError(f"Is a higher {metric!r} better? Say so with mode 'max', or else 'min'.")
+
+
+def missing_metric(column: str, known: Any) -> ConfigError:
+    columns = [name for name in known if "/" in name]
+    return ConfigError(f"There is no metric {column!r} to watch. {nearest(column, columns)}")
+
+
+@dataclass
+class Standing:
+    """The best value of one history column so far, and the epochs waited since."""
+
+    column: str = ""
+    best: float | None = None
+    epoch: int | None = None
+    waited: int = 0
+
+    def consider(self, row: dict[str, Any], metric: str, mode: str, margin: float = 0.0) -> bool:
+        """Counts the epoch of `row`, and tells whether it is the best. NaN never is."""
+        column = column_name(metric)
+        if column not in row:
+            raise missing_metric(column, row)
+        if column != self.column:
+            self.column, self.best, self.epoch, self.waited = column, None, None, 0
+        value, sign = float(row[column]), direction(metric, mode)
+        if math.isfinite(value) and (self.best is None or sign * (value - self.best) > margin):
+            self.best, self.epoch, self.waited = value, row["epoch"], 0
+            return True
+        self.waited += 1
+        return False
+
+
+@dataclass
+class OpenEpoch:
+    """An epoch whose body has begun.
+
+    Attributes:
+        row: its history row so far.
+        results: what its finished calls returned, by call. A body that is entered again gets
+            these back instead of repeating the work.
+        in_call: whether a further call was under way.
+        boundary: the step at which the `train_epoch` under way ends.
+    """
+
+    row: dict[str, Any] = field(default_factory=dict)
+    results: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    in_call: bool = False
+    boundary: int | None = None
+
+
+@dataclass
+class Progress:
+    """Attributes:
+    epoch: epochs completed.
+    loop: which of the run's `epoch_loop` calls is current.
+    stopped_under: the budget at which `stop()` or `break` ended the loop. Another lifts it.
+    """
+
+    epoch: int = 0
+    history: list[dict[str, Any]] = field(default_factory=list)
+    open: OpenEpoch | None = None
+    loop: int = 0
+    finished: bool = False
+    stopped_under: list[Any] | None = None
+    early: Standing = field(default_factory=Standing)
+    plateau: Standing = field(default_factory=Standing)
+    plateau_scale: float = 1.0
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Progress":
+        nested = {name: Standing(**saved[name]) for name in ("early", "plateau")}
+        return cls(**{**saved, **nested, "open": saved["open"] and OpenEpoch(**saved["open"])})

@@ -1,0 +1,264 @@
+"""One call of `run()`: the lock, signals, resuming at its start, and saving along the way."""
+
+import itertools
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trainalgo.algos.engine import attributes, position
+from trainalgo.algos.engine.bars import in_notebook
+from trainalgo.algos.engine.checkpoints import CheckpointFolder
+from trainalgo.algos.engine.errors import DifferentRun, RunDirectoryError, RunPaused, listed
+from trainalgo.algos.engine.files import locked, write_json
+from trainalgo.algos.engine.fingerprints import describe
+from trainalgo.algos.engine.identity import compare, own_attributes, settings_of, take_identity
+from trainalgo.algos.engine.signals import Signals
+from trainalgo.algos.engine.trainer import next_multiple
+
+if TYPE_CHECKING:
+    from trainalgo.algos.engine.core import Engine
+
+
+class Session:
+    """Attributes:
+    token: identifies the call in progress; None between calls.
+    owns_log: whether the directory's curves are this object's to add to.
+    """
+
+    def __init__(self, engine: "Engine", logdir: Path | None) -> None:
+        self._engine, self._algo = engine, engine.algo
+        self.logdir = logdir
+        self.signals = Signals()
+        self.token: object | None = None
+        self.owns_log = False
+        self._folder = logdir and CheckpointFolder(logdir)
+        self._identity: dict[str, Any] | None = None
+        self._entry: attributes.Values | None = None
+        self._known: list[Path] = []  # the checkpoints that this object's state is abreast of
+        self._saving = False
+
+    @contextmanager
+    def running(self, from_run: bool = False) -> Iterator[object]:
+        """Wraps `run`. Nested uses, as by `fit` within it, do nothing."""
+        if self.token is not None:
+            yield self.token
+            return
+        engine = self._engine
+        with ExitStack() as self._exits:
+            if self.logdir and not self._algo.execution.debug:
+                self._exits.enter_context(locked(self.logdir))
+            self._exits.enter_context(self.signals.installed())
+            self._started = self._saved_at = time.monotonic()
+            self._from_run, self._loops, self._saving = from_run, 0, False
+            self._at_start = attributes.capture(self._algo)
+            self._arriving: Any = None if self._entry is None else position.Bookmark.of(engine)
+            self.token = object()
+            try:
+                yield self.token
+            finally:
+                self.signals.deferring = True  # the first signal must not cut the last save short
+                self._leave()
+            self.signals.raise_if_requested()
+
+    def _leave(self) -> None:
+        engine, self.token = self._engine, None
+        self._arriving, saving, self._saving = None, self._saving, False
+        engine.epochs.leave()
+        engine.reporter.bar.close()
+        engine.reporter.flush()
+        if self._folder and saving and not self.signals.forced:
+            try:
+                self._folder.background.wait()
+            finally:
+                self._known = self._folder.listing()
+        elif saving:
+            self._known = []
+
+    def enter_loop(self) -> bool:
+        """Resumes if there is something to resume. False for a loop that had already ended."""
+        engine = self._engine
+        if self._loops == 0:
+            self._begin()
+        saved = self._arriving if isinstance(self._arriving, dict) else None
+        current = saved["progress"]["loop"] if saved else engine.epochs.progress.loop
+        index = self._loops if self._from_run else current
+        self._loops += 1
+        if index < current:
+            return False
+        if saved:
+            position.unpack(engine, saved)
+            engine.reporter.bar.note(f"Resuming {self.logdir} from step {engine.store.step}.")
+        elif self._arriving is not None:
+            self._arriving.restore(engine)
+        progress = engine.epochs.progress
+        if index > progress.loop:
+            progress.loop, progress.stopped_under, progress.early.waited = index, None, 0
+        self._arriving = None
+        self._saved_step, self._saved_epoch = engine.store.step, progress.epoch
+        self._first = (engine.store.step, progress.epoch)
+        return True
+
+    def _begin(self) -> None:
+        engine, algo = self._engine, self._algo
+        is_new, saved = self._entry is None, None
+        if self._folder is not None:
+            if self._identity is None:
+                if algo.checkpoints.keep and not algo.execution.debug:
+                    self._folder.warm_up()
+                self._identity = take_identity(engine, self._at_start)
+            if self._folder.listing() != self._known:
+                saved = self._find_own_run()
+        if is_new:
+            self._entry = attributes.capture(algo)
+        if saved is not None:
+            self._arriving = saved
+        only_looks = engine.epochs.only_evaluates and (saved is not None or engine.store.step > 0)
+        engine.reporter.muted = bool(self.logdir) and only_looks
+        self.owns_log = not engine.reporter.muted and not algo.execution.debug
+        if self._folder and self.logdir and self.owns_log:
+            self._saving = algo.checkpoints.keep > 0
+            if is_new or saved is not None:
+                engine.reporter.restart(self.logdir, saved["step"] + 1 if saved else 0)
+            for name, content in algo.attachments.items():
+                write_json(self.logdir / name, content)
+        if is_new and saved is None:
+            added = own_attributes(algo, self._at_start) | {"algorithm": type(algo)}
+            extra = {k: v for name, x in added.items() for k, v in describe(name, x).items()}
+            engine.reporter.introduce(
+                settings_of(engine) | dict(itertools.islice(extra.items(), 99))
+            )
+
+    def _find_own_run(self) -> dict[str, Any] | None:
+        """The checkpoint to resume, from a numbered folder beside `logdir` if need be."""
+        assert self.logdir is not None
+        policy, first = self._algo.checkpoints.on_change, self.logdir
+        try:
+            return self._load(tolerant=policy == "continue")
+        except DifferentRun as different:
+            if not (policy == "new" or (policy == "auto" and in_notebook())):
+                raise
+            summary = different.summary
+        for number in itertools.count(2):
+            self.logdir = first.with_name(f"{first.name}-{number}")
+            self._folder = CheckpointFolder(self.logdir)
+            with ExitStack() as attempt:
+                try:
+                    attempt.enter_context(locked(self.logdir))
+                    saved = self._load(tolerant=False)
+                except RunDirectoryError as error:
+                    if isinstance(error.__cause__, OSError):
+                        raise
+                    continue
+                self._exits.enter_context(attempt.pop_all())
+            warnings.warn(f"{summary} Using {self.logdir} instead.", RuntimeWarning, stacklevel=2)
+            return saved
+        raise AssertionError
+
+    def _load(self, tolerant: bool) -> dict[str, Any] | None:
+        assert self._folder and self.logdir and self._identity
+        saved = self._folder.load()
+        if saved is None:
+            return None
+        found = compare(saved["identity"], self._identity)
+        refusals = found.certain + self._budget_conflicts(saved)
+        # An unfinished run whose run() was edited has most likely had a crash fixed.
+        if saved["progress"]["finished"] and not self._algo.execution.debug:
+            refusals += found.possible
+        if refusals and (not tolerant or saved["identity"]["shapes"] != self._identity["shapes"]):
+            raise DifferentRun(self.logdir, refusals)
+        if changed := found.certain + found.possible + found.upgraded:
+            warnings.warn(
+                f"Resuming {self.logdir}, although {listed(changed)}. From here on it may differ "
+                "from an undisturbed run.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return saved
+
+    def _budget_conflicts(self, saved: dict[str, Any]) -> list[str]:
+        epochs, schedule = self._engine.epochs, self._algo.schedule
+        if epochs.only_evaluates or saved["progress"]["loop"]:
+            return []
+        unit, limit = epochs.budget
+        begun = saved["progress"]["epoch"] + (saved["progress"]["open"] is not None)
+        done = begun if unit == "epochs" else saved["step"]
+        if limit < done:
+            return [f"it has had {done} {unit}, more than the {limit} asked for"]
+        if schedule and schedule.follows_budget and epochs.total_steps() < saved["total_steps"]:
+            return [f"its schedule spans {saved['total_steps']} steps, not {epochs.total_steps()}"]
+        return []
+
+    def next_save_step(self) -> int:
+        every = self._algo.checkpoints.every_steps
+        return next_multiple(self._saved_step, every) if self._saving and every else sys.maxsize
+
+    def _save_is_due(self) -> bool:
+        if not self._saving:
+            return False
+        options, engine = self._algo.checkpoints, self._engine
+        seconds, epochs = options.every_seconds, options.every_epochs
+        return bool(
+            engine.store.step >= self.next_save_step()
+            or (seconds and time.monotonic() - self._saved_at >= seconds)
+            or (epochs and engine.epochs.progress.epoch >= next_multiple(self._saved_epoch, epochs))
+            or (self._folder and self._folder.background.failed)
+        )
+
+    def _out_of_time(self) -> bool:
+        limit = self._algo.execution.max_time
+        return limit is not None and time.monotonic() - self._started >= limit
+
+    def wants_pause(self) -> bool:
+        return self.signals.requested is not None or self._out_of_time() or self._save_is_due()
+
+    def pause_point(self) -> None:
+        """Saves if a save is due, and stops if that was asked for."""
+        if self.signals.requested is not None or self._out_of_time():
+            self._stop()
+        if self._save_is_due():
+            self.save()
+
+    def stop_if_due(self) -> None:
+        """For evaluation. `max_time` waits for some progress, or requeueing could make none."""
+        moved = self._first != (self._engine.store.step, self._engine.epochs.progress.epoch)
+        if self.signals.requested is not None or (moved and self._out_of_time()):
+            self._stop()
+
+    def _stop(self) -> None:
+        bar, step = self._engine.reporter.bar, self._engine.store.step
+        bar.close()
+        self.save()
+        if self._folder and self._saving:
+            self._folder.background.wait()
+        reason = self.signals.requested or "max_time"
+        kept = (
+            f"Saved in {self.logdir}; run again to resume" if self._saving else "Nothing is saved"
+        )
+        bar.note(f"Paused by {reason} at step {step}. {kept}.")
+        self.signals.raise_if_requested()
+        raise RunPaused(reason)
+
+    def check_memory(self) -> None:
+        """After the first epoch, rather than at a save that may be a long while off."""
+        if self._saving and self._engine.epochs.progress.epoch == 1:
+            position.check_memory(self._algo.memory)
+
+    def save(self) -> None:
+        if not (self._saving and self._folder and self._entry is not None):
+            return
+        engine, progress = self._engine, self._engine.epochs.progress
+        engine.reporter.flush()
+        contents = position.pack(engine, self._entry) | {
+            "step": engine.store.step,
+            "total_steps": engine.epochs.total_steps(),
+            "identity": self._identity,
+            "description": engine.describe(),
+        }
+        is_best = progress.open is None and progress.early.epoch == progress.epoch
+        self._folder.save(contents, engine.store.step, is_best, self._algo.checkpoints.keep)
+        self._saved_at = time.monotonic()
+        self._saved_step, self._saved_epoch = engine.store.step, progress.epoch

@@ -1,0 +1,171 @@
+"""What may be assigned to an algorithm, and what follows from assigning it."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from trainalgo.algos.engine.errors import ConfigError, nearest, require
+from trainalgo.algos.engine.optimizers import check_groups
+from trainalgo.algos.engine.options import (
+    Checkpoints,
+    EarlyStopping,
+    Execution,
+    Group,
+    Optimization,
+    Schedule,
+    check_amount,
+    check_count,
+)
+from trainalgo.algos.engine.store import UNSET
+from trainalgo.algos.engine.trees import thaw
+from trainalgo.algos.engine.watching import is_tracing
+
+if TYPE_CHECKING:
+    from trainalgo.algos.base import TrainingAlgo
+
+T = TypeVar("T")
+OPTIMIZER_SETTINGS = ("learning_rate", "weight_decay", "schedule")
+REQUIRED_OPTIONS = {
+    "optimization": Optimization,
+    "checkpoints": Checkpoints,
+    "execution": Execution,
+}
+OPTIONS = {**REQUIRED_OPTIONS, "schedule": Schedule, "early_stopping": EarlyStopping}
+# Constructor arguments that become plain attributes.
+PLAIN = (
+    *("dataset", "batch_size", "eval_batch_size", "epochs", "steps", "steps_per_epoch"),
+    *("learning_rate", "weight_decay", "weight_decay_mask", "groups", "callbacks", *OPTIONS),
+)
+
+
+def reject_keywords(kind: type, unknown: Mapping[str, Any]) -> None:
+    """Suggests the nearest keyword of the class or its bases, or the option group that has it."""
+    for name in unknown:
+        for keyword, group in OPTIONS.items():
+            if name in inspect.signature(group).parameters:
+                raise TypeError(
+                    f"{kind.__name__} has no keyword {name!r}. Pass "
+                    f"{keyword}={group.__name__}({name}=...)."
+                )
+        known = {
+            parameter.name
+            for base in kind.__mro__[:-1]
+            if "__init__" in vars(base)
+            for parameter in inspect.signature(vars(base)["__init__"]).parameters.values()
+            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        }
+        raise TypeError(
+            f"{kind.__name__} has no keyword {name!r}. {nearest(name, known - {'self'})}"
+        )
+
+
+def checked(algo: "TrainingAlgo", name: str, value: Any) -> Any:
+    """`value` in its usual form, if `name` is one of the engine's settings."""
+    match name:
+        case "batch_size":
+            check_count(name, value)
+        case "epochs":
+            check_count(name, value, least=0)
+        case "steps":
+            check_count(name, value, least=0, optional=True)
+        case "steps_per_epoch":
+            check_count(name, value, optional=True)
+        case "eval_batch_size":
+            for split, size in value.items() if isinstance(value, Mapping) else [(None, value)]:
+                check_count(name, size, optional=True)
+                if split is not None:
+                    algo._engine.split(split)
+        case "learning_rate" | "weight_decay":
+            if name == "weight_decay" or not callable(value):
+                require(value is not None, f"{name} must be a number, not None.")
+                check_amount(name, value)
+                return float(value)
+        case "groups":
+            return (value,) if isinstance(value, Group) else tuple(value or ())
+        case "callbacks":
+            callbacks = [value] if callable(value) else list(value or ())
+            require(all(map(callable, callbacks)), "callbacks must be functions of (algo, row).")
+            return callbacks
+        case "memory":
+            require(type(value) is dict, "memory must be a dict.")
+        case "attachments":
+            require(
+                all(PurePath(file).name == file and file.endswith(".json") for file in value),
+                "attachments maps plain file names that end in .json to their contents.",
+            )
+        case _ if name in OPTIONS:
+            if name == "schedule" and isinstance(value, str):
+                return Schedule(value)
+            if value is None:
+                return REQUIRED_OPTIONS[name]() if name in REQUIRED_OPTIONS else None
+            kind = OPTIONS[name].__name__
+            hint = " An Optax schedule goes in learning_rate." if callable(value) else ""
+            require(
+                isinstance(value, OPTIONS[name]),
+                f"{name} must be a trainalgo.algos.{kind}(...); got {value!r:.80}.{hint}",
+            )
+    return value
+
+
+def assign(algo: "TrainingAlgo", name: str, value: Any) -> None:
+    """Sets an attribute. If the new value could not take effect, the old one stays."""
+    value = checked(algo, name, value)
+    if name not in (*OPTIMIZER_SETTINGS, "groups", "weight_decay_mask") or "_engine" not in vars(
+        algo
+    ):
+        object.__setattr__(algo, name, value)
+        return
+    engine, old = algo._engine, vars(algo)[name]
+    chosen = engine.chosen
+    vars(algo)[name], engine.chosen = value, chosen | ({name} & set(OPTIMIZER_SETTINGS))
+    try:
+        if name == "groups":
+            check_groups(value, engine.store.peek("params"))
+        # A hand loop may set the rate at every step; one number is as effective as another.
+        if not (name in chosen and isinstance(value, float) and old):
+            engine.check_effective()
+    except ConfigError:
+        vars(algo)[name], engine.chosen = old, chosen
+        raise
+    if name == "groups":
+        engine.store.rebuild_optimizer(keep_groups=True)
+
+
+class Stored(Generic[T]):
+    """A field of the training state, as an attribute of the algorithm."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    @overload
+    def __get__(self, algo: None, owner: type) -> "Stored[T]": ...
+    @overload
+    def __get__(self, algo: "TrainingAlgo", owner: type) -> T: ...
+
+    def __get__(self, algo: Any, owner: type) -> Any:
+        if algo is None:
+            return self
+        algo._engine.epochs.settle()
+        return algo._engine.store.read(self._name)
+
+    def __set__(self, algo: "TrainingAlgo", value: T) -> None:
+        engine, name = algo._engine, self._name
+        require(
+            not is_tracing(algo),
+            f"self.{name} cannot be assigned inside a compiled function, which must be pure. "
+            "Return the new value, and assign it in run().",
+        )
+        values: dict[str, Any] = {name: value}
+        if name == "optimizer_state":
+            values[name] = UNSET if value is None else value
+        elif name == "rngs":
+            values[name] = engine.all_streams(value)
+        elif name == "state":
+            values[name] = thaw(value or {})
+        elif name == "params":
+            values[name] = thaw(value)
+            engine.weights_given = True
+            if not engine.epochs.looping:
+                values["ema_params"] = None  # or evaluation would go on seeing the old weights
+        engine.store.write(**values)

@@ -1,0 +1,164 @@
+"""The pure functions at the centre: one training step, and one batch of evaluation."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from trainalgo.algos.engine.gradients import call_loss, conform, loss_and_gradients
+from trainalgo.algos.engine.metrics import Collected, Tally, tally, tally_all
+from trainalgo.algos.engine.optimizers import (
+    DEFAULT_GROUP,
+    Updater,
+    by_phase,
+    frozen_state,
+    join_phases,
+    make_updaters,
+)
+from trainalgo.algos.engine.state import TrainState, make_context
+from trainalgo.algos.engine.trees import Batch, Tree, choose, fill, keep, row_count
+from trainalgo.algos.engine.watching import overriding
+
+if TYPE_CHECKING:
+    from trainalgo.algos.base import TrainingAlgo
+
+
+class Report(NamedTuple):
+    tallies: dict[str, Tally]
+    gauges: dict[str, jax.Array]
+    """Values of which only the latest is of interest, by TensorBoard tag."""
+
+
+def _tagged(values: dict[str, Any], phase: str, several: bool) -> dict[str, Any]:
+    """Each of several phases has a loss of its own; their other metrics keep their names."""
+    return {
+        f"{phase}_loss" if several and name == "loss" else name: v for name, v in values.items()
+    }
+
+
+def _gauges(updater: Updater, state: Tree, suffix: str, norms: list[Any]) -> dict[str, Any]:
+    gauges = {f"norms/gradients{suffix}": norms[0], f"norms/clipped_gradients{suffix}": norms[1]}
+    for group, rate in updater.rates(state).items():
+        label = "" if group == DEFAULT_GROUP else f"/{group}"
+        gauges[f"learning_rate{suffix}{label}"] = rate
+    return gauges
+
+
+def _moving_average(average: Tree, params: Tree, decay: float, count: jax.Array) -> Tree:
+    """Debiased as Adam's moments are, so that the initial weights leave no trace."""
+    share = (1 - decay) / -jnp.expm1(count * jnp.log(jnp.float32(decay)))
+
+    def blend(old: jax.Array, new: jax.Array) -> jax.Array:
+        return (old + jnp.minimum(share, 1) * (new - old)).astype(old.dtype)
+
+    return jax.tree.map(blend, average, params)
+
+
+def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[TrainState, Report]:
+    """Runs every phase on `batch`. If anything is non-finite, only the counters change."""
+    updaters = make_updaters(algo, train.params)
+    several = len(updaters) > 1
+    held = keep(train.state, frozen_state(algo.groups, train.params, train.state))
+    params, state, optimizer_states = train.params, train.state, []
+    tallies: dict[str, Tally] = {}
+    gauges: dict[str, Any] = {}
+    total_loss = jnp.float32(0)
+    # After too long a streak nothing moves, so the outcome is the same whenever the host looks.
+    finite = alive = train.streak < algo.optimization.max_skipped
+
+    for index, (updater, optimizer_state) in enumerate(
+        zip(updaters, by_phase(updaters, train.optimizer_state), strict=True)
+    ):
+        phase = updater.phase
+        ctx = make_context(train, True, train.step, *([index] if index else []))
+        loss, gradients, aux, own_tallies = loss_and_gradients(
+            algo, phase.loss, updater.trainable, params, state, batch, ctx
+        )
+
+        def value_fn(free: Tree, fixed: Any = (phase.loss, params, state, ctx)) -> jax.Array:
+            loss_fn, params, state, ctx = fixed
+            return call_loss(algo, loss_fn, fill(params, free), state, batch, ctx)[0]
+
+        # Line searches, such as that of optax.lbfgs, need the loss; other optimisers ignore it.
+        params, new_optimizer_state, *norms = updater.step(
+            params, gradients, optimizer_state, value=loss, value_fn=lambda p, f=value_fn: f(p)
+        )
+        state = fill(aux.state, held)
+        optimizer_states.append(new_optimizer_state)
+        finite &= jnp.isfinite(loss) & jnp.isfinite(norms[0])
+        total_loss += loss
+        tallies |= _tagged(own_tallies, phase.name, several)
+        gauges |= _gauges(updater, optimizer_state, f"/{phase.name}" if several else "", norms)
+
+    if several:
+        tallies["loss"] = tally("loss", total_loss, row_count(batch))
+    with overriding(algo, step=train.step, params=params, state=state, rngs=ctx._streams()):
+        algo_state = algo.after_update(train.algo_state, params, aux)
+    algo_state = conform(
+        "The result of after_update",
+        algo_state,
+        train.algo_state,
+        "Return what init_algo_state returned, with new values.",
+    )
+    optimizer_state = conform(
+        "The optimiser's state",
+        join_phases(updaters, optimizer_states),
+        train.optimizer_state,
+        "Assign `optimizer_state = None` to start the optimiser afresh.",
+    )
+    ema_params = train.ema_params
+    if algo.optimization.ema_decay is not None:
+        updates = train.step - train.skipped + 1
+        ema_params = _moving_average(ema_params, params, algo.optimization.ema_decay, updates)
+
+    updated = replace(
+        train,
+        params=params,
+        state=state,
+        optimizer_state=optimizer_state,
+        algo_state=algo_state,
+        ema_params=ema_params,
+    )
+    dropped = (alive & ~finite).astype(jnp.int32)
+    new = replace(
+        choose(finite, updated, train),
+        step=train.step + alive.astype(jnp.int32),
+        skipped=train.skipped + dropped,
+        streak=jnp.where(finite, 0, train.streak + dropped),
+    )
+    tallies = jax.tree.map(lambda sums: jnp.where(finite, sums, 0), tallies)
+    return new, Report(tallies, gauges | {"skipped_steps": new.skipped, "streak": new.streak})
+
+
+def step_with_means(
+    algo: "TrainingAlgo", train: TrainState, batch: Batch
+) -> tuple[TrainState, dict[str, jax.Array]]:
+    """`train_step`, with this batch's metrics as plain arrays."""
+    train, report = train_step(algo, train, batch)
+    means = {
+        name: t.sums if t.finish is None else t.sums[0] / t.sums[1]
+        for name, t in report.tallies.items()
+        if t.finish in (None, float)  # any other finish runs on the host
+    }
+    return train, means
+
+
+def eval_step(
+    algo: "TrainingAlgo", weights: TrainState, batch: Batch, first_row: Any
+) -> tuple[dict[str, Tally], dict[str, Collected]]:
+    """What `batch`, which starts at `first_row` of its split, adds to each metric."""
+    phases = list(algo.phases())
+    ctx = make_context(weights, False, first_row)
+    tallies: dict[str, Tally] = {}
+    collected: dict[str, Collected] = {}
+    total_loss = jnp.float32(0)
+    for phase in phases:
+        loss, aux = call_loss(algo, phase.loss, weights.params, weights.state, batch, ctx)
+        own = tally_all({**aux.metrics, "loss": loss}, aux.weight)
+        tallies |= _tagged(own, phase.name, len(phases) > 1)
+        collected |= {name: m for name, m in aux.metrics.items() if isinstance(m, Collected)}
+        total_loss += loss
+    if len(phases) > 1:
+        tallies["loss"] = tally("loss", total_loss, row_count(batch))
+    return tallies, collected

@@ -1,0 +1,126 @@
+"""Holds the training state between steps, and keeps donation away from the user's arrays."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from trainalgo.algos.engine.optimizers import by_phase, join_phases, make_updaters
+from trainalgo.algos.engine.state import Rngs, TrainState, fold_name
+from trainalgo.algos.engine.trees import Tree, as_arrays, copy_tree, shapes, thaw
+
+if TYPE_CHECKING:
+    from trainalgo.algos.base import TrainingAlgo
+
+# These wait for first use: their hooks may read attributes that a subclass's __init__ sets last.
+UNSET: Any = object()
+Weights = tuple[Tree, Tree]
+
+
+class Store:
+    """Attributes:
+    step: the host's copy of the step, so that reading it never waits for the device.
+    result: the weights that a finished run returned. They stand in for the last weights
+        until training goes on.
+    """
+
+    def __init__(self, algo: "TrainingAlgo", params: Tree, state: Tree, rngs: Rngs) -> None:
+        self._algo = algo
+        zero = jax.device_put(np.int32(0))
+        self._train = TrainState(zero, rngs, params, state, UNSET, UNSET, None, zero, zero)
+        self._outdated_optimizer_state: Tree = None
+        self._shared = True
+        self.step = 0
+        self.result: Weights | None = None
+
+    def read(self, name: str) -> Any:
+        if self.result is not None and name in ("params", "state"):
+            return self.result[name == "state"]
+        if getattr(self._train, name) is UNSET:
+            self._initialize(name)
+        self._shared = True
+        return getattr(self._train, name)
+
+    def write(self, **values: Any) -> None:
+        if self.result is not None and values.keys() & {"params", "state"}:
+            values = {"params": self.result[0], "state": self.result[1]} | values
+            self.result = None
+        self._train = replace(self._train, **values)
+        self._shared = True
+
+    def peek(self, name: str) -> Any:
+        """For a look at shapes, or a use that ends before the next step."""
+        return getattr(self._train, name)
+
+    def rebuild_optimizer(self, keep_groups: bool) -> None:
+        """Schedules keep their place; with `keep_groups`, unchanged groups keep their moments."""
+        if self._train.optimizer_state is not UNSET:
+            self._outdated_optimizer_state = self._train.optimizer_state
+            self.write(optimizer_state=UNSET)
+        self._keep_groups = keep_groups
+
+    def _initialize(self, name: str) -> None:
+        with jax.ensure_compile_time_eval():  # first use may come from inside a trace
+            if name == "algo_state":
+                key = fold_name(self._train.rngs["params"], "algo_state")
+                value = self._algo.init_algo_state(self.read("params"), key)
+                self.write(algo_state=as_arrays(value))
+            else:
+                self.write(optimizer_state=self._fresh_optimizer_state())
+
+    def _fresh_optimizer_state(self) -> Tree:
+        params = self._train.params
+        self._algo._engine.check_effective()
+        updaters = make_updaters(self._algo, params)
+        states = jax.jit(lambda params: [updater.init(params) for updater in updaters])(params)
+        outdated, self._outdated_optimizer_state = self._outdated_optimizer_state, None
+        if outdated is not None:
+            for new, old in zip(states, by_phase(updaters, outdated), strict=True):
+                if all(isinstance(s, dict) and s.keys() == {"count", "groups"} for s in (new, old)):
+                    new["count"] = old["count"]
+                    for group, fresh in new["groups"].items():
+                        used = old["groups"].get(group)
+                        if self._keep_groups and used is not None and shapes(used) == shapes(fresh):
+                            new["groups"][group] = used
+        return join_phases(updaters, states)
+
+    def complete(self) -> TrainState:
+        """The whole state as device arrays. It is only valid until the next step."""
+        if self._train.optimizer_state is UNSET:
+            self._initialize("optimizer_state")
+        self._settle()
+        return self._train
+
+    def _settle(self) -> None:
+        if self._train.algo_state is UNSET:
+            self._initialize("algo_state")
+        averaged = self._algo.optimization.ema_decay is not None
+        if averaged != (self._train.ema_params is not None):
+            self.write(ema_params=self._train.params if averaged else None)
+        if self._shared:  # the user may have put anything into the dicts
+            fields = {name: v for name, v in vars(self._train).items() if v is not UNSET}
+            self._train = replace(self._train, **as_arrays(thaw(fields)))
+
+    def share(self) -> TrainState:
+        """The whole state, which stays valid however long it is held."""
+        train = self.complete()
+        self._shared = True
+        return train
+
+    def take(self) -> TrainState:
+        """The state to donate to a step, whose result must go to `put`."""
+        train, self.result = self.complete(), None
+        return copy_tree(train) if self._shared else train
+
+    def put(self, train: TrainState, step: int, shared: bool = False) -> None:
+        self._train, self.step, self._shared = train, step, shared
+
+    def evaluated(self, hold: bool = False) -> TrainState:
+        """The state with the weights that evaluation uses: the result, the average or the last."""
+        self._settle()
+        self._shared |= hold
+        train = self._train
+        params = train.params if train.ema_params is None else train.ema_params
+        params, state = self.result or (params, train.state)
+        return replace(train, params=params, state=state, optimizer_state=None, ema_params=None)

@@ -1,0 +1,232 @@
+"""Runs training steps in chunks, with the host one chunk behind the device."""
+
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trainalgo.algos.engine.debugging import divergence_error, train_eagerly
+from trainalgo.algos.engine.feeds import TrainFeed, Window, take_batch
+from trainalgo.algos.engine.metrics import Layout, add_tallies, scalars
+from trainalgo.algos.engine.plan import choose_loop
+from trainalgo.algos.engine.state import TrainState
+from trainalgo.algos.engine.step import train_step
+from trainalgo.algos.engine.trees import Tree, copy_tree, global_norm
+from trainalgo.algos.engine.watching import Variant
+
+if TYPE_CHECKING:
+    from trainalgo.algos.engine.core import Engine
+
+# A request to stop waits for at most two chunks. Their length never changes the result.
+CHUNK_SECONDS = 0.25
+
+
+def next_multiple(step: int, every: int) -> int:
+    return (step // every + 1) * every
+
+
+@jax.jit
+def _weight_norms(before: Tree, after: Tree) -> jax.Array:
+    return jnp.stack([global_norm(after), global_norm(jax.tree.map(jnp.subtract, after, before))])
+
+
+class StepProgram:
+    """The traced step, and the executable of each plan, compiled when it is first used."""
+
+    def __init__(self, variant: Variant, train: TrainState, batch: Any) -> None:
+        self.variant = variant
+        step = jax.jit(variant.watch(train_step))
+        traced = step.trace(variant.inputs(), train, batch)
+        report = traced.out_info[1]
+        self.jaxpr = traced.jaxpr
+        self.layout = Layout(report.tallies)
+        self.gauge_names = names = sorted(report.gauges)
+
+        def single(inputs: Any, train: TrainState, totals: Any, window: Window) -> Any:
+            train, report = step(inputs, train, take_batch(window, train.step))
+            gauges = jnp.stack([jnp.asarray(report.gauges[name], jnp.float32) for name in names])
+            return train, add_tallies(totals, report.tallies), gauges
+
+        def many(inputs: Any, train: TrainState, totals: Any, window: Window, count: Any) -> Any:
+            start = (train, totals, jnp.zeros(len(names), jnp.float32))
+            return jax.lax.fori_loop(
+                0, count, lambda _, carry: single(inputs, carry[0], carry[1], window), start
+            )
+
+        self._single = jax.jit(single, donate_argnums=1)
+        self._many = jax.jit(many, donate_argnums=1)
+        self.plans_compiled: set[str] = set()
+
+    def advance(
+        self, plan: str, inputs: Any, train: TrainState, totals: Any, window: Window, count: int
+    ) -> tuple[TrainState, jax.Array, jax.Array]:
+        if plan == "compiled":
+            return self._many(inputs, train, totals, window, np.int32(count))
+        for _ in range(count):
+            train, totals, gauges = self._single(inputs, train, totals, window)
+        return train, totals, gauges
+
+
+@dataclass
+class Chunk:
+    """Work that was dispatched, and whose results are still on the device."""
+
+    end: int
+    steps: int
+    totals: jax.Array
+    gauges: jax.Array
+    logged: bool
+    weight_norms: jax.Array | None
+
+
+@dataclass
+class Partial:
+    """The sums of the epoch in progress, and what they were at the last logged step."""
+
+    names: list[str]
+    totals: Any
+    logged: Any = None
+
+
+class Trainer:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self._feed: TrainFeed | None = None
+        self.plan: str | None = None
+        self.partial: Partial | None = None
+        self.skipped = 0
+        self._skipped_reported = 0
+        self._pace = 1
+        self._clock = 0.0
+        self._unlogged = [0, 0.0]  # steps, and the seconds that they took
+
+    def feed(self) -> TrainFeed:
+        algo = self._engine.algo
+        wanted = (self._engine.split("train"), algo.batch_size, algo.execution.device_data_mb)
+        if self._feed is None or not self._feed.serves(*wanted):
+            self._feed = TrainFeed(*wanted, algo.seed)
+        return self._feed
+
+    def program(self) -> tuple[StepProgram, dict[str, Any]]:
+        """The step for the algorithm's attributes as they are now, and its inputs."""
+        engine = self._engine
+        train, batch = engine.store.complete(), self.feed().spec()
+        program, inputs = engine.step_compiler.get(
+            tuple(batch.items()), lambda variant: StepProgram(variant, train, batch)
+        )
+        loop = engine.algo.execution.loop
+        self.plan = (self.plan or choose_loop(program.jaxpr)) if loop == "auto" else loop
+        return program, inputs
+
+    def train_until(self, end: int, pause: Callable[[], None]) -> dict[str, Any]:
+        """Trains up to step `end` and returns the epoch's metrics.
+
+        `pause` is called, with the device idle, whenever the session wants to save or stop.
+        """
+        engine = self._engine
+        store, session, execution = engine.store, engine.session, engine.algo.execution
+        if execution.debug:
+            return train_eagerly(engine, self.feed(), end, pause)
+        feed, (program, inputs) = self.feed(), self.program()
+        if self.plan == "python":
+            inputs = jax.device_put(inputs)
+        if self.partial is None or self.partial.names != program.layout.names:
+            self.partial = Partial(program.layout.names, program.layout.zeros)
+
+        running: Chunk | None = None
+        self._clock = time.perf_counter()
+        while store.step < end:
+            window, window_end = feed.window(store.step)
+            log_step = min(end, next_multiple(store.step, execution.log_every_steps))
+            stop = min(log_step, window_end, store.step + self._pace, session.next_save_step())
+            with session.signals.shield():
+                chunk = self._dispatch(program, inputs, window, stop, logged=stop == log_step)
+            if running:
+                self._collect(program, running)
+            running = chunk
+            if store.step < end and session.wants_pause():
+                self._collect(program, running)
+                self._read_gauges(program, running)
+                pause()
+                running, self._clock = None, time.perf_counter()
+        if running:
+            self._collect(program, running)
+        metrics, self.partial = program.layout.read(self.partial.totals), None
+        return metrics
+
+    def _dispatch(
+        self, program: StepProgram, inputs: Any, window: Window, stop: int, logged: bool
+    ) -> Chunk:
+        store, partial, plan = self._engine.store, self.partial, self.plan
+        assert partial is not None and plan is not None
+        steps = stop - store.step
+
+        def advance(count: int) -> jax.Array:
+            train, partial.totals, gauges = program.advance(
+                plan, inputs, store.take(), partial.totals, window, count
+            )
+            store.put(train, store.step + count)
+            return gauges
+
+        norms = None
+        if logged and self._engine.reporter.enabled:
+            # Measured around the last step, so that all the other steps need not pay for it.
+            if steps > 1:
+                advance(steps - 1)
+            before = copy_tree(store.peek("params"))
+            gauges = advance(1)
+            norms = _weight_norms(before, store.peek("params"))
+        else:
+            gauges = advance(steps)
+        if plan not in program.plans_compiled:
+            program.plans_compiled.add(plan)
+            self._clock = time.perf_counter()  # compiling is no part of the throughput
+        return Chunk(stop, steps, partial.totals, gauges, logged, norms)
+
+    def _collect(self, program: StepProgram, chunk: Chunk) -> None:
+        chunk.gauges.block_until_ready()
+        now = time.perf_counter()
+        seconds, self._clock = max(now - self._clock, 1e-9), now
+        fitting = int(CHUNK_SECONDS * chunk.steps / seconds)
+        self._pace = max(1, min(fitting, 8 * self._pace))
+        self._unlogged = [self._unlogged[0] + chunk.steps, self._unlogged[1] + seconds]
+        self._engine.reporter.bar.advance(chunk.end)
+        if chunk.logged:
+            self._log(program, chunk)
+
+    def _log(self, program: StepProgram, chunk: Chunk) -> None:
+        assert self.partial is not None and self._feed is not None
+        values = self._read_gauges(program, chunk)
+        totals = np.array(chunk.totals)
+        recent = program.layout.read(totals, since=self.partial.logged)
+        self.partial.logged = totals
+        speed, self._unlogged = self._unlogged[0] / self._unlogged[1], [0, 0.0]
+        reporter = self._engine.reporter
+        reporter.bar.show({"loss": recent["loss"]})
+        if chunk.weight_norms is not None:
+            norms = np.asarray(chunk.weight_norms).tolist()
+            values |= {"norms/parameters": norms[0], "norms/updates": norms[1]}
+            values["speed/steps_per_second"] = speed
+            values["speed/examples_per_second"] = speed * self._feed.batch_size
+            reporter.scalars(chunk.end, values | scalars("recent", recent))
+
+    def _read_gauges(self, program: StepProgram, chunk: Chunk) -> dict[str, float]:
+        """Also the moment at which the host learns of skipped steps."""
+        values = dict(zip(program.gauge_names, np.asarray(chunk.gauges).tolist(), strict=True))
+        self.skipped = int(values["skipped_steps"])
+        if values.pop("streak") >= self._engine.algo.optimization.max_skipped:
+            raise divergence_error(self._engine, self.feed())
+        if self.skipped > 2 * self._skipped_reported:  # ever more rarely, not to flood the log
+            self._skipped_reported = self.skipped
+            warnings.warn(
+                f"Skipped {self.skipped} of the first {chunk.end} steps, whose loss or gradient "
+                "was not finite. Execution(debug=True) finds the operation at fault.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return values

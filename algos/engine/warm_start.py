@@ -1,0 +1,79 @@
+"""Copying whatever fits from other weights into a model's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+
+from trainalgo.algos.engine.errors import listed, require
+from trainalgo.algos.engine.masks import matches, require_match
+from trainalgo.algos.engine.options import Rule
+from trainalgo.algos.engine.store import Weights
+from trainalgo.algos.engine.trees import Tree, named_leaves, path_name
+
+
+@dataclass
+class WarmStartReport:
+    """Parameter paths, by what became of them.
+
+    Attributes:
+        loaded: copied from the source.
+        mismatched: in both, with different shapes, and so left as they were.
+        kept: not in the source, or outside `match`.
+        unused: in the source only.
+    """
+
+    loaded: list[str] = field(default_factory=list)
+    mismatched: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        found = {name: paths for name, paths in vars(self).items() if paths}
+        return "\n".join(f"{name} {len(paths)}: {listed(paths)}" for name, paths in found.items())
+
+
+def _renamed(path: str, rename: Mapping[str, str]) -> str:
+    for old, new in rename.items():
+        if not old or f"{path}/".startswith(f"{old}/"):
+            return "/".join(part for part in (new, path[len(old) :].lstrip("/")) if part)
+    return path
+
+
+def _copy_fitting(
+    target: Tree, source: Tree, match: Rule, rename: Mapping[str, str], report: WarmStartReport
+) -> Tree:
+    offered = {_renamed(path, rename): leaf for path, leaf in named_leaves(source).items()}
+
+    def pick(key_path: tuple[object, ...], leaf: jax.Array) -> jax.Array:
+        path = path_name(key_path)
+        other = offered.pop(path, None)
+        if other is None or not matches(match, path):
+            report.kept.append(path)
+        elif jnp.shape(other) != leaf.shape:
+            report.mismatched.append(path)
+        else:
+            report.loaded.append(path)
+            return jnp.asarray(other, leaf.dtype)
+        return leaf
+
+    result = jax.tree.map_with_path(pick, target)
+    report.unused += offered
+    return result
+
+
+def warm_start(
+    target: Weights, source: Weights, match: Rule, rename: Mapping[str, str]
+) -> tuple[Weights, WarmStartReport]:
+    require_match(match, list(named_leaves(target[0])), "warm_start")
+    for old in filter(None, rename):
+        require_match(old, list(named_leaves(source[0])), "warm_start's rename")
+    report = WarmStartReport()
+    params = _copy_fitting(target[0], source[0], match, rename, report)
+    require(report.loaded, f"No parameter of the source fits; rename= maps paths.\n{report}")
+    state = {
+        name: _copy_fitting(tree, source[1].get(name, {}), match, rename, WarmStartReport())
+        for name, tree in target[1].items()
+    }
+    return (params, state), report

@@ -1,0 +1,166 @@
+"""Classification and regression."""
+
+import math
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trainalgo.algos import scores, targets
+from trainalgo.algos.base import TrainingAlgo
+from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.metrics import Collected, Mean, Total
+from trainalgo.algos.engine.options import check_amount, check_choice, check_count
+from trainalgo.algos.engine.state import Aux, Context
+from trainalgo.algos.engine.trees import Batch, Tree
+from trainalgo.algos.predictions import MEMORY_KEY, Predicting, Task, class_logits
+from trainalgo.data import TablePreprocessing
+
+TaskName = Literal["auto", "classification", "regression"]
+# Beyond this, a confusion matrix and a curve per class cost more than the rest of evaluation.
+MOST_DETAILED_CLASSES = 100
+
+
+class SupervisedTraining(TrainingAlgo, Predicting):
+    """Cross-entropy or squared error between the model's output and `target`.
+
+    Anything that the model sows into its "losses" collection is added to the loss.
+
+    Args:
+        *args, **kwargs: as for `TrainingAlgo`.
+        task: "auto" classifies integer `[rows]` and one-hot or soft `[rows, classes]` targets,
+            and regresses on others.
+        label_smoothing: the share of each label that is spread evenly over the classes.
+        class_weights: a weight per class, as a list or a dict by label, or "balanced".
+        mixup: the a of the Beta(a, a) share with which each batch is blended with its reverse.
+        top_k: with more classes than this, "top_k_accuracy" is reported too.
+        auxiliary_weight: multiplies the model's own losses.
+        standardize_target: regress on the target scaled to zero mean and unit variance.
+            Metrics and `predict` stay in the target's units.
+    """
+
+    traced_settings = ("label_smoothing", "auxiliary_weight")
+
+    def __init__(
+        self,
+        *args: Any,
+        task: TaskName = "auto",
+        label_smoothing: float = 0.0,
+        class_weights: Any = None,
+        mixup: float = 0.0,
+        top_k: int = 5,
+        auxiliary_weight: float = 1.0,
+        standardize_target: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.task, self.standardize_target, self.top_k = task, standardize_target, top_k
+        self.label_smoothing, self.class_weights, self.mixup = label_smoothing, class_weights, mixup
+        self.auxiliary_weight = auxiliary_weight
+        self.memory[MEMORY_KEY] = vars(self._checked_task())
+
+    def _checked_task(self) -> Task:
+        check_choice("task", self.task, TaskName)
+        check_amount("label_smoothing", self.label_smoothing, below=1)
+        check_amount("mixup", self.mixup)
+        check_count("top_k", self.top_k)
+        task = targets.infer_task(self.dataset, self.task, self.standardize_target)
+        features = self.dataset["train"]["features"]
+        require(
+            not self.mixup or features.dtype.kind == "f",
+            f"mixup blends features, so they must be floats, not {features.dtype}.",
+        )
+        require(
+            task.kind == "classification"
+            or not (self.label_smoothing or self.class_weights is not None),
+            "label_smoothing and class_weights are for classification, and this is regression.",
+        )
+        ctx = self.context(training=False)
+        output = jax.eval_shape(
+            lambda params, state: self.apply(params, state, ctx, jnp.asarray(features[:2]))[0],
+            self.params,
+            self.state,
+        )
+        targets.check_fit(self.dataset, task, output)
+        if self.class_weights is not None:
+            self._weights(max(math.prod(output.shape[1:]), 2))
+        return task
+
+    def _task(self) -> tuple[Task, tuple[str, ...] | None, TablePreprocessing | None]:
+        return Task(**self.memory[MEMORY_KEY]), self.dataset.classes, self.dataset.preprocessing
+
+    def _weights(self, classes: int) -> np.ndarray:
+        return targets.class_weights(self.dataset, self.class_weights, classes)
+
+    def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
+        task, features = Task(**self.memory[MEMORY_KEY]), batch["features"]
+        share = None
+        if self.mixup and ctx.training:
+            share = jax.random.beta(ctx.rng("mixup"), self.mixup, self.mixup)
+
+        def mixed(rows: jax.Array) -> jax.Array:
+            return rows if share is None else share * rows + (1 - share) * rows[::-1]
+
+        outputs, state = self.apply(params, state, ctx, mixed(features))
+        if task.kind == "regression":
+            loss, weight, metrics = self._regress(task, outputs, mixed(batch["target"]))
+        else:
+            logits = class_logits(outputs)
+            loss, weight, metrics = self._classify(logits, batch["target"], mixed, ctx.training)
+        if own := jax.tree.leaves(state.get("losses")):
+            metrics["auxiliary_loss"] = sum(jnp.mean(value) for value in own)
+            loss += self.auxiliary_weight * metrics["auxiliary_loss"]
+        return loss, Aux(state, metrics, weight)
+
+    def _classify(
+        self, logits: jax.Array, target: jax.Array, mixed: Any, training: bool
+    ) -> tuple[jax.Array, Any, dict[str, Any]]:
+        """`logits`: `[batch, classes]`. `target`: `[batch]`, or `[batch, classes]`."""
+        classes = logits.shape[1]
+        if target.size == len(target):
+            labels = target.ravel().astype(jnp.int32)
+            truth = jax.nn.one_hot(labels, classes)
+        else:
+            labels, truth = target.argmax(-1), target.astype(jnp.float32)
+        log_probabilities = jax.nn.log_softmax(logits)
+        smooth = (1 - self.label_smoothing) * mixed(truth) + self.label_smoothing / classes
+        if self.class_weights is None:
+            loss, weight = -(smooth * log_probabilities).sum(-1).mean(), None
+        else:
+            weights = self._weights(classes)
+            weight = (mixed(truth) * weights).sum()
+            loss = -(smooth * weights * log_probabilities).sum() / weight
+
+        predicted, hard = (
+            jax.nn.one_hot(logits.argmax(-1), classes),
+            jax.nn.one_hot(labels, classes),
+        )
+        metrics: dict[str, Any] = {"accuracy": (predicted * mixed(hard)).sum(-1)}
+        if training:
+            return loss, weight, metrics
+        if classes > self.top_k:
+            best = jax.lax.top_k(logits, self.top_k)[1]
+            metrics[f"top_{self.top_k}_accuracy"] = (best == labels[:, None]).any(-1)
+        if classes <= MOST_DETAILED_CLASSES:
+            metrics["confusion_matrix"] = Total(hard.T @ predicted)
+            metrics["roc_auc"] = Collected(scores.roc_auc, (log_probabilities, labels))
+            metrics["pr_auc"] = Collected(scores.pr_auc, (log_probabilities, labels))
+        return loss, weight, metrics
+
+    def _regress(
+        self, task: Task, outputs: jax.Array, target: jax.Array
+    ) -> tuple[jax.Array, None, dict[str, Any]]:
+        predictions = outputs.reshape(target.shape) * task.spread + task.center
+        errors = predictions - target
+        pairs = tuple(x.reshape(len(x), -1) for x in (predictions, target))
+        metrics = {
+            "mae": abs(errors),
+            "rmse": Mean(errors**2, finish=math.sqrt),
+            "r2": Collected(scores.r2, pairs),
+        }
+        return jnp.square(errors / task.spread).mean(), None, metrics
+
+    def run(self) -> tuple[Tree, Tree]:
+        self.memory[MEMORY_KEY] = vars(self._checked_task())
+        return self.fit()

@@ -1,0 +1,23 @@
+"""The `trainalgo` command: it hands its arguments to one of the scripts."""
+
+import importlib
+import sys
+
+from trainalgo.algos.engine.errors import nearest
+
+COMMANDS = {"train-supervised": "train a classifier or a regressor on a table or on images"}
+
+
+def main(argv: list[str] | None = None) -> None:
+    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help"):
+        print("usage: trainalgo COMMAND [--help] [FLAGS]\n")
+        print("\n".join(f"  {name:18}  {purpose}" for name, purpose in COMMANDS.items()))
+    elif command in COMMANDS:
+        importlib.import_module(f"trainalgo.scripts.{command.replace('-', '_')}").main(arguments)
+    else:
+        sys.exit(f"error: there is no command {command!r}. {nearest(command, COMMANDS)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""How a script behaves as a process: its folder, its messages and its exit status."""
+
+import os
+import signal
+import sys
+import time
+import uuid
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+from trainalgo.algos.engine.errors import (
+    REQUEUE_STATUS,
+    DifferentRun,
+    DivergenceError,
+    RunDirectoryError,
+)
+
+INTERRUPT_STATUS = 130
+
+
+def new_logdir(data: str) -> str:
+    name = Path(data).name.partition(".")[0] or "run"
+    return str(Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"))
+
+
+def _as_flags(text: Any) -> str:
+    return str(text).replace("Execution(debug=True)", "--debug")
+
+
+def _exit_now(status: int) -> NoReturn:
+    """Without waiting for threads: whatever had to be saved has been."""
+    sys.stdout.flush()
+    os._exit(status)
+
+
+@contextmanager
+def as_script() -> Iterator[None]:
+    """Mistakes are reported without a traceback, and signals give the documented statuses."""
+    # During training the run's own handlers take over; before and after, nothing needs saving.
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+    previous = {n: signal.signal(n, lambda *_: os._exit(REQUEUE_STATUS)) for n in numbers}
+    formatter = warnings.formatwarning
+    warnings.formatwarning = lambda text, *_, **__: f"warning: {_as_flags(text)}\n"
+    try:
+        yield
+    except KeyboardInterrupt:
+        _exit_now(INTERRUPT_STATUS)
+    except DifferentRun as error:
+        sys.exit(
+            f"error: {error.summary} Nothing was changed. Choose another --logdir, go back to the "
+            "settings in its config.json, or pass --checkpoints.on-change: 'new' trains in a "
+            "folder beside it, and 'continue' carries on from its checkpoint regardless."
+        )
+    except (ValueError, OSError, DivergenceError, RunDirectoryError) as error:
+        sys.exit(f"error: {_as_flags(error)}")
+    finally:
+        warnings.formatwarning = formatter
+        for number, handler in previous.items():
+            signal.signal(number, handler)

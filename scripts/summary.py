@@ -1,0 +1,29 @@
+"""A run's results, as `summary.json` and on standard output."""
+
+from typing import Any
+
+import numpy as np
+
+from trainalgo.algos.engine.files import write_json
+
+SUMMARY_FORMAT = 1
+
+
+def summarize(algo: Any) -> None:
+    """Evaluates the weights that the run returned on every split."""
+    summary: dict[str, Any] = {
+        "format": SUMMARY_FORMAT,
+        "steps": algo.step,
+        "best_epoch": algo.best_epoch,
+        "skipped_steps": algo.skipped_steps,
+        "data": algo.dataset.description,
+    }
+    for split in algo.dataset:
+        metrics = algo.evaluate(split)
+        summary[split] = {name: value for name, value in metrics.items() if np.ndim(value) == 0}
+        for name in metrics.keys() - summary[split].keys():
+            summary.setdefault(name, {})[split] = metrics[name].round().astype(int)
+        print(f"{split:10}", *(f"{name} {v:.4f}" for name, v in summary[split].items()), sep="  ")
+    if not algo.execution.debug:
+        write_json(algo.logdir / "summary.json", summary)
+        print(f"Results are in {algo.logdir}")

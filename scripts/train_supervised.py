@@ -1,0 +1,166 @@
+"""Train a classifier or a regressor on a table or on images."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tyro
+
+from trainalgo import algos
+from trainalgo.algos import Checkpoints, EarlyStopping, Execution, Group, Optimization, Schedule
+from trainalgo.algos.engine.errors import nearest, require
+from trainalgo.algos.engine.options import check_count
+from trainalgo.data import Dataset, ReadOptions, load_dataset
+from trainalgo.scripts.flags import keyword_values, parse, to_config
+from trainalgo.scripts.process import as_script, new_logdir
+from trainalgo.scripts.summary import summarize
+
+MODELS = {"mlp": "MLP", "resmlp": "ResidualMLP", "cnn": "CNN", "resnet": "ResNet", "vit": "ViT"}
+MLP_DEFAULTS = {"hidden": (256, 256), "dropout": 0.1}
+DEFAULT_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 5000, 8, 150
+
+Flat = tyro.conf.OmitArgPrefixes
+
+
+@dataclass(frozen=True)
+class ScheduleFlags(Schedule):
+    """How the learning rate moves over the run."""
+
+    shape: Annotated[str, tyro.conf.arg(name="schedule")] = "cosine"
+    """'constant', 'cosine', or factors such as 'constant * linear_warmup * rsqrt_decay'."""
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Train a classifier or a regressor. The same command on the same --logdir resumes it."""
+
+    data: str = "digits"
+    """A delimited table, a folder of IDX files, or the built-in 'digits'."""
+    test_data: str | None = None
+    """A test set. Default: a seeded share of --data."""
+    target: str | None = None
+    """The column to predict. Default: the last."""
+    model: Literal["mlp", "resmlp", "cnn", "resnet", "vit"] = "mlp"
+    """mlp and resmlp take tables or images; the others take images."""
+    model_args: tuple[str, ...] = ()
+    """Fields of the model, as in: hidden=[512,512] dropout=0.2"""
+    epochs: int | None = None
+    """Default: enough for 5,000 steps, but between 8 and 150."""
+    steps: int | None = None
+    """Overrides --epochs. 0 only evaluates."""
+    batch_size: int = 64
+    """Rows per update."""
+    eval_batch_size: int = 256
+    """Rows per batch of evaluation."""
+    optimizer: str = "adamw"
+    """adamw, adam (no decay), sgd, momentum, rmsprop or lion."""
+    learning_rate: float = 3e-3
+    """The peak of the schedule."""
+    weight_decay: float | None = None
+    """Default: 0.05, or 0 for adam."""
+    label_smoothing: float | None = None
+    """Default: 0.1 for images; 0 for tables, whose probabilities tend to be used."""
+    class_weights: tuple[str, ...] = ()
+    """'balanced', or LABEL=WEIGHT pairs."""
+    mixup: float = 0.0
+    """The parameter of mixup's Beta distribution, such as 0.2."""
+    top_k: int = 5
+    """With more classes than this, top-k accuracy is reported too."""
+    warm_start: str | None = None
+    """A run directory whose parameters are copied wherever they fit."""
+    freeze: tuple[str, ...] = ()
+    """Patterns of parameters that are not trained, such as dense_0."""
+    seed: int = 0
+    """Decides the splits, the initial weights, the order of the data and dropout."""
+    logdir: str | None = None
+    """The run directory. Default: a new one under runs/."""
+    config: str | None = None
+    """A run's config.json, whose settings become the defaults."""
+    reading: Flat[ReadOptions] = dataclasses.field(default_factory=ReadOptions)
+    schedule: Flat[ScheduleFlags] = ScheduleFlags(warmup_steps=100)
+    optimization: Flat[Optimization] = dataclasses.field(default_factory=Optimization)
+    early_stopping: Flat[EarlyStopping] = EarlyStopping(patience=None)  # noqa: RUF009
+    execution: Flat[Execution] = dataclasses.field(default_factory=Execution)
+    checkpoints: Checkpoints = dataclasses.field(default_factory=Checkpoints)
+
+
+def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
+    """Fills in what depends on the data, so that config.json repeats the run in any release."""
+    check_count("--batch-size", flags.batch_size)
+    steps_per_pass = max(dataset.rows("train") // flags.batch_size, 1)
+    images = dataset["train"]["features"].ndim > 2
+    defaults = {
+        "epochs": min(max(math.ceil(DEFAULT_STEPS / steps_per_pass), FEWEST_EPOCHS), MOST_EPOCHS),
+        "weight_decay": 0.0 if flags.optimizer == "adam" else 0.05,
+        "label_smoothing": 0.1 if images and dataset.classes else 0.0,
+    }
+    changes: dict[str, Any] = {n: v for n, v in defaults.items() if getattr(flags, n) is None}
+    for name in ("data", "test_data", "warm_start"):
+        if (path := getattr(flags, name)) and path != "digits":
+            changes[name] = str(Path(path).expanduser().absolute())
+    return dataclasses.replace(flags, **changes)
+
+
+def build_model(flags: Flags, outputs: int) -> Any:
+    from trainalgo import models
+
+    kind = getattr(models, MODELS[flags.model])
+    given = keyword_values("--model-args", flags.model_args)
+    known = {field.name for field in dataclasses.fields(kind)} - {"outputs", "parent", "name"}
+    for name in given:
+        require(name in known, f"{flags.model} has no field {name!r}. {nearest(name, known)}")
+    return kind(outputs=outputs, **(MLP_DEFAULTS if flags.model == "mlp" else {}) | given)
+
+
+def build(flags: Flags, dataset: Dataset, logdir: str) -> "algos.SupervisedTraining":
+    weights: Any = "balanced"
+    if flags.class_weights != ("balanced",):
+        weights = keyword_values("--class-weights", flags.class_weights) or None
+    # With no validation split there is no best epoch to look for, unless the user asks for one.
+    stops = "validation" in dataset or flags.early_stopping != Flags.early_stopping
+    return algos.SupervisedTraining(
+        logdir,
+        dataset,
+        flags.batch_size,
+        build_model(flags, len(dataset.classes) if dataset.classes else 1),
+        task="classification" if dataset.classes else "regression",
+        standardize_target=not dataset.classes,
+        class_weights=weights,
+        schedule=Schedule(**vars(flags.schedule)),
+        groups=[Group(flags.freeze, frozen=True)] if flags.freeze else [],
+        early_stopping=flags.early_stopping if stops else None,
+        **{
+            name: getattr(flags, name)
+            for name in (
+                *("epochs", "steps", "eval_batch_size", "seed", "mixup", "top_k"),
+                *("optimizer", "learning_rate", "weight_decay", "label_smoothing"),
+                *("optimization", "execution", "checkpoints"),
+            )
+        },
+    )
+
+
+def main(argv: list[str] | None = None) -> None:
+    with as_script():
+        flags = parse(Flags(), argv, "trainalgo train-supervised")
+        dataset = load_dataset(
+            flags.data, flags.test_data, flags.target, seed=flags.seed, options=flags.reading
+        )
+        print(*dataset.notes, sep="\n", flush=True)
+        flags = with_defaults(flags, dataset)
+        algo = build(flags, dataset, flags.logdir or new_logdir(flags.data))
+        if flags.logdir is None:
+            print(f"To resume this run, add --logdir {algo.logdir}", flush=True)
+        if flags.warm_start:
+            algo.warm_start(flags.warm_start)
+        algo.attachments["config.json"] = to_config(flags)
+        if dataset.preprocessing:
+            algo.attachments["preprocessing.json"] = dataset.preprocessing.to_dict()
+        algo.run()
+        summarize(algo)
+
+
+if __name__ == "__main__":
+    main()
