@@ -58,6 +58,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         self.task, self.standardize_target, self.top_k = task, standardize_target, top_k
         self.label_smoothing, self.class_weights, self.mixup = label_smoothing, class_weights, mixup
         self.auxiliary_weight = auxiliary_weight
+        self._traced: tuple[Any, Any, Any] = (None, None, None)  # model, data and output shape
         self.memory[MEMORY_KEY] = vars(self._checked_task())
 
     def _checked_task(self) -> Task:
@@ -76,12 +77,11 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             or not (self.label_smoothing or self.class_weights is not None),
             "label_smoothing and class_weights are for classification, and this is regression.",
         )
-        ctx = self.context(training=False)
-        output = jax.eval_shape(
-            lambda params, state: self.apply(params, state, ctx, jnp.asarray(features[:2]))[0],
-            self.params,
-            self.state,
-        )
+        if self._traced[0] is not self.model or self._traced[1] is not self.dataset:
+            arguments = (self.params, self.state, self.context(False), jnp.asarray(features[:2]))
+            shape = jax.eval_shape(lambda *args: self.apply(*args)[0], *arguments)
+            self._traced = (self.model, self.dataset, shape)
+        output = self._traced[2]
         targets.check_fit(self.dataset, task, output)
         if self.class_weights is not None:
             self._weights(max(math.prod(output.shape[1:]), 2))
@@ -99,8 +99,10 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         if self.mixup and ctx.training:
             share = jax.random.beta(ctx.rng("mixup"), self.mixup, self.mixup)
 
-        def mixed(rows: jax.Array) -> jax.Array:
-            return rows if share is None else share * rows + (1 - share) * rows[::-1]
+        def mixed(rows: jax.Array, score: Any = lambda rows: rows) -> jax.Array:
+            if share is None:
+                return score(rows)
+            return share * score(rows) + (1 - share) * score(rows[::-1])
 
         outputs, state = self.apply(params, state, ctx, mixed(features))
         if task.kind == "regression":
@@ -132,18 +134,17 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             weight = (mixed(truth) * weights).sum()
             loss = -(smooth * weights * log_probabilities).sum() / weight
 
-        predicted, hard = (
-            jax.nn.one_hot(logits.argmax(-1), classes),
-            jax.nn.one_hot(labels, classes),
-        )
-        metrics: dict[str, Any] = {"accuracy": (predicted * mixed(hard)).sum(-1)}
+        predicted = logits.argmax(-1)
+        metrics: dict[str, Any] = {"accuracy": mixed(labels, lambda rows: rows == predicted)}
         if training:
             return loss, weight, metrics
         if classes > self.top_k:
             best = jax.lax.top_k(logits, self.top_k)[1]
             metrics[f"top_{self.top_k}_accuracy"] = (best == labels[:, None]).any(-1)
         if classes <= MOST_DETAILED_CLASSES:
-            metrics["confusion_matrix"] = Total(hard.T @ predicted)
+            metrics["confusion_matrix"] = Total(
+                jnp.zeros((classes, classes)).at[labels, predicted].add(1)
+            )
             metrics["roc_auc"] = Collected(scores.roc_auc, (log_probabilities, labels))
             metrics["pr_auc"] = Collected(scores.pr_auc, (log_probabilities, labels))
         return loss, weight, metrics

@@ -48,6 +48,8 @@ def as_script() -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         _exit_now(INTERRUPT_STATUS)
+    except BrokenPipeError:  # as from `--help | head`
+        os._exit(1)
     except DifferentRun as error:
         sys.exit(
             f"error: {error.summary} Nothing was changed. Choose another --logdir, go back to the "

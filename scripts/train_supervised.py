@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -21,7 +21,7 @@ MODELS = {"mlp": "MLP", "resmlp": "ResidualMLP", "cnn": "CNN", "resnet": "ResNet
 MLP_DEFAULTS = {"hidden": (256, 256), "dropout": 0.1}
 DEFAULT_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 5000, 8, 150
 
-Flat = tyro.conf.OmitArgPrefixes
+FLAT = tyro.conf.OmitArgPrefixes
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,11 @@ class ScheduleFlags(Schedule):
 
     shape: Annotated[str, tyro.conf.arg(name="schedule")] = "cosine"
     """'constant', 'cosine', or factors such as 'constant * linear_warmup * rsqrt_decay'."""
+
+
+DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=100)
+# A cosine schedule does its best work at the end, so by default the budget is used up.
+KEEP_THE_BEST = EarlyStopping(patience=None)
 
 
 @dataclass(frozen=True)
@@ -78,12 +83,12 @@ class Flags:
     """The run directory. Default: a new one under runs/."""
     config: str | None = None
     """A run's config.json, whose settings become the defaults."""
-    reading: Flat[ReadOptions] = dataclasses.field(default_factory=ReadOptions)
-    schedule: Flat[ScheduleFlags] = ScheduleFlags(warmup_steps=100)
-    optimization: Flat[Optimization] = dataclasses.field(default_factory=Optimization)
-    early_stopping: Flat[EarlyStopping] = EarlyStopping(patience=None)  # noqa: RUF009
-    execution: Flat[Execution] = dataclasses.field(default_factory=Execution)
-    checkpoints: Checkpoints = dataclasses.field(default_factory=Checkpoints)
+    reading: Annotated[ReadOptions, FLAT] = field(default_factory=ReadOptions)
+    schedule: Annotated[ScheduleFlags, FLAT] = DEFAULT_SCHEDULE
+    optimization: Annotated[Optimization, FLAT] = field(default_factory=Optimization)
+    early_stopping: Annotated[EarlyStopping, FLAT] = KEEP_THE_BEST
+    execution: Annotated[Execution, FLAT] = field(default_factory=Execution)
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
 
 def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
@@ -108,7 +113,7 @@ def build_model(flags: Flags, outputs: int) -> Any:
 
     kind = getattr(models, MODELS[flags.model])
     given = keyword_values("--model-args", flags.model_args)
-    known = {field.name for field in dataclasses.fields(kind)} - {"outputs", "parent", "name"}
+    known = set(kind.__dataclass_fields__) - {"outputs", "parent", "name"}
     for name in given:
         require(name in known, f"{flags.model} has no field {name!r}. {nearest(name, known)}")
     return kind(outputs=outputs, **(MLP_DEFAULTS if flags.model == "mlp" else {}) | given)
@@ -119,7 +124,7 @@ def build(flags: Flags, dataset: Dataset, logdir: str) -> "algos.SupervisedTrain
     if flags.class_weights != ("balanced",):
         weights = keyword_values("--class-weights", flags.class_weights) or None
     # With no validation split there is no best epoch to look for, unless the user asks for one.
-    stops = "validation" in dataset or flags.early_stopping != Flags.early_stopping
+    stops = "validation" in dataset or flags.early_stopping != KEEP_THE_BEST
     return algos.SupervisedTraining(
         logdir,
         dataset,

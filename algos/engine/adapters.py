@@ -109,7 +109,7 @@ class LinenAdapter(Adapter):
     def __init__(self, model: nn.Module, eval_model: nn.Module | None) -> None:
         super().__init__(model, eval_model)
         # A model that takes its mode as a field would otherwise be evaluated with dropout on.
-        fields = {
+        fields: dict[str, Any] = {
             name: not on
             for name, on in MODE_FLAGS.items()
             if name in model.__dataclass_fields__ and isinstance(getattr(model, name), bool)

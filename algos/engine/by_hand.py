@@ -11,7 +11,7 @@ from flax.core import FrozenDict, freeze
 from trainalgo.algos.engine.errors import DivergenceError, listed, require
 from trainalgo.algos.engine.gradients import require_scalar
 from trainalgo.algos.engine.optimizers import make_updaters
-from trainalgo.algos.engine.trees import Tree, choose, named_leaves, thaw
+from trainalgo.algos.engine.trees import Tree, named_leaves, thaw
 
 if TYPE_CHECKING:
     from trainalgo.algos.base import TrainingAlgo
@@ -37,10 +37,9 @@ def _guarded_update(
 ) -> tuple[Tree, Tree, jax.Array]:
     updaters = make_updaters(algo, params)
     require(len(updaters) == 1, "update_model serves one optimiser; phases need train_epoch().")
-    new_params, new_state, norm, _ = updaters[0].step(params, gradients, state)
-    finite = jnp.isfinite(norm)
-    counts = jnp.where(finite, counts * np.array([1, 0], np.int32), counts + 1)
-    return *choose(finite, (new_params, new_state), (params, state)), counts
+    stepped = updaters[0].step(params, gradients, state)
+    counts = jnp.where(stepped.applied, counts * np.array([1, 0], np.int32), counts + 1)
+    return stepped.params, stepped.optimizer_state, counts
 
 
 class HandUpdates:

@@ -51,7 +51,8 @@ class CheckReport:
 def _per_example(algo: "TrainingAlgo", weights: TrainState, batch: Batch) -> dict[str, jax.Array]:
     """Whatever evaluation computes row by row: the model's outputs, and per-example metrics."""
     outputs: list[Any] = []
-    ctx, metrics = make_context(weights, False, 0), {}
+    metrics: dict[str, Any] = {}
+    ctx = make_context(weights, False, 0)
     with algo._adapter.spying(outputs):
         for phase in algo.phases():
             metrics |= call_loss(algo, phase.loss, weights.params, weights.state, batch, ctx)[
@@ -89,14 +90,15 @@ def _adam_step(
 ) -> tuple[TrainState, Tree, jax.Array, dict[str, jax.Array]]:
     """A plain optimiser with fixed keys, so that warm-up and noise cannot hide the answer."""
     results = phase_gradients(algo, train, batch)
-    gradients, reached = jax.tree.map(jnp.zeros_like, train.params), {}
+    gradients = jax.tree.map(jnp.zeros_like, train.params)
+    reached: dict[str, jax.Array] = {}
     for _, own in results:
         gradients = fill(gradients, jax.tree.map(jnp.conj, own))
         reached |= {name: jnp.any(leaf != 0) for name, leaf in named_leaves(own).items()}
     updates, moments = optax.adam(rate).update(gradients, moments)
     inexact = jax.tree.map(lambda x: jnp.issubdtype(x.dtype, jnp.inexact), train.params)
     moved = optax.apply_updates(keep(train.params, inexact), keep(updates, inexact))
-    loss = sum(loss for loss, _ in results)
+    loss = jnp.stack([loss for loss, _ in results]).sum()
     return replace(train, params=fill(train.params, moved)), moments, loss, reached
 
 
@@ -120,7 +122,8 @@ def run_checks(engine: "Engine") -> CheckReport:
     report._add("loss", None)
 
     first = lowest = float(sum(loss for loss, _ in results))
-    goal, reached = first - abs(first) / 2, {}
+    goal = first - abs(first) / 2
+    reached: dict[str, bool] = {}
     for rate in RATES:
         train, moments = start, optax.adam(rate).init(start.params)
         for step in range(STEPS):

@@ -79,7 +79,7 @@ def divergence_error(engine: "Engine", feed: TrainFeed) -> DivergenceError:
 def _users_line(error: BaseException) -> str:
     """The innermost frame that belongs to neither the engine nor an installed library."""
     foreign = (str(Path(__file__).parent), *map(sysconfig.get_path, ("purelib", "stdlib")))
-    places = []
+    places: list[traceback.FrameSummary] = []
     # For a NaN in the backward pass, JAX chains the stack of the forward operation.
     link: BaseException | None = error
     while link is not None and not places:

@@ -79,6 +79,8 @@ class _DirectFileWriter(FileWriter):
 class EventWriter(SummaryWriter):
     """All of tensorboardX's `add_*` methods, and `write_scalars(step, values)`."""
 
+    file_writer: Any
+
     def __init__(self, logdir: Path) -> None:
         self._events = _EventFile(logdir)
         super().__init__(str(logdir))

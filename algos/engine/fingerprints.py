@@ -73,7 +73,7 @@ def describe(name: str, value: Any, depth: int = 0) -> dict[str, Any]:
     elif isinstance(value, Mapping):
         label, items = f"{len(value)} entries", dict(value)
     elif isinstance(value, list | tuple):
-        label, items = f"{len(value)} entries", dict(enumerate(value))
+        label, items = f"{len(value)} entries", {str(i): x for i, x in enumerate(value)}
     elif isinstance(value, types.SimpleNamespace):
         label, items = "namespace", vars(value)
     else:

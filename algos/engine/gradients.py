@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from trainalgo.algos.engine.adapters import lasting
-from trainalgo.algos.engine.errors import ConfigError, listed, require
+from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.metrics import Tally, tally_all
 from trainalgo.algos.engine.state import Aux, Context
-from trainalgo.algos.engine.trees import Batch, Tree, fill, keep, row_count, shapes, thaw
+from trainalgo.algos.engine.trees import Batch, Tree, conform, fill, keep, row_count, thaw
 from trainalgo.algos.engine.watching import overriding
 
 if TYPE_CHECKING:
@@ -33,30 +33,6 @@ def require_scalar(loss: Any) -> None:
         f"The loss must be a real scalar, but it is {jnp.result_type(loss)} of shape "
         f"{jnp.shape(loss)}. Average it, as in `losses.mean()`.",
     )
-
-
-def conform(name: str, new: Tree, old: Tree, fix: str) -> Tree:
-    """`new` in the types of `old`. A compiled step cannot change the structure of its state."""
-    before, after = shapes(old), shapes(new)
-    if before != after or jax.tree.structure(new) != jax.tree.structure(old):
-        changed = sorted(set(before.items()) ^ set(after.items()))
-        where = listed(f"{path} {shape}" for path, shape in changed) or "its containers"
-        raise ConfigError(f"{name} changed its structure or shapes in: {where}. {fix}")
-    return jax.tree.map(
-        lambda a, b: a if a is b or not hasattr(b, "astype") else _as_type(a, b.dtype), new, old
-    )
-
-
-def _as_type(value: Any, dtype: Any) -> jax.Array:
-    if jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        return value
-    require(
-        jnp.issubdtype(dtype, jnp.inexact)
-        or not jnp.issubdtype(jnp.result_type(value), jnp.inexact),
-        f"A piece of state starts as {dtype} and is updated with fractions, which would be cut "
-        "off. Start it as a float: 0.0, not 0.",
-    )
-    return jnp.asarray(value, dtype)
 
 
 def call_loss(

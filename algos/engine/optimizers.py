@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from trainalgo.algos.engine.errors import nearest, require
 from trainalgo.algos.engine.masks import decay_mask, mask_by_path, matches, require_match
 from trainalgo.algos.engine.options import Group, Rule, Schedule
 from trainalgo.algos.engine.schedules import scheduled_rate
-from trainalgo.algos.engine.trees import Tree, fill, global_norm, keep, named_leaves, thaw
+from trainalgo.algos.engine.trees import Tree, conform, fill, global_norm, keep, named_leaves, thaw
 
 if TYPE_CHECKING:
     from trainalgo.algos.base import TrainingAlgo
@@ -122,6 +122,14 @@ class Part:
         return not is_opaque(self.optimizer) and self.optimizer != "adam"
 
 
+class Stepped(NamedTuple):
+    params: Tree
+    optimizer_state: Tree
+    applied: jax.Array
+    norm: jax.Array
+    clipped_norm: jax.Array
+
+
 class Updater:
     """One phase's optimiser, for the algorithm's settings as they are now.
 
@@ -220,9 +228,9 @@ class Updater:
         return updates, {"count": state["count"] + 1, "groups": inner}
 
     def step(
-        self, params: Tree, gradients: Tree, state: Tree, **extra: Any
-    ) -> tuple[Tree, Tree, jax.Array, jax.Array]:
-        """New parameters and optimiser state, and the gradient norm before and after clipping."""
+        self, params: Tree, gradients: Tree, state: Tree, allowed: Any = True, **extra: Any
+    ) -> Stepped:
+        """Updates, unless the gradient is not finite or `allowed` is false."""
         # JAX's gradient for a complex parameter is the conjugate of the direction of ascent.
         gradients = jax.tree.map(jnp.conj, keep(gradients, self.trainable))
         norm = clipped_norm = global_norm(gradients)
@@ -230,9 +238,19 @@ class Updater:
             clipped_norm = jnp.minimum(norm, self._clip_norm)
             scale = self._clip_norm / jnp.maximum(norm, self._clip_norm)
             gradients = jax.tree.map(lambda g: (g * scale).astype(g.dtype), gradients)
-        updates, new_state = self.update(gradients, state, params, **extra)
-        moved = optax.apply_updates(keep(params, self.trainable), keep(updates, self.trainable))
-        return fill(params, moved), new_state, norm, clipped_norm
+
+        def move(free: Tree, state: Tree) -> tuple[Tree, Tree]:
+            updates, new_state = self.update(gradients, state, fill(params, free), **extra)
+            fix = "Assign `optimizer_state = None` to start the optimiser afresh."
+            new_state = conform("The optimiser's state", new_state, state, fix)
+            return optax.apply_updates(free, keep(updates, self.trainable)), new_state
+
+        # Choosing between old and new values afterwards would cost a copy of Adam's moments.
+        finite = allowed & jnp.isfinite(norm)
+        free, state = jax.lax.cond(
+            finite, move, lambda *old: old, keep(params, self.trainable), state
+        )
+        return Stepped(fill(params, free), state, finite, norm, clipped_norm)
 
 
 def make_updaters(algo: "TrainingAlgo", params: Tree) -> list[Updater]:

@@ -211,8 +211,9 @@ class Execution:
     """'compiled' runs many steps per dispatch, 'python' one; 'auto' picks from the step."""
     device_data_mb: float = 2048.0
     """A split up to this size stays on the device; a larger one is prefetched."""
-    log_every_steps: int = 100
-    """Write training curves this often, and at the end of every epoch."""
+    log_every_steps: int | None = None
+    """Write training curves this often, and at the end of every epoch. Default: 100, or 1,000 if
+    a step is under 10 MFLOP."""
     progress: bool = True
     """Show a progress bar and notes on standard error."""
     max_time: float | None = None
@@ -223,5 +224,5 @@ class Execution:
     def __post_init__(self) -> None:
         check_choice("loop", self.loop, Loop)
         check_amount("device_data_mb", self.device_data_mb)
-        check_count("log_every_steps", self.log_every_steps)
+        check_count("log_every_steps", self.log_every_steps, optional=True)
         check_amount("max_time", self.max_time, positive=True)

@@ -6,9 +6,6 @@ from typing import Any
 
 import jax
 
-# Above this, a step takes so long that dispatching it singly costs nothing measurable.
-LARGEST_LOOPED_FLOPS = 2e8
-
 
 def inner_jaxprs(equation: Any) -> Iterator[Any]:
     for value in equation.params.values():
@@ -62,4 +59,4 @@ def choose_loop(jaxpr: Any) -> str:
     convolves = any(
         eq.primitive.name == "conv_general_dilated" for eq, _ in equations(jaxpr, "cpu")
     )
-    return "python" if convolves or count_flops(jaxpr) > LARGEST_LOOPED_FLOPS else "compiled"
+    return "python" if convolves else "compiled"

@@ -15,7 +15,7 @@ from trainalgo.algos.engine.progress import Progress
 from trainalgo.algos.engine.state import TrainState
 from trainalgo.algos.engine.store import UNSET, Weights
 from trainalgo.algos.engine.trainer import Partial
-from trainalgo.algos.engine.trees import Tree, path_parts
+from trainalgo.algos.engine.trees import Tree, path_parts, same_structure, with_leaves
 
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
@@ -37,7 +37,7 @@ def nest(packed: Packed) -> Tree:
 def _unpack_weights(packed: Packed, like: Tree) -> Tree:
     if [entry["path"] for entry in packed] != [entry["path"] for entry in pack_tree(like)]:
         return nest(packed)  # `run` changed the structure along the way
-    return jax.tree.structure(like).unflatten(entry["value"] for entry in packed)
+    return with_leaves(like, [entry["value"] for entry in packed])
 
 
 def _unpack_like(name: str, packed: Packed, like: Tree) -> Tree:
@@ -48,7 +48,7 @@ def _unpack_like(name: str, packed: Packed, like: Tree) -> Tree:
             f"The checkpoint's {name} does not fit this algorithm's. Construct the algorithm with "
             "the optimiser and state that the run had when it was saved, or use another logdir."
         )
-    return jax.tree.structure(like).unflatten(leaves)
+    return with_leaves(like, leaves)
 
 
 def check_memory(memory: Any) -> None:
@@ -68,7 +68,7 @@ def _pack_attributes(values: Values, entry: Values) -> dict[str, Any]:
     check_memory(values["memory"])
     for name, value in (attributes.changes(values, entry) | {"memory": values["memory"]}).items():
         forms = {"values": value}
-        if jax.tree.structure(value) == jax.tree.structure(entry.get(name)):
+        if same_structure(value, entry.get(name)):
             forms["leaves"] = jax.tree.leaves(value)  # such as an Optax state of the user's own
         for form, content in forms.items():
             try:
@@ -84,7 +84,7 @@ def _pack_attributes(values: Values, entry: Values) -> dict[str, Any]:
 
 def _unpack_attributes(packed: dict[str, Any], current: Values) -> Values:
     rebuilt = {
-        name: jax.tree.structure(current[name]).unflatten(leaves)
+        name: with_leaves(current[name], leaves)
         for name, leaves in packed["leaves"].items()
         if name in current
     }

@@ -1,5 +1,6 @@
 """The learning rate as a function of the number of updates."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ def scheduled_rate(
 
     if schedule.factors:
         cycle = progress % 1
-        factors = {
+        factors: dict[str, Callable[[], Any]] = {
             "constant": lambda: 1.0,
             "linear_warmup": lambda: jnp.minimum(1, t / warmup),
             "rsqrt_decay": lambda: jax.lax.rsqrt(jnp.maximum(t, max(warmup, 1))),

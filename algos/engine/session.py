@@ -35,7 +35,7 @@ class Session:
         self.signals = Signals()
         self.token: object | None = None
         self.owns_log = False
-        self._folder = logdir and CheckpointFolder(logdir)
+        self._folder = CheckpointFolder(logdir) if logdir else None
         self._identity: dict[str, Any] | None = None
         self._entry: attributes.Values | None = None
         self._known: list[Path] = []  # the checkpoints that this object's state is abreast of

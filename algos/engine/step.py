@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from trainalgo.algos.engine.gradients import call_loss, conform, loss_and_gradients
+from trainalgo.algos.engine.gradients import call_loss, loss_and_gradients
 from trainalgo.algos.engine.metrics import Collected, Tally, tally, tally_all
 from trainalgo.algos.engine.optimizers import (
     DEFAULT_GROUP,
+    Stepped,
     Updater,
     by_phase,
     frozen_state,
@@ -17,7 +18,7 @@ from trainalgo.algos.engine.optimizers import (
     make_updaters,
 )
 from trainalgo.algos.engine.state import TrainState, make_context
-from trainalgo.algos.engine.trees import Batch, Tree, choose, fill, keep, row_count
+from trainalgo.algos.engine.trees import Batch, Tree, choose, conform, fill, keep, row_count
 from trainalgo.algos.engine.watching import overriding
 
 if TYPE_CHECKING:
@@ -37,8 +38,15 @@ def _tagged(values: dict[str, Any], phase: str, several: bool) -> dict[str, Any]
     }
 
 
-def _gauges(updater: Updater, state: Tree, suffix: str, norms: list[Any]) -> dict[str, Any]:
-    gauges = {f"norms/gradients{suffix}": norms[0], f"norms/clipped_gradients{suffix}": norms[1]}
+def _value_function(algo: "TrainingAlgo", loss_fn: Any, params: Tree, *rest: Any) -> Any:
+    return lambda free: call_loss(algo, loss_fn, fill(params, free), *rest)[0]
+
+
+def _gauges(updater: Updater, state: Tree, suffix: str, stepped: Stepped) -> dict[str, Any]:
+    gauges = {
+        f"norms/gradients{suffix}": stepped.norm,
+        f"norms/clipped_gradients{suffix}": stepped.clipped_norm,
+    }
     for group, rate in updater.rates(state).items():
         label = "" if group == DEFAULT_GROUP else f"/{group}"
         gauges[f"learning_rate{suffix}{label}"] = rate
@@ -76,20 +84,21 @@ def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[T
             algo, phase.loss, updater.trainable, params, state, batch, ctx
         )
 
-        def value_fn(free: Tree, fixed: Any = (phase.loss, params, state, ctx)) -> jax.Array:
-            loss_fn, params, state, ctx = fixed
-            return call_loss(algo, loss_fn, fill(params, free), state, batch, ctx)[0]
-
         # Line searches, such as that of optax.lbfgs, need the loss; other optimisers ignore it.
-        params, new_optimizer_state, *norms = updater.step(
-            params, gradients, optimizer_state, value=loss, value_fn=lambda p, f=value_fn: f(p)
+        value_fn = _value_function(algo, phase.loss, params, state, batch, ctx)
+        stepped = updater.step(
+            params,
+            gradients,
+            optimizer_state,
+            finite & jnp.isfinite(loss),
+            value=loss,
+            value_fn=value_fn,
         )
-        state = fill(aux.state, held)
-        optimizer_states.append(new_optimizer_state)
-        finite &= jnp.isfinite(loss) & jnp.isfinite(norms[0])
+        params, state, finite = stepped.params, fill(aux.state, held), stepped.applied
+        optimizer_states.append(stepped.optimizer_state)
         total_loss += loss
         tallies |= _tagged(own_tallies, phase.name, several)
-        gauges |= _gauges(updater, optimizer_state, f"/{phase.name}" if several else "", norms)
+        gauges |= _gauges(updater, optimizer_state, f"/{phase.name}" if several else "", stepped)
 
     if several:
         tallies["loss"] = tally("loss", total_loss, row_count(batch))
@@ -101,28 +110,21 @@ def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[T
         train.algo_state,
         "Return what init_algo_state returned, with new values.",
     )
-    optimizer_state = conform(
-        "The optimiser's state",
-        join_phases(updaters, optimizer_states),
-        train.optimizer_state,
-        "Assign `optimizer_state = None` to start the optimiser afresh.",
-    )
     ema_params = train.ema_params
     if algo.optimization.ema_decay is not None:
         updates = train.step - train.skipped + 1
         ema_params = _moving_average(ema_params, params, algo.optimization.ema_decay, updates)
 
-    updated = replace(
-        train,
-        params=params,
-        state=state,
-        optimizer_state=optimizer_state,
-        algo_state=algo_state,
-        ema_params=ema_params,
-    )
+    moved = {"params": params, "optimizer_state": join_phases(updaters, optimizer_states)}
+    updated = replace(train, state=state, algo_state=algo_state, ema_params=ema_params)
+    # One phase guards its own update. Of several, a later one must undo the earlier ones'.
+    if several:
+        updated = choose(finite, replace(updated, **moved), train)
+    else:
+        updated = replace(choose(finite, updated, train), **moved)
     dropped = (alive & ~finite).astype(jnp.int32)
     new = replace(
-        choose(finite, updated, train),
+        updated,
         step=train.step + alive.astype(jnp.int32),
         skipped=train.skipped + dropped,
         streak=jnp.where(finite, 0, train.streak + dropped),

@@ -13,7 +13,7 @@ import numpy as np
 from trainalgo.algos.engine.debugging import divergence_error, train_eagerly
 from trainalgo.algos.engine.feeds import TrainFeed, Window, take_batch
 from trainalgo.algos.engine.metrics import Layout, add_tallies, scalars
-from trainalgo.algos.engine.plan import choose_loop
+from trainalgo.algos.engine.plan import choose_loop, count_flops
 from trainalgo.algos.engine.state import TrainState
 from trainalgo.algos.engine.step import train_step
 from trainalgo.algos.engine.trees import Tree, copy_tree, global_norm
@@ -44,6 +44,8 @@ class StepProgram:
         traced = step.trace(variant.inputs(), train, batch)
         report = traced.out_info[1]
         self.jaxpr = traced.jaxpr
+        # The tiniest steps come thousands to the second, and logging would be a real share of them.
+        self.log_every_steps = 1000 if count_flops(self.jaxpr) < 1e7 else 100
         self.layout = Layout(report.tallies)
         self.gauge_names = names = sorted(report.gauges)
 
@@ -138,11 +140,12 @@ class Trainer:
         if self.partial is None or self.partial.names != program.layout.names:
             self.partial = Partial(program.layout.names, program.layout.zeros)
 
+        log_every = execution.log_every_steps or program.log_every_steps
         running: Chunk | None = None
         self._clock = time.perf_counter()
         while store.step < end:
             window, window_end = feed.window(store.step)
-            log_step = min(end, next_multiple(store.step, execution.log_every_steps))
+            log_step = min(end, next_multiple(store.step, log_every))
             stop = min(log_step, window_end, store.step + self._pace, session.next_save_step())
             with session.signals.shield():
                 chunk = self._dispatch(program, inputs, window, stop, logged=stop == log_step)

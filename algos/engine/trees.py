@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax.core import FrozenDict, unfreeze
 
+from trainalgo.algos.engine.errors import ConfigError, listed, require
+
 Tree = Any
 Batch = dict[str, Any]
 
@@ -54,7 +56,8 @@ def global_norm(tree: Tree) -> jax.Array:
     def squares(leaf: jax.Array) -> jax.Array:
         if jnp.iscomplexobj(leaf):
             return squares(leaf.real) + squares(leaf.imag)
-        return jnp.square(leaf.astype(jnp.float32)).sum()
+        flat = leaf.astype(jnp.float32).ravel()
+        return jnp.dot(flat, flat, precision="highest")  # one CPU kernel, where a sum takes three
 
     return jnp.sqrt(sum(map(squares, jax.tree.leaves(tree)), start=jnp.float32(0)))
 
@@ -83,6 +86,14 @@ def shapes(tree: Tree) -> dict[str, tuple[int, ...]]:
     return {name: jnp.shape(leaf) for name, leaf in named_leaves(tree).items()}
 
 
+def same_structure(a: Tree, b: Tree) -> bool:
+    return len({jax.tree.structure(a), jax.tree.structure(b)}) == 1
+
+
+def with_leaves(like: Tree, leaves: list[Any]) -> Tree:
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
 def row_count(batch: Batch) -> int:
     return jax.tree.leaves(batch)[0].shape[0]
 
@@ -101,3 +112,27 @@ def l2_normalize(x: jax.Array, axis: int = -1, epsilon: float = 1e-12) -> jax.Ar
     # The inner where keeps the square root's infinite slope at zero out of the gradient.
     norm = jnp.where(large, jnp.sqrt(jnp.where(large, squares, 1.0)), epsilon)
     return (wide / norm).astype(jnp.result_type(x, 1.0))
+
+
+def conform(name: str, new: Tree, old: Tree, fix: str) -> Tree:
+    """`new` in the types of `old`. A compiled step cannot change the structure of its state."""
+    before, after = shapes(old), shapes(new)
+    if before != after or not same_structure(new, old):
+        changed = sorted(set(before.items()) ^ set(after.items()))
+        where = listed(f"{path} {shape}" for path, shape in changed) or "its containers"
+        raise ConfigError(f"{name} changed its structure or shapes in: {where}. {fix}")
+    return jax.tree.map(
+        lambda a, b: a if a is b or not hasattr(b, "astype") else _as_type(a, b.dtype), new, old
+    )
+
+
+def _as_type(value: Any, dtype: Any) -> jax.Array:
+    if jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        return value
+    require(
+        jnp.issubdtype(dtype, jnp.inexact)
+        or not jnp.issubdtype(jnp.result_type(value), jnp.inexact),
+        f"A piece of state starts as {dtype} and is updated with fractions, which would be cut "
+        "off. Start it as a float: 0.0, not 0.",
+    )
+    return jnp.asarray(value, dtype)

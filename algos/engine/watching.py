@@ -228,7 +228,8 @@ class Compiler:
         def build(variant: Variant) -> Any:
             def rebuilt(owner: Watched, leaves: list[Any]) -> T:
                 fixed = dict(static)
-                args, kwargs = structure.unflatten(fixed.get(i, x) for i, x in enumerate(leaves))
+                leaves = [fixed.get(index, leaf) for index, leaf in enumerate(leaves)]
+                args, kwargs = jax.tree.unflatten(structure, leaves)
                 return function(owner, *args, **kwargs)
 
             return jax.jit(variant.watch(rebuilt))
