@@ -274,7 +274,7 @@ class TrainingAlgo(Members, abc.ABC):
         return Context(training, step, self.algo_state, self.rngs, (step if training else 0,))
 
     def get_step_fn(self) -> Callable[[TrainState, Batch], tuple[TrainState, dict[str, Any]]]:
-        """The engine's step as a pure function, `(train_state, batch) -> (train_state, metrics)`."""
+        """The engine's pure step: `(train_state, batch) -> (train_state, metrics)`."""
         return functools.partial(self._engine.step_compiler.call, step_with_means)
 
     generate_parameter_ancestors = staticmethod(masks.generate_parameter_ancestors)

@@ -49,7 +49,10 @@ class Predicting(abc.ABC):
         task, _, preprocessing = self._task()
         if preprocessing is not None and hasattr(features, "columns"):
             features = preprocessing.transform(features)
-        features = Dataset(features)["train"]["features"]  # the same checks as for training
+        try:
+            features = Dataset(features)["train"]["features"]  # the same checks as for training
+        except DataError as error:
+            raise DataError(str(error).replace(" of split 'train'", "")) from None
         shape, trained = features.shape[1:], task.feature_shape
         # Images and sequences may vary in size, where the model allows; channels may not.
         if len(shape) != len(trained) or shape[-1:] != trained[-1:]:

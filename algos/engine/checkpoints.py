@@ -14,12 +14,12 @@ from typing import Any
 
 import jax
 
-from trainalgo.algos.engine.encoding import decode, encode
+from trainalgo.algos.engine.encoding import Unencodable, decode, encode
 from trainalgo.algos.engine.errors import RunDirectoryError
 from trainalgo.algos.engine.files import sync, writing
 
 FORMAT = 1
-MANIFEST, STATE, ARRAYS = "manifest.json", "state.json", "arrays"
+MANIFEST, STATE, HISTORY, ARRAYS = "manifest.json", "state.json", "history.jsonl", "arrays"
 
 
 class Damaged(Exception):
@@ -97,6 +97,20 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def _history_line(row: dict[str, Any]) -> bytes:
+    """A callback may have added anything to the row. What JSON cannot hold is kept as text."""
+    plain = {}
+    for name, value in row.items():
+        value = value.tolist() if hasattr(value, "tolist") else value
+        try:
+            arrays: dict[str, Any] = {}
+            encoded = encode(value, arrays)
+            plain[str(name)] = str(value) if arrays else encoded
+        except Unencodable:
+            plain[str(name)] = str(value)
+    return json.dumps(plain).encode() + b"\n"
+
+
 class CheckpointFolder:
     """The numbered checkpoints of one run directory."""
 
@@ -104,6 +118,9 @@ class CheckpointFolder:
         self.path = logdir / "checkpoints"
         self.background = Background()
         self._damaged: list[Path] = []
+        # Each row is encoded once: short epochs make hundreds of thousands of them.
+        self._history: list[dict[str, Any]] | None = None
+        self._lines: list[bytes] = []
 
     def listing(self) -> list[Path]:
         """Oldest first."""
@@ -144,23 +161,36 @@ class CheckpointFolder:
                 raise Damaged(f"{name} is {'truncated or altered' if name in found else 'missing'}")
         # On the thread, since Orbax runs an event loop and a notebook's main thread has one.
         self.background.start(lambda: _checkpointer().restore(folder / ARRAYS))
-        return decode(json.loads((folder / STATE).read_bytes()), self.background.wait())
+        contents = decode(json.loads((folder / STATE).read_bytes()), self.background.wait())
+        lines = (folder / HISTORY).read_bytes().splitlines()
+        return contents | {"history": [decode(json.loads(line), {}) for line in lines]}
 
-    def save(self, contents: dict[str, Any], step: int, is_best: bool, keep: int) -> None:
-        """Returns once `contents` is encoded. Its JAX arrays must not be donated afterwards."""
+    def save(
+        self, contents: dict[str, Any], history: list[dict[str, Any]], is_best: bool, keep: int
+    ) -> None:
+        """Returns once all is encoded. The JAX arrays in `contents` must never be donated."""
         arrays: dict[str, Any] = {}
-        state = encode(contents, arrays)
-        manifest = {"format": FORMAT, "step": step, "best": is_best}
-        self.background.start(lambda: self._write(manifest, state, arrays, keep))
+        state = json.dumps(encode(contents, arrays), allow_nan=False).encode()
+        known = self._lines if history is self._history else []
+        self._history, self._lines = (
+            history,
+            known + list(map(_history_line, history[len(known) :])),
+        )
+        files = {STATE: [state], HISTORY: self._lines}
+        manifest = {"format": FORMAT, "step": contents["step"], "best": is_best}
+        self.background.start(lambda: self._write(manifest, files, arrays, keep))
 
-    def _write(self, manifest: dict[str, Any], state: Any, arrays: Any, keep: int) -> None:
+    def _write(
+        self, manifest: dict[str, Any], files: dict[str, list[bytes]], arrays: Any, keep: int
+    ) -> None:
         scratch = self.path / "partial"
         with writing(self.path, Exception):
             try:
                 shutil.rmtree(scratch, ignore_errors=True)
                 scratch.mkdir(parents=True)
                 _checkpointer().save(scratch / ARRAYS, jax.device_get(arrays))
-                (scratch / STATE).write_text(json.dumps(state, allow_nan=False))
+                for name, pieces in files.items():
+                    (scratch / name).write_bytes(b"".join(pieces))
                 manifest["files"] = _checksums(scratch)
                 (scratch / MANIFEST).write_text(json.dumps(manifest | {"seal": _seal(manifest)}))
                 for path in (*scratch.rglob("*"), scratch):

@@ -248,17 +248,17 @@ class Epochs:
             store.result = (weights.params, weights.state)
 
     def _finish(self) -> None:
-        progress, bar = self.progress, self._engine.reporter.bar
-        bar.close()
-        if not progress.finished:
-            progress.finished = True
-            self._engine.session.save()
-            if self._algo.early_stopping and progress.early.epoch is not None:
-                bar.note(
-                    f"Stopped after epoch {progress.epoch}: {self.end_reason()}. Keeping epoch "
-                    f"{progress.early.epoch}, with {progress.early.column} {progress.early.best:.4g}."
-                )
+        progress, early, engine = self.progress, self.progress.early, self._engine
+        engine.reporter.bar.close()
+        ends_now, progress.finished = not progress.finished, True
         self._present_result()
+        if ends_now or engine.session.unsaved:
+            engine.session.save()
+        if ends_now and self._algo.early_stopping and early.epoch is not None:
+            engine.reporter.bar.note(
+                f"Stopped after epoch {progress.epoch}: {self.end_reason()}. "
+                f"Keeping epoch {early.epoch}, with {early.column} {early.best:.4g}."
+            )
 
     def settle(self, returned: bool = False) -> None:
         """Ends a loop that was left by `break` or `return`, once it is plain that it was.

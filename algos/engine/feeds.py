@@ -91,7 +91,8 @@ class TrainFeed(Feed):
             self._window_steps = min(fitting, WINDOW_STEPS, self.steps_per_pass)
         self._data: Batch | None = None
         self._shuffled: tuple[int, np.ndarray] | None = None
-        self._windows: dict[int, Future[Window]] = {}
+        self._current: tuple[int, Window] | None = None  # each with its first step
+        self._coming: tuple[int, Future[Window]] | None = None
 
     def _order(self, step: int) -> np.ndarray:
         """Row numbers `[steps_per_pass, batch]` of the pass that `step` lies in."""
@@ -117,16 +118,26 @@ class TrainFeed(Feed):
             order = np.arange(len(steps) * self.batch_size, dtype=np.int32).reshape(len(steps), -1)
         return Window(data, *jax.device_put((order, np.int32(first))))
 
-    def window(self, step: int) -> tuple[Window, int]:
-        """The window that holds `step`, and the first step beyond it. Prefetches the next."""
+    def _span(self, step: int) -> tuple[int, int]:
         offset = step % self.steps_per_pass
         first = step - offset % self._window_steps
-        end = min(first + self._window_steps, step - offset + self.steps_per_pass)
-        self._windows = {
-            start: self._windows.get(start) or self._pool.submit(self._load, start)
-            for start in (first, end)
-        }
-        return self._windows[first].result(), end
+        return first, min(first + self._window_steps, step - offset + self.steps_per_pass)
+
+    def window(self, step: int) -> tuple[Window, int]:
+        """The window that holds `step`, and the first step beyond it."""
+        first, end = self._span(step)
+        if self._current is None or self._current[0] != first:
+            self.prefetch(step)
+            assert self._coming is not None
+            (_, loading), self._coming = self._coming, None
+            self._current = (first, loading.result())
+        return self._current[1], end
+
+    def prefetch(self, step: int) -> None:
+        """Call it once the device is busy: shuffling holds the GIL, and would delay a dispatch."""
+        first, _ = self._span(step)
+        if self._coming is None or self._coming[0] != first:
+            self._coming = (first, self._pool.submit(self._load, first))
 
 
 class EvalFeed(Feed):

@@ -53,15 +53,15 @@ def call_loss(
         isinstance(aux.metrics, Mapping) and "loss" not in aux.metrics,
         "Aux.metrics must be a dict, and 'loss' is taken: the engine logs the loss itself.",
     )
+    weight = row_count(batch) if aux.weight is None else aux.weight
     require(
-        aux.weight is None or jnp.shape(aux.weight) == (),
-        f"Aux.weight must be a scalar, such as `mask.sum()`; its shape is {jnp.shape(aux.weight)}.",
+        jnp.shape(weight) == (),
+        f"Aux.weight must be a scalar, such as `mask.sum()`; its shape is {jnp.shape(weight)}.",
     )
     if aux.state is not None and ctx.training:
         fix = "Its first field is the state that `self.apply` returned; pass metrics by keyword."
         require(isinstance(aux.state, Mapping), f"Aux.state is not a dict. {fix}")
         state = conform("Aux.state", lasting(thaw(aux.state)), state, fix)
-    weight = row_count(batch) if aux.weight is None else aux.weight
     return loss, replace(aux, state=state, weight=weight)
 
 

@@ -62,21 +62,31 @@ def check_memory(memory: Any) -> None:
             ) from None
 
 
+def _encodable(value: Any) -> bool:
+    try:
+        encode(value, {})
+    except Unencodable:
+        return False
+    return True
+
+
+def _fits_as_leaves(value: Any, first: Any) -> bool:
+    """A pytree such as an Optax state can be rebuilt on the structure that it started with."""
+    try:
+        return same_structure(value, first) and _encodable(jax.tree.leaves(value))
+    except ValueError:  # JAX cannot flatten a dict whose keys do not sort
+        return False
+
+
 def _pack_attributes(values: Values, entry: Values) -> dict[str, Any]:
     """Those that changed since `entry`, the moment at which the first loop began."""
     packed: dict[str, Any] = {"values": {}, "leaves": {}, "lost": []}
     check_memory(values["memory"])
     for name, value in (attributes.changes(values, entry) | {"memory": values["memory"]}).items():
-        forms = {"values": value}
-        if same_structure(value, entry.get(name)):
-            forms["leaves"] = jax.tree.leaves(value)  # such as an Optax state of the user's own
-        for form, content in forms.items():
-            try:
-                encode(content, {})
-            except Unencodable:
-                continue
-            packed[form][name] = content
-            break
+        if _encodable(value):
+            packed["values"][name] = value
+        elif _fits_as_leaves(value, entry.get(name)):
+            packed["leaves"][name] = jax.tree.leaves(value)
         else:
             packed["lost"].append(name)
     return packed
@@ -94,7 +104,7 @@ def _unpack_attributes(packed: dict[str, Any], current: Values) -> Values:
 def pack(engine: "Engine", entry: Values) -> dict[str, Any]:
     epochs, trainer, train = engine.epochs, engine.trainer, engine.store.share()
     progress = {name: getattr(v, "__dict__", v) for name, v in vars(epochs.progress).items()}
-    progress["history"] = [_plain_row(row) for row in progress["history"]]
+    del progress["history"]  # it has a file of its own
     best = epochs.best if engine.algo.early_stopping else None
     return {
         "train": {field.name: pack_tree(getattr(train, field.name)) for field in fields(train)},
@@ -104,15 +114,6 @@ def pack(engine: "Engine", entry: Values) -> dict[str, Any]:
         "plan": trainer.plan,
         "attributes": _pack_attributes(attributes.capture(engine.algo), entry),
         "opening": epochs.progress.open and _pack_attributes(epochs.replay.opening, entry),
-    }
-
-
-def _plain_row(row: dict[str, Any]) -> dict[str, Any]:
-    """A callback may have added anything."""
-    plain = int | float | str | None | list
-    return {
-        name: v if isinstance(v, plain) else v.tolist() if hasattr(v, "tolist") else str(v)
-        for name, v in row.items()
     }
 
 
@@ -152,7 +153,7 @@ def unpack(engine: "Engine", saved: dict[str, Any]) -> None:
     if packed["ema_params"]:
         train = replace(train, ema_params=_unpack_weights(packed["ema_params"], params))
     store.put(train, int(train.step), shared=True)
-    epochs.progress = Progress.from_dict(saved["progress"])
+    epochs.progress = Progress.from_dict(saved["progress"] | {"history": saved["history"]})
     epochs.best = weights(saved["best"]) if saved["best"] else None
     trainer.partial = saved["partial"] and Partial(**saved["partial"])
     trainer.plan, trainer.skipped = saved["plan"], int(train.skipped)

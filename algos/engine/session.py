@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 class Session:
     """Attributes:
     token: identifies the call in progress; None between calls.
+    unsaved: whether the latest save is not known to have succeeded.
     owns_log: whether the directory's curves are this object's to add to.
     """
 
@@ -34,7 +35,7 @@ class Session:
         self.logdir = logdir
         self.signals = Signals()
         self.token: object | None = None
-        self.owns_log = False
+        self.owns_log = self.unsaved = False
         self._folder = CheckpointFolder(logdir) if logdir else None
         self._identity: dict[str, Any] | None = None
         self._entry: attributes.Values | None = None
@@ -73,6 +74,7 @@ class Session:
         if self._folder and saving and not self.signals.forced:
             try:
                 self._folder.background.wait()
+                self.unsaved = False
             finally:
                 self._known = self._folder.listing()
         elif saving:
@@ -252,6 +254,7 @@ class Session:
             return
         engine, progress = self._engine, self._engine.epochs.progress
         engine.reporter.flush()
+        self.unsaved = True
         contents = position.pack(engine, self._entry) | {
             "step": engine.store.step,
             "total_steps": engine.epochs.total_steps(),
@@ -259,6 +262,6 @@ class Session:
             "description": engine.describe(),
         }
         is_best = progress.open is None and progress.early.epoch == progress.epoch
-        self._folder.save(contents, engine.store.step, is_best, self._algo.checkpoints.keep)
+        self._folder.save(contents, progress.history, is_best, self._algo.checkpoints.keep)
         self._saved_at = time.monotonic()
         self._saved_step, self._saved_epoch = engine.store.step, progress.epoch

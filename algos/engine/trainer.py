@@ -149,6 +149,7 @@ class Trainer:
             stop = min(log_step, window_end, store.step + self._pace, session.next_save_step())
             with session.signals.shield():
                 chunk = self._dispatch(program, inputs, window, stop, logged=stop == log_step)
+            feed.prefetch(window_end)
             if running:
                 self._collect(program, running)
             running = chunk

@@ -57,7 +57,7 @@ def global_norm(tree: Tree) -> jax.Array:
         if jnp.iscomplexobj(leaf):
             return squares(leaf.real) + squares(leaf.imag)
         flat = leaf.astype(jnp.float32).ravel()
-        return jnp.dot(flat, flat, precision="highest")  # one CPU kernel, where a sum takes three
+        return jnp.dot(flat, flat, precision="highest")
 
     return jnp.sqrt(sum(map(squares, jax.tree.leaves(tree)), start=jnp.float32(0)))
 

@@ -61,7 +61,10 @@ def snapshot(value: Any, depth: int = 0) -> Any:
 
 
 def _holds_arrays(value: Any) -> bool:
-    leaves = jax.tree.leaves(value)
+    try:
+        leaves = jax.tree.leaves(value)
+    except ValueError:  # JAX cannot flatten a dict whose keys do not sort
+        return False
     return bool(leaves) and all(isinstance(leaf, jax.Array) for leaf in leaves)
 
 

@@ -1,0 +1,85 @@
+"""Loading a run without its data, warm starts, and runs of every released format."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import ROOT, LinenNet, assert_close, assert_same, make
+
+from trainalgo.algos import ConfigError, EarlyStopping, Optimization, RunDirectoryError, load_run
+from trainalgo.algos.engine.checkpoints import FORMAT
+from trainalgo.models import MLP
+from trainalgo.scripts import train_supervised
+
+X = np.ones((3, 4), np.float32)
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"early_stopping": EarlyStopping("loss", "max")},
+        {"optimization": Optimization(ema_decay=0.9)},
+    ],
+    ids=["best", "average"],
+)
+def test_a_loaded_run_has_what_run_returned(net, tmp_path, options):
+    algo = make(logdir=tmp_path, model=net(), **options)
+    result = algo.run()
+    loaded = load_run(tmp_path, model=net())
+    assert_same((loaded.params, loaded.state), result)
+    assert_close(loaded.infer(X), algo.infer(X))
+    assert type(loaded.trained_model()) is net
+    pd.testing.assert_frame_equal(loaded.history, algo.history)
+    with pytest.raises(ConfigError, match="not built in"):
+        load_run(tmp_path).infer(X)
+
+
+def test_a_folder_without_a_run_is_named(tmp_path):
+    with pytest.raises(RunDirectoryError, match="holds no checkpoint"):
+        load_run(tmp_path / "nothing")
+
+
+def test_a_warm_start_copies_what_fits_and_reports_the_rest(tmp_path):
+    source = make(logdir=tmp_path, model=MLP(1, (8, 6, 2), norm="batch"))
+    params, state = source.run()
+    algo = make(model=MLP(1, (8, 6), norm="batch"))
+    fresh = algo.params
+    report = algo.warm_start(tmp_path, match=("*_0", "head"))
+    assert report.loaded == ["dense_0/kernel", "head/bias", "norm_0/bias", "norm_0/scale"]
+    assert report.mismatched == ["head/kernel"]
+    assert report.kept == ["dense_1/kernel", "norm_1/bias", "norm_1/scale"]
+    assert report.unused == ["dense_2/kernel", "norm_2/bias", "norm_2/scale"]
+    assert_same(algo.params["dense_0"], params["dense_0"])
+    assert_same(algo.params["dense_1"], fresh["dense_1"])
+    assert_same(algo.state["batch_stats"]["norm_0"], state["batch_stats"]["norm_0"])
+
+
+def test_a_warm_start_can_rename_and_must_match_something():
+    source, algo = {"old": {"kernel": np.ones((4, 8))}}, make(model=LinenNet())
+    with pytest.raises(ConfigError, match="No parameter of the source fits"):
+        algo.warm_start(source)
+    assert algo.warm_start(source, rename={"old": "hidden"}).loaded == ["hidden/kernel"]
+    assert (algo.params["hidden"]["kernel"] == 1).all()
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_run_of_each_format_opens_predicts_and_continues(version, tmp_path):
+    folder = shutil.copytree(FIXTURES / f"format-{version}", tmp_path / "fixture")
+    expected = json.loads((folder / "run" / "summary.json").read_text())
+    loaded = load_run(folder / "run")
+    table = pd.read_csv(folder / "table.csv")
+    assert (loaded.step, loaded.finished, loaded.classes) == (
+        expected["steps"],
+        True,
+        ("no", "yes"),
+    )
+    assert_close(loaded.predict_proba(table)[:, 1], np.loadtxt(folder / "probabilities.txt"), 1e-4)
+
+    flags = ["--config", folder / "run", "--data", folder / "table.csv", "--logdir", folder / "run"]
+    train_supervised.main([*map(str, flags), "--epochs", "4"])
+    longer = load_run(folder / "run").history
+    assert len(longer) == 4
+    pd.testing.assert_frame_equal(longer[:3], loaded.history)
