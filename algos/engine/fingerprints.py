@@ -20,7 +20,7 @@ MOST_ITEMS_SHOWN = 16
 DEEPEST = 6
 
 
-def _digest(pieces: Iterable[Any]) -> str:
+def digest(pieces: Iterable[Any]) -> str:
     hasher = hashlib.sha256()
     for piece in pieces:
         hasher.update(piece.encode() if isinstance(piece, str) else piece)
@@ -35,7 +35,7 @@ def array_digest(array: Any) -> str:
     rows = np.atleast_1d(array)[:: array.nbytes // MOST_HASHED_BYTES + 1]
     per_block = max(len(rows) * BLOCK_BYTES // max(rows.nbytes, 1), 1)
     blocks = (rows[start : start + per_block].tobytes() for start in range(0, len(rows), per_block))
-    return f"{array.dtype.name}{list(array.shape)} {_digest(blocks)}"
+    return f"{array.dtype.name}{list(array.shape)} {digest(blocks)}"
 
 
 def weights_signature(tree: Tree) -> list[float]:
@@ -63,7 +63,7 @@ def describe(name: str, value: Any, depth: int = 0) -> dict[str, Any]:
         return {name: value.__name__}
     if isinstance(value, list | tuple) and all(isinstance(x, int | float | str) for x in value):
         text = repr(list(value))
-        return {name: text if len(value) <= MOST_ITEMS_SHOWN else _digest([text])}
+        return {name: text if len(value) <= MOST_ITEMS_SHOWN else digest([text])}
 
     if hasattr(value, "init") and hasattr(value, "update"):
         return {name: "Optax transformation"}
@@ -103,7 +103,7 @@ def code_digest(function: Any) -> str | None:
             elif constant is None or constant != function.__doc__:
                 yield repr(constant)
 
-    return _digest(pieces(function.__code__))
+    return digest(pieces(function.__code__))
 
 
 def trace_digest(jaxpr: Any) -> str:
@@ -113,4 +113,4 @@ def trace_digest(jaxpr: Any) -> str:
         constants += [atom.val for atom in equation.invars if hasattr(atom, "val")]
         constants += [c for inner in inner_jaxprs(equation) for c in getattr(inner, "consts", ())]
     text = re.sub(r"\s+|0x[0-9a-f]+| at \S+:\d+", "", str(jaxpr))
-    return _digest([text, *map(array_digest, constants)])
+    return digest([text, *map(array_digest, constants)])

@@ -1,9 +1,11 @@
 """What makes a run this run, and how a saved one differs from it."""
 
 import contextlib
+import functools
 import platform
 from dataclasses import dataclass, field
 from importlib import metadata
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from trainalgo.algos.engine.fingerprints import (
     array_digest,
     code_digest,
     describe,
+    digest,
     trace_digest,
     weights_signature,
 )
@@ -33,14 +36,17 @@ NOT_SETTINGS = frozenset(
     | {"execution", "checkpoints", "callbacks", "attachments", "eval_batch_size"}
     | {"_adapter", "_optimizer_spec", "_total_steps", "_plateau_scale", "_stored"}
 )
-LIBRARIES = ("trainalgo", "jax", "flax", "optax")
+LIBRARIES = ("jax", "flax", "optax")
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     versions = {"python": ".".join(platform.python_version_tuple()[:2])}
-    for library in LIBRARIES:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[library] = metadata.version(library)
+    versions |= {library: metadata.version(library) for library in LIBRARIES}
+    # Installs from git differ under one version number, so the source stands in for it.
+    root = Path(__file__).parents[2]
+    sources = [path for folder in ("algos", "models") for path in (root / folder).rglob("*.py")]
+    versions["trainalgo"] = digest(path.read_bytes() for path in sorted(sources))
     return versions
 
 
@@ -103,7 +109,7 @@ def take_identity(engine: "Engine", at_start: Values) -> dict[str, Any]:
         "initial": weights_signature((weights, store.peek("rngs"))),
         "initial_given": engine.weights_given,
         "trace": trace,
-        "code": {name: digest for name, digest in code.items() if digest},
+        "code": {name: hashed for name, hashed in code.items() if hashed},
         "run": code_digest(type(algo).run),
         "others": {name: value for name, value in others.items() if name not in counters},
     }

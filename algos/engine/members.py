@@ -34,7 +34,7 @@ class Members(Watched):
     _engine: "Engine"
     _adapter: Adapter
     _optimizer_spec: Any
-    _stored = ("step", "epoch", "optimizer")
+    _stored = ("step", "epoch", "best_epoch", "best_weights")
 
     dataset: Any
     batch_size: int

@@ -39,7 +39,10 @@ class Session:
         self._folder = CheckpointFolder(logdir) if logdir else None
         self._identity: dict[str, Any] | None = None
         self._entry: attributes.Values | None = None
-        self._known: list[Path] = []  # the checkpoints that this object's state is abreast of
+        # The checkpoints that this object's state is abreast of; None if a save was left running.
+        self._known: list[Path] | None = []
+        self._at_end: attributes.Values = {}
+        self._steered: list[str] = []  # what the user assigned between calls
         self._saving = False
 
     @contextmanager
@@ -57,6 +60,9 @@ class Session:
             self._from_run, self._loops, self._saving = from_run, 0, False
             self._at_start = attributes.capture(self._algo)
             self._arriving: Any = None if self._entry is None else position.Bookmark.of(engine)
+            if self._entry is not None and engine.store.step:
+                assigned = attributes.changes(self._at_start, self._at_end)
+                self._steered += [f"{n.strip('_')} at step {engine.store.step}" for n in assigned]
             self.token = object()
             try:
                 yield self.token
@@ -67,18 +73,21 @@ class Session:
 
     def _leave(self) -> None:
         engine, self.token = self._engine, None
+        never_restored = isinstance(self._arriving, dict)
         self._arriving, saving, self._saving = None, self._saving, False
         engine.epochs.leave()
+        self._at_end = attributes.capture(self._algo)
         engine.reporter.bar.close()
         engine.reporter.flush()
-        if self._folder and saving and not self.signals.forced:
-            try:
+        try:
+            if self._folder and not self.signals.forced:
                 self._folder.background.wait()
                 self.unsaved = False
-            finally:
-                self._known = self._folder.listing()
-        elif saving:
-            self._known = []
+        finally:
+            if never_restored:  # the next call must look again, not train over the saved run
+                self._known, self._entry = [], None
+            elif self._folder and saving:
+                self._known = None if self.signals.forced else self._folder.listing()
 
     def enter_loop(self) -> bool:
         """Resumes if there is something to resume. False for a loop that had already ended."""
@@ -108,17 +117,19 @@ class Session:
         engine, algo = self._engine, self._algo
         is_new, saved = self._entry is None, None
         if self._folder is not None:
-            if self._identity is None:
+            if is_new or not engine.store.step:  # until it has trained, the run can be mended
                 if algo.checkpoints.keep and not algo.execution.debug:
                     self._folder.warm_up()
                 self._identity = take_identity(engine, self._at_start)
-            if self._folder.listing() != self._known:
+            if self._known not in (None, self._folder.listing()):
                 saved = self._find_own_run()
         if is_new:
             self._entry = attributes.capture(algo)
         if saved is not None:
-            self._arriving = saved
+            self._arriving, self._steered = saved, saved["steered"]
         only_looks = engine.epochs.only_evaluates and (saved is not None or engine.store.step > 0)
+        if self._folder and not only_looks:
+            self._known = self._folder.listing()
         engine.reporter.muted = bool(self.logdir) and only_looks
         self.owns_log = not engine.reporter.muted and not algo.execution.debug
         if self._folder and self.logdir and self.owns_log:
@@ -172,10 +183,11 @@ class Session:
             refusals += found.possible
         if refusals and (not tolerant or saved["identity"]["shapes"] != self._identity["shapes"]):
             raise DifferentRun(self.logdir, refusals)
-        if changed := found.certain + found.possible + found.upgraded:
+        steered = [f"it was changed by hand: {listed(saved['steered'])}"] * bool(saved["steered"])
+        if changed := found.certain + found.possible + found.upgraded + steered:
             warnings.warn(
-                f"Resuming {self.logdir}, although {listed(changed)}. From here on it may differ "
-                "from an undisturbed run.",
+                f"Resuming {self.logdir}, although {listed(changed)}. It may differ from a new run "
+                "with these settings.",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -259,6 +271,7 @@ class Session:
             "step": engine.store.step,
             "total_steps": engine.epochs.total_steps(),
             "identity": self._identity,
+            "steered": self._steered,
             "description": engine.describe(),
         }
         is_best = progress.open is None and progress.early.epoch == progress.epoch

@@ -169,3 +169,29 @@ def test_a_second_live_run_is_refused(tmp_path):
 def test_a_url_is_refused(url):
     with pytest.raises(ConfigError, match="is a URL"):
         make(logdir=url)
+
+
+def test_a_refused_object_can_be_put_right(logdir):
+    algo = again(logdir, learning_rate=0.5)
+    with pytest.raises(RunDirectoryError):
+        algo.run()
+    algo.learning_rate = 1e-3
+    assert_same(algo.run()[0], load_run(logdir).params)
+
+
+def test_a_run_that_was_steered_by_hand_says_so(logdir):
+    steered = again(logdir)
+    steered.run()
+    steered.learning_rate, steered.epochs = 0.5, 3
+    steered.run()
+    algo = again(logdir, epochs=3)
+    with pytest.warns(RuntimeWarning, match="changed by hand: learning_rate at step 8"):
+        assert_same(algo.run()[0], steered.params)
+    assert algo.learning_rate == 0.5
+
+
+def test_an_object_that_saves_nothing_keeps_its_own_progress(logdir):
+    algo = again(logdir, epochs=3, checkpoints=Checkpoints(keep=0))
+    algo.run()
+    algo.learning_rate, algo.epochs, held = 0.0, 4, algo.params
+    assert_same(algo.run()[0], held)
