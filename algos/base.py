@@ -4,6 +4,7 @@ import abc
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,7 @@ from trainalgo.algos.engine.reporting import parameter_table
 from trainalgo.algos.engine.state import Aux, Context, Rngs, TrainState, advance_rngs
 from trainalgo.algos.engine.step import step_with_means
 from trainalgo.algos.engine.trees import Batch, Tree
-from trainalgo.algos.engine.warm_start import WarmStartReport, warm_start
+from trainalgo.algos.engine.warm_start import WarmStartReport, warm_start, warn_of_other_data
 from trainalgo.algos.trained_run import TrainedRun, load_run
 
 
@@ -148,7 +149,7 @@ class TrainingAlgo(Members, abc.ABC):
 
             @functools.wraps(run)
             def in_session(self: TrainingAlgo, *args: Any, **kwargs: Any) -> Any:
-                return self._engine.call_run(lambda: run(self, *args, **kwargs))
+                return self._engine.call_run(functools.partial(run, self), args, kwargs)
 
             vars(in_session)["_in_session"] = True
             cls.run = in_session  # type: ignore[method-assign]
@@ -204,17 +205,17 @@ class TrainingAlgo(Members, abc.ABC):
     def fit(self, splits: Sequence[str] | None = None) -> tuple[Tree, Tree]:
         """Trains for the budget, evaluating `splits` after each epoch.
 
-        By default those are all but "train" and any with "test" in its name.
+        By default those are all but "train" and those named like "test" or "ood_test".
         """
         self._engine.split("train")
         if splits is None:
-            tested = not self._engine.epochs.only_evaluates
-            splits = [s for s in self.dataset if s != "train" and not (tested and "test" in s)]
+            splits = [name for name in self.dataset if name != "train"]
+            if not self._engine.epochs.only_evaluates:
+                splits = [name for name in splits if not re.search(r"(?<![a-z])test", name)]
         splits = [splits] if isinstance(splits, str) else splits
         for split in splits:
             self._engine.split(split)
-        self._engine.check_watched_metrics(will_compute_all=True)
-        for _ in self.epoch_loop():
+        for _ in self._engine.epochs.loop(own_body=False):
             self.train_epoch()
             for split in splits:
                 self.evaluate(split)
@@ -226,8 +227,7 @@ class TrainingAlgo(Members, abc.ABC):
         It resumes, shows progress, keeps the history, calls the callbacks and saves checkpoints.
         Once it ends, `params` and `state` are the best weights, or their moving average.
         """
-        self._engine.check_watched_metrics(will_compute_all=False)
-        return self._engine.epochs.loop()
+        return self._engine.epochs.loop(own_body=True)
 
     def train_epoch(self) -> dict[str, Any]:
         """Trains for one epoch, and returns the means of its loss and metrics."""
@@ -294,8 +294,8 @@ class TrainingAlgo(Members, abc.ABC):
     def trained_model(self) -> Any:
         """A new NNX module, or a bound Linen one, with the weights that evaluation uses."""
         self._engine.epochs.settle()
-        weights = self._engine.store.evaluated(hold=True)
-        return self._adapter.bind(weights.params, weights.state)
+        weights = self._engine.store.hold_evaluated()
+        return self._adapter.bind(weights["params"], weights["state"])
 
     def warm_start(
         self,
@@ -313,6 +313,8 @@ class TrainingAlgo(Members, abc.ABC):
         if isinstance(source, str | os.PathLike):
             source = load_run(source)
         offered = (source.params, source.state) if isinstance(source, TrainedRun) else (source, {})
+        if isinstance(source, TrainedRun):
+            warn_of_other_data(source, self.dataset)
         weights, report = warm_start((self.params, self.state), offered, match, rename or {})
         self.params, self.state = weights
         self._engine.reporter.bar.note(f"Warm start:\n{report}")

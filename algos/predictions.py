@@ -52,7 +52,9 @@ class Predicting(abc.ABC):
         try:
             features = Dataset(features)["train"]["features"]  # the same checks as for training
         except DataError as error:
-            raise DataError(str(error).replace(" of split 'train'", "")) from None
+            raise DataError(
+                str(error).replace(" of split 'train'", "").replace("Split 'train'", "features")
+            ) from None
         shape, trained = features.shape[1:], task.feature_shape
         # Images and sequences may vary in size, where the model allows; channels may not.
         if len(shape) != len(trained) or shape[-1:] != trained[-1:]:

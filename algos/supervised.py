@@ -111,8 +111,9 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             logits = class_logits(outputs)
             loss, weight, metrics = self._classify(logits, batch["target"], mixed, ctx.training)
         if own := jax.tree.leaves(state.get("losses")):
-            metrics["auxiliary_loss"] = sum(jnp.mean(value) for value in own)
-            loss += self.auxiliary_weight * metrics["auxiliary_loss"]
+            auxiliary = sum(jnp.mean(value) for value in own)
+            metrics["auxiliary_loss"] = Mean(auxiliary, len(features))
+            loss += self.auxiliary_weight * auxiliary
         return loss, Aux(state, metrics, weight)
 
     def _classify(

@@ -97,7 +97,10 @@ def class_weights(dataset: Dataset, chosen: Any, classes: int) -> np.ndarray:
             )
         by_name = {str(label): weight for label, weight in chosen.items()}
         chosen = [by_name.get(name, 1.0) for name in names]
-    weights = np.asarray(chosen, np.float32)
+    try:
+        weights = np.asarray(chosen, np.float32)
+    except (TypeError, ValueError):
+        weights = np.zeros(0, np.float32)
     require(
         weights.shape == (classes,)
         and np.isfinite(weights).all()

@@ -12,7 +12,7 @@ from trainalgo.algos.engine.checkpoints import CheckpointFolder
 from trainalgo.algos.engine.errors import RunDirectoryError, require
 from trainalgo.algos.engine.files import local_path
 from trainalgo.algos.engine.inference import in_batches
-from trainalgo.algos.engine.position import nest
+from trainalgo.algos.engine.position import final_weights, nest
 from trainalgo.algos.engine.state import Context, Rngs
 from trainalgo.algos.engine.trees import Tree
 from trainalgo.algos.predictions import MEMORY_KEY, Predicting, Task
@@ -68,9 +68,10 @@ class TrainedRun(Predicting):
     @functools.cached_property
     def _forward(self) -> Any:
         adapter, precision = self._adapter, self._precision
-        ctx = Context(False, jax.numpy.int32(self.step), None, self._rngs, (0,))
+        step, rngs = jax.numpy.int32(self.step), self._rngs
 
         def forward(params: Tree, state: Tree, method: str, *inputs: Any) -> Any:
+            ctx = Context(False, step, None, rngs, (0,))
             return adapter.apply(params, state, ctx, inputs, {"method": method}, precision)[0]
 
         return jax.jit(forward, static_argnums=2)
@@ -109,8 +110,7 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
     if saved is None:
         raise RunDirectoryError(f"{logdir} holds no checkpoint. Name the logdir of a run.")
     train, described = saved["train"], saved["description"]
-    last = {"params": train["ema_params"] or train["params"], "state": train["state"]}
-    weights = saved["best"] or last
+    weights = final_weights(saved)
     return TrainedRun(
         params=nest(weights["params"]),
         state=nest(weights["state"]),

@@ -149,8 +149,8 @@ class Dataset:
 def _reject_typos(names: Iterable[str], unused_keywords: list[str]) -> None:
     for name in names:
         for keyword in unused_keywords:
-            if re.fullmatch(rf"{keyword}(_.+|\d+)|.+_{keyword}", name):
-                continue  # test_2 and ood_test are deliberate
+            if re.fullmatch(rf"{keyword}(_.+|\d+)|..+{keyword}", name):
+                continue  # test_2, ood_test and latest are deliberate
             similarity = difflib.SequenceMatcher(None, name.lower(), keyword).ratio()
             if similarity >= 0.75 or (len(name) >= 3 and keyword.startswith(name)):
                 raise DataError(

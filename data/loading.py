@@ -7,6 +7,7 @@ from trainalgo.data import images
 from trainalgo.data.dataset import Dataset
 from trainalgo.data.errors import DataError, suggestion
 from trainalgo.data.options import ReadOptions
+from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.splitting import check_shares
 
 BUILT_IN = {"digits": images.load_digits}
@@ -19,6 +20,7 @@ def load_dataset(
     *,
     seed: int = 0,
     options: ReadOptions = ReadOptions(),  # noqa: B008 (frozen)
+    preprocessing: TablePreprocessing | None = None,
 ) -> Dataset:
     """Reads a data set and divides it into `train`, `validation` and `test`.
 
@@ -29,6 +31,8 @@ def load_dataset(
         target: The table's column to predict; by default the last.
         seed: Decides which rows are held out.
         options: Overrides for what the readers would guess.
+        preprocessing: An earlier run's, to encode a table as its model expects. By default it is
+            fitted on the training rows.
 
     Returns:
         A `Dataset` whose `notes` say what was understood. `features` is float32: `[rows, width]`
@@ -54,7 +58,7 @@ def load_dataset(
     else:
         from trainalgo.data.tables import load_table  # imports pandas, which is slow
 
-        dataset = load_table(path, test_path, target, seed, options)
+        dataset = load_table(path, test_path, target, seed, options, preprocessing)
 
     sizes = ", ".join(f"{dataset.rows(name):,} {name}" for name in dataset)
     dataset.notes.append(f"Rows per split, with seed {seed}: {sizes}.")

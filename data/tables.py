@@ -1,5 +1,6 @@
 """A table, and perhaps a second one to test on, as a `Dataset`."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,7 +44,12 @@ def read_table(
 
 
 def load_table(
-    path: Path, test_path: Path | None, target: str | None, seed: int, options: ReadOptions
+    path: Path,
+    test_path: Path | None,
+    target: str | None,
+    seed: int,
+    options: ReadOptions,
+    earlier: TablePreprocessing | None = None,
 ) -> Dataset:
     """Reads, splits and encodes a table; see `load_dataset`."""
     notes: list[str] = []
@@ -70,10 +76,19 @@ def load_table(
             seed=seed,
             strata=None if labels.classes is None else labels.values,
         )
-        fitted = TablePreprocessing.fit(
-            frame.iloc[parts["train"]], target, classes=labels.classes, options=options, notes=found
-        )
-        found.extend(_describe_columns(fitted, frame))
+        if earlier is None:
+            rows = frame.iloc[parts["train"]]
+            fitted = TablePreprocessing.fit(
+                rows, target, classes=labels.classes, options=options, notes=found
+            )
+            found.extend(_describe_columns(fitted, frame))
+        else:
+            if match_column(target, [column.name for column in earlier.columns]):
+                raise DataError(
+                    f"The target {target!r} is an input of the earlier run; name another."
+                )
+            fitted = dataclasses.replace(earlier, target=target, classes=labels.classes)
+            found.append(f"Encoded as in the earlier run: {listing(fitted.column_slices)}.")
         features = fitted.transform(frame, notes=found)
     splits = {name: (features[rows], labels.values[rows]) for name, rows in parts.items()}
     if test_path is not None:

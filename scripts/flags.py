@@ -1,6 +1,7 @@
 """From command-line flags and `config.json` to a dataclass, and back."""
 
 import argparse
+import ast
 import dataclasses
 import json
 import typing
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 import tyro
 
-from trainalgo.algos.engine.errors import ConfigError, nearest, require
+from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
 
 CONFIG_FORMAT = 1
 # They concern one invocation, and would do harm if a repeat inherited them.
@@ -36,20 +37,36 @@ def _fits(value: Any, kind: Any) -> bool:
     return type(value) is kind or (kind is float and type(value) is int)
 
 
+def _wanted(kind: Any) -> str:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is typing.Literal:
+        return f"one of {', '.join(map(json.dumps, arguments))}"
+    if origin is tuple:
+        return 'a list of strings, each as on the command line, such as ["dropout=0.2"]'
+    if origin is not None:
+        return " or ".join(map(_wanted, arguments))
+    return {int: "a whole number", float: "a number", str: "a string", bool: "true or false"}.get(
+        kind, "null"
+    )
+
+
 def _overlay(flags: Any, values: Any, where: str) -> Any:
-    require(isinstance(values, dict), f"{where} must be a JSON object.")
     kinds, changes = typing.get_type_hints(type(flags)), {}
+    require(
+        isinstance(values, dict), f"{where} must be a JSON object, with any of: {listed(kinds)}."
+    )
     for name, value in values.items():
-        require(name in kinds, f"{where} has an unknown setting {name!r}. {nearest(name, kinds)}")
+        if name not in kinds:
+            homes = [
+                g for g, kind in kinds.items() if name in getattr(kind, "__dataclass_fields__", ())
+            ]
+            hint = f"It belongs inside {homes[0]!r}." if homes else nearest(name, kinds)
+            raise ConfigError(f"{where} has an unknown setting {name!r}. {hint}")
         if dataclasses.is_dataclass(kinds[name]):
             changes[name] = _overlay(getattr(flags, name), value, f"{where}: {name}")
         else:
-            expected = (
-                getattr(kinds[name], "__name__", "") if type(kinds[name]) is type else kinds[name]
-            )
-            require(
-                _fits(value, kinds[name]), f"{where}: {name} must be {expected}, not {value!r}."
-            )
+            wanted = _wanted(kinds[name])
+            require(_fits(value, kinds[name]), f"{where}: {name} must be {wanted}, not {value!r}.")
             changes[name] = tuple(value) if isinstance(value, list) else value
     return dataclasses.replace(flags, **changes)
 
@@ -63,7 +80,7 @@ def _read_config(defaults: F, path: Path) -> F:
     version = values.pop("format", CONFIG_FORMAT) if isinstance(values, dict) else CONFIG_FORMAT
     require(
         isinstance(version, int) and version <= CONFIG_FORMAT,
-        f"{path} has format {version}; this trainalgo reads up to {CONFIG_FORMAT}. Upgrade it.",
+        f"{path} has format {version!r}; this trainalgo reads up to {CONFIG_FORMAT}. Upgrade it.",
     )
     return _overlay(defaults, values, str(path))
 
@@ -71,25 +88,31 @@ def _read_config(defaults: F, path: Path) -> F:
 def parse(defaults: F, argv: list[str] | None, program: str) -> F:
     """Flags win over the file named by `--config`, which wins over `defaults`."""
     peek = argparse.ArgumentParser(program, add_help=False, allow_abbrev=False)
-    for flag in ("--config", "--epochs"):
+    for flag in ("--config", "--logdir", "--epochs", "--steps", "--model"):
         peek.add_argument(flag)
     early, _ = peek.parse_known_args(argv)
-    if early.config:
-        defaults = _read_config(defaults, Path(early.config))
-        if early.epochs:  # or the file's steps would override the flag
-            defaults = _overlay(defaults, {"steps": None}, early.config)
-    return tyro.cli(type(defaults), args=argv, default=defaults, prog=program)
+    if not early.config and early.steps == "0" and Path(early.logdir or "", "config.json").exists():
+        early.config = early.logdir  # evaluating a run needs none of its flags repeated
+    base: Any = _read_config(defaults, Path(early.config)) if early.config else defaults
+    # What the file says about the budget or the model's fields must not outlive a flag's change.
+    if early.epochs or early.steps:
+        base = dataclasses.replace(base, epochs=None, steps=None)
+    if early.model not in (None, base.model):
+        base = dataclasses.replace(base, model_args=())
+    flags: Any = tyro.cli(type(defaults), args=argv, default=base, prog=program)
+    fields = {pair.partition("=")[0]: pair for pair in (*base.model_args, *flags.model_args)}
+    return dataclasses.replace(flags, model_args=tuple(fields.values()))
 
 
 def keyword_values(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
-    """Reads NAME=VALUE pairs. A value is JSON where it can be, such as [256,256], or else text."""
+    """Reads NAME=VALUE pairs. A value is a literal where it can be, such as 256,256, or text."""
     values = {}
     for pair in pairs:
         name, equals, text = pair.rpartition("=")  # a label may hold one, as <=50K does
         require(equals, f"{flag} takes NAME=VALUE pairs, such as dropout=0.2; got {pair!r}.")
         try:
-            value = json.loads({"None": "null", "True": "true", "False": "false"}.get(text, text))
-        except ValueError:
-            value = text
+            value = ast.literal_eval(text)
+        except (ValueError, SyntaxError):
+            value = {"null": None, "true": True, "false": False}.get(text, text)
         values[name] = tuple(value) if isinstance(value, list) else value
     return values

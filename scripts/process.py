@@ -17,6 +17,7 @@ from trainalgo.algos.engine.errors import (
     DivergenceError,
     RunDirectoryError,
 )
+from trainalgo.algos.engine.signals import SIGNALS
 
 INTERRUPT_STATUS = 130
 
@@ -36,12 +37,16 @@ def _exit_now(status: int) -> NoReturn:
     os._exit(status)
 
 
+def _exit_on_signal(number: int, _frame: Any) -> NoReturn:
+    os._exit(INTERRUPT_STATUS if number == signal.SIGINT else REQUEUE_STATUS)
+
+
 @contextmanager
 def as_script() -> Iterator[None]:
     """Mistakes are reported without a traceback, and signals give the documented statuses."""
     # During training the run's own handlers take over; before and after, nothing needs saving.
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
-    previous = {n: signal.signal(n, lambda *_: os._exit(REQUEUE_STATUS)) for n in numbers}
+    # They exit directly, since JAX's garbage collection hook can swallow an exception.
+    previous = {number: signal.signal(number, _exit_on_signal) for number in SIGNALS}
     formatter = warnings.formatwarning
     warnings.formatwarning = lambda text, *_, **__: f"warning: {_as_flags(text)}\n"
     try:
@@ -53,8 +58,7 @@ def as_script() -> Iterator[None]:
     except DifferentRun as error:
         sys.exit(
             f"error: {error.summary} Nothing was changed. Choose another --logdir, go back to the "
-            "settings in its config.json, or pass --checkpoints.on-change: 'new' trains in a "
-            "folder beside it, and 'continue' carries on from its checkpoint regardless."
+            f"settings in its config.json, or pass --checkpoints.on-change: {error.choices}."
         )
     except (ValueError, OSError, DivergenceError, RunDirectoryError) as error:
         sys.exit(f"error: {_as_flags(error)}")

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from trainalgo.algos.engine.errors import DivergenceError
 from trainalgo.algos.engine.files import write_json
 
 SUMMARY_FORMAT = 1
@@ -14,6 +15,7 @@ def summarize(algo: Any) -> None:
     summary: dict[str, Any] = {
         "format": SUMMARY_FORMAT,
         "steps": algo.step,
+        "finished": algo.finished,
         "best_epoch": algo.best_epoch,
         "skipped_steps": algo.skipped_steps,
         "data": algo.dataset.description,
@@ -27,3 +29,5 @@ def summarize(algo: Any) -> None:
     if not algo.execution.debug:
         write_json(algo.logdir / "summary.json", summary)
         print(f"Results are in {algo.logdir}")
+    if not np.isfinite(summary["train"]["loss"]):
+        raise DivergenceError("The model diverged: its loss is not finite. Lower --learning-rate.")

@@ -10,7 +10,7 @@ import tyro
 
 from trainalgo import algos
 from trainalgo.algos import Checkpoints, EarlyStopping, Execution, Group, Optimization, Schedule
-from trainalgo.algos.engine.errors import nearest, require
+from trainalgo.algos.engine.errors import nearest, require, warn
 from trainalgo.algos.engine.options import check_count
 from trainalgo.data import Dataset, ReadOptions, load_dataset
 from trainalgo.scripts.flags import keyword_values, parse, to_config
@@ -50,7 +50,7 @@ class Flags:
     model: Literal["mlp", "resmlp", "cnn", "resnet", "vit"] = "mlp"
     """mlp and resmlp take tables or images; the others take images."""
     model_args: tuple[str, ...] = ()
-    """Fields of the model, as in: hidden=[512,512] dropout=0.2"""
+    """Fields of the model, as in: hidden=512,512 dropout=0.2"""
     epochs: int | None = None
     """Default: enough for 5,000 steps, but between 8 and 150."""
     steps: int | None = None
@@ -74,7 +74,8 @@ class Flags:
     top_k: int = 5
     """With more classes than this, top-k accuracy is reported too."""
     warm_start: str | None = None
-    """A run directory whose parameters are copied wherever they fit."""
+    """A run directory whose parameters are copied wherever they fit. A table is encoded as it
+    was there."""
     freeze: tuple[str, ...] = ()
     """Patterns of parameters that are not trained, such as dense_0."""
     seed: int = 0
@@ -101,10 +102,16 @@ def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
         "weight_decay": 0.0 if flags.optimizer == "adam" else 0.05,
         "label_smoothing": 0.1 if images and dataset.classes else 0.0,
     }
+    if flags.steps is not None:
+        del defaults["epochs"]
+        if flags.epochs is not None and flags.steps:
+            print(f"steps={flags.steps} overrides epochs={flags.epochs}.")
     changes: dict[str, Any] = {n: v for n, v in defaults.items() if getattr(flags, n) is None}
     for name in ("data", "test_data", "warm_start"):
         if (path := getattr(flags, name)) and path != "digits":
             changes[name] = str(Path(path).expanduser().absolute())
+    if changes.get("test_data", "") == changes.get("data"):
+        warn("--test-data is the training file, so the test scores say nothing about new rows.")
     return dataclasses.replace(flags, **changes)
 
 
@@ -114,8 +121,10 @@ def build_model(flags: Flags, outputs: int) -> Any:
     kind = getattr(models, MODELS[flags.model])
     given = keyword_values("--model-args", flags.model_args)
     known = set(kind.__dataclass_fields__) - {"outputs", "parent", "name"}
-    for name in given:
+    for name, value in given.items():
         require(name in known, f"{flags.model} has no field {name!r}. {nearest(name, known)}")
+        if isinstance(getattr(kind, name, None), tuple) and isinstance(value, int):
+            given[name] = (value,)
     return kind(outputs=outputs, **(MLP_DEFAULTS if flags.model == "mlp" else {}) | given)
 
 
@@ -130,6 +139,7 @@ def build(flags: Flags, dataset: Dataset, logdir: str) -> "algos.SupervisedTrain
         dataset,
         flags.batch_size,
         build_model(flags, len(dataset.classes) if dataset.classes else 1),
+        epochs=flags.epochs or 0,
         task="classification" if dataset.classes else "regression",
         standardize_target=not dataset.classes,
         class_weights=weights,
@@ -139,7 +149,7 @@ def build(flags: Flags, dataset: Dataset, logdir: str) -> "algos.SupervisedTrain
         **{
             name: getattr(flags, name)
             for name in (
-                *("epochs", "steps", "eval_batch_size", "seed", "mixup", "top_k"),
+                *("steps", "eval_batch_size", "seed", "mixup", "top_k"),
                 *("optimizer", "learning_rate", "weight_decay", "label_smoothing"),
                 *("optimization", "execution", "checkpoints"),
             )
@@ -150,17 +160,25 @@ def build(flags: Flags, dataset: Dataset, logdir: str) -> "algos.SupervisedTrain
 def main(argv: list[str] | None = None) -> None:
     with as_script():
         flags = parse(Flags(), argv, "trainalgo train-supervised")
+        source = algos.load_run(flags.warm_start) if flags.warm_start else None
         dataset = load_dataset(
-            flags.data, flags.test_data, flags.target, seed=flags.seed, options=flags.reading
+            flags.data,
+            flags.test_data,
+            flags.target
+            or (source.preprocessing.target if source and source.preprocessing else None),
+            seed=flags.seed,
+            options=flags.reading,
+            preprocessing=source.preprocessing if source else None,
         )
         print(*dataset.notes, sep="\n", flush=True)
         flags = with_defaults(flags, dataset)
         algo = build(flags, dataset, flags.logdir or new_logdir(flags.data))
         if flags.logdir is None:
             print(f"To resume this run, add --logdir {algo.logdir}", flush=True)
-        if flags.warm_start:
-            algo.warm_start(flags.warm_start)
-        algo.attachments["config.json"] = to_config(flags)
+        if source:
+            algo.warm_start(source)
+        # An earlier summary would look like the result of a run that has since gone on.
+        algo.attachments = {"config.json": to_config(flags), "summary.json": None}
         if dataset.preprocessing:
             algo.attachments["preprocessing.json"] = dataset.preprocessing.to_dict()
         algo.run()

@@ -19,7 +19,13 @@ from trainalgo.algos.engine.trees import Tree, thaw
 from trainalgo.algos.engine.watching import Opaque
 
 # The value that each of these arguments takes in training.
-MODE_FLAGS = {"train": True, "training": True, "is_training": True, "deterministic": False}
+MODE_FLAGS = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
 LOSSES = "losses"
 
 
@@ -52,12 +58,24 @@ class Adapter(Opaque, abc.ABC):
 
     @contextmanager
     def spying(self, outputs: list[Any]) -> Iterator[None]:
-        """Within the block, every output of the model is also appended to `outputs`."""
+        """Within the block, what each call of the model returns is also appended to `outputs`."""
         self._outputs = outputs
         try:
             yield
         finally:
             self._outputs = None
+
+    def plain(self, params: Tree) -> Tree:
+        """Parameters as the user gave them, as nested dicts."""
+        return thaw(params)
+
+    def own_weights(self) -> tuple[Tree, Tree] | None:
+        """The `(params, state)` that the module itself holds, if it does."""
+        return None
+
+    def aliases(self) -> dict[str, str]:
+        """For tied parameters: from each further path to the one that is used."""
+        return {}
 
     def recipe(self) -> dict[str, Any] | None:
         """The class and fields that make the evaluation model again, if they are plain values."""
@@ -91,7 +109,7 @@ class Adapter(Opaque, abc.ABC):
             f"apply takes (params, state, ctx, *inputs), but its third argument is a "
             f"{type(ctx).__name__}. Pass the ctx given to _loss, or self.context() in a hand loop.",
         )
-        kwargs = dict(kwargs)
+        kwargs, ctx = dict(kwargs), ctx._next_call()
         method = kwargs.pop("method", "__call__")
         params, state = thaw(params), lasting(thaw(state or {}))
         if precision == "float32":
@@ -101,25 +119,25 @@ class Adapter(Opaque, abc.ABC):
             result = self._call(params, state, ctx, args, kwargs, method)
             result = cast(result, jnp.bfloat16, jnp.float32)
         if self._outputs is not None:
-            self._outputs.append(result[0])
+            self._outputs.append(result)
         return result
 
 
 class LinenAdapter(Adapter):
     def __init__(self, model: nn.Module, eval_model: nn.Module | None) -> None:
         super().__init__(model, eval_model)
-        # A model that takes its mode as a field would otherwise be evaluated with dropout on.
-        fields: dict[str, Any] = {
-            name: not on
-            for name, on in MODE_FLAGS.items()
-            if name in model.__dataclass_fields__ and isinstance(getattr(model, name), bool)
-        }
-        self._evaluated = eval_model if eval_model is not None else model.clone(**fields)
+        self._trained, self._evaluated = model, eval_model or model
+        if eval_model is None:
+            # A model that takes its mode as a field would otherwise stay in one mode.
+            fields = model.__dataclass_fields__.keys() & MODE_FLAGS.keys()
+            flags = [name for name in fields if isinstance(getattr(model, name), bool)]
+            modes: Any = ({name: MODE_FLAGS[name] == on for name in flags} for on in (True, False))
+            self._trained, self._evaluated = (model.clone(**mode) for mode in modes)
 
     def init(self, rngs: Rngs, inputs: Callable[[], tuple[Any, ...]]) -> tuple[Tree, Tree]:
         args = inputs()
-        kwargs = with_mode(self.model.__call__, True, args, {})
-        variables = thaw(jax.jit(lambda r, a: self.model.init(r, *a, **kwargs))(rngs, args))
+        kwargs = with_mode(self._trained.__call__, True, args, {})
+        variables = thaw(jax.jit(lambda r, a: self._trained.init(r, *a, **kwargs))(rngs, args))
         return variables.pop("params", {}), lasting(variables)
 
     def recipe(self) -> dict[str, Any] | None:
@@ -141,13 +159,14 @@ class LinenAdapter(Adapter):
     def _call(
         self, params: Tree, state: Tree, ctx: Context, args: Any, kwargs: Any, method: Any
     ) -> tuple[Any, Tree]:
-        model = self.model if ctx.training else self._evaluated
+        model = self._trained if ctx.training else self._evaluated
         bound = getattr(model, method if isinstance(method, str) else method.__name__, None)
         if bound is not None:
             kwargs = with_mode(bound, ctx.training, args, kwargs)
 
+        variables, rngs = {"params": params, **state}, ctx._streams() | kwargs.pop("rngs", {})
+
         def call(mutable: Any) -> tuple[Any, Tree]:
-            variables, rngs = {"params": params, **state}, ctx._streams()
             out, changed = model.apply(
                 variables, *args, rngs=rngs, mutable=mutable, method=method, **kwargs
             )

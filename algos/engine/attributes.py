@@ -1,5 +1,8 @@
 """Copies of an algorithm's attributes, so that what `run` changes survives a resume."""
 
+import copy
+import random
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -23,7 +26,11 @@ def _copy(value: Any) -> Any:
         return {key: _copy(item) for key, item in value.items()}
     if type(value) is list:
         return [_copy(item) for item in value] if len(value) <= LONGEST_DEEP_COPY else list(value)
-    if type(value) is set or (type(value) is np.ndarray and value.nbytes <= LARGEST_COPIED_BYTES):
+    if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
+        return copy.deepcopy(value)
+    if type(value) in (set, deque) or (
+        type(value) is np.ndarray and value.nbytes <= LARGEST_COPIED_BYTES
+    ):
         return value.copy()
     return value
 
@@ -42,15 +49,26 @@ def changes(now: Values, before: Values) -> Values:
     return {name: v for name, v in now.items() if not _equal(v, before.get(name, MISSING))}
 
 
+def _refill(held: Any, value: Any) -> Any:
+    """`held`, changed in place to equal `value` if it can be: `run` may have an alias of it."""
+    if type(held) is not type(value):
+        return value
+    if type(held) is dict:
+        items = {key: _refill(held.get(key), item) for key, item in value.items()}
+        held.clear()
+        held.update(items)
+    elif type(held) is list:
+        held[:] = value
+    elif type(held) is np.random.Generator and type(held.bit_generator) is type(
+        value.bit_generator
+    ):
+        held.bit_generator.state = value.bit_generator.state
+    else:
+        return value
+    return held
+
+
 def restore(algo: Any, values: Values) -> None:
-    """Lists and dicts are refilled in place, since `run` may hold them under another name."""
     current = vars(algo)
     for name, value in changes(values, current).items():
-        held, value = current.get(name), _copy(value)
-        if type(held) is type(value) is list:
-            held[:] = value
-        elif type(held) is type(value) is dict:
-            held.clear()
-            held.update(value)
-        else:
-            current[name] = value
+        current[name] = _refill(current.get(name), _copy(value))

@@ -1,6 +1,5 @@
 """The jitted pieces from which a subclass can write its own loop."""
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax.core import FrozenDict, freeze
 
-from trainalgo.algos.engine.errors import DivergenceError, listed, require
+from trainalgo.algos.engine.errors import DivergenceError, listed, require, warn
 from trainalgo.algos.engine.gradients import require_scalar
 from trainalgo.algos.engine.optimizers import make_updaters
 from trainalgo.algos.engine.trees import Tree, named_leaves, thaw
@@ -55,7 +54,9 @@ class HandUpdates:
         return int(np.asarray(self._counts)[0])
 
     def update(self, params: Tree, gradients: Tree, state: Tree) -> tuple[Tree, Tree]:
-        engine = self._engine
+        engine, options = self._engine, self._engine.algo.optimization
+        if not self._calls and (options.ema_decay or options.microbatches > 1):
+            warn("ema_decay and microbatches have no effect on update_model; use train_epoch().")
         new_params, new_state, counts = engine.hand_compiler.call(
             _guarded_update, thaw(params), thaw(gradients), state, self._counts
         )
@@ -82,9 +83,7 @@ class HandUpdates:
     def report(self) -> None:
         if self.skipped > self._reported:
             self._reported = self.skipped
-            warnings.warn(
+            warn(
                 f"update_model skipped {self.skipped} of {self._calls} steps, whose gradient was "
-                "not finite.",
-                RuntimeWarning,
-                stacklevel=2,
+                "not finite."
             )

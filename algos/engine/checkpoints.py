@@ -5,17 +5,19 @@
 
 import hashlib
 import json
+import logging
 import shutil
+import tempfile
 import threading
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from trainalgo.algos.engine.encoding import Unencodable, decode, encode
-from trainalgo.algos.engine.errors import RunDirectoryError
+from trainalgo.algos.engine.errors import RunDirectoryError, warn
 from trainalgo.algos.engine.files import sync, writing
 
 FORMAT = 1
@@ -64,6 +66,20 @@ def _checkpointer() -> Any:
     import orbax.checkpoint as ocp
 
     return ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+
+
+@contextmanager
+def _without_orbax_logs() -> Iterator[None]:
+    """It logs a failure's traceback several times over, and then raises it as well."""
+
+    def is_foreign(record: logging.LogRecord) -> bool:
+        return "orbax" not in record.pathname
+
+    logging.getLogger("absl").addFilter(is_foreign)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(is_foreign)
 
 
 def _checksums(folder: Path) -> dict[str, str]:
@@ -127,6 +143,12 @@ class CheckpointFolder:
         found = (path for path in self.path.glob("*") if path.name.isdecimal())
         return sorted(found, key=lambda path: int(path.name))
 
+    def require_writable(self) -> None:
+        """Before training, rather than at the first save."""
+        with writing(self.path):
+            self.path.mkdir(exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path).close()
+
     def warm_up(self) -> None:
         """Imports Orbax while the step compiles, so that the first save does not wait for it."""
         self.background.start(_checkpointer)
@@ -145,7 +167,7 @@ class CheckpointFolder:
                 raise RunDirectoryError(f"Cannot read {folder}: {error}.") from error
             if problems:
                 message = f"{'; '.join(problems)}. Using checkpoint {folder.name} instead."
-                warnings.warn(message, RuntimeWarning, stacklevel=2)
+                warn(message)
             return contents
         if problems:
             raise RunDirectoryError(
@@ -184,7 +206,7 @@ class CheckpointFolder:
         self, manifest: dict[str, Any], files: dict[str, list[bytes]], arrays: Any, keep: int
     ) -> None:
         scratch = self.path / "partial"
-        with writing(self.path, Exception):
+        with writing(self.path, Exception), _without_orbax_logs():
             try:
                 shutil.rmtree(scratch, ignore_errors=True)
                 scratch.mkdir(parents=True)

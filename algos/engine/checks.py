@@ -1,5 +1,6 @@
 """`algo.check()`: the usual mistakes, looked for on one small batch."""
 
+import inspect
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,15 @@ from trainalgo.algos.engine.errors import ConfigError, listed
 from trainalgo.algos.engine.gradients import call_loss
 from trainalgo.algos.engine.metrics import Mean
 from trainalgo.algos.engine.state import TrainState, make_context
-from trainalgo.algos.engine.trees import Batch, Tree, fill, keep, named_leaves, row_count
+from trainalgo.algos.engine.trees import (
+    Batch,
+    Tree,
+    fill,
+    keep,
+    named_leaves,
+    row_count,
+    same_leaves,
+)
 
 if TYPE_CHECKING:
     from trainalgo.algos.base import TrainingAlgo
@@ -61,7 +70,9 @@ def _per_example(algo: "TrainingAlgo", weights: TrainState, batch: Batch) -> dic
     values = {
         f"the metric {n!r}": m.values if isinstance(m, Mean) else m for n, m in metrics.items()
     }
-    values |= {f"the model's output {p}": x for p, x in named_leaves(outputs).items()}
+    values |= {
+        f"the model's output {p}": x for p, x in named_leaves([out for out, _ in outputs]).items()
+    }
     rows = row_count(batch)
     return {name: x for name, x in values.items() if getattr(x, "shape", ())[:1] == (rows,)}
 
@@ -83,6 +94,28 @@ def _leaks(engine: "Engine", batch: Batch) -> str | None:
         "in its batch. Look for batch norm left in training mode, or a mean, softmax or reshape "
         "over the batch axis."
     )
+
+
+def _dropped_state(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> list[str]:
+    """Collections that the model updates, and that no loss hands back."""
+    updated: set[str] = set()
+    kept: set[str] = set()
+
+    def changed(old: Tree, new: Tree) -> set[str]:
+        return {name for name in old if not same_leaves(old[name], new[name])}
+
+    def trace(train: TrainState, batch: Batch) -> None:
+        calls: list[Any] = []
+        ctx = make_context(train, True, train.step)
+        with algo._adapter.spying(calls):
+            for phase in algo.phases():
+                aux = call_loss(algo, phase.loss, train.params, train.state, batch, ctx)[1]
+                kept.update(changed(train.state, aux.state))
+        for _, state in calls:
+            updated.update(changed(train.state, train.state | state))
+
+    jax.eval_shape(trace, train, batch)
+    return sorted(updated - kept)
 
 
 def _adam_step(
@@ -108,6 +141,10 @@ def run_checks(engine: "Engine") -> CheckReport:
     rows = -(-ROWS // parts) * parts
     batch = {name: np.asarray(x)[:rows] for name, x in engine.trainer.feed().batch(0).items()}
     start = replace(engine.store.complete(), optimizer_state=None, ema_params=None)
+    try:
+        inspect.signature(algo._loss).bind(*range(4))
+    except TypeError:
+        raise ConfigError("check() needs the signature _loss(params, state, batch, ctx).") from None
     try:
         results = engine.hand_compiler.call(phase_gradients, start, batch)
     except ConfigError as error:
@@ -144,6 +181,13 @@ def run_checks(engine: "Engine") -> CheckReport:
         f"none reaches {listed(dead)}. Look for an unused layer, stop_gradient or argmax; freeze "
         "what is meant to stay."
         if dead
+        else None,
+    )
+    dropped = _dropped_state(algo, start, batch)
+    report._add(
+        "state",
+        f"the model updates {listed(dropped)}, but Aux does not get the state that apply returned."
+        if dropped
         else None,
     )
     report._add("independent examples", _leaks(engine, batch))

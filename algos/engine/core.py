@@ -2,14 +2,13 @@
 
 import contextlib
 import itertools
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainalgo.algos.engine.by_hand import HandUpdates
 from trainalgo.algos.engine.epochs import Epochs
-from trainalgo.algos.engine.errors import ConfigError, require
+from trainalgo.algos.engine.errors import ConfigError, require, warn
 from trainalgo.algos.engine.evaluator import Evaluator
 from trainalgo.algos.engine.feeds import to_device
 from trainalgo.algos.engine.optimizers import check_effective, check_groups
@@ -78,7 +77,7 @@ class Engine(Opaque):
     def start(self, params: Tree, state: Tree, rngs: Rngs | None) -> None:
         """Fills the store, initialising the model for whatever the user did not pass."""
         algo, rngs = self.algo, self.all_streams(rngs or {})
-        params, state = thaw(params), thaw(state)
+        params, state = algo._adapter.plain(params), thaw(state)
         self.weights_given = params is not None
         require(params is not None or algo.model is not None, "Pass a model, or else params.")
         require(
@@ -100,7 +99,11 @@ class Engine(Opaque):
             with contextlib.suppress(Exception):
                 state = algo._adapter.init(rngs, inputs)[1]
         self.store = Store(algo, as_arrays(params), as_arrays(state or {}), rngs)
-        check_groups(algo.groups, params)
+        self.check_groups()
+
+    def check_groups(self) -> None:
+        weights = (self.store.peek("params"), self.store.peek("state"))
+        check_groups(self.algo.groups, *weights, self.algo._adapter.aliases())
 
     def split(self, name: str) -> Batch:
         dataset = self.algo.dataset
@@ -145,37 +148,39 @@ class Engine(Opaque):
             "preprocessing": preprocessing and preprocessing.to_dict(),
         }
 
-    def call_run(self, run: Callable[[], Any]) -> Any:
+    def call_run(self, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """A subclass's `run`, inside a session."""
         if self.session.token is not None:
-            return run()
-        with self.session.running(from_run=True):
-            result = run()
+            return run(*args, **kwargs)
+        with self.session.running(arguments=(args, kwargs)):
+            result = run(*args, **kwargs)
             last = self.store.peek("params")
             self.epochs.settle(returned=True)
             self.hand.report()
-        algo = self.algo
-        if (algo.early_stopping or algo.callbacks) and not self.epochs.progress.history:
-            warnings.warn(
+            # `return self.params, self.state` inside the loop comes before the best are chosen.
+            chosen = self.store.result
+            if chosen and type(result) is tuple and len(result) == 2 and result[0] is last:
+                result = chosen["params"], chosen["state"]
+            self.session.save_returned(result)
+        if (self.algo.early_stopping or self.algo.callbacks) and not self.epochs.progress.history:
+            warn(
                 "early_stopping and callbacks had no effect: they act at the end of an epoch, and "
-                "run() used none of fit(), epoch_loop() and train_epoch().",
-                RuntimeWarning,
-                stacklevel=3,
+                "run() used none of fit(), epoch_loop() and train_epoch()."
             )
-        # `return self.params, self.state` from inside the loop comes before the best are chosen.
-        if self.store.result and type(result) is tuple and len(result) == 2 and result[0] is last:
-            return self.store.result
         return result
 
     def check_watched_metrics(self, will_compute_all: bool) -> None:
         """Before training, rather than after an epoch. Callbacks may add columns of their own."""
         algo = self.algo
+        if will_compute_all and not algo.callbacks and not algo.execution.debug:
+            self._check_columns_exist()
         if algo.early_stopping:
             direction(algo.early_stopping.metric, algo.early_stopping.mode)
         if algo.schedule and algo.schedule.plateau_patience is not None:
             direction(algo.schedule.plateau_metric, algo.schedule.plateau_mode)
-        if not will_compute_all or algo.callbacks or algo.execution.debug:
-            return
+
+    def _check_columns_exist(self) -> None:
+        algo = self.algo
         for column in self.epochs.watched_columns():
             split = column.partition("/")[0]
             require(

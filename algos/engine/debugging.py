@@ -18,7 +18,7 @@ from trainalgo.algos.engine.metrics import Layout, add_tallies
 from trainalgo.algos.engine.optimizers import make_updaters
 from trainalgo.algos.engine.state import TrainState, make_context
 from trainalgo.algos.engine.step import train_step
-from trainalgo.algos.engine.trees import Batch, Tree, named_leaves
+from trainalgo.algos.engine.trees import Batch, Tree, global_norm, named_leaves
 
 if TYPE_CHECKING:
     from trainalgo.algos.base import TrainingAlgo
@@ -48,6 +48,8 @@ def _what_failed(results: list[tuple[Any, Tree]], params: Tree) -> str:
         return f"These parameters are themselves not finite: {listed(names)}."
     if names := [name for _, gradients in results for name in _non_finite(gradients)]:
         return f"The loss is {losses}, and the gradient is not finite for: {listed(names)}."
+    if all(np.isfinite(loss) and np.isfinite(global_norm(g)) for loss, g in results):
+        return "The loss and gradient start out finite, so look at after_update or a later phase."
     sizes = {
         name: float(np.abs(leaf).max(initial=0))
         for _, gradients in results
@@ -93,11 +95,14 @@ def _users_line(error: BaseException) -> str:
 
 def _locate(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> DivergenceError:
     step = int(train.step) + 1
-    # NaNs first, since an infinity may be deliberate, as in an attention mask.
-    for kind, trap in (("NaN", jax.debug_nans), ("infinity", jax.debug_infs)):
+    results = phase_gradients(algo, train, batch)
+    # NaNs first, since an infinity may be deliberate, as in an attention mask. But an infinite
+    # loss is itself the cause of any NaN in its gradient.
+    traps = [("NaN", jax.debug_nans), ("infinity", jax.debug_infs)]
+    for kind, trap in traps[any(np.isinf(loss) for loss, _ in results) :]:
         try:
             with trap(True):
-                phase_gradients(algo, train, batch)
+                train_step(algo, train, batch)
         except FloatingPointError as cause:
             operation = str(cause).splitlines()[0]
             error = DivergenceError(
@@ -105,8 +110,7 @@ def _locate(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> Divergence
             )
             error.__cause__ = cause
             return error
-    failed = _what_failed(phase_gradients(algo, train, batch), train.params)
-    return DivergenceError(f"Step {step} is not finite. {failed}")
+    return DivergenceError(f"Step {step} is not finite. {_what_failed(results, train.params)}")
 
 
 def train_eagerly(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,6 +35,10 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
         return [encode(item, arrays) for item in value]
     if type(value) in SEQUENCES.values():
         return {"$": type(value).__name__, "items": encode(list(value), arrays)}
+    if type(value) is deque:
+        return {"$": "deque", "items": encode(list(value), arrays), "maxlen": value.maxlen}
+    if type(value) is np.random.Generator and type(value.bit_generator) is np.random.PCG64:
+        return {"$": "generator", "state": dict(value.bit_generator.state)}
     if type(value) is dict:
         if all(type(key) is str and key != "$" for key in value):
             return {key: encode(item, arrays) for key, item in value.items()}
@@ -56,7 +61,8 @@ def _encode_array(value: Any, arrays: dict[str, Any]) -> dict[str, Any]:
     if value.size == 0 or (value.ndim == 0 and value.dtype.kind in "biuf"):
         inline = encode(np.asarray(value).ravel().tolist(), arrays)
         return {**entry, "dtype": value.dtype.name, "shape": list(value.shape), "values": inline}
-    name = str(len(arrays))
+    # The best and the last weights, for one, are often the very same arrays.
+    name = next((name for name, held in arrays.items() if held is value), str(len(arrays)))
     arrays[name] = value if kind == "jax" else np.array(value)  # NumPy's may change meanwhile
     return {**entry, "array": name}
 
@@ -73,6 +79,12 @@ def decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return float(value["value"])
         case "tuple" | "set":
             return SEQUENCES[kind](decode(value["items"], arrays))
+        case "deque":
+            return deque(decode(value["items"], arrays), value["maxlen"])
+        case "generator":
+            generator = np.random.Generator(np.random.PCG64())
+            generator.bit_generator.state = value["state"]
+            return generator
         case "dict":
             return dict(decode(value["items"], arrays))
         case "key":

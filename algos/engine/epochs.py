@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.metrics import scalars
 from trainalgo.algos.engine.progress import OpenEpoch, Progress, column_name
-from trainalgo.algos.engine.replay import Replay
-from trainalgo.algos.engine.store import Weights
+from trainalgo.algos.engine.replay import TRAIN_EPOCH, Replay
 from trainalgo.algos.engine.trainer import next_multiple
 
 if TYPE_CHECKING:
@@ -25,9 +24,9 @@ class Epochs:
         self._engine, self._algo = engine, engine.algo
         self.progress = Progress()
         self.replay = Replay(engine)
-        self.best: Weights | None = None
+        self.best: dict[str, Any] | None = None
         self.looping = False
-        self._in_body = False
+        self._in_body = self._own_body = False
         self._abandoned = False
         self._closing_row: dict[str, Any] | None = None
 
@@ -55,20 +54,27 @@ class Epochs:
         if progress.stopped_under == self.budget:
             return "it was asked to stop"
         unit, limit = self.budget
-        if (progress.epoch if unit == "epochs" else self._engine.store.step) >= limit:
+        if (
+            progress.epoch - progress.cut_short if unit == "epochs" else self._engine.store.step
+        ) >= limit:
             return f"its budget of {limit} {unit} is spent"
         return None
 
     def stop(self) -> None:
         self.progress.stopped_under = self.budget
 
-    def loop(self) -> Iterator[int]:
+    def loop(self, own_body: bool) -> Iterator[int]:
+        """`own_body` says that the user's code runs between the engine's calls."""
         session = self._engine.session
         self.settle()
         require(not self.looping, "An epoch loop is already running; they cannot be nested.")
         with session.running() as token:
-            if not session.enter_loop():
-                return
+            # An exception raised while JAX traces can be swallowed by its garbage collection hook.
+            with session.signals.deferred():
+                self._engine.check_watched_metrics(will_compute_all=not own_body)
+                if not session.enter_loop():
+                    return
+            self._own_body = own_body
             self.looping = session.signals.deferring = True
             try:
                 yield from self._evaluate_once() if self.only_evaluates else self._each_epoch()
@@ -118,7 +124,7 @@ class Epochs:
     def _open(self) -> None:
         if self.progress.open is None:
             self.progress.open = OpenEpoch()
-            self.replay.start()
+            self.replay.start(keep_states=self._own_body and self.looping)
         else:
             self.replay.restart(self.progress.open)
         self._in_body = True
@@ -129,48 +135,51 @@ class Epochs:
             if self.only_evaluates:
                 return {}
             require(self._in_body, "train_epoch() cannot be called from a callback.")
-            return self._recorded("train_epoch", "train", self._train)
+            return self._recorded(TRAIN_EPOCH, "train", self._train)
         # Outside a loop, each call is an epoch of its own.
         session = self._engine.session
         with session.running(), session.signals.deferred():
+            session.begin_without_loop()
             if self.progress.open is None:
                 self._open()
             else:
                 self.replay.skip(self.progress.open)
-            metrics = self._recorded("train_epoch", "train", self._train)
+            metrics = self._recorded(TRAIN_EPOCH, "train", self._train)
             self._close()
         return metrics
 
     def _train(self) -> dict[str, Any]:
         engine, epoch = self._engine, self.progress.open
         assert epoch is not None
-        end = epoch.boundary = epoch.boundary or next_multiple(
+        end = boundary = epoch.boundary = epoch.boundary or next_multiple(
             engine.store.step, self.steps_per_epoch()
         )
         if self.looping and self._algo.steps is not None:
             end = min(end, self._algo.steps)
         idle = end <= engine.store.step and engine.trainer.partial is None
         metrics = {} if idle else engine.trainer.train_until(end, engine.session.pause_point)
-        epoch.boundary = None
+        epoch.boundary, epoch.cut_short = None, end < boundary
         return metrics
 
     def evaluate(self, split: str) -> dict[str, Any]:
         self.settle()
         engine = self._engine
+        # "train/" is taken by the means over the epoch's steps, which early stopping may watch.
+        prefix = "train_evaluated" if split == "train" else split
         if self._in_body and self.looping:
             return self._recorded(
                 f"evaluate/{split}",
-                split,
+                prefix,
                 lambda: engine.evaluator.evaluate(split, engine.session.stop_if_due),
             )
         metrics = engine.evaluator.evaluate(split, lambda: None)
         if self._closing_row is not None:
-            self._closing_row |= scalars(split, metrics)
+            self._closing_row |= scalars(prefix, metrics)
         elif engine.session.owns_log:
             logged = self.progress.history[-1] if self.progress.history else {}
-            fresh = {k: v for k, v in scalars(split, metrics).items() if k not in logged}
+            fresh = {k: v for k, v in scalars(prefix, metrics).items() if k not in logged}
             engine.reporter.scalars(engine.store.step, fresh)
-            engine.reporter.matrices(split, metrics, engine.store.step)
+            engine.reporter.matrices(prefix, metrics, engine.store.step)
         return metrics
 
     def _recorded(self, call: str, prefix: str, work: Callable[[], Any]) -> dict[str, Any]:
@@ -208,6 +217,7 @@ class Epochs:
             for callback in self._algo.callbacks:
                 callback(self._algo, row)
             engine.session.check_memory()
+            engine.reporter.epoch(row)
             self._judge(row)
         except BaseException:
             progress.epoch -= 1
@@ -215,8 +225,8 @@ class Epochs:
             raise
         finally:
             self._closing_row = None
-        progress.open = None
-        engine.reporter.epoch(row)
+        progress.open, self.replay.states = None, []
+        progress.cut_short += epoch.cut_short
         # A table is dear to write, so only for the epoch whose weights may be returned.
         if self.end_reason() if self.best is None else progress.early.epoch == progress.epoch:
             for call, results in epoch.results.items():
@@ -236,22 +246,21 @@ class Epochs:
                 progress.plateau_scale *= schedule.plateau_factor
         progress.early, progress.plateau = early, plateau
         if is_best:
-            weights = self._engine.store.evaluated(hold=True)
-            self.best = (weights.params, weights.state)
+            self.best = self._engine.store.hold_evaluated()
 
     def _present_result(self) -> None:
         store = self._engine.store
         if self._algo.early_stopping and self.best is not None:
             store.result = self.best
         elif self._algo.optimization.ema_decay is not None:
-            weights = store.evaluated(hold=True)
-            store.result = (weights.params, weights.state)
+            store.result = store.hold_evaluated()
 
     def _finish(self) -> None:
         progress, early, engine = self.progress, self.progress.early, self._engine
         engine.reporter.bar.close()
         ends_now, progress.finished = not progress.finished, True
         self._present_result()
+        engine.trainer.report_skipped()
         if ends_now or engine.session.unsaved:
             engine.session.save()
         if ends_now and self._algo.early_stopping and early.epoch is not None:

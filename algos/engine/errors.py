@@ -1,6 +1,7 @@
 """The exceptions that training raises, and helpers for wording them."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -20,12 +21,14 @@ class RunDirectoryError(RuntimeError):
 
 
 class DifferentRun(RunDirectoryError):
-    def __init__(self, logdir: Path, differences: list[str]) -> None:
+    def __init__(self, logdir: Path, differences: list[str], can_continue: bool) -> None:
         self.summary = f"{logdir} holds a different run: {listed(differences, most=6)}."
+        self.choices = "'new' trains in a folder beside it"
+        if can_continue:
+            self.choices += ", and 'continue' carries on from its checkpoint regardless"
         super().__init__(
             f"{self.summary} Nothing was changed. Choose another logdir, go back to the earlier "
-            "settings, or pass checkpoints=Checkpoints(on_change=...): 'new' trains in a folder "
-            "beside it, and 'continue' carries on from its checkpoint regardless."
+            f"settings, or pass checkpoints=Checkpoints(on_change=...): {self.choices}."
         )
 
 
@@ -52,6 +55,10 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     names = list(names)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def require(condition: object, message: str) -> None:

@@ -83,6 +83,10 @@ def _strict(value: Any) -> Any:
 
 
 def write_json(path: Path, value: Any) -> None:
+    """None removes the file."""
+    if value is None:
+        with writing(path.parent):
+            return path.unlink(missing_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     text = json.dumps(_strict(value), indent=2, ensure_ascii=False)
     with writing(path.parent):

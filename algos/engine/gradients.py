@@ -41,7 +41,7 @@ def call_loss(
     """Calls a standard loss, checks its result, and fills in the aux's state and weight."""
     current = {"params": params, "state": state, "step": ctx.step, "algo_state": ctx.algo_state}
     with overriding(algo, rngs=ctx._streams(), **jax.lax.stop_gradient(current)):
-        result = loss_fn(params, state, dict(batch), ctx)
+        result = loss_fn(params, state, dict(batch), replace(ctx))  # a fresh count of model calls
     require(
         isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Aux),
         "On the engine, _loss must return a pair: `return loss, Aux(state, metrics={...})`. "
@@ -107,10 +107,11 @@ def loss_and_gradients(
     parts, rows = algo.optimization.microbatches, row_count(batch)
     if parts == 1:
         return _whole_batch(algo, loss_fn, trainable, params, state, batch, ctx)
+    fitting = max(rows // parts, 1) * parts
     require(
         rows % parts == 0,
         f"A batch of {rows} rows cannot be split into {parts} microbatches; use a batch_size of "
-        f"{max(rows // parts, 1) * parts} or {(max(rows // parts, 1) + 1) * parts}.",
+        f"{fitting} or {fitting + parts}, or fewer microbatches.",
     )
 
     def accumulate(carry: Any, piece: Any) -> tuple[Any, Any]:
@@ -137,10 +138,17 @@ def loss_and_gradients(
         return _arrays_only(aux.metrics), aux.extras
 
     def join(stacked: jax.Array, whole: Any) -> jax.Array:
-        """Rows are concatenated; whatever does not grow with the batch is taken to be a mean."""
-        for axis, size in enumerate(whole.shape):
-            if size != stacked.shape[axis + 1]:
-                return jnp.concatenate(list(stacked), axis)
+        """Rows are concatenated. Of the rest, integers are counts, and floats are means."""
+        grown = [axis for axis, size in enumerate(whole.shape) if size != stacked.shape[axis + 1]]
+        require(
+            len(grown) < 2,
+            f"An extra of shape {whole.shape} relates rows to each other, so microbatches cannot "
+            "put it together. Pass what it is computed from instead.",
+        )
+        if grown:
+            return jnp.concatenate(list(stacked), grown[0])
+        if jnp.issubdtype(whole.dtype, jnp.integer):
+            return stacked.sum(0, dtype=whole.dtype)
         shares = (weights / divisor).reshape(-1, *(1,) * whole.ndim)
         return jnp.where(shares != 0, shares * stacked, 0).sum(0).astype(whole.dtype)
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import platform
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -16,6 +17,7 @@ from trainalgo.algos.engine.fingerprints import (
     code_digest,
     describe,
     digest,
+    mentioned_names,
     trace_digest,
     weights_signature,
 )
@@ -66,18 +68,37 @@ def _described(values: Values) -> dict[str, Any]:
     return {k: v for name, value in values.items() for k, v in describe(name, value).items()}
 
 
+def _joint_digest(functions: Iterable[Any]) -> str:
+    return digest(filter(None, map(code_digest, functions)))
+
+
+def _methods(algo: Any) -> dict[str, str]:
+    """`run`, and the subclass's methods that it may reach."""
+    kinds = type(algo).__mro__
+    found: dict[str, str] = {}
+    waiting = ["run"]
+    while waiting:
+        name = waiting.pop()
+        versions = [vars(kind)[name] for kind in kinds if code_digest(vars(kind).get(name))]
+        if f"{name}()" not in found and (versions or name == "run"):
+            found[f"{name}()"] = _joint_digest(versions)
+            waiting += [other for version in versions for other in mentioned_names(version)]
+    return found
+
+
 def settings_of(engine: "Engine") -> dict[str, Any]:
     algo = engine.algo
     values = {name: getattr(algo, name) for name in SETTINGS}
     return _described(values | {"optimizer": algo._optimizer_spec or "adamw"})
 
 
-def take_identity(engine: "Engine", at_start: Values) -> dict[str, Any]:
-    """`at_start` holds the attributes from when `run` was called."""
+def take_identity(engine: "Engine", at_start: Values, arguments: Any) -> dict[str, Any]:
+    """`at_start` holds the attributes from when `run` was called, with `arguments`."""
     algo, store = engine.algo, engine.store
     weights = (store.peek("params"), store.peek("state"))
     before = _described(own_attributes(algo, vars(algo)))
     trace, read = None, {"_loss"}
+    on_host: list[Any] = []  # the parts of metrics that no trace shows
     if engine.standard_loss:
         programs: list[Any] = [engine.trainer.program()[0]]
         if held_out := [name for name in algo.dataset.splits if name != "train"]:
@@ -87,6 +108,8 @@ def take_identity(engine: "Engine", at_start: Values) -> dict[str, Any]:
                 batch = engine.evaluator.feed(held_out[0]).spec(rows)
                 programs.append(engine.evaluator.program(batch)[0])
         trace = "".join(trace_digest(program.jaxpr) for program in programs)
+        on_host += [f for program in programs for f in program.layout.finishes()]
+        on_host += [m.compute for program in programs[1:] for m in program.collected.values()]
         for variant in (program.variant for program in programs):
             read |= {*variant.reads, *variant.arrays, *algo.traced_settings}
     after = _described(own_attributes(algo, vars(algo)))
@@ -100,7 +123,9 @@ def take_identity(engine: "Engine", at_start: Values) -> dict[str, Any]:
         for split, arrays in algo.dataset.splits.items()
     }
     others = _described(own_attributes(algo, at_start))
+    table = algo.dataset.preprocessing
     return {
+        "preprocessing": table and digest([str(table.to_dict()["columns"])]),
         "versions": _versions(),
         "settings": settings_of(engine)
         | _described({n: v for n, v in used.items() if not code[n]}),
@@ -110,7 +135,9 @@ def take_identity(engine: "Engine", at_start: Values) -> dict[str, Any]:
         "initial_given": engine.weights_given,
         "trace": trace,
         "code": {name: hashed for name, hashed in code.items() if hashed},
-        "run": code_digest(type(algo).run),
+        "methods": _methods(algo) | {"a metric's function": _joint_digest(on_host)},
+        "callbacks": _joint_digest(algo.callbacks),
+        "arguments": str(describe("run", arguments or ((), {}))),
         "others": {name: value for name, value in others.items() if name not in counters},
     }
 
@@ -134,7 +161,8 @@ def _changed(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
     return [f"{name} was {saved[name]!r:.70} and is now {now[name]!r:.70}" for name in names]
 
 
-def compare(saved: dict[str, Any], now: dict[str, Any]) -> Differences:
+def compare(saved: dict[str, Any], now: dict[str, Any], steered: bool) -> Differences:
+    """`steered`: the saved run changed its own settings or stopped itself, as callbacks may."""
     found = Differences(_changed(saved["settings"], now["settings"]))
     found.upgraded = _changed(saved["versions"], now["versions"])
     for name in sorted(saved["data"].keys() | now["data"].keys()):
@@ -164,6 +192,16 @@ def compare(saved: dict[str, Any], now: dict[str, Any]) -> Differences:
     found.possible += [
         c for c in _changed(saved["others"], now["others"]) if c not in found.certain
     ]
-    if same_python and saved["run"] != now["run"]:
-        found.possible.append("run() was edited")
+    if saved["versions"]["trainalgo"] == now["versions"]["trainalgo"]:
+        own = [{name.partition(".")[0] for name in side["others"]} for side in (saved, now)]
+        found.possible += [f"only one of them has {name}" for name in sorted(own[0] ^ own[1])]
+    if saved["arguments"] != now["arguments"]:
+        found.possible.append("run() got other arguments")
+    if same_python:
+        methods = sorted(saved["methods"].keys() & now["methods"].keys())
+        found.possible += [
+            f"{m} was edited" for m in methods if saved["methods"][m] != now["methods"][m]
+        ]
+        if steered and saved["callbacks"] != now["callbacks"]:
+            found.possible.append("the callbacks, which may have steered it, are different")
     return found

@@ -49,6 +49,9 @@ def decay_mask(params: Tree, user_mask: Tree | Callable[[Tree], Tree] | None) ->
     """True where weight decay applies: not biases or normalisation, and within the user's mask."""
 
     def decays(parts: list[str]) -> bool:
+        parts = "/".join(parts).split("/")  # nn.WeightNorm has slashes within one key
+        if len(parts) > 1 and parts[-1] == "value":  # the box of nn.with_partitioning
+            parts.pop()
         # Flax's normalisation layers call their gain "scale" whatever the layer is named.
         if parts[-1] in ("bias", "scale") or parts[-1].endswith("_bias"):
             return False

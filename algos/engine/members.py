@@ -19,7 +19,7 @@ from trainalgo.algos.engine.options import (
 )
 from trainalgo.algos.engine.settings import Stored
 from trainalgo.algos.engine.state import Rngs, TrainState
-from trainalgo.algos.engine.trees import Tree
+from trainalgo.algos.engine.trees import Tree, same_leaves
 from trainalgo.algos.engine.watching import Watched
 
 if TYPE_CHECKING:
@@ -69,7 +69,11 @@ class Members(Watched):
 
     @model.setter
     def model(self, model: Any) -> None:
-        self._adapter = adapt(model, self._adapter.eval_model)
+        before, self._adapter = self._adapter, adapt(model, self._adapter.eval_model)
+        # An NNX module brings weights. The first one's again would undo the training.
+        weights = self._adapter.own_weights()
+        if weights and not same_leaves(weights, before.own_weights()):
+            self.params, self.state = weights  # type: ignore[arg-type]
 
     @property
     def eval_model(self) -> Any:
@@ -132,6 +136,11 @@ class Members(Watched):
         return self._engine.epochs.progress.epoch
 
     @property
+    def finished(self) -> bool:
+        """Whether the latest epoch loop reached its end."""
+        return self._engine.epochs.progress.finished
+
+    @property
     def skipped_steps(self) -> int:
         """Steps dropped for a non-finite loss or gradient."""
         return int(self._engine.store.peek("skipped")) + self._engine.hand.skipped
@@ -152,7 +161,8 @@ class Members(Watched):
     @property
     def best_weights(self) -> tuple[Tree, Tree] | None:
         """That epoch's `(params, state)`."""
-        return self._engine.epochs.best
+        best = self._engine.epochs.best
+        return (best["params"], best["state"]) if best else None
 
     @property
     def train_state(self) -> TrainState:

@@ -119,6 +119,9 @@ class Layout:
             self.size = self._places[name].stop
         self.zeros = jax.device_put(np.zeros((2, self.size), np.float32))
 
+    def finishes(self) -> list[Any]:
+        return [self._tallies[name].finish for name in self.names]
+
     def read(self, totals: Any, since: Any = None) -> dict[str, Any]:
         """The value of each metric, the loss first; with `since`, over the batches after it."""
         sums = np.asarray(totals, np.float64).sum(0)

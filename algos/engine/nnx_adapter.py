@@ -50,7 +50,9 @@ class NNXAdapter(Adapter):
 
     def _module(self, training: bool, params: Tree, state: Tree) -> Any:
         module = nnx.merge(*self._parts[training], copy=True)
-        module.train() if training else module.eval()
+        # Flax's own layers go by other attributes, which these two methods know.
+        switch = module.train if training else module.eval
+        switch(training=training, is_training=training)
         values = {
             (name, *path): value
             for name, tree in {"params": params, **state}.items()
@@ -62,8 +64,29 @@ class NNXAdapter(Adapter):
         return module
 
     def init(self, rngs: Rngs, inputs: Callable[[], tuple[Any, ...]]) -> tuple[Tree, Tree]:
+        return self.own_weights()
+
+    def own_weights(self) -> tuple[Tree, Tree]:
         collections = _collections(self._module(True, {}, {}))
         return collections.pop("params", {}), lasting(collections)
+
+    def plain(self, params: Tree) -> Tree:
+        if not isinstance(params, nnx.State):
+            return super().plain(params)
+        flat = flatten_dict(nnx.to_pure_dict(params))
+        return unflatten_dict({tuple(map(str, path)): value for path, value in flat.items()})
+
+    def aliases(self) -> dict[str, str]:
+        module = self._module(True, {}, {})
+        used = {id(variable): "/".join(path) for path, variable in _variables(module)}
+        found = {
+            "/".join(map(str, (*path, name))): used[id(value)]
+            for path, node in nnx.iter_graph(module)
+            if isinstance(node, nnx.Module)
+            for name, value in vars(node).items()
+            if isinstance(value, nnx.Param)
+        }
+        return {alias: path for alias, path in found.items() if alias != path}
 
     def bind(self, params: Tree, state: Tree) -> nnx.Module:
         return self._module(False, params, state)

@@ -75,12 +75,16 @@ def group_of(groups: tuple[Group, ...], path: str) -> Group | None:
     return next((group for group in groups if matches(group.match, path)), None)
 
 
-def check_groups(groups: tuple[Group, ...], params: Tree) -> None:
-    paths = list(named_leaves(params))
+def check_groups(
+    groups: tuple[Group, ...], params: Tree, state: Tree, aliases: dict[str, str]
+) -> None:
+    """`aliases` maps the other paths of tied parameters to the ones that they are known by."""
+    # A layer without parameters can still have statistics to freeze.
+    held = [path.partition("/")[2] for path in named_leaves(state)]
     names = [DEFAULT_GROUP]
     for group in groups:
         require(isinstance(group, Group), f"groups must hold Group objects; got {group!r}.")
-        name = group_name(group)
+        name, paths = group_name(group), [*named_leaves(params), *(held if group.frozen else ())]
         check_optimizer(group.optimizer)
         require_match(group.match, paths, f"Group {name!r}")
         require(
@@ -90,6 +94,12 @@ def check_groups(groups: tuple[Group, ...], params: Tree) -> None:
         )
         require(name not in names, f"Two groups are called {name!r}; give one a name=.")
         names.append(name)
+    for alias, path in aliases.items():
+        require(
+            group_of(groups, alias) in (None, group_of(groups, path)),
+            f"{alias} and {path} are one tied parameter, but only the first is in its group. "
+            f"Add {path!r} to the group's patterns.",
+        )
 
 
 def frozen_state(groups: tuple[Group, ...], params: Tree, state: Tree) -> Tree:
@@ -137,7 +147,7 @@ class Updater:
     """
 
     def __init__(self, algo: "TrainingAlgo", params: Tree, phase: Phase | None = None) -> None:
-        phase = phase or Phase("", algo._loss)
+        phase = phase or Phase("main", algo._loss)
         self.phase = phase
         self._base_rate, self._weight_decay = algo.learning_rate, algo.weight_decay
         self._schedule: Schedule = algo.schedule or Schedule()
@@ -166,7 +176,10 @@ class Updater:
             for group in (default, *groups)
             if not group.frozen and any(owner is group for owner in owners.values())
         ]
-        require(self.parts, "Nothing is left to train: every parameter is frozen.")
+        require(
+            self.parts,
+            f"Nothing is left to train: every parameter of phase {phase.name!r} is frozen.",
+        )
         self.trainable = jax.tree.map(lambda *on: any(on), *(part.mask for part in self.parts))
         # A user's own transformation keeps its own state, so `tx.init(params)` can be assigned.
         self._bare = len(self.parts) == 1 and is_opaque(self.parts[0].optimizer)

@@ -78,6 +78,12 @@ class Schedule:
         check_amount("min_rate", self.min_rate)
         check_amount("plateau_factor", self.plateau_factor, positive=True, below=1)
         check_choice("plateau_mode", self.plateau_mode, Mode)
+        require(
+            not self.min_rate
+            or self.shape.strip() == "cosine"
+            or self.plateau_patience is not None,
+            "min_rate cannot take effect: only the 'cosine' shape and plateau_patience use it.",
+        )
         for factor in self.factors:
             hint = nearest(factor, FACTORS if "*" in self.shape else (*FACTORS, "cosine"))
             require(factor in FACTORS, f"The schedule has no factor {factor!r}. {hint}")

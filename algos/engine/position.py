@@ -1,21 +1,28 @@
 """Everything that a run needs to carry on from one moment, and its form in a checkpoint."""
 
-import warnings
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import jax
+import numpy as np
 from flax.traverse_util import unflatten_dict
 
 from trainalgo.algos.engine import attributes
 from trainalgo.algos.engine.attributes import Values
 from trainalgo.algos.engine.encoding import Unencodable, encode
-from trainalgo.algos.engine.errors import ConfigError, RunDirectoryError, listed
+from trainalgo.algos.engine.errors import ConfigError, RunDirectoryError, listed, warn
 from trainalgo.algos.engine.progress import Progress
 from trainalgo.algos.engine.state import TrainState
-from trainalgo.algos.engine.store import UNSET, Weights
+from trainalgo.algos.engine.store import UNSET
 from trainalgo.algos.engine.trainer import Partial
-from trainalgo.algos.engine.trees import Tree, path_parts, same_structure, with_leaves
+from trainalgo.algos.engine.trees import (
+    Tree,
+    as_arrays,
+    path_parts,
+    same_leaves,
+    same_structure,
+    with_leaves,
+)
 
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
@@ -40,15 +47,18 @@ def _unpack_weights(packed: Packed, like: Tree) -> Tree:
     return with_leaves(like, [entry["value"] for entry in packed])
 
 
+def _shapes(packed: Packed) -> list[tuple[int, ...]]:
+    return [entry["value"].shape for entry in packed]
+
+
 def _unpack_like(name: str, packed: Packed, like: Tree) -> Tree:
     """By order and shape rather than by path: Optax may rename the fields of its states."""
-    leaves = [entry["value"] for entry in packed]
-    if [x.shape for x in leaves] != [x.shape for x in jax.tree.leaves(like)]:
+    if _shapes(packed) != _shapes(pack_tree(like)):
         raise RunDirectoryError(
             f"The checkpoint's {name} does not fit this algorithm's. Construct the algorithm with "
             "the optimiser and state that the run had when it was saved, or use another logdir."
         )
-    return with_leaves(like, leaves)
+    return with_leaves(like, [entry["value"] for entry in packed])
 
 
 def check_memory(memory: Any) -> None:
@@ -101,60 +111,88 @@ def _unpack_attributes(packed: dict[str, Any], current: Values) -> Values:
     return current | packed["values"] | rebuilt
 
 
+def _pack_fields(values: dict[str, Tree]) -> dict[str, Packed]:
+    return {name: pack_tree(tree) for name, tree in values.items()}
+
+
+def _unpack_fields(packed: dict[str, Packed], like: TrainState) -> dict[str, Tree]:
+    def unpack_field(name: str) -> Tree:
+        if name in ("optimizer_state", "algo_state"):
+            return _unpack_like(name, packed[name], getattr(like, name))
+        if name == "ema_params" and not packed[name]:
+            return None
+        return _unpack_weights(packed[name], getattr(like, name.removeprefix("ema_")))
+
+    return {name: unpack_field(name) for name in packed}
+
+
 def pack(engine: "Engine", entry: Values) -> dict[str, Any]:
-    epochs, trainer, train = engine.epochs, engine.trainer, engine.store.share()
+    epochs, trainer = engine.epochs, engine.trainer
     progress = {name: getattr(v, "__dict__", v) for name, v in vars(epochs.progress).items()}
     del progress["history"]  # it has a file of its own
     best = epochs.best if engine.algo.early_stopping else None
     return {
-        "train": {field.name: pack_tree(getattr(train, field.name)) for field in fields(train)},
-        "best": best and {"params": pack_tree(best[0]), "state": pack_tree(best[1])},
+        "train": _pack_fields(vars(engine.store.share())),
+        "best": best and _pack_fields(best),
+        "returned": None,
         "progress": progress,
         "partial": trainer.partial and vars(trainer.partial),
         "plan": trainer.plan,
         "attributes": _pack_attributes(attributes.capture(engine.algo), entry),
         "opening": epochs.progress.open and _pack_attributes(epochs.replay.opening, entry),
+        "states": [_pack_fields(vars(state)) for state in epochs.replay.states],
     }
+
+
+def final_weights(saved: dict[str, Any]) -> dict[str, Packed]:
+    """The "params" and "state" that the saved run returned, or would return if it ended there."""
+    train = saved["train"]
+    last = {"params": train["ema_params"] or train["params"], "state": train["state"]}
+    return saved["returned"] or saved["best"] or last
+
+
+def with_returned(saved: dict[str, Any], result: Any) -> dict[str, Any] | None:
+    """`saved` with the result of `run`, if that is a pair of weights other than those it holds."""
+    if not (type(result) is tuple and len(result) == 2 and jax.tree.leaves(result[0])):
+        return None
+    if not all(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(result)):
+        return None
+    returned = _pack_fields(as_arrays({"params": result[0], "state": result[1] or {}}))
+
+    held = final_weights(saved)
+    same = all(
+        same_leaves(*([entry["value"] for entry in weights[name]] for weights in (returned, held)))
+        for name in returned
+    )
+    return None if same else saved | {"returned": returned}
 
 
 def unpack(engine: "Engine", saved: dict[str, Any]) -> None:
     algo, store, epochs, trainer = engine.algo, engine.store, engine.epochs, engine.trainer
     current = attributes.capture(algo)
+    epochs.replay.start()
     if saved["opening"]:
-        epochs.replay.start()
         epochs.replay.opening = _unpack_attributes(saved["opening"], current)
     attributes.restore(algo, _unpack_attributes(saved["attributes"], current))
     if lost := saved["attributes"]["lost"]:
-        warnings.warn(
+        warn(
             f"The run changed {listed(name.strip('_') for name in lost)} to something that a "
-            "checkpoint cannot hold. Unless run() sets it again, the resumed run will differ.",
-            RuntimeWarning,
-            stacklevel=2,
+            "checkpoint cannot hold. Unless run() sets it again, the resumed run will differ."
         )
 
-    def weights(packed: dict[str, Packed]) -> Weights:
-        params, state = (_unpack_weights(packed[n], store.peek(n)) for n in ("params", "state"))
-        return params, state
-
-    packed = saved["train"]
-    params, state = weights(packed)
     store.result = None
-    store.write(params=params, state=state, optimizer_state=UNSET, ema_params=None)
-    fresh = store.complete()  # of the right structure for the restored settings
-    train = replace(
-        fresh,
-        rngs=nest(packed["rngs"]),
-        **{name: nest(packed[name]) for name in ("step", "skipped", "streak")},
-        **{
-            n: _unpack_like(n, packed[n], getattr(fresh, n))
-            for n in ("optimizer_state", "algo_state")
-        },
-    )
-    if packed["ema_params"]:
-        train = replace(train, ema_params=_unpack_weights(packed["ema_params"], params))
-    store.put(train, int(train.step), shared=True)
+    weights = {n: _unpack_weights(saved["train"][n], store.peek(n)) for n in ("params", "state")}
+    store.write(**weights, optimizer_state=UNSET, ema_params=None)
+    # `complete` gives the structure that the restored settings call for.
+    train = TrainState(**_unpack_fields(saved["train"], store.complete()))
+    store.restore(train)
+    for packed in saved["states"]:
+        # The body may have changed the optimiser since. A replay takes no step, so any will do.
+        if _shapes(packed["optimizer_state"]) != _shapes(saved["train"]["optimizer_state"]):
+            packed["optimizer_state"] = saved["train"]["optimizer_state"]
+        epochs.replay.states.append(TrainState(**_unpack_fields(packed, train)))
     epochs.progress = Progress.from_dict(saved["progress"] | {"history": saved["history"]})
-    epochs.best = weights(saved["best"]) if saved["best"] else None
+    epochs.best = saved["best"] and _unpack_fields(saved["best"], train)
     trainer.partial = saved["partial"] and Partial(**saved["partial"])
     trainer.plan, trainer.skipped = saved["plan"], int(train.skipped)
 
@@ -175,4 +213,4 @@ class Bookmark:
 
     def restore(self, engine: "Engine") -> None:
         attributes.restore(engine.algo, self.values)
-        engine.store.put(self.train, engine.store.step, shared=True)
+        engine.store.restore(self.train)

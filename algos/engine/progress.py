@@ -66,23 +66,27 @@ class OpenEpoch:
             these back instead of repeating the work.
         in_call: whether a further call was under way.
         boundary: the step at which the `train_epoch` under way ends.
+        cut_short: whether a budget in steps ended it before that.
     """
 
     row: dict[str, Any] = field(default_factory=dict)
     results: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     in_call: bool = False
     boundary: int | None = None
+    cut_short: bool = False
 
 
 @dataclass
 class Progress:
     """Attributes:
     epoch: epochs completed.
+    cut_short: those of them that a budget in steps ended early. A budget in epochs omits them.
     loop: which of the run's `epoch_loop` calls is current.
     stopped_under: the budget at which `stop()` or `break` ended the loop. Another lifts it.
     """
 
     epoch: int = 0
+    cut_short: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)
     open: OpenEpoch | None = None
     loop: int = 0

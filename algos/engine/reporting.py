@@ -83,10 +83,10 @@ class Reporter:
 
     @property
     def writer(self) -> Any:
-        logdir = self._engine.session.logdir
+        logdir, replaying = self._engine.session.logdir, self._engine.epochs.replay.active
         if self._given is not None:
             return self._given
-        if logdir is None or self.muted or self._engine.algo.execution.debug:
+        if logdir is None or self.muted or self._engine.algo.execution.debug or replaying:
             return NullWriter()
         if self._own is None:
             from trainalgo.algos.engine.events import EventWriter

@@ -3,7 +3,6 @@
 import itertools
 import sys
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from trainalgo.algos.engine import attributes, position
 from trainalgo.algos.engine.bars import in_notebook
 from trainalgo.algos.engine.checkpoints import CheckpointFolder
-from trainalgo.algos.engine.errors import DifferentRun, RunDirectoryError, RunPaused, listed
+from trainalgo.algos.engine.errors import DifferentRun, RunDirectoryError, RunPaused, listed, warn
 from trainalgo.algos.engine.files import locked, write_json
 from trainalgo.algos.engine.fingerprints import describe
 from trainalgo.algos.engine.identity import compare, own_attributes, settings_of, take_identity
@@ -21,6 +20,8 @@ from trainalgo.algos.engine.trainer import next_multiple
 
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
+
+MOST_OWN_HYPERPARAMETERS = 100
 
 
 class Session:
@@ -43,11 +44,12 @@ class Session:
         self._known: list[Path] | None = []
         self._at_end: attributes.Values = {}
         self._steered: list[str] = []  # what the user assigned between calls
+        self._final: dict[str, Any] | None = None  # the checkpoint at the end of this call's loop
         self._saving = False
 
     @contextmanager
-    def running(self, from_run: bool = False) -> Iterator[object]:
-        """Wraps `run`. Nested uses, as by `fit` within it, do nothing."""
+    def running(self, arguments: Any = None) -> Iterator[object]:
+        """Wraps `run`, called with `arguments`. Nested uses, as by `fit` within it, do nothing."""
         if self.token is not None:
             yield self.token
             return
@@ -57,7 +59,7 @@ class Session:
                 self._exits.enter_context(locked(self.logdir))
             self._exits.enter_context(self.signals.installed())
             self._started = self._saved_at = time.monotonic()
-            self._from_run, self._loops, self._saving = from_run, 0, False
+            self._arguments, self._loops, self._saving = arguments, 0, False
             self._at_start = attributes.capture(self._algo)
             self._arriving: Any = None if self._entry is None else position.Bookmark.of(engine)
             if self._entry is not None and engine.store.step:
@@ -75,6 +77,7 @@ class Session:
         engine, self.token = self._engine, None
         never_restored = isinstance(self._arriving, dict)
         self._arriving, saving, self._saving = None, self._saving, False
+        self._final = None
         engine.epochs.leave()
         self._at_end = attributes.capture(self._algo)
         engine.reporter.bar.close()
@@ -96,7 +99,7 @@ class Session:
             self._begin()
         saved = self._arriving if isinstance(self._arriving, dict) else None
         current = saved["progress"]["loop"] if saved else engine.epochs.progress.loop
-        index = self._loops if self._from_run else current
+        index = current if self._arguments is None else self._loops
         self._loops += 1
         if index < current:
             return False
@@ -120,7 +123,7 @@ class Session:
             if is_new or not engine.store.step:  # until it has trained, the run can be mended
                 if algo.checkpoints.keep and not algo.execution.debug:
                     self._folder.warm_up()
-                self._identity = take_identity(engine, self._at_start)
+                self._identity = take_identity(engine, self._at_start, self._arguments)
             if self._known not in (None, self._folder.listing()):
                 saved = self._find_own_run()
         if is_new:
@@ -136,23 +139,49 @@ class Session:
             self._saving = algo.checkpoints.keep > 0
             if is_new or saved is not None:
                 engine.reporter.restart(self.logdir, saved["step"] + 1 if saved else 0)
+            if self._saving:
+                self._folder.require_writable()
             for name, content in algo.attachments.items():
                 write_json(self.logdir / name, content)
-        if is_new and saved is None:
-            added = own_attributes(algo, self._at_start) | {"algorithm": type(algo)}
-            extra = {k: v for name, x in added.items() for k, v in describe(name, x).items()}
-            engine.reporter.introduce(
-                settings_of(engine) | dict(itertools.islice(extra.items(), 99))
+        if is_new and saved is None and not engine.store.step:
+            self._introduce()
+            if self.logdir and engine.epochs.only_evaluates and not engine.weights_given:
+                warn(f"{self.logdir} holds no saved run, so these are untrained weights.")
+
+    def _introduce(self) -> None:
+        added = own_attributes(self._algo, self._at_start) | {"algorithm": type(self._algo)}
+        extra = {k: v for name, x in added.items() for k, v in describe(name, x).items()}
+        shown = dict(itertools.islice(extra.items(), MOST_OWN_HYPERPARAMETERS))
+        self._engine.reporter.introduce(settings_of(self._engine) | shown)
+
+    def begin_without_loop(self) -> None:
+        """For `train_epoch` outside `epoch_loop`, which logs but neither resumes nor saves."""
+        reporter = self._engine.reporter
+        if self._entry is not None or self.owns_log or reporter.muted or self._algo.execution.debug:
+            return
+        if self._folder and self._folder.listing():
+            reporter.muted = True
+            warn(
+                f"{self.logdir} holds a saved run. Outside epoch_loop(), train_epoch() does not "
+                "resume it, and logs nothing there."
             )
+            return
+        self.owns_log = True
+        if self.logdir:
+            reporter.restart(self.logdir, 0)
+        self._introduce()
 
     def _find_own_run(self) -> dict[str, Any] | None:
         """The checkpoint to resume, from a numbered folder beside `logdir` if need be."""
         assert self.logdir is not None
-        policy, first = self._algo.checkpoints.on_change, self.logdir
+        policy: str = self._algo.checkpoints.on_change
+        if policy == "auto":
+            policy = "new" if in_notebook() else "error"
+        first = self.logdir
         try:
-            return self._load(tolerant=policy == "continue")
+            return self._load(policy)
         except DifferentRun as different:
-            if not (policy == "new" or (policy == "auto" and in_notebook())):
+            if policy != "new":
                 raise
             summary = different.summary
         for number in itertools.count(2):
@@ -161,36 +190,40 @@ class Session:
             with ExitStack() as attempt:
                 try:
                     attempt.enter_context(locked(self.logdir))
-                    saved = self._load(tolerant=False)
+                    saved = self._load(policy)
                 except RunDirectoryError as error:
                     if isinstance(error.__cause__, OSError):
                         raise
                     continue
                 self._exits.enter_context(attempt.pop_all())
-            warnings.warn(f"{summary} Using {self.logdir} instead.", RuntimeWarning, stacklevel=2)
+            warn(f"{summary} Using {self.logdir} instead.")
             return saved
         raise AssertionError
 
-    def _load(self, tolerant: bool) -> dict[str, Any] | None:
+    def _load(self, policy: str) -> dict[str, Any] | None:
         assert self._folder and self.logdir and self._identity
         saved = self._folder.load()
         if saved is None:
             return None
-        found = compare(saved["identity"], self._identity)
+        progress, before = saved["progress"], saved["identity"]
+        changed_itself = len(saved["attributes"]["values"]) > 1 or bool(progress["stopped_under"])
+        found = compare(before, self._identity, changed_itself)
         refusals = found.certain + self._budget_conflicts(saved)
         # An unfinished run whose run() was edited has most likely had a crash fixed.
-        if saved["progress"]["finished"] and not self._algo.execution.debug:
+        if policy == "new" or (progress["finished"] and not self._algo.execution.debug):
             refusals += found.possible
-        if refusals and (not tolerant or saved["identity"]["shapes"] != self._identity["shapes"]):
-            raise DifferentRun(self.logdir, refusals)
-        steered = [f"it was changed by hand: {listed(saved['steered'])}"] * bool(saved["steered"])
-        if changed := found.certain + found.possible + found.upgraded + steered:
-            warnings.warn(
-                f"Resuming {self.logdir}, although {listed(changed)}. It may differ from a new run "
-                "with these settings.",
-                RuntimeWarning,
-                stacklevel=2,
+        # Weights mean nothing in another model, or on features that are encoded in another way.
+        usable = all(before[name] == self._identity[name] for name in ("shapes", "preprocessing"))
+        if refusals and not (policy == "continue" and usable):
+            raise DifferentRun(self.logdir, refusals, usable)
+        changes = found.certain + found.possible
+        earlier = [f"it was changed by hand: {listed(saved['steered'])}"] * bool(saved["steered"])
+        if doubts := changes + found.upgraded + earlier:
+            warn(
+                f"Resuming {self.logdir}, although {listed(doubts)}. It may differ from a new run "
+                "with these settings."
             )
+        saved["steered"] += [f"{change} at step {saved['step']}" for change in changes]
         return saved
 
     def _budget_conflicts(self, saved: dict[str, Any]) -> list[str]:
@@ -199,6 +232,7 @@ class Session:
             return []
         unit, limit = epochs.budget
         begun = saved["progress"]["epoch"] + (saved["progress"]["open"] is not None)
+        begun -= saved["progress"]["cut_short"]
         done = begun if unit == "epochs" else saved["step"]
         if limit < done:
             return [f"it has had {done} {unit}, more than the {limit} asked for"]
@@ -274,7 +308,18 @@ class Session:
             "steered": self._steered,
             "description": engine.describe(),
         }
+        self._final = contents if progress.finished else None
+        self._write(contents)
+
+    def save_returned(self, result: Any) -> None:
+        """If `run` returned other weights than its loop ended with, `load_run` must get those."""
+        if self._final and (contents := position.with_returned(self._final, result)):
+            self._write(contents)
+
+    def _write(self, contents: dict[str, Any]) -> None:
+        assert self._folder is not None
+        progress = self._engine.epochs.progress
         is_best = progress.open is None and progress.early.epoch == progress.epoch
         self._folder.save(contents, progress.history, is_best, self._algo.checkpoints.keep)
         self._saved_at = time.monotonic()
-        self._saved_step, self._saved_epoch = engine.store.step, progress.epoch
+        self._saved_step, self._saved_epoch = contents["step"], progress.epoch

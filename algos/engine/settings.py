@@ -6,7 +6,6 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from trainalgo.algos.engine.errors import ConfigError, nearest, require
-from trainalgo.algos.engine.optimizers import check_groups
 from trainalgo.algos.engine.options import (
     Checkpoints,
     EarlyStopping,
@@ -121,7 +120,7 @@ def assign(algo: "TrainingAlgo", name: str, value: Any) -> None:
     vars(algo)[name], engine.chosen = value, chosen | ({name} & set(OPTIMIZER_SETTINGS))
     try:
         if name == "groups":
-            check_groups(value, engine.store.peek("params"))
+            engine.check_groups()
         # A hand loop may set the rate at every step; one number is as effective as another.
         if not (name in chosen and isinstance(value, float) and old):
             engine.check_effective()
@@ -164,7 +163,7 @@ class Stored(Generic[T]):
         elif name == "state":
             values[name] = thaw(value or {})
         elif name == "params":
-            values[name] = thaw(value)
+            values[name] = algo._adapter.plain(value)
             engine.weights_given = True
             if not engine.epochs.looping:
                 values["ema_params"] = None  # or evaluation would go on seeing the old weights

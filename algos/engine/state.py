@@ -1,7 +1,7 @@
 """The pytrees that pass through a step: the training state, the context and the loss's aux."""
 
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -93,6 +93,14 @@ class Context:
         for index in self._position:
             key = jax.random.fold_in(key, index)
         return key
+
+    def _next_call(self) -> "Context":
+        """The context of one more call of the model, so that two views get two dropout masks."""
+        earlier = vars(self).get("_calls", 0)
+        vars(self)["_calls"] = earlier + 1  # counted while tracing, and no part of the pytree
+        if not earlier:
+            return self
+        return replace(self, _position=(*self._position, np.uint32(2**32 - earlier)))
 
     def _streams(self) -> Rngs:
         return {name: self.rng(name) for name in self._roots}

@@ -110,6 +110,10 @@ def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[T
         train.algo_state,
         "Return what init_algo_state returned, with new values.",
     )
+    # NaN only: an infinity can be meant, as the start of a running minimum is.
+    inexact = [x for x in jax.tree.leaves(algo_state) if jnp.issubdtype(x.dtype, jnp.inexact)]
+    for leaf in inexact:
+        finite &= ~jnp.isnan(leaf).any()
     ema_params = train.ema_params
     if algo.optimization.ema_decay is not None:
         updates = train.step - train.skipped + 1
@@ -117,8 +121,8 @@ def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[T
 
     moved = {"params": params, "optimizer_state": join_phases(updaters, optimizer_states)}
     updated = replace(train, state=state, algo_state=algo_state, ema_params=ema_params)
-    # One phase guards its own update. Of several, a later one must undo the earlier ones'.
-    if several:
+    # A phase guards its own update, but what fails after it must undo that update too.
+    if several or inexact:
         updated = choose(finite, replace(updated, **moved), train)
     else:
         updated = replace(choose(finite, updated, train), **moved)

@@ -16,12 +16,19 @@ if TYPE_CHECKING:
 # These wait for first use: their hooks may read attributes that a subclass's __init__ sets last.
 UNSET: Any = object()
 Weights = tuple[Tree, Tree]
+# The fields of the state that evaluation depends on, and that therefore make up a result.
+RESULT_FIELDS = ("params", "state", "algo_state")
+
+
+def _new_containers(tree: Tree) -> Tree:
+    """The user may assign into the dicts that they are handed."""
+    return jax.tree.map(lambda leaf: leaf, tree)
 
 
 class Store:
     """Attributes:
     step: the host's copy of the step, so that reading it never waits for the device.
-    result: the weights that a finished run returned. They stand in for the last weights
+    result: the `RESULT_FIELDS` that a finished run chose. They stand in for the last ones
         until training goes on.
     """
 
@@ -32,20 +39,19 @@ class Store:
         self._outdated_optimizer_state: Tree = None
         self._shared = True
         self.step = 0
-        self.result: Weights | None = None
+        self.result: dict[str, Tree] | None = None
 
     def read(self, name: str) -> Any:
-        if self.result is not None and name in ("params", "state"):
-            return self.result[name == "state"]
+        if self.result is not None and name in self.result:
+            return self.result[name]
         if getattr(self._train, name) is UNSET:
             self._initialize(name)
         self._shared = True
         return getattr(self._train, name)
 
     def write(self, **values: Any) -> None:
-        if self.result is not None and values.keys() & {"params", "state"}:
-            values = {"params": self.result[0], "state": self.result[1]} | values
-            self.result = None
+        if self.result is not None and values.keys() & self.result.keys():
+            values, self.result = self.result | values, None
         self._train = replace(self._train, **values)
         self._shared = True
 
@@ -106,7 +112,11 @@ class Store:
         """The whole state, which stays valid however long it is held."""
         train = self.complete()
         self._shared = True
-        return train
+        return _new_containers(train)
+
+    def restore(self, train: TrainState) -> None:
+        """Goes back, or on, to a state from `share`."""
+        self.put(_new_containers(train), int(train.step), shared=True)
 
     def take(self) -> TrainState:
         """The state to donate to a step, whose result must go to `put`."""
@@ -116,11 +126,16 @@ class Store:
     def put(self, train: TrainState, step: int, shared: bool = False) -> None:
         self._train, self.step, self._shared = train, step, shared
 
-    def evaluated(self, hold: bool = False) -> TrainState:
+    def evaluated(self) -> TrainState:
         """The state with the weights that evaluation uses: the result, the average or the last."""
         self._settle()
-        self._shared |= hold
         train = self._train
         params = train.params if train.ema_params is None else train.ema_params
-        params, state = self.result or (params, train.state)
-        return replace(train, params=params, state=state, optimizer_state=None, ema_params=None)
+        chosen = self.result or {"params": params}
+        return replace(train, optimizer_state=None, ema_params=None, **chosen)
+
+    def hold_evaluated(self) -> dict[str, Tree]:
+        """Its `RESULT_FIELDS`, which stay valid however long they are held."""
+        weights = self.evaluated()
+        self._shared = True
+        return {name: _new_containers(getattr(weights, name)) for name in RESULT_FIELDS}

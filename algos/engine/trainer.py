@@ -1,7 +1,6 @@
 """Runs training steps in chunks, with the host one chunk behind the device."""
 
 import time
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trainalgo.algos.engine.debugging import divergence_error, train_eagerly
+from trainalgo.algos.engine.errors import warn
 from trainalgo.algos.engine.feeds import TrainFeed, Window, take_batch
 from trainalgo.algos.engine.metrics import Layout, add_tallies, scalars
 from trainalgo.algos.engine.plan import choose_loop, count_flops
@@ -103,6 +103,7 @@ class Trainer:
         self.partial: Partial | None = None
         self.skipped = 0
         self._skipped_reported = 0
+        self._gradient_seen = False
         self._pace = 1
         self._clock = 0.0
         self._unlogged = [0, 0.0]  # steps, and the seconds that they took
@@ -226,11 +227,20 @@ class Trainer:
         if values.pop("streak") >= self._engine.algo.optimization.max_skipped:
             raise divergence_error(self._engine, self.feed())
         if self.skipped > 2 * self._skipped_reported:  # ever more rarely, not to flood the log
-            self._skipped_reported = self.skipped
-            warnings.warn(
-                f"Skipped {self.skipped} of the first {chunk.end} steps, whose loss or gradient "
-                "was not finite. Execution(debug=True) finds the operation at fault.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+            self.report_skipped()
+        if not self._gradient_seen:
+            self._gradient_seen = True
+            if not any(v for tag, v in values.items() if tag.startswith("norms/gradients")):
+                warn(
+                    f"The gradient at step {chunk.end} is exactly zero. Does _loss use its "
+                    "`params` argument, rather than self.params? algo.check() can tell more."
+                )
         return values
+
+    def report_skipped(self) -> None:
+        if self.skipped > self._skipped_reported:
+            self._skipped_reported = self.skipped
+            warn(
+                f"Skipped {self.skipped} of the first {self._engine.store.step} steps, whose loss "
+                "or gradient was not finite. Execution(debug=True) finds the operation at fault."
+            )

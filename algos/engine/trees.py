@@ -90,6 +90,11 @@ def same_structure(a: Tree, b: Tree) -> bool:
     return len({jax.tree.structure(a), jax.tree.structure(b)}) == 1
 
 
+def same_leaves(a: Tree, b: Tree) -> bool:
+    """Whether the trees hold the very same objects."""
+    return list(map(id, jax.tree.leaves(a))) == list(map(id, jax.tree.leaves(b)))
+
+
 def with_leaves(like: Tree, leaves: list[Any]) -> Tree:
     return jax.tree.unflatten(jax.tree.structure(like), leaves)
 

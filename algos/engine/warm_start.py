@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from trainalgo.algos.engine.errors import listed, require
+from trainalgo.algos.engine.errors import listed, require, warn
 from trainalgo.algos.engine.masks import matches, require_match
 from trainalgo.algos.engine.options import Rule
 from trainalgo.algos.engine.store import Weights
@@ -61,6 +62,22 @@ def _copy_fitting(
     result = jax.tree.map_with_path(pick, target)
     report.unused += offered
     return result
+
+
+def warn_of_other_data(run: Any, dataset: Any) -> None:
+    """Weights of the right shape can still stand for other columns or other classes."""
+    classes, table = getattr(dataset, "classes", None), getattr(dataset, "preprocessing", None)
+    if run.classes and classes and run.classes != classes and len(run.classes) == len(classes):
+        warn(
+            f"The source's classes are {listed(run.classes)}, and these are {listed(classes)}. "
+            "Its output layer is copied by position, and must be trained again."
+        )
+    encodings = [one.to_dict()["columns"] for one in (run.preprocessing, table) if one]
+    if len(encodings) == 2 and encodings[0] != encodings[1]:
+        warn(
+            "The source's table was encoded in another way, so its first layer expects other "
+            "features. Pass preprocessing=load_run(source).preprocessing to load_dataset."
+        )
 
 
 def warm_start(

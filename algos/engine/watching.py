@@ -5,12 +5,16 @@ Attributes that hold JAX arrays, and declared numbers, become inputs of the comp
 any other is remembered, and the function is traced again once it has changed.
 """
 
+import dataclasses
+import random
 import threading
 import types
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import flax.linen as nn
 import jax
 import numpy as np
 
@@ -51,13 +55,18 @@ def snapshot(value: Any, depth: int = 0) -> Any:
         return frozenset(value)
     if isinstance(value, Mapping):
         return {key: snapshot(item, depth) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         return [snapshot(item, depth) for item in value]
-    by_identity = Opaque | type | types.ModuleType | types.FunctionType | jax.Array
-    if depth < DEEPEST_OBJECT and hasattr(value, "__dict__") and not isinstance(value, by_identity):
-        public = {name: item for name, item in vars(value).items() if name not in ("_id", "_state")}
-        return type(value), snapshot(public, depth + 1)  # Flax renews those two on every call
-    return _Same(value)
+    if isinstance(value, np.random.Generator):
+        return snapshot(value.bit_generator.state)
+    if isinstance(value, np.random.RandomState | random.Random):
+        return snapshot(value.__getstate__())
+    sealed = Opaque | nn.Module | type | types.ModuleType | types.FunctionType | jax.Array
+    if depth == DEEPEST_OBJECT or isinstance(value, sealed) or not hasattr(value, "__dict__"):
+        return _Same(value)
+    # Only a record is wholly described by its fields: any two partials have the same, none.
+    is_record = dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace)
+    return type(value) if is_record else _Same(value), snapshot(vars(value), depth + 1)
 
 
 def _holds_arrays(value: Any) -> bool:
@@ -72,6 +81,7 @@ class _Recording:
     def __init__(self, owner: "Watched", inputs: dict[str, Any]) -> None:
         self.owner, self.inputs, self.outer = owner, inputs, _thread.recording
         self.reads: dict[str, Any] = {}
+        self.objects: dict[str, _Same] = {}
         self.arrays: set[str] = set()
 
     def read(self, name: str) -> Any:
@@ -90,7 +100,7 @@ class _Recording:
             # A property is a function of other attributes, which are recorded themselves.
             computed = isinstance(getattr(type(self.owner), name, None), property)
             if name not in self.reads and not (computed and name not in self.owner._stored):
-                self.reads[name] = snapshot(value)
+                self.reads[name], self.objects[name] = snapshot(value), _Same(value)
                 if _holds_arrays(value):
                     self.arrays.add(name)
 
@@ -167,13 +177,16 @@ class Variant:
             steady = {name: seen for name, seen in recording.reads.items() if self._is(name, seen)}
             if wanted := recording.arrays & steady.keys():
                 raise _NeedsInputs(wanted)
-            self.reads |= steady
+            # If the change was inside an object, its replacement can still be noticed.
+            held = {name: same for name, same in recording.objects.items() if self._is(name, same)}
+            self.reads |= held | steady
             return result
 
         return watched
 
     def _is(self, name: str, seen: Any) -> bool:
-        return snapshot(getattr(self.owner, name, MISSING)) == seen
+        value = getattr(self.owner, name, MISSING)
+        return value is seen.value if isinstance(seen, _Same) else snapshot(value) == seen
 
     def holds(self, numbers: tuple[str, ...]) -> bool:
         return (

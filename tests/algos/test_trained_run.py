@@ -3,10 +3,11 @@
 import json
 import shutil
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT, LinenNet, assert_close, assert_same, make
+from support import ROOT, LinenNet, Regression, assert_close, assert_same, make
 
 from trainalgo.algos import ConfigError, EarlyStopping, Optimization, RunDirectoryError, load_run
 from trainalgo.algos.engine.checkpoints import FORMAT
@@ -83,3 +84,14 @@ def test_a_run_of_each_format_opens_predicts_and_continues(version, tmp_path):
     longer = load_run(folder / "run").history
     assert len(longer) == 4
     pd.testing.assert_frame_equal(longer[:3], loaded.history)
+
+
+def test_what_run_does_after_its_loop_is_loaded_too_and_is_not_done_twice(tmp_path):
+    class Negates(Regression):
+        def run(self):
+            self.params = jax.tree.map(lambda p: -p, self.fit()[0])
+            return self.params, self.state
+
+    result = make(Negates, tmp_path).run()
+    assert_same(load_run(tmp_path).params, result[0])
+    assert_same(make(Negates, tmp_path).run(), result)

@@ -56,14 +56,16 @@ def test_a_batch_with_no_tokens_at_all_is_no_divergence():
 def test_after_update_runs_once_and_sees_the_whole_batch():
     class Centres(Regression):
         def init_algo_state(self, params, key):
-            return {"calls": 0, "rows": jnp.zeros((16, 4)), "centre": jnp.zeros(4)}
+            return {"calls": 0, "rows": jnp.zeros((16, 4)), "centre": jnp.zeros(4), "count": 0}
 
         def after_update(self, algo_state, params, aux):
             return {"calls": algo_state["calls"] + 1, **aux.extras}
 
         def _loss(self, params, state, batch, ctx):
             x = batch["features"]  # a micro-batch has as many rows as the centre has entries
-            return params["bias"].sum(), Aux(extras={"rows": x, "centre": x.mean(0)})
+            return params["bias"].sum(), Aux(
+                extras={"rows": x, "centre": x.mean(0), "count": (x > 0).sum()}
+            )
 
     whole, split = both(Centres, 4)
     assert_close(split.algo_state, whole.algo_state)

@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 from support import LinenNet, NNXNet, Regression, assert_close, assert_same, differ, make
 
-from trainalgo.algos import Aux, ConfigError, Optimization
+from trainalgo.algos import Aux, ConfigError, Group, Optimization
 from trainalgo.algos.engine.plan import equations
 
 X = np.random.default_rng(1).standard_normal((5, 4)).astype(np.float32)
@@ -89,6 +89,14 @@ class Flag(nn.Module):
         return nn.Dense(1)(x) * 0 + (not deterministic)
 
 
+class NNXMode(nnx.Module):
+    def __init__(self):
+        self.training, self.dense = True, nnx.Linear(4, 1, rngs=nnx.Rngs(0))
+
+    def __call__(self, x):
+        return self.dense(x) * 0 + self.training
+
+
 class Outputs(Regression):
     def _loss(self, params, state, batch, ctx):
         out, state = self.apply(params, state, ctx, batch["features"])
@@ -98,8 +106,16 @@ class Outputs(Regression):
 
 @pytest.mark.parametrize(
     ("model", "eval_model", "evaluated"),
-    [(Mode(), None, 0), (Mode(), Mode(False), 0), (Mode(), Mode(True), 1), (Flag(), None, 0)],
+    [
+        (Mode(), None, 0),
+        (Mode(False), None, 0),
+        (NNXMode(), None, 0),
+        (Mode(), Mode(False), 0),
+        (Mode(), Mode(True), 1),
+        (Flag(), None, 0),
+    ],
 )
+@pytest.mark.filterwarnings("ignore:The gradient")
 def test_each_way_of_telling_a_model_its_mode(model, eval_model, evaluated):
     algo = make(Outputs, model=model, eval_model=eval_model)
     assert (algo.train_epoch()["loss"], algo.evaluate()["loss"]) == (1, evaluated)
@@ -138,3 +154,34 @@ def test_bfloat16_computes_narrow_and_keeps_weights_wide(net):
 def test_a_model_class_in_place_of_an_instance_is_refused():
     with pytest.raises(ConfigError, match="instances of Flax modules"):
         make(model=LinenNet)
+
+
+def test_two_calls_in_one_loss_get_two_dropout_masks(net):
+    class TwoViews(Regression):
+        def _loss(self, params, state, batch, ctx):
+            a, b = (self.apply(params, state, ctx, batch["features"])[0] for _ in range(2))
+            return abs(a - b).mean(), Aux()
+
+    algo = make(TwoViews, model=net(0.5))
+    assert algo.train_epoch()["loss"] > 0.1
+    assert algo.evaluate()["loss"] == 0
+
+
+def test_assigning_an_nnx_module_brings_its_weights_unless_they_are_the_first_ones():
+    model = NNXNet()
+    algo = make(model=model)
+    trained = algo.run()
+    model.drop.rate = 0.0
+    algo.model = model
+    assert_same((algo.params, algo.state), trained)
+    model.head.bias[...] += 5
+    algo.model = model
+    assert algo.params["head"]["bias"] == 5
+    assert make(model=NNXNet(), params=nnx.state(model, nnx.Param)).params["head"]["bias"] == 5
+
+
+def test_a_tied_parameter_cannot_be_frozen_under_one_name_only():
+    model = nnx.Sequential(*(nnx.Linear(4, 4, rngs=nnx.Rngs(0)) for _ in range(2)))
+    model.layers[1].kernel = model.layers[0].kernel
+    with pytest.raises(ConfigError, match="one tied parameter"):
+        make(model=model, groups=[Group("layers/1", frozen=True)])

@@ -16,6 +16,7 @@ from trainalgo.algos import (
     ConfigError,
     DivergenceError,
     EarlyStopping,
+    Optimization,
     RunPaused,
     TrainingAlgo,
     l2_normalize,
@@ -208,3 +209,9 @@ def test_l2_normalize():
     assert_close(l2_normalize(x, axis=0), np.array([[1, 1], [0, 0]]))
     assert np.isfinite(jax.grad(lambda x: l2_normalize(x).sum())(x)).all()
     assert l2_normalize(x.astype(jnp.float16))[1].tolist() == [0, 0]
+
+
+def test_optimisation_that_needs_the_engine_is_reported():
+    algo = make(ByHand, model=LinenNet(), optimization=Optimization(ema_decay=0.9), epochs=1)
+    with pytest.warns(RuntimeWarning, match="no effect on update_model"):
+        algo.run()

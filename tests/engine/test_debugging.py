@@ -124,7 +124,7 @@ def test_check_passes_a_sound_algorithm_and_changes_nothing(net):
     before = algo.train_state
     report = algo.check()
     assert report.ok, report
-    assert len(report.passed) == 4
+    assert len(report.passed) == 5
     assert_same(algo.train_state, before)
 
 
@@ -146,6 +146,11 @@ class Unreduced(Regression):
         return self.apply(params, state, ctx, batch["features"])[0], Aux()
 
 
+class Forgets(Regression):
+    def _loss(self, params, state, batch, ctx):
+        return super()._loss(params, state, batch, ctx)[0], Aux(state)
+
+
 class Broadcasts(Regression):
     def _loss(self, params, state, batch, ctx):
         out, state = self.apply(params, state, ctx, batch["features"])
@@ -159,6 +164,7 @@ class Broadcasts(Regression):
         (Unreduced, MLP(1), "loss", "must be a real scalar"),
         (Logarithm, MLP(1), "loss", "not finite"),
         (Regression, Leaky(), "independent examples", "the model's output"),
+        (Forgets, MLP(1, norm="batch"), "state", "the model updates batch_stats"),
         (Broadcasts, MLP(1), "overfitting", "shapes that broadcast"),
     ],
 )
@@ -170,3 +176,29 @@ def test_check_finds_each_mistake_and_no_other(kind, model, problem, text):
 
 def test_check_expects_no_gradient_for_frozen_parameters():
     assert make(model=Unused(), groups=[Group("spare", frozen=True)]).check().ok
+
+
+class BadState(Regression):
+    def init_algo_state(self, params, key):
+        return -1.0
+
+    def after_update(self, algo_state, params, aux):
+        return jnp.sqrt(algo_state)
+
+
+def test_a_nan_from_after_update_skips_the_step_and_is_located():
+    algo = make(BadState, steps=3)
+    before = algo.params
+    with pytest.warns(RuntimeWarning, match="Skipped 3 of the first 3"):
+        assert_same(algo.run()[0], before)
+    with pytest.raises(DivergenceError, match=r"`return jnp\.sqrt\(algo_state\)`"):
+        make(BadState, execution=Execution(debug=True)).run()
+
+
+def test_debugging_blames_an_overflow_rather_than_the_nans_that_follow():
+    class Overflows(Regression):
+        def _loss(self, *args):
+            return jnp.exp(1000 * super()._loss(*args)[0]), Aux()
+
+    with pytest.raises(DivergenceError, match=r"first infinity .*`return jnp\.exp"):
+        make(Overflows, execution=Execution(debug=True)).run()

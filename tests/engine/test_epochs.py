@@ -56,13 +56,13 @@ def test_an_epoch_takes_each_row_at_most_once_and_drops_other_rows_each_time():
 
 
 def test_evaluation_takes_every_row_and_keys_that_ignore_the_step():
-    data = Dataset(NUMBERS, NUMBERS, shifted=NUMBERS[:7], test=NUMBERS)
-    algo = make(Tracks, data=data, batch_size=5, eval_batch_size={"validation": 4, "shifted": 7})
+    data = Dataset(NUMBERS, NUMBERS, latest=NUMBERS[:7], test=NUMBERS)
+    algo = make(Tracks, data=data, batch_size=5, eval_batch_size={"validation": 4, "latest": 7})
     algo.run()
     history = algo.history
     assert algo.evaluate()["seen"].tolist() == [1] * 10
     assert history["validation/rows"][0] == pytest.approx((4 * 4 + 4 * 4 + 2 * 2) / 10)
-    assert history["shifted/rows"][0] == 7
+    assert history["latest/rows"][0] == 7
     assert history["validation/noise"].nunique() == 1
     assert history["train/noise"].nunique() == 2
     assert "test/loss" not in history
@@ -152,7 +152,7 @@ def test_the_watched_split_is_evaluated_even_if_run_forgets():
     ("options", "message"),
     [
         ({"early_stopping": EarlyStopping("mse")}, "Did you mean 'validation/mae'"),
-        ({"early_stopping": EarlyStopping("thing")}, "Is a higher 'thing' better"),
+        ({"early_stopping": EarlyStopping("thing"), "callbacks": [print]}, "Is a higher 'thing'"),
         (
             {"early_stopping": EarlyStopping(), "data": Dataset(regression_data()["train"])},
             "no 'validation' split",
@@ -212,3 +212,33 @@ def test_a_malformed_loss_is_explained(result, message):
 def test_integers_that_jax_would_wrap_are_refused():
     with pytest.raises(ConfigError, match="beyond int32"):
         make(data=Dataset((np.full((4, 1), 2**40), np.zeros(4))))
+
+
+def test_evaluating_the_training_split_leaves_its_running_means_alone(net):
+    plain, nosy = make(model=net()), make(model=net(), callbacks=[lambda a, _: a.evaluate("train")])
+    plain.run(), nosy.run()
+    assert nosy.history["train/loss"].equals(plain.history["train/loss"])
+    assert nosy.history["train_evaluated/loss"].iloc[-1] == plain.evaluate("train")["loss"]
+
+
+def test_the_best_epochs_algorithm_state_comes_back_with_its_weights():
+    class Counts(Regression):
+        def init_algo_state(self, params, key):
+            return 0
+
+        def after_update(self, algo_state, params, aux):
+            return algo_state + 1
+
+    stopping = EarlyStopping("score", "min")
+    algo = make(Counts, epochs=3, early_stopping=stopping, callbacks=[scripted([2, 1, 3])])
+    algo.run()
+    assert (algo.algo_state, algo.train_state.algo_state) == (8, 12)
+
+
+def test_a_loss_that_ignores_its_parameters_is_reported():
+    class Slip(Regression):
+        def _loss(self, params, state, batch, ctx):
+            return super()._loss(self.params, state, batch, ctx)
+
+    with pytest.warns(RuntimeWarning, match="gradient at step 4 is exactly zero"):
+        make(Slip).run()

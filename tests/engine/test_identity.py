@@ -10,7 +10,9 @@ import pytest
 from support import LinenNet, Regression, assert_same, differ, make, regression_data
 
 from trainalgo.algos import (
+    Aux,
     Checkpoints,
+    Collected,
     ConfigError,
     Execution,
     Optimization,
@@ -129,6 +131,8 @@ def test_an_unfinished_run_may_have_its_run_method_mended(tmp_path):
     with pytest.warns(RuntimeWarning, match=r"although run\(\) was edited"):
         algo.run()
     assert algo.step == 8
+    with pytest.warns(RuntimeWarning, match=r"changed by hand: run\(\) was edited at step 1"):
+        again(tmp_path, OtherRun).run()
 
 
 def test_a_changed_notebook_cell_trains_beside_the_old_run(logdir, monkeypatch):
@@ -195,3 +199,49 @@ def test_an_object_that_saves_nothing_keeps_its_own_progress(logdir):
     algo.run()
     algo.learning_rate, algo.epochs, held = 0.0, 4, algo.params
     assert_same(algo.run()[0], held)
+
+
+PROGRAM = """
+DECAY = 0.9
+class Own(Regression):
+    def _loss(self, *args):
+        loss, aux = super()._loss(*args)
+        return loss, Aux(aux.state, {"top": Collected(lambda x: x.max(), (aux.metrics["mae"],))})
+    def decay(self, by):
+        self.learning_rate *= DECAY * by * 1.0
+    def run(self, by):
+        self.decay(by)
+        return self.fit()
+def halve(algo, row):
+    algo.learning_rate *= 0.5
+algo = make(Own, logdir, epochs=1, callbacks=[halve])
+algo.run(1)
+"""
+
+
+def run_program(text, logdir):
+    known = {"Regression": Regression, "Aux": Aux, "Collected": Collected, "make": make}
+    exec(text, {"__name__": "program", "logdir": logdir, **known})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "difference"),
+    [
+        ("by * 1.0", "by * 0.1", r"decay\(\) was edited"),
+        ("DECAY = 0.9", "DECAY = 0.1", r"decay\(\) was edited"),
+        ("algo.run(1)", "algo.run(2)", "other arguments"),
+        ("algo.run(1)", "algo.extra = 1; algo.run(1)", "only one of them has extra"),
+        ("x.max()", "x.min()", "a metric's function was edited"),
+        ("*= 0.5", "*= 0.25", "the callbacks"),
+    ],
+)
+def test_edits_outside_the_step_make_a_finished_run_another(tmp_path, old, new, difference):
+    run_program(PROGRAM, tmp_path)
+    run_program(PROGRAM.replace("class", "# a comment\n\nclass"), tmp_path)
+    with pytest.raises(RunDirectoryError, match=difference):
+        run_program(PROGRAM.replace(old, new), tmp_path)
+
+
+def test_evaluating_a_folder_without_a_run_says_so(tmp_path):
+    with pytest.warns(RuntimeWarning, match="untrained weights"):
+        make(logdir=tmp_path, steps=0).run()

@@ -1,10 +1,12 @@
 """The six promises that docs/engine.md lists."""
 
 import dataclasses
+import functools
 import gc
 import types
 import weakref
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -144,6 +146,10 @@ class Settings:
     factor: float = 1.0
 
 
+def constant(value):
+    return nn.Dense(1).bind({"params": {"kernel": jnp.zeros((1, 1)), "bias": jnp.full(1, value)}})
+
+
 HOLDERS = {
     "number": (1.0, lambda v: v, lambda a: setattr(a, "held", 3.0)),
     "dict": ({"f": [1.0]}, lambda v: v["f"][0], lambda a: a.held["f"].__setitem__(0, 3.0)),
@@ -151,6 +157,16 @@ HOLDERS = {
     "namespace": (types.SimpleNamespace(f=1), lambda v: v.f, lambda a: setattr(a.held, "f", 3)),
     "numpy": (np.ones(1), lambda v: v[0], lambda a: a.held.fill(3)),
     "jax": (jnp.ones(1), lambda v: v[0], lambda a: setattr(a, "held", jnp.full(1, 3.0))),
+    "partial": (
+        functools.partial(int, 1),
+        lambda v: v(),
+        lambda a: setattr(a, "held", functools.partial(int, 3)),
+    ),
+    "bound module": (
+        constant(1.0),
+        lambda v: v(jnp.zeros(1))[0],
+        lambda a: setattr(a, "held", constant(3.0)),
+    ),
     "function": (lambda: 1, lambda v: v(), lambda a: setattr(a, "held", lambda: 3)),
 }
 

@@ -12,6 +12,8 @@ from trainalgo.algos import Aux, ConfigError, Execution, Group, Optimization, Ph
 from trainalgo.algos.engine.trees import named_leaves
 from trainalgo.models import MLP
 
+pytestmark = pytest.mark.filterwarnings("ignore:The gradient")
+
 
 def test_twenty_steps_match_a_numpy_statement_of_adamw():
     algo = make(
@@ -66,14 +68,17 @@ def decayed(**options):
 
 
 def test_decay_spares_biases_and_every_kind_of_norm(net):
+    boxed = nn.with_partitioning(nn.initializers.ones, (None,))
+
     class Norms(nn.Module):
         @nn.compact
         def __call__(self, x):
             x = nn.BatchNorm(use_running_average=True)(nn.LayerNorm()(nn.Dense(4)(x)))
-            x = nn.RMSNorm(name="ln")(nn.GroupNorm(2)(x))
+            x = nn.RMSNorm(name="ln", scale_init=boxed)(nn.GroupNorm(2)(x))
+            x = nn.WeightNorm(nn.Dense(4, name="wrapped"))(x)
             return nn.Dense(1, name="normal_head")(x)
 
-    assert decayed(model=Norms()) == {"Dense_0/kernel", "normal_head/kernel"}
+    assert decayed(model=Norms()) == {"Dense_0/kernel", "wrapped/kernel", "normal_head/kernel"}
     assert decayed(model=net()) == {"hidden/kernel", "head/kernel"}
 
 
@@ -215,3 +220,15 @@ def test_a_failing_phase_undoes_the_one_before():
     with pytest.warns(RuntimeWarning, match="Skipped 1"):
         assert algo.run()[0] == {"a": 0, "b": 0}
     assert_same(algo.optimizer_state, before)
+
+
+def test_statistics_without_parameters_can_be_frozen():
+    class Plain(nn.Module):
+        @nn.compact
+        def __call__(self, x, use_running_average=True):
+            norm = nn.BatchNorm(use_running_average, use_bias=False, use_scale=False, name="bn")
+            return nn.Dense(1)(norm(x))
+
+    before = make(model=Plain()).state
+    assert differ(make(model=Plain()).run()[1], before)
+    assert_same(make(model=Plain(), groups=[Group("bn", frozen=True)]).run()[1], before)

@@ -1,5 +1,6 @@
 """An interrupted run becomes the same run, bit for bit."""
 
+import collections
 import os
 import signal
 
@@ -205,7 +206,7 @@ def test_a_second_ctrl_c_does_not_wait_to_save_yet_keeps_the_object_whole(tmp_pa
     at_steps[3] = [signal.SIGINT, signal.SIGINT]
     with pytest.raises(KeyboardInterrupt):
         algo.run()
-    assert not (tmp_path / "checkpoints").exists()
+    assert not list(tmp_path.glob("checkpoints/*"))
     algo.run()
     assert_same_run(algo, whole)
 
@@ -273,3 +274,46 @@ def test_what_cannot_be_saved_is_reported(tmp_path):
     make(logdir=tmp_path / "b", callbacks=[lambda a, _: setattr(a, "shape", lambda: 1)]).run()
     with pytest.warns(RuntimeWarning, match="changed shape to something"):
         make(logdir=tmp_path / "b").run()
+
+
+class LooksBack(Regression):
+    """Its body branches on the step, and holds on to things across its engine calls."""
+
+    def run(self):
+        log = self.memory.setdefault("log", [])
+        self.recent, self.random = collections.deque(maxlen=2), np.random.default_rng(0)
+        for epoch in self.epoch_loop():
+            if self.step >= 10:
+                break
+            if self.step == 0:
+                self.evaluate()
+            before = self.params
+            self.recent.append(self.train_epoch()["loss"])
+            self.writer.add_scalar("mine", epoch, self.step)
+            self.params = jax.tree.map(lambda a, b: (a + b) / 2, before, self.params)
+            log.append(self.evaluate()["loss"])
+            self.learning_rate = self.random.uniform() / sum(self.recent)
+        return self.params, self.state
+
+
+def test_a_body_that_is_entered_again_sees_what_it_saw_before(tmp_path, at_steps):
+    whole, _ = until_done(lambda: make(LooksBack, tmp_path / "whole", epochs=9))
+    at_steps |= dict.fromkeys([2, 8, 11], signal.SIGTERM)
+    resumed, stops = until_done(lambda: make(LooksBack, tmp_path / "resumed", epochs=9))
+    assert stops == [2, 8, 11]
+    assert_same_run(resumed, whole)
+    assert resumed.memory == whole.memory
+    assert curves(resumed.logdir)["mine"] == [(4, 0), (8, 1), (12, 2)]
+
+
+def test_an_epoch_that_steps_cut_short_is_finished_by_a_budget_in_epochs(tmp_path):
+    make(logdir=tmp_path, steps=6).run()
+    assert_same(make(logdir=tmp_path, epochs=2).run(), make(epochs=2).run())
+
+
+def test_epochs_outside_a_loop_leave_a_saved_run_alone(tmp_path):
+    make(logdir=tmp_path).run()
+    before = curves(tmp_path)
+    with pytest.warns(RuntimeWarning, match="does not resume it"):
+        make(logdir=tmp_path, learning_rate=0.5).train_epoch()
+    assert curves(tmp_path) == before

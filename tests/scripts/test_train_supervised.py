@@ -70,14 +70,14 @@ def test_config_repeats_a_run_in_a_new_folder_and_flags_win(tmp_path):
         tmp_path.glob("runs/*"), key=lambda p: -read(p / "summary.json")["steps"]
     )
     assert read(repeat / "summary.json") == read("first/summary.json")
-    assert read(shorter / "config.json") == read("first/config.json") | {"steps": 2}
+    assert read(shorter / "config.json") == read("first/config.json") | {"steps": 2, "epochs": None}
 
 
 def test_the_same_command_resumes_and_another_is_refused():
     train(f"{QUICK} --logdir run")
     before = read("run/summary.json"), read("run/config.json")
     train(f"{QUICK} --logdir run")
-    train(f"{QUICK} --logdir run --steps 0")
+    train("--logdir run --steps 0")
     with pytest.raises(SystemExit, match=r"learning_rate was 0.003 and is now 0.1.*--logdir"):
         train(f"{QUICK} --logdir run --learning-rate 0.1")
     assert (read("run/summary.json"), read("run/config.json")) == before
@@ -106,8 +106,10 @@ def test_every_model_learns_the_digits(model):
         ("--data shop.csv --model cnn", "CNN"),
         ("--data shop.csv --model-args hiden=[3]", "Did you mean 'hidden'"),
         ("--data shop.csv --batch-size 0", "--batch-size must be"),
-        ("--data shop.csv --metric acuracy --mode max", "Did you mean 'validation/accuracy'"),
+        ("--data shop.csv --metric acuracy", "Did you mean 'validation/accuracy'"),
         ("--data shop.csv --logdir shop.csv/run", "Cannot write to"),
+        (f"{QUICK} --optimizer sgd --learning-rate 1e30 --steps 3", "The model diverged"),
+        ("--data shop.csv --class-weights >500K=lots", "must be 2 numbers"),
         ("--config shop.csv", "cannot be read as JSON"),
         (f"{QUICK} --optimizer sgd --learning-rate 1e30 --max-skipped 3", "with --debug"),
     ],
@@ -123,7 +125,8 @@ def test_mistakes_exit_with_a_message(flags, message):
     [
         ({"format": 2}, "has format 2"),
         ({"epoch": 3}, "Did you mean 'epochs'"),
-        ({"schedule": {"warmup_steps": "ten"}}, "warmup_steps must be int"),
+        ({"schedule": {"warmup_steps": "ten"}}, "warmup_steps must be a whole number"),
+        ({"patience": 3}, "belongs inside 'early_stopping'"),
         ([], "must be a JSON object"),
     ],
 )
@@ -143,3 +146,25 @@ def test_the_script_runs_as_a_file_and_fails_without_a_traceback():
 def test_an_unknown_command_gets_a_suggestion():
     with pytest.raises(SystemExit, match="Did you mean 'train-supervised'"):
         cli.main(["train_supervised"])
+
+
+def test_a_warm_start_encodes_the_table_as_its_source_did(table):
+    train(f"{QUICK} --logdir a")
+    changed = table.assign(size=table["size"] + 5, kind=table["kind"].str.replace("K", "M"))
+    changed[table.columns[::-1]].to_csv("other.csv", index=False)
+    with pytest.warns(RuntimeWarning, match="The source's classes are <=500K, >500K"):
+        train(f"{QUICK} --data other.csv --logdir b --warm-start a --learning-rate 0")
+    np.testing.assert_allclose(*(load_run(run).predict_proba(table) for run in "ab"), atol=1e-6)
+    with pytest.raises(SystemExit, match="different run") as refusal:
+        train(f"{QUICK} --data other.csv --target kind --logdir a --checkpoints.on-change continue")
+    assert "'continue'" not in str(refusal.value)
+
+
+def test_model_fields_merge_and_a_continued_run_drops_its_old_summary(tmp_path):
+    train(f"{QUICK} --logdir a")
+    train("--config a --logdir b --model-args dropout=0.3")
+    assert read("b/config.json")["model_args"] == ["hidden=[16]", "dropout=0.3"]
+    with pytest.raises(SystemExit) as paused:
+        train("--config a --logdir a --epochs 9 --max-time 0.000001")
+    assert paused.value.code == 75
+    assert not (tmp_path / "a" / "summary.json").exists()
