@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainalgo.algos.engine import attributes, position
+from trainalgo.algos.engine.admission import admit
 from trainalgo.algos.engine.bars import in_notebook
 from trainalgo.algos.engine.checkpoints import CheckpointFolder
-from trainalgo.algos.engine.errors import DifferentRun, RunDirectoryError, RunPaused, listed, warn
+from trainalgo.algos.engine.errors import DifferentRun, RunDirectoryError, RunPaused, warn
 from trainalgo.algos.engine.files import locked, write_json
 from trainalgo.algos.engine.fingerprints import describe
-from trainalgo.algos.engine.identity import compare, own_attributes, settings_of, take_identity
+from trainalgo.algos.engine.identity import own_attributes, settings_of, take_identity
 from trainalgo.algos.engine.signals import Signals
 from trainalgo.algos.engine.trainer import next_multiple
 
@@ -201,44 +202,11 @@ class Session:
         raise AssertionError
 
     def _load(self, policy: str) -> dict[str, Any] | None:
-        assert self._folder and self.logdir and self._identity
+        assert self._folder and self._identity
         saved = self._folder.load()
-        if saved is None:
-            return None
-        progress, before = saved["progress"], saved["identity"]
-        changed_itself = len(saved["attributes"]["values"]) > 1 or bool(progress["stopped_under"])
-        found = compare(before, self._identity, changed_itself)
-        refusals = found.certain + self._budget_conflicts(saved)
-        # An unfinished run whose run() was edited has most likely had a crash fixed.
-        if policy == "new" or (progress["finished"] and not self._algo.execution.debug):
-            refusals += found.possible
-        # Weights mean nothing in another model, or on features that are encoded in another way.
-        usable = all(before[name] == self._identity[name] for name in ("shapes", "preprocessing"))
-        if refusals and not (policy == "continue" and usable):
-            raise DifferentRun(self.logdir, refusals, usable)
-        changes = found.certain + found.possible
-        earlier = [f"it was changed by hand: {listed(saved['steered'])}"] * bool(saved["steered"])
-        if doubts := changes + found.upgraded + earlier:
-            warn(
-                f"Resuming {self.logdir}, although {listed(doubts)}. It may differ from a new run "
-                "with these settings."
-            )
-        saved["steered"] += [f"{change} at step {saved['step']}" for change in changes]
+        if saved is not None:
+            admit(self._engine, saved, self._identity, policy)
         return saved
-
-    def _budget_conflicts(self, saved: dict[str, Any]) -> list[str]:
-        epochs, schedule = self._engine.epochs, self._algo.schedule
-        if epochs.only_evaluates or saved["progress"]["loop"]:
-            return []
-        unit, limit = epochs.budget
-        begun = saved["progress"]["epoch"] + (saved["progress"]["open"] is not None)
-        begun -= saved["progress"]["cut_short"]
-        done = begun if unit == "epochs" else saved["step"]
-        if limit < done:
-            return [f"it has had {done} {unit}, more than the {limit} asked for"]
-        if schedule and schedule.follows_budget and epochs.total_steps() < saved["total_steps"]:
-            return [f"its schedule spans {saved['total_steps']} steps, not {epochs.total_steps()}"]
-        return []
 
     def next_save_step(self) -> int:
         every = self._algo.checkpoints.every_steps

@@ -66,6 +66,7 @@ def test_a_warm_start_can_rename_and_must_match_something():
     assert (algo.params["hidden"]["kernel"] == 1).all()
 
 
+@pytest.mark.filterwarnings("ignore:Resuming")  # under other library versions
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_run_of_each_format_opens_predicts_and_continues(version, tmp_path):
     folder = shutil.copytree(FIXTURES / f"format-{version}", tmp_path / "fixture")

@@ -48,6 +48,7 @@ def test_a_per_token_loss_with_unequal_and_empty_masks(parts):
     assert split.skipped_steps == 0
 
 
+@pytest.mark.filterwarnings("ignore:The gradient")
 def test_a_batch_with_no_tokens_at_all_is_no_divergence():
     _, split = both(PerToken, 2, data=tokens([0, 0]), batch_size=2)
     assert split.skipped_steps == 0

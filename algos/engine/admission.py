@@ -1,0 +1,49 @@
+"""Whether a saved run is this one, and may be resumed."""
+
+from typing import TYPE_CHECKING, Any
+
+from trainalgo.algos.engine.errors import DifferentRun, listed, warn
+from trainalgo.algos.engine.identity import compare
+
+if TYPE_CHECKING:
+    from trainalgo.algos.engine.core import Engine
+
+
+def _budget_conflicts(engine: "Engine", saved: dict[str, Any]) -> list[str]:
+    epochs, schedule = engine.epochs, engine.algo.schedule
+    if epochs.only_evaluates or saved["progress"]["loop"]:
+        return []
+    unit, limit = epochs.budget
+    begun = saved["progress"]["epoch"] + (saved["progress"]["open"] is not None)
+    begun -= saved["progress"]["cut_short"]
+    done = begun if unit == "epochs" else saved["step"]
+    if limit < done:
+        return [f"it has had {done} {unit}, more than the {limit} asked for"]
+    if schedule and schedule.follows_budget and epochs.total_steps() < saved["total_steps"]:
+        return [f"its schedule spans {saved['total_steps']} steps, not {epochs.total_steps()}"]
+    return []
+
+
+def admit(engine: "Engine", saved: dict[str, Any], identity: dict[str, Any], policy: str) -> None:
+    """Raises unless the checkpoint `saved` may be resumed, and adds any doubts to its record."""
+    logdir = engine.session.logdir
+    assert logdir is not None
+    progress, before = saved["progress"], saved["identity"]
+    changed_itself = len(saved["attributes"]["values"]) > 1 or bool(progress["stopped_under"])
+    found = compare(before, identity, changed_itself)
+    refusals = found.certain + _budget_conflicts(engine, saved)
+    # An unfinished run whose run() was edited has most likely had a crash fixed.
+    if policy == "new" or (progress["finished"] and not engine.algo.execution.debug):
+        refusals += found.possible
+    # Weights mean nothing in another model, or on features that are encoded in another way.
+    usable = all(before[name] == identity[name] for name in ("shapes", "preprocessing"))
+    if refusals and not (policy == "continue" and usable):
+        raise DifferentRun(logdir, refusals, usable)
+    changes = found.certain + found.possible
+    earlier = [f"it was changed by hand: {listed(saved['steered'])}"] * bool(saved["steered"])
+    if doubts := changes + found.upgraded + earlier:
+        warn(
+            f"Resuming {logdir}, although {listed(doubts)}. It may differ from a new run "
+            "with these settings."
+        )
+    saved["steered"] += [f"{change} at step {saved['step']}" for change in changes]
