@@ -32,7 +32,8 @@ class Task:
 
 def class_logits(outputs: Any) -> jax.Array:
     """`[batch, classes]`. A single output is the log-odds of class 1."""
-    outputs = jnp.reshape(outputs, (len(outputs), -1)).astype(jnp.float32)
+    outputs = jnp.reshape(outputs, (len(outputs), -1))
+    outputs = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
     return jnp.pad(outputs, ((0, 0), (1, 0))) if outputs.shape[1] == 1 else outputs
 
 

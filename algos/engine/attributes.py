@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.algos.engine.watching import MISSING, snapshot
+from trainalgo.algos.engine.watching import MISSING, is_record, snapshot
 
 # The caller states these anew for each run, so a checkpoint never brings back the old ones.
 PER_RUN = frozenset(
@@ -20,10 +20,19 @@ LONGEST_DEEP_COPY = 64
 Values = dict[str, Any]
 
 
+def is_mutable_record(value: Any) -> bool:
+    frozen = getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
+    return not frozen and is_record(value)
+
+
 def _copy(value: Any) -> Any:
     """Deep where that is cheap: it happens several times an epoch, and logs grow long."""
-    if type(value) is dict:
-        return {key: _copy(item) for key, item in value.items()}
+    if isinstance(value, dict) or is_mutable_record(value):
+        twin = copy.copy(value)
+        entries = twin if isinstance(twin, dict) else vars(twin)
+        for key in entries:
+            entries[key] = _copy(entries[key])
+        return twin
     if type(value) is list:
         return [_copy(item) for item in value] if len(value) <= LONGEST_DEEP_COPY else list(value)
     if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
@@ -51,12 +60,15 @@ def changes(now: Values, before: Values) -> Values:
 
 def _refill(held: Any, value: Any) -> Any:
     """`held`, changed in place to equal `value` if it can be: `run` may have an alias of it."""
-    if type(held) is not type(value):
-        return value
-    if type(held) is dict:
+    if isinstance(held, dict) and isinstance(value, dict):  # a defaultdict stays one
         items = {key: _refill(held.get(key), item) for key, item in value.items()}
         held.clear()
-        held.update(items)
+        for key, item in items.items():
+            held[key] = item
+    elif type(held) is not type(value):
+        return value
+    elif is_mutable_record(held):
+        _refill(vars(held), vars(value))
     elif type(held) is list:
         held[:] = value
     elif type(held) is np.random.Generator and type(held.bit_generator) is type(

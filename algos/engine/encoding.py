@@ -39,7 +39,7 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
         return {"$": "deque", "items": encode(list(value), arrays), "maxlen": value.maxlen}
     if type(value) is np.random.Generator and type(value.bit_generator) is np.random.PCG64:
         return {"$": "generator", "state": dict(value.bit_generator.state)}
-    if type(value) is dict:
+    if isinstance(value, dict):
         if all(type(key) is str and key != "$" for key in value):
             return {key: encode(item, arrays) for key, item in value.items()}
         return {"$": "dict", "items": encode([list(pair) for pair in value.items()], arrays)}

@@ -1,12 +1,10 @@
-"""Short, stable records of data, weights, settings, code and traced programs."""
+"""Short, stable records of data, weights, settings and traced programs."""
 
-import contextlib
 import dataclasses
 import hashlib
 import inspect
 import re
-import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -14,6 +12,7 @@ import numpy as np
 
 from trainalgo.algos.engine.plan import equations, inner_jaxprs
 from trainalgo.algos.engine.trees import Tree, is_key
+from trainalgo.algos.engine.watching import is_record
 
 MOST_HASHED_BYTES = 1 << 30
 BLOCK_BYTES = 16 << 20
@@ -75,7 +74,7 @@ def describe(name: str, value: Any, depth: int = 0) -> dict[str, Any]:
         label, items = "keys " + ", ".join(sorted(map(str, value))), dict(value)
     elif isinstance(value, list | tuple):
         label, items = f"{len(value)} entries", {str(i): x for i, x in enumerate(value)}
-    elif isinstance(value, types.SimpleNamespace):
+    elif is_record(value):
         label, items = "namespace", vars(value)
     else:
         # Libraries rename their functions; what one computes is in the trace.
@@ -85,56 +84,6 @@ def describe(name: str, value: Any, depth: int = 0) -> dict[str, Any]:
     for key, item in items.items() if depth < DEEPEST else ():
         entries |= describe(f"{name}.{key}", item, depth + 1)
     return entries
-
-
-def _code_pieces(code: types.CodeType, docstring: str | None, names: set[str]) -> Iterator[Any]:
-    """Also adds to `names` those that the code mentions."""
-    names.update(code.co_names)
-    yield from (code.co_code, *code.co_names)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _code_pieces(constant, docstring, names)
-        elif isinstance(constant, frozenset):  # its order differs between processes
-            yield from sorted(map(repr, constant))
-        elif constant is None or constant != docstring:
-            yield repr(constant)
-
-
-def _unwrapped(function: Any) -> Any:
-    if isinstance(function, property):
-        return function.fget
-    if isinstance(function, types.MethodType | staticmethod | classmethod):
-        function = function.__func__
-    return inspect.unwrap(function) if isinstance(function, types.FunctionType) else function
-
-
-def code_digest(function: Any, depth: int = 0) -> str | None:
-    """Of the bytecode, which comments and layout leave alone, and of the numbers and neighbouring
-    functions that it refers to. None for anything but a user's function."""
-    function = _unwrapped(function)
-    if not isinstance(function, types.FunctionType):
-        return None
-    if (function.__module__ or "").partition(".")[0] in ("trainalgo", "flax", "jax", "optax"):
-        return None
-    names: set[str] = set()
-    pieces = list(_code_pieces(function.__code__, function.__doc__, names))
-    referred = [function.__globals__.get(name) for name in sorted(names)]
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # not assigned yet
-            referred.append(cell.cell_contents)
-    for value in (*referred, *(function.__defaults__ or ())):
-        if isinstance(value, int | float):
-            pieces.append(repr(value))
-        elif depth < 2 and getattr(value, "__globals__", None) is function.__globals__:
-            pieces.append(code_digest(value, depth + 1) or "")
-    return digest(pieces)
-
-
-def mentioned_names(function: Any) -> set[str]:
-    """The globals and attributes that a function, for which there is a `code_digest`, names."""
-    names: set[str] = set()
-    list(_code_pieces(_unwrapped(function).__code__, None, names))
-    return names
 
 
 def trace_digest(jaxpr: Any) -> str:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import platform
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -14,14 +13,18 @@ import numpy as np
 from trainalgo.algos.engine.attributes import Values
 from trainalgo.algos.engine.fingerprints import (
     array_digest,
-    code_digest,
     describe,
     digest,
-    mentioned_names,
     trace_digest,
     weights_signature,
 )
 from trainalgo.algos.engine.trees import shapes
+from trainalgo.algos.engine.user_code import (
+    code_digest,
+    mentioned_names,
+    outer_numbers,
+    own_function,
+)
 from trainalgo.algos.engine.watching import MISSING
 
 if TYPE_CHECKING:
@@ -68,20 +71,15 @@ def _described(values: Values) -> dict[str, Any]:
     return {k: v for name, value in values.items() for k, v in describe(name, value).items()}
 
 
-def _joint_digest(functions: Iterable[Any]) -> str:
-    return digest(filter(None, map(code_digest, functions)))
-
-
-def _methods(algo: Any) -> dict[str, str]:
-    """`run`, and the subclass's methods that it may reach."""
-    kinds = type(algo).__mro__
-    found: dict[str, str] = {}
+def _methods(algo: Any) -> dict[str, list[Any]]:
+    """The user's definitions of `run`, and of the methods that it may reach."""
+    found: dict[str, list[Any]] = {}
     waiting = ["run"]
     while waiting:
         name = waiting.pop()
-        versions = [vars(kind)[name] for kind in kinds if code_digest(vars(kind).get(name))]
+        versions = [f for kind in type(algo).__mro__ if (f := own_function(vars(kind).get(name)))]
         if f"{name}()" not in found and (versions or name == "run"):
-            found[f"{name}()"] = _joint_digest(versions)
+            found[f"{name}()"] = versions
             waiting += [other for version in versions for other in mentioned_names(version)]
     return found
 
@@ -123,6 +121,7 @@ def take_identity(engine: "Engine", at_start: Values, arguments: Any) -> dict[st
         for split, arrays in algo.dataset.splits.items()
     }
     others = _described(own_attributes(algo, at_start))
+    methods = _methods(algo) | {"a metric's function": on_host}
     table = algo.dataset.preprocessing
     return {
         "preprocessing": table and digest([str(table.to_dict()["columns"])]),
@@ -135,8 +134,12 @@ def take_identity(engine: "Engine", at_start: Values, arguments: Any) -> dict[st
         "initial_given": engine.weights_given,
         "trace": trace,
         "code": {name: hashed for name, hashed in code.items() if hashed},
-        "methods": _methods(algo) | {"a metric's function": _joint_digest(on_host)},
-        "callbacks": _joint_digest(algo.callbacks),
+        "methods": {name: code_digest(*versions) for name, versions in methods.items()},
+        "numbers": outer_numbers(
+            function for versions in methods.values() for function in versions
+        ),
+        "traced_numbers": outer_numbers(used.values()),
+        "callbacks": [code_digest(*algo.callbacks), outer_numbers(algo.callbacks)],
         "arguments": str(describe("run", arguments or ((), {}))),
         "others": {name: value for name, value in others.items() if name not in counters},
     }
@@ -179,7 +182,9 @@ def compare(saved: dict[str, Any], now: dict[str, Any], steered: bool) -> Differ
     if not found.certain and (not found.upgraded or now["initial_given"]):
         a, b = saved["initial"], now["initial"]
         if len(a) != len(b) or not np.allclose(a, b, rtol=1e-4, atol=1e-4):
-            found.certain.append("the initial weights or random keys are different")
+            found.certain.append(
+                "the initial weights, perhaps a warm start's, or the random keys are different"
+            )
     if saved["trace"] and now["trace"] and not found.upgraded:
         if saved["trace"] != now["trace"] and (edited or not found.certain):
             culprit = " and ".join(edited) or "_loss, the model, the optimiser or what they call"
@@ -189,8 +194,13 @@ def compare(saved: dict[str, Any], now: dict[str, Any], steered: bool) -> Differ
             f"{' and '.join(edited)} changed"
         )
 
+    if found.upgraded:  # otherwise the trace holds them
+        found.certain += _changed(saved["traced_numbers"], now["traced_numbers"])
+    loose = _changed(saved["others"], now["others"]) + _changed(saved["numbers"], now["numbers"])
     found.possible += [
-        c for c in _changed(saved["others"], now["others"]) if c not in found.certain
+        f"{change} (a name that starts with _ is not compared)"
+        for change in loose
+        if change not in found.certain
     ]
     if saved["versions"]["trainalgo"] == now["versions"]["trainalgo"]:
         own = [{name.partition(".")[0] for name in side["others"]} for side in (saved, now)]

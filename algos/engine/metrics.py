@@ -63,7 +63,7 @@ class Tally:
 def tally(name: str, metric: Any, weight: Any) -> Tally:
     """`weight` is the batch's; it applies to a plain scalar, which is taken to be a mean."""
     if isinstance(metric, Total):
-        return Tally(jnp.asarray(metric.value, jnp.float32), None)
+        return Tally(jnp.asarray(metric.value, jnp.result_type(float)), None)
     if not isinstance(metric, Mean):
         require(
             isinstance(metric, jax.Array | np.ndarray | np.generic | int | float),
@@ -71,12 +71,17 @@ def tally(name: str, metric: Any, weight: Any) -> Tally:
             "Total or Collected; anything else belongs in Aux.extras.",
         )
         metric = Mean(metric, weight if jnp.ndim(metric) == 0 else 1.0)
-    values = jnp.asarray(metric.values, jnp.float32)
+    values = jnp.asarray(metric.values, jnp.result_type(float))
     if isinstance(metric.weights, int | float) and metric.weights:
-        total, count = values.sum() * metric.weights, jnp.float32(values.size * metric.weights)
+        total, count = (
+            values.sum() * metric.weights,
+            jnp.asarray(values.size * metric.weights, values.dtype),
+        )
     else:
         try:
-            weights = jnp.broadcast_to(jnp.asarray(metric.weights, jnp.float32), values.shape)
+            weights = jnp.broadcast_to(
+                jnp.asarray(metric.weights, jnp.result_type(float)), values.shape
+            )
         except ValueError as error:
             raise ConfigError(
                 f"The metric {name!r} has values of shape {values.shape}, to which its weights of "
@@ -95,7 +100,7 @@ def tally_all(metrics: Mapping[str, Any], weight: Any) -> dict[str, Tally]:
 
 
 def add_tallies(totals: jax.Array, tallies: Mapping[str, Tally]) -> jax.Array:
-    """Adds one batch to `totals`, float32 `[2, size]`: the sums, and their rounding errors.
+    """Adds one batch to `totals`, `[2, size]`: the sums, and their rounding errors.
 
     Plain float32 sums stop counting at 2**24, which a long epoch reaches.
     """
@@ -117,7 +122,7 @@ class Layout:
         for name in self.names:
             self._places[name] = slice(self.size, self.size + tallies[name].sums.size)
             self.size = self._places[name].stop
-        self.zeros = jax.device_put(np.zeros((2, self.size), np.float32))
+        self.zeros = jax.device_put(np.zeros((2, self.size)))
 
     def finishes(self) -> list[Any]:
         return [self._tallies[name].finish for name in self.names]

@@ -1,5 +1,6 @@
 """Everything that a run needs to carry on from one moment, and its form in a checkpoint."""
 
+import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -80,6 +81,11 @@ def _encodable(value: Any) -> bool:
     return True
 
 
+def _fits_as_fields(value: Any, first: Any) -> bool:
+    same_kind = type(value) is type(first) and attributes.is_mutable_record(value)
+    return same_kind and _encodable(vars(value))
+
+
 def _fits_as_leaves(value: Any, first: Any) -> bool:
     """A pytree such as an Optax state can be rebuilt on the structure that it started with."""
     try:
@@ -90,11 +96,13 @@ def _fits_as_leaves(value: Any, first: Any) -> bool:
 
 def _pack_attributes(values: Values, entry: Values) -> dict[str, Any]:
     """Those that changed since `entry`, the moment at which the first loop began."""
-    packed: dict[str, Any] = {"values": {}, "leaves": {}, "lost": []}
+    packed: dict[str, Any] = {"values": {}, "fields": {}, "leaves": {}, "lost": []}
     check_memory(values["memory"])
     for name, value in (attributes.changes(values, entry) | {"memory": values["memory"]}).items():
         if _encodable(value):
             packed["values"][name] = value
+        elif _fits_as_fields(value, entry.get(name)):
+            packed["fields"][name] = vars(value)
         elif _fits_as_leaves(value, entry.get(name)):
             packed["leaves"][name] = jax.tree.leaves(value)
         else:
@@ -108,6 +116,9 @@ def _unpack_attributes(packed: dict[str, Any], current: Values) -> Values:
         for name, leaves in packed["leaves"].items()
         if name in current
     }
+    for name in packed["fields"].keys() & current.keys():
+        rebuilt[name] = copy.copy(current[name])
+        vars(rebuilt[name]).update(packed["fields"][name])
     return current | packed["values"] | rebuilt
 
 

@@ -9,6 +9,7 @@ import dataclasses
 import random
 import threading
 import types
+from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -41,6 +42,13 @@ class _Same:
         return isinstance(other, _Same) and self.value is other.value
 
 
+def is_record(value: Any) -> bool:
+    """Whether it is a dataclass instance or a namespace: nothing but its fields."""
+    if isinstance(value, type | nn.Module) or not hasattr(value, "__dict__"):
+        return False
+    return dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace | Namespace)
+
+
 def snapshot(value: Any, depth: int = 0) -> Any:
     """A record of `value` that compares unequal after a change, in place or by assignment."""
     if value is None or isinstance(value, str | int | bytes):
@@ -65,8 +73,7 @@ def snapshot(value: Any, depth: int = 0) -> Any:
     if depth == DEEPEST_OBJECT or isinstance(value, sealed) or not hasattr(value, "__dict__"):
         return _Same(value)
     # Only a record is wholly described by its fields: any two partials have the same, none.
-    is_record = dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace)
-    return type(value) if is_record else _Same(value), snapshot(vars(value), depth + 1)
+    return type(value) if is_record(value) else _Same(value), snapshot(vars(value), depth + 1)
 
 
 def _holds_arrays(value: Any) -> bool:

@@ -228,7 +228,7 @@ def run_program(text, logdir):
     ("old", "new", "difference"),
     [
         ("by * 1.0", "by * 0.1", r"decay\(\) was edited"),
-        ("DECAY = 0.9", "DECAY = 0.1", r"decay\(\) was edited"),
+        ("DECAY = 0.9", "DECAY = 0.1", "DECAY was '0.9' and is now '0.1'"),
         ("algo.run(1)", "algo.run(2)", "other arguments"),
         ("algo.run(1)", "algo.extra = 1; algo.run(1)", "only one of them has extra"),
         ("x.max()", "x.min()", "a metric's function was edited"),
@@ -237,7 +237,8 @@ def run_program(text, logdir):
 )
 def test_edits_outside_the_step_make_a_finished_run_another(tmp_path, old, new, difference):
     run_program(PROGRAM, tmp_path)
-    run_program(PROGRAM.replace("class", "# a comment\n\nclass"), tmp_path)
+    harmless = "# a comment\nlearning_rate = 7  # only named like an attribute\nclass"
+    run_program(PROGRAM.replace("class", harmless), tmp_path)
     with pytest.raises(RunDirectoryError, match=difference):
         run_program(PROGRAM.replace(old, new), tmp_path)
 

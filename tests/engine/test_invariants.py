@@ -264,3 +264,11 @@ def test_a_dropped_algorithm_is_freed(net, tmp_path):
     del algo
     gc.collect()
     assert reference() is None
+
+
+def test_metrics_keep_double_precision_when_jax_does():
+    rows = np.full((3, 1), 1 + 1e-10)
+    with jax.enable_x64(True):
+        assert make(Given, data=Dataset(rows, rows)).evaluate()["rows"] == pytest.approx(
+            1 + 1e-10, abs=1e-14
+        )

@@ -1,5 +1,6 @@
 """An interrupted run becomes the same run, bit for bit."""
 
+import argparse
 import collections
 import os
 import signal
@@ -317,3 +318,20 @@ def test_epochs_outside_a_loop_leave_a_saved_run_alone(tmp_path):
     with pytest.warns(RuntimeWarning, match="does not resume it"):
         make(logdir=tmp_path, learning_rate=0.5).train_epoch()
     assert curves(tmp_path) == before
+
+
+def test_containers_that_change_in_place_keep_their_type_and_contents(tmp_path, at_steps):
+    class Logs(Regression):
+        def run(self):
+            self.log, self.counts = collections.defaultdict(list), collections.Counter()
+            self.settings = argparse.Namespace(seen=[])
+            for epoch in self.epoch_loop():
+                self.log[epoch % 2].append(epoch)
+                self.counts["epochs"] += 1
+                self.train_epoch()
+                self.settings.seen.append(epoch)
+
+    at_steps |= dict.fromkeys([2, 10], signal.SIGTERM)
+    algo, _ = until_done(lambda: make(Logs, tmp_path, epochs=4))
+    assert (algo.log, algo.counts) == ({0: [0, 2], 1: [1, 3]}, {"epochs": 4})
+    assert algo.settings.seen == [0, 1, 2, 3]
