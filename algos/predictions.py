@@ -16,11 +16,13 @@ MEMORY_KEY = "supervised"
 
 @dataclass(frozen=True)
 class Task:
-    """Attributes:
-    kind: "classification" or "regression".
-    feature_shape: of one example.
-    target_shape: of one example's target.
-    center, spread: a regression model's output is `(target - center) / spread`.
+    """What a supervised model was trained to predict.
+
+    Attributes:
+        kind: "classification" or "regression".
+        feature_shape: of one example.
+        target_shape: of one example's target.
+        center, spread: a regression model's output is `(target - center) / spread`.
     """
 
     kind: str

@@ -27,9 +27,11 @@ if TYPE_CHECKING:
 
 
 class Engine(Opaque):
-    """Attributes:
-    chosen: the optimiser settings that the user set, and that must therefore have an effect.
-    weights_given: whether the first weights came from the user rather than from the seed.
+    """One for each algorithm object.
+
+    Attributes:
+        chosen: the optimiser settings that the user set, and that must therefore have an effect.
+        weights_given: whether the first weights came from the user rather than from the seed.
     """
 
     store: Store

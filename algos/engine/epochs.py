@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 
 
 class Epochs:
-    """Attributes:
-    best: the weights of the best epoch so far, when early stopping is on.
+    """Opens and closes epochs around the body that `run` supplies.
+
+    Attributes:
+        best: the weights of the best epoch so far, when early stopping is on.
     """
 
     def __init__(self, engine: "Engine") -> None:

@@ -147,10 +147,12 @@ def take_identity(engine: "Engine", at_start: Values, arguments: Any) -> dict[st
 
 @dataclass
 class Differences:
-    """Attributes:
-    certain: the saved run is another run.
-    possible: it may be; `run` or an attribute that the step does not read has changed.
-    upgraded: libraries whose versions differ, so that the traces cannot be compared.
+    """Between a saved run and the one about to start.
+
+    Attributes:
+        certain: the saved run is another run.
+        possible: it may be; `run` or an attribute that the step does not read has changed.
+        upgraded: libraries whose versions differ, so that the traces cannot be compared.
     """
 
     certain: list[str] = field(default_factory=list)

@@ -78,11 +78,13 @@ class OpenEpoch:
 
 @dataclass
 class Progress:
-    """Attributes:
-    epoch: epochs completed.
-    cut_short: those of them that a budget in steps ended early. A budget in epochs omits them.
-    loop: which of the run's `epoch_loop` calls is current.
-    stopped_under: the budget at which `stop()` or `break` ended the loop. Another lifts it.
+    """The host's half of a run's state.
+
+    Attributes:
+        epoch: epochs completed.
+        cut_short: those of them that a budget in steps ended early. A budget in epochs omits them.
+        loop: which of the run's `epoch_loop` calls is current.
+        stopped_under: the budget at which `stop()` or `break` ended the loop. Another lifts it.
     """
 
     epoch: int = 0

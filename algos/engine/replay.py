@@ -21,10 +21,12 @@ TRAIN_EPOCH = "train_epoch"
 
 
 class Replay:
-    """Attributes:
-    opening: the attributes at the start of the open epoch's body.
-    states: the training state then, and after each finished `train_epoch`. Empty for a body
-        that never looks, such as that of `fit`, which saves the memory.
+    """The record of the open epoch's body.
+
+    Attributes:
+        opening: the attributes at the start of the open epoch's body.
+        states: the training state then, and after each finished `train_epoch`. Empty for a body
+            that never looks, such as that of `fit`, which saves the memory.
     """
 
     def __init__(self, engine: "Engine") -> None:

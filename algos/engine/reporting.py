@@ -65,8 +65,10 @@ def parameter_table(engine: "Engine", with_flops: bool = True) -> str:
 
 
 class Reporter:
-    """Attributes:
-    muted: set while the directory belongs to a run that is only being looked at.
+    """The writer and the progress bar.
+
+    Attributes:
+        muted: set while the directory belongs to a run that is only being looked at.
     """
 
     def __init__(self, engine: "Engine") -> None:

@@ -26,10 +26,12 @@ MOST_OWN_HYPERPARAMETERS = 100
 
 
 class Session:
-    """Attributes:
-    token: identifies the call in progress; None between calls.
-    unsaved: whether the latest save is not known to have succeeded.
-    owns_log: whether the directory's curves are this object's to add to.
+    """An algorithm's hold on its run directory.
+
+    Attributes:
+        token: identifies the call in progress; None between calls.
+        unsaved: whether the latest save is not known to have succeeded.
+        owns_log: whether the directory's curves are this object's to add to.
     """
 
     def __init__(self, engine: "Engine", logdir: Path | None) -> None:

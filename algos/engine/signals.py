@@ -12,11 +12,13 @@ SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGUSR1") if hasat
 
 
 class Signals:
-    """Attributes:
-    deferring: whether a safe point will come. In a hand-written loop none does, and a signal
-        raises at once.
-    requested: the name of the signal that is waiting for one.
-    forced: whether Ctrl-C came twice, so that nothing should be waited for.
+    """The handlers of one call of `run`.
+
+    Attributes:
+        deferring: whether a safe point will come. In a hand-written loop none does, and a signal
+            raises at once.
+        requested: the name of the signal that is waiting for one.
+        forced: whether Ctrl-C came twice, so that nothing should be waited for.
     """
 
     def __init__(self) -> None:

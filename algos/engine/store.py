@@ -26,10 +26,12 @@ def _new_containers(tree: Tree) -> Tree:
 
 
 class Store:
-    """Attributes:
-    step: the host's copy of the step, so that reading it never waits for the device.
-    result: the `RESULT_FIELDS` that a finished run chose. They stand in for the last ones
-        until training goes on.
+    """The current `TrainState`, copied before donation if anyone else may hold it.
+
+    Attributes:
+        step: the host's copy of the step, so that reading it never waits for the device.
+        result: the `RESULT_FIELDS` that a finished run chose. They stand in for the last ones
+            until training goes on.
     """
 
     def __init__(self, algo: "TrainingAlgo", params: Tree, state: Tree, rngs: Rngs) -> None:
