@@ -40,8 +40,10 @@ def admit(engine: "Engine", saved: dict[str, Any], identity: dict[str, Any], pol
     if refusals and not (policy == "continue" and usable):
         raise DifferentRun(logdir, refusals, usable)
     changes = found.certain + found.possible
-    earlier = [f"it was changed by hand: {listed(saved['steered'])}"] * bool(saved["steered"])
-    if doubts := changes + found.upgraded + earlier:
+    doubts = changes + found.upgraded
+    if saved["steered"]:
+        doubts.append(f"it was changed by hand: {listed(saved['steered'])}")
+    if doubts:
         warn(
             f"Resuming {logdir}, although {listed(doubts)}. It may differ from a new run "
             "with these settings."

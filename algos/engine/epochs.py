@@ -56,9 +56,8 @@ class Epochs:
         if progress.stopped_under == self.budget:
             return "it was asked to stop"
         unit, limit = self.budget
-        if (
-            progress.epoch - progress.cut_short if unit == "epochs" else self._engine.store.step
-        ) >= limit:
+        done = progress.epoch - progress.cut_short if unit == "epochs" else self._engine.store.step
+        if done >= limit:
             return f"its budget of {limit} {unit} is spent"
         return None
 
@@ -230,7 +229,8 @@ class Epochs:
         progress.open, self.replay.states = None, []
         progress.cut_short += epoch.cut_short
         # A table is dear to write, so only for the epoch whose weights may be returned.
-        if self.end_reason() if self.best is None else progress.early.epoch == progress.epoch:
+        is_best = progress.early.epoch == progress.epoch
+        if is_best or (self.best is None and self.end_reason()):
             for call, results in epoch.results.items():
                 if split := call.partition("/")[2]:
                     engine.reporter.matrices(split, results[-1], row["step"])

@@ -39,6 +39,7 @@ class Store:
         zero = jax.device_put(np.int32(0))
         self._train = TrainState(zero, rngs, params, state, UNSET, UNSET, None, zero, zero)
         self._outdated_optimizer_state: Tree = None
+        self._keep_groups = False
         self._shared = True
         self.step = 0
         self.result: dict[str, Tree] | None = None
