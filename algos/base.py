@@ -87,6 +87,8 @@ class TrainingAlgo(Members, abc.ABC):
 
     traced_settings: tuple[str, ...] = ()
     """Numeric attributes that `_loss` gets as traced values, so that changing them is free."""
+    decay_scope: Rule = "*"
+    """The parameters that weight decay may reach, as a `Group` pattern."""
 
     def __init__(
         self,
@@ -190,6 +192,14 @@ class TrainingAlgo(Members, abc.ABC):
     def phases(self) -> Sequence[Phase]:
         """The parts of one update, each with a loss, parameters and an optimiser of its own."""
         return [Phase("main", self._loss)]
+
+    def epoch_metrics(self) -> dict[str, float]:
+        """Further columns for the history row of the epoch that is ending. Ordinary Python."""
+        return {}
+
+    def can_be_best(self, row: Mapping[str, Any]) -> bool:
+        """Whether early stopping may keep the epoch of this history row, if its metric is best."""
+        return True
 
     def apply(
         self, params: Tree, state: Tree, ctx: Context, *args: Any, **kwargs: Any

@@ -13,22 +13,24 @@ class MLP(nn.Module):
     """Hidden layers of dense, norm, activation and dropout, then a linear head.
 
     Attributes:
-        outputs: Size of the output, such as the number of classes.
+        outputs: Size of the output, such as the number of classes. `None` leaves the head out,
+            which makes an encoder.
         hidden: Width of each hidden layer; `()` gives a linear model.
         dropout: Share of hidden units dropped in training.
         norm: `None`, `"batch"` or `"layer"`.
         activation: Name of the activation, such as `"relu"` or `"gelu"`.
     """
 
-    outputs: int
+    outputs: int | None
     hidden: Sequence[int] = (64, 64)
     dropout: float = 0.0
     norm: str | None = None
     activation: str = "relu"
 
     def __post_init__(self) -> None:
-        _fields.check_counts(self, "outputs")
-        _fields.check_sizes(self, "hidden", allow_empty=True)
+        if self.outputs is not None:
+            _fields.check_counts(self, "outputs")
+        _fields.check_sizes(self, "hidden", allow_empty=self.outputs is not None)
         _fields.check_dropout(self)
         _fields.check_choice(self, "norm", NORMS)
         _fields.check_choice(self, "activation", _fields.ACTIVATIONS)
@@ -44,4 +46,4 @@ class MLP(nn.Module):
             x = normalize(x, self.norm, train, f"norm_{index}")
             x = _fields.ACTIVATIONS[self.activation](x)
             x = nn.Dropout(self.dropout, deterministic=not train, name=f"dropout_{index}")(x)
-        return nn.Dense(self.outputs, name="head")(x)
+        return x if self.outputs is None else nn.Dense(self.outputs, name="head")(x)

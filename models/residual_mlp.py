@@ -27,7 +27,8 @@ class ResidualMLP(nn.Module):
     """A linear embedding, pre-norm residual blocks, then norm, activation and a linear head.
 
     Attributes:
-        outputs: Size of the output, such as the number of classes.
+        outputs: Size of the output, such as the number of classes. `None` leaves the head out,
+            which makes an encoder.
         width: Width of the residual stream.
         depth: Number of blocks, each with two dense layers.
         expansion: A block's hidden width, as a multiple of `width`.
@@ -36,7 +37,7 @@ class ResidualMLP(nn.Module):
         activation: Name of the activation, such as `"relu"` or `"gelu"`.
     """
 
-    outputs: int
+    outputs: int | None
     width: int = 128
     depth: int = 2
     expansion: int = 2
@@ -45,7 +46,9 @@ class ResidualMLP(nn.Module):
     activation: str = "relu"
 
     def __post_init__(self) -> None:
-        _fields.check_counts(self, "outputs", "width", "depth", "expansion")
+        if self.outputs is not None:
+            _fields.check_counts(self, "outputs")
+        _fields.check_counts(self, "width", "depth", "expansion")
         _fields.check_dropout(self)
         _fields.check_choice(self, "norm", NORMS)
         _fields.check_choice(self, "activation", _fields.ACTIVATIONS)
@@ -60,4 +63,4 @@ class ResidualMLP(nn.Module):
                 self.expansion, self.dropout, self.norm, self.activation, name=f"block_{index}"
             )(x, train)
         x = _fields.ACTIVATIONS[self.activation](normalize(x, self.norm, train, "final_norm"))
-        return nn.Dense(self.outputs, name="head")(x)
+        return x if self.outputs is None else nn.Dense(self.outputs, name="head")(x)

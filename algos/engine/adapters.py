@@ -123,15 +123,31 @@ class Adapter(Opaque, abc.ABC):
         return result
 
 
+def _recipe(model: Any) -> dict[str, Any]:
+    """One level of it. A field whose metadata says `"recipe": False` is only for training."""
+    if not isinstance(model, nn.Module):
+        raise TypeError
+    fields = {
+        name: getattr(model, name)
+        for name, field in model.__dataclass_fields__.items()
+        if name not in ("parent", "name") and field.metadata.get("recipe", True)
+    }
+    kind = type(model)
+    return {"package": kind.__module__.partition(".")[0], "class": kind.__name__, "fields": fields}
+
+
+def in_mode(model: nn.Module, training: bool) -> dict[str, bool]:
+    """The fields to change in a model that takes its mode as a field."""
+    fields = model.__dataclass_fields__.keys() & MODE_FLAGS.keys()
+    return {n: MODE_FLAGS[n] == training for n in fields if isinstance(getattr(model, n), bool)}
+
+
 class LinenAdapter(Adapter):
     def __init__(self, model: nn.Module, eval_model: nn.Module | None) -> None:
         super().__init__(model, eval_model)
         self._trained, self._evaluated = model, eval_model or model
         if eval_model is None:
-            # A model that takes its mode as a field would otherwise stay in one mode.
-            fields = model.__dataclass_fields__.keys() & MODE_FLAGS.keys()
-            flags = [name for name in fields if isinstance(getattr(model, name), bool)]
-            modes: Any = ({name: MODE_FLAGS[name] == on for name in flags} for on in (True, False))
+            modes: Any = (in_mode(model, training) for training in (True, False))
             self._trained, self._evaluated = (model.clone(**mode) for mode in modes)
 
     def init(self, rngs: Rngs, inputs: Callable[[], tuple[Any, ...]]) -> tuple[Tree, Tree]:
@@ -141,17 +157,10 @@ class LinenAdapter(Adapter):
         return variables.pop("params", {}), lasting(variables)
 
     def recipe(self) -> dict[str, Any] | None:
-        model, kind = self._evaluated, type(self._evaluated)
-        names = [name for name in model.__dataclass_fields__ if name not in ("parent", "name")]
         try:
-            fields = json.loads(json.dumps({name: getattr(model, name) for name in names}))
+            return json.loads(json.dumps(self._evaluated, default=_recipe))
         except TypeError:
             return None
-        return {
-            "package": kind.__module__.partition(".")[0],
-            "class": kind.__name__,
-            "fields": fields,
-        }
 
     def bind(self, params: Tree, state: Tree) -> nn.Module:
         return self._evaluated.bind({"params": params, **state})

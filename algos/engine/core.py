@@ -32,6 +32,7 @@ class Engine(Opaque):
     Attributes:
         chosen: the optimiser settings that the user set, and that must therefore have an effect.
         weights_given: whether the first weights came from the user rather than from the seed.
+        stopping_asked: whether early stopping, if it is on, was the user's idea.
     """
 
     store: Store
@@ -39,7 +40,7 @@ class Engine(Opaque):
     def __init__(self, algo: "TrainingAlgo", logdir: Path | None, seed: int) -> None:
         self.algo, self.seed = algo, seed
         self.chosen: set[str] = set()
-        self.weights_given = False
+        self.weights_given, self.stopping_asked = False, True
         self._passes_by_hand = itertools.count()
         self.step_compiler = Compiler(algo, self._numbers)
         self.eval_compiler = Compiler(algo, self._numbers)
@@ -164,7 +165,8 @@ class Engine(Opaque):
             if chosen and type(result) is tuple and len(result) == 2 and result[0] is last:
                 result = chosen["params"], chosen["state"]
             self.session.save_returned(result)
-        if (self.algo.early_stopping or self.algo.callbacks) and not self.epochs.progress.history:
+        expected = (self.algo.early_stopping and self.stopping_asked) or self.algo.callbacks
+        if expected and not self.epochs.progress.history:
             warn(
                 "early_stopping and callbacks had no effect: they act at the end of an epoch, and "
                 "run() used none of fit(), epoch_loop() and train_epoch()."
@@ -183,7 +185,9 @@ class Engine(Opaque):
 
     def _check_columns_exist(self) -> None:
         algo = self.algo
-        for column in self.epochs.watched_columns():
+        watched = self.epochs.watched_columns()
+        own = algo.epoch_metrics() if watched else {}
+        for column in (column for column in watched if column not in own):
             split = column.partition("/")[0]
             require(
                 split in algo.dataset,

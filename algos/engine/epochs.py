@@ -215,6 +215,7 @@ class Epochs:
             for split in {column.partition("/")[0] for column in self.watched_columns()}:
                 if f"{split}/loss" not in row and split in engine.algo.dataset:
                     self.evaluate(split)
+            row |= self._algo.epoch_metrics()
             for callback in self._algo.callbacks:
                 callback(self._algo, row)
             engine.session.check_memory()
@@ -239,7 +240,7 @@ class Epochs:
         progress, stopping, schedule = self.progress, self._algo.early_stopping, self._algo.schedule
         early, plateau = replace(progress.early), replace(progress.plateau)
         is_best = stopping and early.consider(
-            row, stopping.metric, stopping.mode, stopping.min_delta
+            row, stopping.metric, stopping.mode, stopping.min_delta, self._algo.can_be_best(row)
         )
         if schedule and schedule.plateau_patience is not None:
             plateau.consider(row, schedule.plateau_metric, schedule.plateau_mode)

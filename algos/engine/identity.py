@@ -38,7 +38,7 @@ SETTINGS = (
 # Either recorded in another way, or no setting at all.
 NOT_SETTINGS = frozenset(
     {"dataset", "memory", "params", "state", "rngs", "writer", "logdir", "traced_settings"}
-    | {"execution", "checkpoints", "callbacks", "attachments", "eval_batch_size"}
+    | {"execution", "checkpoints", "callbacks", "attachments", "eval_batch_size", "decay_scope"}
     | {"_adapter", "_optimizer_spec", "_total_steps", "_plateau_scale", "_stored"}
 )
 LIBRARIES = ("jax", "flax", "optax")

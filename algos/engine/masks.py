@@ -45,10 +45,14 @@ def require_match(rule: Rule, paths: list[str], owner: str) -> None:
             )
 
 
-def decay_mask(params: Tree, user_mask: Tree | Callable[[Tree], Tree] | None) -> Tree:
-    """True where weight decay applies: not biases or normalisation, and within the user's mask."""
+def decay_mask(
+    params: Tree, user_mask: Tree | Callable[[Tree], Tree] | None, scope: Rule = "*"
+) -> Tree:
+    """True within `scope` and the user's mask, but for biases and normalisation layers."""
 
     def decays(parts: list[str]) -> bool:
+        if not matches(scope, "/".join(parts)):
+            return False
         parts = "/".join(parts).split("/")  # nn.WeightNorm has slashes within one key
         if len(parts) > 1 and parts[-1] == "value":  # the box of nn.with_partitioning
             parts.pop()

@@ -154,7 +154,7 @@ class Updater:
         self._horizon = algo._total_steps if self._schedule.follows_budget else 0
         self._plateau_scale = algo._plateau_scale
         self._clip_norm = algo.optimization.clip_norm
-        self.decay_mask = decay_mask(params, algo.weight_decay_mask)
+        self.decay_mask = decay_mask(params, algo.weight_decay_mask, algo.decay_scope)
 
         check_optimizer(phase.optimizer)
         leaves = named_leaves(params)
@@ -327,6 +327,12 @@ def check_effective(algo: "TrainingAlgo", params: Tree, chosen: set[str]) -> Non
         )
     if "weight_decay" in chosen and algo.weight_decay:
         decayed = (keep(updaters[0].decay_mask, part.mask) for part in parts if part.decays)
+        require(
+            any(matches(algo.decay_scope, path) for path in named_leaves(params)),
+            f"weight_decay={algo.weight_decay} applies to no parameter: {type(algo).__name__} "
+            f"decays only those under {algo.decay_scope!r}, and none is. Put them under that name, "
+            "change decay_scope, or set the decay to 0.",
+        )
         require(
             any(any(jax.tree.leaves(mask)) for mask in decayed),
             f"weight_decay={algo.weight_decay} applies to no parameter: biases, normalisation "

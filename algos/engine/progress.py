@@ -41,15 +41,18 @@ class Standing:
     epoch: int | None = None
     waited: int = 0
 
-    def consider(self, row: dict[str, Any], metric: str, mode: str, margin: float = 0.0) -> bool:
-        """Counts the epoch of `row`, and tells whether it is the best. NaN never is."""
+    def consider(
+        self, row: dict[str, Any], metric: str, mode: str, margin: float = 0.0, fit: bool = True
+    ) -> bool:
+        """Counts the epoch of `row`, and tells whether it is the best. NaN never is, nor unfit."""
         column = column_name(metric)
         if column not in row:
             raise missing_metric(column, row)
         if column != self.column:
             self.column, self.best, self.epoch, self.waited = column, None, None, 0
         value, sign = float(row[column]), direction(metric, mode)
-        if math.isfinite(value) and (self.best is None or sign * (value - self.best) > margin):
+        improved = self.best is None or sign * (value - self.best) > margin
+        if fit and improved and math.isfinite(value):
             self.best, self.epoch, self.waited = value, row["epoch"], 0
             return True
         self.waited += 1

@@ -64,6 +64,11 @@ def _copy_fitting(
     return result
 
 
+def same_encoding(a: Any, b: Any) -> bool:
+    """Of two `TablePreprocessing`s. Nothing is known of features that came without one."""
+    return not (a and b) or a.to_dict()["columns"] == b.to_dict()["columns"]
+
+
 def warn_of_other_data(run: Any, dataset: Any) -> None:
     """Weights of the right shape can still stand for other columns or other classes."""
     classes, table = getattr(dataset, "classes", None), getattr(dataset, "preprocessing", None)
@@ -72,8 +77,7 @@ def warn_of_other_data(run: Any, dataset: Any) -> None:
             f"The source's classes are {listed(run.classes)}, and these are {listed(classes)}. "
             "Its output layer is copied by position, and must be trained again."
         )
-    encodings = [one.to_dict()["columns"] for one in (run.preprocessing, table) if one]
-    if len(encodings) == 2 and encodings[0] != encodings[1]:
+    if not same_encoding(run.preprocessing, table):
         warn(
             "The source's table was encoded in another way, so its first layer expects other "
             "features. Pass preprocessing=load_run(source).preprocessing to load_dataset."
