@@ -12,14 +12,19 @@ from trainalgo.data.options import ReadOptions, flag
 from trainalgo.data.splitting import split_rows
 
 Labelled = tuple[np.ndarray, np.ndarray]  # pixels [rows, height, width, channels], labels [rows]
+DIGITS_WHITE = 16
 
 
-def load_digits(seed: int, options: ReadOptions) -> Dataset:
+def digits() -> Labelled:
     """scikit-learn's 8x8 handwritten digits."""
     from sklearn import datasets
 
-    digits = datasets.load_digits()
-    return _build("digits", (digits.images[..., None], digits.target), None, 16, seed, options)
+    found = datasets.load_digits()
+    return found.images[..., None], found.target
+
+
+def load_digits(seed: int, options: ReadOptions) -> Dataset:
+    return _build("digits", digits(), None, DIGITS_WHITE, seed, options)
 
 
 def load_idx(folder: Path, test_folder: Path | None, seed: int, options: ReadOptions) -> Dataset:

@@ -1,5 +1,6 @@
-"""`load_dataset`: picks the reader for a name or a path."""
+"""`load_dataset` and `load_pool`: they pick the reader for a name or a path."""
 
+import dataclasses
 import os
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.splitting import check_shares
 
 BUILT_IN = {"digits": images.load_digits}
+POOL_OPTIONS = ReadOptions(validation_share=0.0, numeric_bins=0)
 
 
 def load_dataset(
@@ -42,30 +44,73 @@ def load_dataset(
     Raises:
         DataError: For a file that is missing, damaged or ambiguous.
     """
-    test_path = None if test_data is None else _existing_path(test_data, "--test-data")
+    return _load(data, test_data, target, seed, options, preprocessing)
+
+
+def load_pool(
+    data: str | os.PathLike[str],
+    test_data: str | os.PathLike[str] | None = None,
+    target: str | None = None,
+    *,
+    unlabelled: str | os.PathLike[str] | None = None,
+    needs_target: bool = False,
+    seed: int = 0,
+    options: ReadOptions = POOL_OPTIONS,
+    preprocessing: TablePreprocessing | None = None,
+) -> Dataset:
+    """As `load_dataset`, for data with few labels or none.
+
+    Rows with an empty target, and all rows of the table `unlabelled`, form a split of that name.
+    The preprocessing is fitted on it and on `train`. Without `target`, every column is a feature
+    and every row is in `train`; but with `test_data` or `needs_target` the last column is the
+    target. The default `options` make no validation split and no bins.
+    """
+    pool = [] if unlabelled is None else [existing_path(unlabelled, "--unlabelled")]
+    return _load(data, test_data, target, seed, options, preprocessing, pool, needs_target)
+
+
+def _load(
+    data: str | os.PathLike[str],
+    test_data: str | os.PathLike[str] | None,
+    target: str | None,
+    seed: int,
+    options: ReadOptions,
+    preprocessing: TablePreprocessing | None,
+    pool: list[Path] | None = None,
+    needs_target: bool = False,
+) -> Dataset:
+    test_path = None if test_data is None else existing_path(test_data, "--test-data")
     if test_path is None:
         check_shares(
             **{"--validation-share": options.validation_share, "--test-share": options.test_share}
         )
-    if isinstance(data, str) and data in BUILT_IN:
+    built_in = isinstance(data, str) and data in BUILT_IN
+    if pool is not None and (built_in or existing_path(data, "--data").is_dir()):
+        if pool:
+            raise DataError("--unlabelled is for tables; with images, hide labels with --labels.")
+        if options.numeric_bins == POOL_OPTIONS.numeric_bins:  # or images would refuse it
+            options = dataclasses.replace(options, numeric_bins=ReadOptions.numeric_bins)
+    if built_in:
         if target is not None or test_path is not None:
             raise DataError(f"The built-in {data!r} takes no --target or --test-data; omit them.")
-        dataset = BUILT_IN[data](seed, options)
-    elif (path := _existing_path(data, "--data")).is_dir():
+        dataset = BUILT_IN[str(data)](seed, options)
+    elif (path := existing_path(data, "--data")).is_dir():
         if target is not None:
             raise DataError(f"--target names a table's column, but {path} is a folder; omit it.")
         dataset = images.load_idx(path, test_path, seed, options)
     else:
         from trainalgo.data.tables import load_table  # imports pandas, which is slow
 
-        dataset = load_table(path, test_path, target, seed, options, preprocessing)
+        dataset = load_table(
+            path, test_path, target, seed, options, preprocessing, pool, needs_target
+        )
 
     sizes = ", ".join(f"{dataset.rows(name):,} {name}" for name in dataset)
     dataset.notes.append(f"Rows per split, with seed {seed}: {sizes}.")
     return dataset
 
 
-def _existing_path(location: object, flag: str) -> Path:
+def existing_path(location: object, flag: str) -> Path:
     if not isinstance(location, str | os.PathLike):
         raise DataError(
             f"{flag} takes a path, not a {type(location).__name__}. For arrays in memory, use "

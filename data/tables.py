@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from trainalgo.data.cells import locate
 from trainalgo.data.dataset import Dataset
 from trainalgo.data.delimited import read_delimited
 from trainalgo.data.encoders import NumericColumn
@@ -16,7 +18,7 @@ from trainalgo.data.options import ReadOptions
 from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.spelling import MISSING, find_column, match_column
 from trainalgo.data.splitting import split_rows
-from trainalgo.data.targets import Target, fit_target, read_target
+from trainalgo.data.targets import Target, fit_target, note_skipped, read_target
 
 # Read as delimited text, these would give nonsense or a misleading message.
 OTHER_FORMATS = {
@@ -50,62 +52,126 @@ def load_table(
     seed: int,
     options: ReadOptions,
     earlier: TablePreprocessing | None = None,
+    pool: Sequence[Path] | None = None,
+    needs_target: bool = False,
 ) -> Dataset:
-    """Reads, splits and encodes a table; see `load_dataset`."""
+    """Reads, splits and encodes a table; see `load_dataset`.
+
+    With `pool`, a list of further files, it does as `load_pool` says.
+    """
     notes: list[str] = []
-    frame = read_table(path, options, [] if target is None else [target], notes)
-    with _about(path, notes) as found:
-        named = _has_header(frame)
-        if not named:
-            frame.columns = pd.Index([f"column_{i + 1}" for i in range(frame.shape[1])])
-            found.append(
-                f"No header, so the columns are column_1 to {frame.columns[-1]} (--header "
-                "overrides this)."
-            )
-        found.append(f"Read {counted(len(frame), 'row')} of {counted(frame.shape[1], 'column')}.")
-        if target is None:
-            target = str(frame.columns[-1])
+    whole = read_table(path, options, [] if target is None else [target], notes)
+    with about(path, notes) as found:
+        named = name_columns(whole, found)
+        found.append(f"Read {counted(len(whole), 'row')} of {counted(whole.shape[1], 'column')}.")
+        if target is None and (pool is None or needs_target or test_path):
+            target = str(whole.columns[-1])
             found.append(f"No --target was given, so it is the last column, {target!r}.")
-        target = find_column(target, frame.columns, "--target")
-        labels = fit_target(frame, target, options, found)
-        frame = frame[labels.keep]
-        parts = split_rows(
-            len(frame),
-            validation=options.validation_share,
-            test=options.test_share if test_path is None else 0,
-            seed=seed,
-            strata=None if labels.classes is None else labels.values,
-        )
+        labels, frame, parts = None, whole, {"train": np.arange(len(whole))}
+        if target is not None:
+            target = find_column(target, whole.columns, "--target")
+            labels = fit_target(whole, target, options, found)
+            frame = whole[labels.keep]
+            parts = split_rows(
+                len(frame),
+                validation=options.validation_share,
+                test=options.test_share if test_path is None else 0,
+                seed=seed,
+                strata=None if labels.classes is None else labels.values,
+            )
+        unlabelled = []
+        if labels and pool is None:
+            note_skipped(whole[target], labels.keep, found)
+        elif labels and not labels.keep.all():
+            unlabelled.append((path, whole[~labels.keep]))
+            found.append(f"Unlabelled: {locate(whole[target], ~labels.keep)}.")
+    columns = list(whole.columns)
+    for other in pool or ():
+        unlabelled.append((other, _read_another(other, columns, named, options, notes, target)))
+        notes.append(f"{other.name}: Read {counted(len(unlabelled[-1][1]), 'row')} as unlabelled.")
+
+    classes = labels.classes if labels else None
+    with about(path, notes) as found:
         if earlier is None:
-            rows = frame.iloc[parts["train"]]
+            rows = [frame.iloc[parts["train"]], *(_aligned(f, columns) for _, f in unlabelled)]
             fitted = TablePreprocessing.fit(
-                rows, target, classes=labels.classes, options=options, notes=found
+                pd.concat(rows), target, classes=classes, options=options, notes=found
             )
             found.extend(_describe_columns(fitted, frame))
         else:
-            if match_column(target, [column.name for column in earlier.columns]):
+            if target and match_column(target, [column.name for column in earlier.columns]):
                 raise DataError(
                     f"The target {target!r} is an input of the earlier run; name another."
                 )
-            fitted = dataclasses.replace(earlier, target=target, classes=labels.classes)
+            fitted = dataclasses.replace(earlier, target=target, classes=classes)
             found.append(f"Encoded as in the earlier run: {listing(fitted.column_slices)}.")
         features = fitted.transform(frame, notes=found)
-    splits = {name: (features[rows], labels.values[rows]) for name, rows in parts.items()}
-    if test_path is not None:
-        columns = list(frame.columns)
+    splits: dict[str, Any] = {
+        name: (features[rows], labels.values[rows]) if labels else features
+        for name, rows in parts.items()
+    }
+    if test_path is not None and labels:
         splits["test"] = _read_test(test_path, columns, named, fitted, labels, options, notes)
+    encoded = []
+    for source, extra in unlabelled:
+        with about(source, notes) as found:
+            encoded.append(fitted.transform(extra, notes=found))
+    if encoded:
+        splits["unlabelled"] = np.concatenate(encoded)
 
-    dataset = Dataset(**splits, classes=labels.classes)
+    dataset = Dataset(**splits, classes=classes)
     dataset.preprocessing = fitted
     dataset.notes = notes
     dataset.description = {
-        "rows": len(frame),
-        "classes": None if labels.classes is None else list(labels.classes),
+        "rows": len(frame if pool is None else whole),
+        "classes": None if classes is None else list(classes),
         "numeric": [column.name for column in fitted.columns if column.kind != "categorical"],
         "categorical": [column.name for column in fitted.columns if column.kind == "categorical"],
         "ignored": list(fitted.ignored),
     }
     return dataset
+
+
+def name_columns(frame: pd.DataFrame, notes: list[str]) -> bool:
+    """Numbers the columns if they have no names, and tells whether they had."""
+    if named := _has_header(frame):
+        return named
+    frame.columns = pd.Index([f"column_{i + 1}" for i in range(frame.shape[1])])
+    notes.append(
+        f"No header, so the columns are column_1 to {frame.columns[-1]} (--header overrides this)."
+    )
+    return named
+
+
+def _read_another(
+    path: Path,
+    columns: list[str],
+    named: bool,
+    options: ReadOptions,
+    notes: list[str],
+    optional: str | None = None,
+) -> pd.DataFrame:
+    """A second file with the `columns` of the first, of which it may lack the `optional` one."""
+    frame = read_table(path, options, [name for name in columns if name != optional], notes)
+    with about(path, notes) as found:
+        if not (named and _has_header(frame)):
+            if frame.shape[1] == len(columns) - 1:
+                columns = [name for name in columns if name != optional]
+            if frame.shape[1] != len(columns):
+                raise DataError(
+                    f"It has {counted(frame.shape[1], 'column')} but the training file has "
+                    f"{len(columns)}. Without a header in both, their columns must be the same."
+                )
+            frame.columns = pd.Index(columns)
+            found.append("Its columns are matched to the training file's by position.")
+    return frame
+
+
+def _aligned(frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """Under the first file's names. A column that it lacks is empty."""
+    sources = {name: match_column(name, frame.columns) for name in columns}
+    cells = {name: frame[source] if source else "" for name, source in sources.items()}
+    return pd.DataFrame(cells, index=frame.index)
 
 
 def _read_test(
@@ -117,16 +183,8 @@ def _read_test(
     options: ReadOptions,
     notes: list[str],
 ) -> tuple[np.ndarray, np.ndarray]:
-    frame = read_table(path, options, columns, notes)
-    with _about(path, notes) as found:
-        if not (named and _has_header(frame)):
-            if frame.shape[1] != len(columns):
-                raise DataError(
-                    f"It has {counted(frame.shape[1], 'column')} but the training file has "
-                    f"{len(columns)}. Without a header in both, their columns must be the same."
-                )
-            frame.columns = pd.Index(columns)
-            found.append("Its columns are matched to the training file's by position.")
+    frame = _read_another(path, columns, named, options, notes)
+    with about(path, notes) as found:
         target = match_column(str(fitted.target), frame.columns)
         if target is None:
             raise DataError(
@@ -135,6 +193,7 @@ def _read_test(
             )
         found.append(f"Read {counted(len(frame), 'row')} to test on.")
         test = read_target(frame, target, labels, options, found)
+        note_skipped(frame[target], test.keep, found)
         return fitted.transform(frame[test.keep], notes=found), test.values
 
 
@@ -143,7 +202,7 @@ def _has_header(frame: pd.DataFrame) -> bool:
 
 
 @contextmanager
-def _about(path: Path, notes: list[str]) -> Iterator[list[str]]:
+def about(path: Path, notes: list[str]) -> Iterator[list[str]]:
     """Puts the file's name on the errors and notes that arise within."""
     found: list[str] = []
     try:

@@ -88,7 +88,6 @@ def _quantities(frame: pd.DataFrame, name: str, mark: str | None, notes: list[st
         )
     if cells.guess:
         notes.append(cells.guess)
-    _note_skipped(frame[name], keep, notes)
     return Target(keep, cells.values[keep].astype(np.float32), None, cells.style)
 
 
@@ -118,7 +117,6 @@ def _labels(column: pd.Series, classes: tuple[str, ...], notes: list[str]) -> Ta
         )
     if not keep.any():
         raise DataError(f"The target {column.name!r} has no values; a test needs labelled rows.")
-    _note_skipped(column, keep, notes)
     respelt = [
         f"{shorten(spelling)!r} as {shorten(label)!r}"
         for spelling in sorted({tidy(cell) for cell in distinct_text(column[keep])[1].tolist()})
@@ -130,7 +128,7 @@ def _labels(column: pd.Series, classes: tuple[str, ...], notes: list[str]) -> Ta
     return Target(keep, codes[keep], classes)
 
 
-def _note_skipped(column: pd.Series, keep: np.ndarray, notes: list[str]) -> None:
+def note_skipped(column: pd.Series, keep: np.ndarray, notes: list[str]) -> None:
     if not keep.all():
         rows = counted(int((~keep).sum()), "row")
         notes.append(f"Skipped {rows} with no usable target: {locate(column, ~keep)}.")
