@@ -15,47 +15,80 @@ from trainalgo.algos.engine.options import (
     Optimization,
     Schedule,
 )
+from trainalgo.algos.pretext import METHODS as _METHODS
 
 if TYPE_CHECKING:
     from trainalgo.algos.base import TrainingAlgo
+    from trainalgo.algos.comparison.protocol import pretrain_and_compare
+    from trainalgo.algos.comparison.report import Comparison
+    from trainalgo.algos.downstream import FineTuning, LinearProbe
     from trainalgo.algos.engine.metrics import Collected, Mean, Total
     from trainalgo.algos.engine.optimizers import Phase
     from trainalgo.algos.engine.state import Aux, Context, TrainState
     from trainalgo.algos.engine.trees import l2_normalize
+    from trainalgo.algos.pretext.base import PretextTrainingAlgo
+    from trainalgo.algos.pretext.dino import DINO
+    from trainalgo.algos.pretext.i_mix import IMix
+    from trainalgo.algos.pretext.q_match import QMatch
+    from trainalgo.algos.pretext.scarf import SCARF
+    from trainalgo.algos.pretext.simclr import SimCLR
+    from trainalgo.algos.pretext.simsiam import SimSiam
+    from trainalgo.algos.pretext.tabnet import TabNetReconstruction
+    from trainalgo.algos.pretext.vicreg import VICReg
+    from trainalgo.algos.pretext.vime import VIME
     from trainalgo.algos.supervised import SupervisedTraining
     from trainalgo.algos.trained_run import TrainedRun, load_run
 
 __all__ = [
+    "DINO",
+    "SCARF",
+    "VIME",
     "Aux",
     "Checkpoints",
     "Collected",
+    "Comparison",
     "ConfigError",
     "Context",
     "DivergenceError",
     "EarlyStopping",
     "Execution",
+    "FineTuning",
     "Group",
+    "IMix",
+    "LinearProbe",
     "Mean",
     "Optimization",
     "Phase",
+    "PretextTrainingAlgo",
+    "QMatch",
     "RunDirectoryError",
     "RunPaused",
     "Schedule",
+    "SimCLR",
+    "SimSiam",
     "SupervisedTraining",
+    "TabNetReconstruction",
     "Total",
     "TrainState",
     "TrainedRun",
     "TrainingAlgo",
+    "VICReg",
     "l2_normalize",
     "load_run",
+    "pretrain_and_compare",
 ]
 
 _MODULES = {
     "base": ("TrainingAlgo",),
+    "comparison.protocol": ("pretrain_and_compare",),
+    "comparison.report": ("Comparison",),
+    "downstream": ("FineTuning", "LinearProbe"),
     "engine.metrics": ("Collected", "Mean", "Total"),
     "engine.optimizers": ("Phase",),
     "engine.state": ("Aux", "Context", "TrainState"),
     "engine.trees": ("l2_normalize",),
+    "pretext.base": ("PretextTrainingAlgo",),
+    **{f"pretext.{module}": (name,) for module, name in _METHODS.items()},
     "supervised": ("SupervisedTraining",),
     "trained_run": ("TrainedRun", "load_run"),
 }

@@ -39,6 +39,28 @@ def class_logits(outputs: Any) -> jax.Array:
     return jnp.pad(outputs, ((0, 0), (1, 0))) if outputs.shape[1] == 1 else outputs
 
 
+def checked_features(
+    features: Any, trained: tuple[int, ...], preprocessing: TablePreprocessing | None
+) -> np.ndarray:
+    """An array or a DataFrame as `[rows, ...]`, for a model of examples shaped `trained`."""
+    if preprocessing is not None and hasattr(features, "columns"):
+        features = preprocessing.transform(features)
+    try:
+        features = Dataset(features)["train"]["features"]  # the same checks as for training
+    except DataError as error:
+        raise DataError(
+            str(error).replace(" of split 'train'", "").replace("Split 'train'", "features")
+        ) from None
+    shape = features.shape[1:]
+    # Images and sequences may vary in size, where the model allows; channels may not.
+    if len(shape) != len(trained) or shape[-1:] != trained[-1:]:
+        raise DataError(
+            f"The model was trained on examples of shape {trained}, so features must be "
+            f"[rows, {', '.join(map(str, trained))}]; got {features.shape}."
+        )
+    return features
+
+
 class Predicting(abc.ABC):
     """`predict` and `predict_proba`, for an algorithm and for a loaded run alike."""
 
@@ -50,22 +72,7 @@ class Predicting(abc.ABC):
 
     def _outputs(self, features: Any) -> np.ndarray:
         task, _, preprocessing = self._task()
-        if preprocessing is not None and hasattr(features, "columns"):
-            features = preprocessing.transform(features)
-        try:
-            features = Dataset(features)["train"]["features"]  # the same checks as for training
-        except DataError as error:
-            raise DataError(
-                str(error).replace(" of split 'train'", "").replace("Split 'train'", "features")
-            ) from None
-        shape, trained = features.shape[1:], task.feature_shape
-        # Images and sequences may vary in size, where the model allows; channels may not.
-        if len(shape) != len(trained) or shape[-1:] != trained[-1:]:
-            raise DataError(
-                f"The model was trained on examples of shape {trained}, so features must be "
-                f"[rows, {', '.join(map(str, trained))}]; got {features.shape}."
-            )
-        return self.infer(features)
+        return self.infer(checked_features(features, task.feature_shape, preprocessing))
 
     def predict_proba(self, features: Any) -> np.ndarray:
         """Class probabilities `[rows, classes]`, for features `[rows, ...]` or a DataFrame."""

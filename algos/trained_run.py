@@ -1,12 +1,17 @@
 """Opening a saved run without its data or its training program."""
 
 import functools
+import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
+import numpy as np
 
+from trainalgo.algos import encoders
 from trainalgo.algos.engine.adapters import Adapter, adapt
 from trainalgo.algos.engine.checkpoints import CheckpointFolder
 from trainalgo.algos.engine.errors import RunDirectoryError, require
@@ -15,7 +20,7 @@ from trainalgo.algos.engine.inference import in_batches
 from trainalgo.algos.engine.position import final_weights, nest
 from trainalgo.algos.engine.state import Context, Rngs
 from trainalgo.algos.engine.trees import Tree
-from trainalgo.algos.predictions import MEMORY_KEY, Predicting, Task
+from trainalgo.algos.predictions import MEMORY_KEY, Predicting, Task, checked_features
 from trainalgo.data import TablePreprocessing
 
 if TYPE_CHECKING:
@@ -26,7 +31,7 @@ BATCH_SIZE = 512
 
 @dataclass(repr=False, eq=False)
 class TrainedRun(Predicting):
-    """What `load_run` returns. `predict` and `predict_proba` serve supervised runs.
+    """What `load_run` returns. `predict` serves supervised runs, and `embed` pretext ones.
 
     Attributes:
         params: the parameters that `run()` returns: the best epoch's, the average or the last.
@@ -38,6 +43,7 @@ class TrainedRun(Predicting):
         model: the model, if it is built in or was passed to `load_run`.
         classes: the labels of the data set, if it had any.
         preprocessing: what turns a table into features, if the data came from one.
+        logdir: the folder that it was read from.
     """
 
     params: Tree
@@ -49,8 +55,10 @@ class TrainedRun(Predicting):
     model: Any
     classes: tuple[str, ...] | None
     preprocessing: TablePreprocessing | None
+    logdir: Path = field(kw_only=True)
     _rngs: Rngs = field(kw_only=True)
     _precision: str = field(kw_only=True)
+    _load_encoder: "Callable[[], TrainedRun] | None" = field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         model = type(self.model).__name__ if self.model is not None else None
@@ -85,43 +93,90 @@ class TrainedRun(Predicting):
         """A new NNX module, or a bound Linen one, with this run's weights."""
         return self._adapter.bind(self.params, self.state)
 
+    def embed(self, features: Any) -> np.ndarray:
+        """The pre-trained encoder's output `[rows, width]`, for features or a DataFrame."""
+        run, shape = self._pretext_run()
+        features = checked_features(features, shape, run.preprocessing)
+        return encoders.require_embedding(run.infer(features))
+
+    def _pretext_run(self) -> tuple["TrainedRun", tuple[int, ...]]:
+        """This run or, of a comparison, its pre-training; and the shape of one row's features."""
+        run = self._load_encoder() if self._load_encoder else self
+        require(
+            encoders.MEMORY_KEY in run.memory,
+            f"{run.logdir} is not a pretext run, so it has no pre-trained encoder.",
+        )
+        assert run._adapter  # it says how to supply a model that is not built in
+        return run, tuple(run.memory[encoders.MEMORY_KEY]["feature_shape"])
+
     def _task(self) -> tuple[Task, tuple[str, ...] | None, TablePreprocessing | None]:
-        require(MEMORY_KEY in self.memory, "This is not a supervised run; use infer() instead.")
+        other = "embed" if encoders.MEMORY_KEY in self.memory else "infer"
+        require(MEMORY_KEY in self.memory, f"This is not a supervised run; use {other}() instead.")
         return Task(**self.memory[MEMORY_KEY]), self.classes, self.preprocessing
 
 
 def _built_in_model(recipe: dict[str, Any] | None) -> Any:
     from trainalgo import models
 
-    if not recipe or recipe["package"] != "trainalgo" or recipe["class"] not in models.__all__:
+    kinds: dict[str, Any] = {
+        name: getattr(models, name) for name in models.__all__
+    } | encoders.WRAPPERS
+    if not recipe or recipe["package"] != "trainalgo" or recipe["class"] not in kinds:
         return None
     fields = {n: tuple(v) if isinstance(v, list) else v for n, v in recipe["fields"].items()}
-    return getattr(models, recipe["class"])(**fields)
+    for name, value in fields.items():
+        if isinstance(value, dict) and value.keys() == recipe.keys():
+            if (inner := _built_in_model(value)) is None:
+                return None
+            fields[name] = inner
+    return kinds[recipe["class"]](**fields)
+
+
+def _load_comparison(folder: Path, model: Any) -> TrainedRun:
+    try:
+        summary = json.loads((folder / "summary.json").read_bytes())
+        network, encoder = summary.get("model"), summary["encoder"]
+    except (OSError, ValueError, KeyError, AttributeError) as error:
+        raise RunDirectoryError(
+            f"The comparison in {folder} has no whole summary.json, so it has not ended. Run it "
+            "again to finish it, or name the folder of one of its stages."
+        ) from error
+    run = load_run(folder / (network or encoder), model)
+    if network and encoder:
+        run._load_encoder = functools.cache(lambda: load_run(folder / encoder, model))
+    return run
 
 
 def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
     """The newest whole checkpoint of `logdir`. It only reads, so the run may still be going.
 
-    `model` is needed to apply a model that is not one of `trainalgo.models`.
+    `model` is needed to apply a model that is not one of `trainalgo.models`; for pretext training
+    and what follows it, that is the encoder. A comparison's folder gives the network it chose.
     """
     import pandas as pd
 
-    saved = CheckpointFolder(local_path(logdir)).load()
+    folder = local_path(logdir)
+    if (folder / "comparison.json").exists():
+        return _load_comparison(folder, model)
+    saved = CheckpointFolder(folder).load()
     if saved is None:
         raise RunDirectoryError(f"{logdir} holds no checkpoint. Name the logdir of a run.")
     train, described = saved["train"], saved["description"]
-    weights = final_weights(saved)
+    weights, memory = final_weights(saved), saved["attributes"]["values"]["memory"]
     return TrainedRun(
         params=nest(weights["params"]),
         state=nest(weights["state"]),
         step=saved["step"],
         finished=saved["progress"]["finished"],
         history=pd.DataFrame(saved["history"]),
-        memory=saved["attributes"]["values"]["memory"],
-        model=_built_in_model(described["model"]) if model is None else model,
+        memory=memory,
+        model=_built_in_model(described["model"])
+        if model is None
+        else encoders.as_trained(model, memory),
         classes=described["classes"],
         preprocessing=described["preprocessing"]
         and TablePreprocessing.from_dict(described["preprocessing"]),
+        logdir=folder,
         _rngs=nest(train["rngs"]),
         _precision=described["precision"],
     )

@@ -5,7 +5,11 @@ import sys
 
 from trainalgo.algos.engine.errors import nearest
 
-COMMANDS = {"train-supervised": "train a classifier or a regressor on a table or on images"}
+COMMANDS = {
+    "train-supervised": "train a classifier or a regressor on a table or on images",
+    "train-pretext": "pre-train on all rows, use the few labels, and say whether it helped",
+    "predict": "apply a trained run to a new file",
+}
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -116,3 +116,24 @@ def keyword_values(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
             value = {"null": None, "true": True, "false": False}.get(text, text)
         values[name] = tuple(value) if isinstance(value, list) else value
     return values
+
+
+def with_full_paths(flags: F, *names: str) -> F:
+    """So that config.json repeats the run from any folder."""
+    paths = {name: path for name in names if (path := getattr(flags, name)) and path != "digits"}
+    full = {name: str(Path(path).expanduser().absolute()) for name, path in paths.items()}
+    return dataclasses.replace(flags, **full)  # type: ignore[type-var]
+
+
+def build_model(flags: Any, class_name: str, defaults: dict[str, Any], **fixed: Any) -> Any:
+    """One of `trainalgo.models`, with the fields of `--model-args` in place of `defaults`."""
+    from trainalgo import models
+
+    kind = getattr(models, class_name)
+    given = keyword_values("--model-args", flags.model_args)
+    known = set(kind.__dataclass_fields__) - {*fixed, "parent", "name"}
+    for name, value in given.items():
+        require(name in known, f"{flags.model} has no field {name!r}. {nearest(name, known)}")
+        if isinstance(getattr(kind, name, None), tuple) and isinstance(value, int):
+            given[name] = (value,)
+    return kind(**defaults | given | fixed)

@@ -3,17 +3,16 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tyro
 
 from trainalgo import algos
 from trainalgo.algos import Checkpoints, EarlyStopping, Execution, Group, Optimization, Schedule
-from trainalgo.algos.engine.errors import nearest, require, warn
+from trainalgo.algos.engine.errors import warn
 from trainalgo.algos.engine.options import check_count
 from trainalgo.data import Dataset, ReadOptions, load_dataset
-from trainalgo.scripts.flags import keyword_values, parse, to_config
+from trainalgo.scripts.flags import build_model, keyword_values, parse, to_config, with_full_paths
 from trainalgo.scripts.process import as_script, new_logdir
 from trainalgo.scripts.summary import summarize
 
@@ -107,25 +106,10 @@ def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
         if flags.epochs is not None and flags.steps:
             print(f"steps={flags.steps} overrides epochs={flags.epochs}.")
     changes: dict[str, Any] = {n: v for n, v in defaults.items() if getattr(flags, n) is None}
-    for name in ("data", "test_data", "warm_start"):
-        if (path := getattr(flags, name)) and path != "digits":
-            changes[name] = str(Path(path).expanduser().absolute())
-    if changes.get("test_data", "") == changes.get("data"):
+    flags = with_full_paths(flags, "data", "test_data", "warm_start")
+    if flags.test_data == flags.data:
         warn("--test-data is the training file, so the test scores say nothing about new rows.")
     return dataclasses.replace(flags, **changes)
-
-
-def build_model(flags: Flags, outputs: int) -> Any:
-    from trainalgo import models
-
-    kind = getattr(models, MODELS[flags.model])
-    given = keyword_values("--model-args", flags.model_args)
-    known = set(kind.__dataclass_fields__) - {"outputs", "parent", "name"}
-    for name, value in given.items():
-        require(name in known, f"{flags.model} has no field {name!r}. {nearest(name, known)}")
-        if isinstance(getattr(kind, name, None), tuple) and isinstance(value, int):
-            given[name] = (value,)
-    return kind(outputs=outputs, **(MLP_DEFAULTS if flags.model == "mlp" else {}) | given)
 
 
 def build(flags: Flags, dataset: Dataset, logdir: str) -> "algos.SupervisedTraining":
@@ -134,11 +118,12 @@ def build(flags: Flags, dataset: Dataset, logdir: str) -> "algos.SupervisedTrain
         weights = keyword_values("--class-weights", flags.class_weights) or None
     # With no validation split there is no best epoch to look for, unless the user asks for one.
     stops = "validation" in dataset or flags.early_stopping != KEEP_THE_BEST
+    defaults = MLP_DEFAULTS if flags.model == "mlp" else {}
     return algos.SupervisedTraining(
         logdir,
         dataset,
         flags.batch_size,
-        build_model(flags, len(dataset.classes) if dataset.classes else 1),
+        build_model(flags, MODELS[flags.model], defaults, outputs=len(dataset.classes or [0])),
         epochs=flags.epochs or 0,
         task="classification" if dataset.classes else "regression",
         standardize_target=not dataset.classes,

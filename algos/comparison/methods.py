@@ -1,0 +1,99 @@
+"""From a method's name to its class, and the settings that suit a laptop."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
+from trainalgo.algos.engine.optimizers import is_opaque
+from trainalgo.algos.engine.options import Schedule
+from trainalgo.algos.pretext import METHODS
+from trainalgo.algos.pretext.base import PretextTrainingAlgo
+from trainalgo.algos.pretext.settings import declared
+from trainalgo.data import Dataset
+
+Method = type[PretextTrainingAlgo]
+DEFAULT_STEPS, MOST_EPOCHS = 8000, 200
+SHORTEST_EPOCH, LONGEST_EPOCH = 20, 400
+WIDEST_AT_FULL_LENGTH = 800
+DEFAULT_RATE, DEFAULT_DECAY = 5e-3, 0.1
+
+
+def _from_file(text: str) -> Any:
+    file, _, name = text.rpartition(":")
+    require(file and name, f"Name the class too, as in {text.rstrip(':')}:MyMethod.")
+    path = Path(file).expanduser().absolute()
+    spec = importlib.util.spec_from_file_location(f"_method_{path.stem}", path)
+    require(path.is_file() and spec, f"{path} is not a Python file. Use my_file.py:MyMethod.")
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))  # as when it is run, it can import its neighbours
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+        where = f", line {frames[-1].lineno}," if frames else ""
+        raise ConfigError(f"{path}{where} raised {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(str(path.parent))
+    own = [n for n, v in vars(module).items() if getattr(v, "__module__", None) == spec.name]
+    require(hasattr(module, name), f"{path} has no class {name!r}. {nearest(name, own)}")
+    return getattr(module, name)
+
+
+def _find(algo: Any) -> tuple[str, Method]:
+    if isinstance(algo, str) and (":" in algo or algo.endswith(".py")):
+        algo = _from_file(algo)
+    elif isinstance(algo, str):
+        hint = nearest(algo.lower(), [*METHODS, "all"])
+        require(algo in METHODS, f"There is no method {algo!r}. {hint}")
+        return algo, getattr(importlib.import_module("trainalgo.algos"), METHODS[algo])
+    require(
+        isinstance(algo, type) and issubclass(algo, PretextTrainingAlgo),
+        f"A method is a name or a subclass of PretextTrainingAlgo; got {algo!r:.80}.",
+    )
+    require(not inspect.isabstract(algo), f"{algo.__name__} has no _loss; write one.")
+    return algo.__name__, algo
+
+
+def find_methods(algos: Any) -> dict[str, Method]:
+    """By the name that labels each one's folder and rows."""
+    given = [algos] if isinstance(algos, str) or not isinstance(algos, Sequence) else algos
+    found = [_find(a) for algo in given for a in (METHODS if algo == "all" else [algo])]
+    names = [name.lower() for name, _ in found]
+    require(names, "Name at least one method, such as 'q_match'.")
+    require(
+        len({*names, "stages", "supervised"}) == len(names) + 2,
+        f"The methods need different names, other than stages and supervised; got {listed(names)}.",
+    )
+    return dict(found)
+
+
+def settings_for(
+    method: Method, all_methods: Sequence[Method], given: Mapping[str, Any], data: Dataset
+) -> dict[str, Any]:
+    """`given`, less what only other methods take, and with the defaults filled in."""
+    own = declared(method, PretextTrainingAlgo)
+    foreign = {n for other in all_methods for n in declared(other, PretextTrainingAlgo)} - set(own)
+    settings = {name: value for name, value in given.items() if name not in foreign}
+    if "epochs" not in settings:
+        rows, width = len(data["train"]["features"]), data["train"]["features"][0].size
+        # Otherwise a tiny table would run out of patience at once, and a huge one never be checked.
+        epoch = int(np.clip(rows // max(settings["batch_size"], 1), SHORTEST_EPOCH, LONGEST_EPOCH))
+        settings.setdefault("steps_per_epoch", epoch)
+        affordable = int(DEFAULT_STEPS * min(1, max(WIDEST_AT_FULL_LENGTH / width, 0.1)))
+        settings.setdefault("steps", min(affordable, MOST_EPOCHS * epoch))
+    if not is_opaque(settings.get("optimizer")):
+        settings.setdefault("learning_rate", DEFAULT_RATE)
+        settings.setdefault("schedule", Schedule("cosine", warmup_steps=100))
+        has_scope = method.heads is not PretextTrainingAlgo.heads
+        decays = has_scope and settings.get("optimizer") != "adam"
+        settings.setdefault("weight_decay", DEFAULT_DECAY if decays else 0.0)
+    return settings

@@ -1,0 +1,172 @@
+"""One recipe for the probe, the fine-tune and training from scratch, so that none is favoured.
+
+Each rate is tried on each fold and scored after each of 20 rounds. The best rate and length then
+train on all the labels.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trainalgo.algos.comparison.rows import Labelled
+from trainalgo.algos.comparison.scoring import Metric
+from trainalgo.algos.comparison.stages import Outcome, Stages
+from trainalgo.algos.downstream import FineTuning, LinearProbe
+from trainalgo.algos.encoders import Pretrained
+from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.feeds import to_device
+from trainalgo.algos.engine.fingerprints import array_digest, digest
+from trainalgo.algos.engine.options import Optimization, Schedule, check_amount, check_count
+from trainalgo.algos.engine.state import TrainState, make_context
+from trainalgo.algos.engine.step import train_step
+from trainalgo.algos.engine.trees import count_parameters
+from trainalgo.algos.engine.watching import overriding
+from trainalgo.algos.predictions import Predicting
+from trainalgo.algos.trained_run import load_run
+
+ROUNDS = 20
+FEWEST_STEPS, MOST_STEPS, PASSES = 500, 3000, 20
+PROBE_RATE_FACTOR = 10
+MOST_PARAMETERS_AT_ONCE = 10**8
+
+
+def _predictions(model: Predicting, rows: Labelled, features: np.ndarray) -> np.ndarray:
+    if rows.kind == "regression":
+        return model.predict(features)[:, None]
+    return model.predict_proba(features)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How networks learn from the labels. `steps` is the longest run tried."""
+
+    rows: Labelled
+    metric: Metric
+    rates: Sequence[float]
+    steps: int | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_count("finetune_steps", self.steps, optional=True)
+        require(len(self.rates), "finetune_rates is empty; give one or more, such as 0.001.")
+        for rate in self.rates:
+            check_amount("Each of finetune_rates", rate, positive=True)
+
+    @property
+    def batch_size(self) -> int:
+        fewest = len(self.rows.target) - max(map(len, self.rows.folds))
+        return int(min(np.clip(fewest // 32, 64, 256), fewest))
+
+    @property
+    def steps_per_round(self) -> int:
+        enough = np.clip(
+            PASSES * len(self.rows.target) // self.batch_size, FEWEST_STEPS, MOST_STEPS
+        )
+        return math.ceil((self.steps or enough) / ROUNDS)
+
+    def _build(self, logdir: Any, source: Pretrained, frozen: bool, **options: Any) -> FineTuning:
+        return (LinearProbe if frozen else FineTuning)(
+            logdir,
+            self.rows.data,
+            self.batch_size,
+            source,
+            task=self.rows.kind,
+            seed=self.seed,
+            weight_decay=0.1,
+            schedule=Schedule(warmup_steps=20),
+            # As long a memory as batch norm's, so that the average fits the statistics.
+            optimization=Optimization(ema_decay=0.9),
+            steps_per_epoch=self.steps_per_round,
+            eval_batch_size=1024,
+            **options,
+        )
+
+    def _batches(self, fold: np.ndarray, rounds: int) -> np.ndarray:
+        """Row numbers `[rounds, steps, batch]`, in shuffled passes."""
+        rows, random = self.rows.trained_on(fold), np.random.RandomState([self.seed, 3])
+        shape = (rounds, self.steps_per_round, self.batch_size)
+        passes = [random.permutation(rows) for _ in range(math.prod(shape) // len(rows) + 1)]
+        return np.concatenate(passes)[: math.prod(shape)].reshape(shape).astype(np.int32)
+
+    def _tune(self, source: Pretrained, frozen: bool) -> Outcome:
+        """All trials share one compilation of the engine's step."""
+        algo, folds = self._build(None, source, frozen), self.rows.folds
+        rates = [float(f"{rate * (PROBE_RATE_FACTOR if frozen else 1):g}") for rate in self.rates]
+        rounds = min(ROUNDS, self.steps or ROUNDS)
+        task, start, data = algo._task()[0], algo.train_state, to_device(self.rows.data["train"])
+
+        def one_round(data: Any, train: TrainState, rate: Any, batches: Any, held: Any) -> Any:
+            def step(train: TrainState, rows: jax.Array) -> tuple[TrainState, None]:
+                with overriding(algo, learning_rate=rate):
+                    return train_step(algo, train, {k: v[rows] for k, v in data.items()})[0], None
+
+            train = jax.lax.scan(step, train, batches)[0]
+            ctx = make_context(train, False, 0)
+            out, _ = algo.apply(train.ema_params, train.state, ctx, data["features"][held])
+            is_value = task.kind == "regression"
+            return train, out * task.spread + task.center if is_value else jax.nn.softmax(out)
+
+        longest = max(map(len, folds))
+        inputs = [(self._batches(fold, rounds), np.resize(fold, longest)) for fold in folds]
+        trials: list[Any] = [
+            (np.float32(rate), *fold) for rate, fold in itertools.product(rates, inputs)
+        ]
+        # An accelerator is idle on one small network; a CPU's cache holds no more than one.
+        fits = len(trials) * count_parameters(start.params) <= MOST_PARAMETERS_AT_ONCE
+        if jax.default_backend() != "cpu" and fits:
+            advance = jax.jit(jax.vmap(one_round, (None, 0, 0, 1, 0)))
+            start = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(trials), *x.shape)), start)
+            all_rates, all_batches, all_held = map(np.stack, zip(*trials, strict=True))
+            trials = [(all_rates, all_batches.transpose(1, 2, 0, 3), all_held)]
+        else:
+            advance = jax.jit(one_round)
+
+        found = []
+        for rate, batches, held in trials:
+            train, curve = start, []
+            for some in batches:
+                train, predictions = advance(data, train, rate, some, held)
+                curve.append(predictions)
+            found.append(np.stack(jax.device_get(curve), axis=-3))
+        table = np.reshape(found, (len(rates), len(folds), rounds, longest, -1))
+        candidates = np.concatenate([table[:, i, :, : len(f)] for i, f in enumerate(folds)], 2)
+        candidates = candidates.reshape(-1, *candidates.shape[2:])
+        best = self.metric.best(candidates, self.rows.held_out_target)
+        steps = (best % rounds + 1) * self.steps_per_round
+        chosen = {"learning_rate": rates[best // rounds], "steps": steps}
+        return Outcome(chosen, candidates[best], np.zeros(0))
+
+    def run(
+        self, stages: Stages, name: str, key: str, source: Pretrained, frozen: bool = False
+    ) -> tuple[Outcome, Predicting]:
+        """Tunes, then refits in the folder `name`. `source.params` None starts from scratch."""
+        key = digest([key, *map(array_digest, jax.tree.leaves(source[1:]))])
+        tuned = stages.once(name, key, lambda: self._tune(source, frozen))
+        # A folder left by another encoder, as when pre-training was extended, stays as it is.
+        checkpoints = replace(stages.checkpoints, on_change="new", keep=1)
+        refit: list[Predicting] = []
+
+        def train() -> Outcome:
+            options = {"checkpoints": checkpoints, "execution": stages.execution(progress=False)}
+            algo = self._build(stages.folder(name), source, frozen, **tuned.settings, **options)
+            algo.run()
+            refit.append(algo)
+            test = (
+                _predictions(algo, self.rows, self.rows.test[0]) if self.rows.test else tuned.test
+            )
+            settings = tuned.settings | {"run": stages.name_of(algo.logdir)}
+            return Outcome(settings, tuned.held_out, test)
+
+        outcome = stages.once(f"{name}/refit", key, train)
+        if refit:
+            return outcome, refit[0]
+        saved = stages.folder(outcome.settings["run"])
+        if saved is None or not (saved / "checkpoints").exists():  # it has been deleted
+            return train(), refit[0]
+        return outcome, load_run(saved, model=source.encoder)

@@ -1,0 +1,126 @@
+"""Scores of predictions, with intervals.
+
+Predictions are `[rows, outputs]`: class probabilities, or one value in the target's units.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainalgo.algos import scores
+from trainalgo.algos.engine.errors import nearest, require
+from trainalgo.algos.engine.progress import direction
+
+Score = Callable[[np.ndarray, np.ndarray], float]
+Z = 1.959964  # the normal quantile of a 95% interval
+
+
+def _accuracy(predictions: np.ndarray, truth: np.ndarray) -> float:
+    return float(np.mean(predictions.argmax(1) == truth))
+
+
+def _balanced_accuracy(predictions: np.ndarray, truth: np.ndarray) -> float:
+    counts, right = np.bincount(truth), np.bincount(truth, predictions.argmax(1) == truth)
+    return float(np.mean(right[counts > 0] / counts[counts > 0]))
+
+
+def _log_loss(predictions: np.ndarray, truth: np.ndarray) -> float:
+    return float(-np.log(predictions[np.arange(len(truth)), truth].clip(1e-7)).mean())
+
+
+def _brier(predictions: np.ndarray, truth: np.ndarray) -> float:
+    right = predictions[np.arange(len(truth)), truth]
+    return float(np.mean(np.square(predictions).sum(1) - 2 * right + 1))
+
+
+SCORES: dict[str, dict[str, Score]] = {
+    "classification": {
+        "accuracy": _accuracy,
+        "balanced_accuracy": _balanced_accuracy,
+        "roc_auc": scores.roc_auc,
+        "pr_auc": scores.pr_auc,
+        "loss": _log_loss,
+    },
+    "regression": {
+        "rmse": lambda guess, truth: float(np.sqrt(np.mean(np.square(guess[:, 0] - truth)))),
+        "mae": lambda guess, truth: float(np.mean(np.abs(guess[:, 0] - truth))),
+        "r2": lambda guess, truth: scores.r2(guess, truth[:, None]),
+    },
+}
+
+
+def wilson(share: float, rows: int) -> tuple[float, float]:
+    """Unlike a bootstrap, it does not shrink to a point when every row is right."""
+    center = share + Z**2 / (2 * rows)
+    half = Z * np.sqrt(share * (1 - share) / rows + Z**2 / (4 * rows**2))
+    return float((center - half) / (1 + Z**2 / rows)), float((center + half) / (1 + Z**2 / rows))
+
+
+@dataclass(frozen=True)
+class Metric:
+    """The score by which settings and models are chosen and compared."""
+
+    kind: str
+    name: str
+
+    @classmethod
+    def named(cls, kind: str, name: str | None) -> "Metric":
+        known = SCORES[kind]
+        name = name or next(iter(known))
+        require(name in known, f"There is no metric {name!r} for {kind}. {nearest(name, known)}")
+        return cls(kind, name)
+
+    @property
+    def sign(self) -> int:
+        return direction(self.name, "auto")
+
+    def __call__(self, predictions: np.ndarray, truth: np.ndarray) -> float:
+        if not np.isfinite(predictions).all():
+            return float("nan")
+        return SCORES[self.kind][self.name](predictions, truth)
+
+    def merit(self, predictions: np.ndarray, truth: np.ndarray) -> float:
+        """Higher is better. Accuracy over few rows jumps about, and the Brier score steadies it."""
+        value = self.sign * self(predictions, truth)
+        if self.name == "accuracy":
+            value -= _brier(predictions, truth) / 2
+        return value if np.isfinite(value) else -np.inf
+
+    def best(self, candidates: np.ndarray, truth: np.ndarray) -> int:
+        """`candidates`: `[candidates, rows, outputs]`."""
+        return int(np.argmax([self.merit(predictions, truth) for predictions in candidates]))
+
+    def _resampled(self, predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """Every model sees the same resamples, which pairs their differences."""
+        random, rows = np.random.RandomState(0), len(truth)
+        if self.name == "accuracy":  # far quicker than an argmax for each resample
+            right = predictions.argmax(1) == truth
+            return np.array([right[random.randint(rows, size=rows)].mean() for _ in range(1000)])
+        draws = (random.randint(rows, size=rows) for _ in range(1000 if rows <= 2000 else 200))
+        return np.array([self(predictions[draw], truth[draw]) for draw in draws])
+
+    def report(
+        self, predictions: dict[str, np.ndarray], truth: np.ndarray, reference: str
+    ) -> dict[str, dict[str, object]]:
+        """Each model's scores, this one's 95% interval, and its difference from `reference`."""
+        resampled = {name: self._resampled(guess, truth) for name, guess in predictions.items()}
+        report = {}
+        for name, guess in predictions.items():
+            value = self(guess, truth)
+            exact = self.name == "accuracy"
+            entry: dict[str, object] = {
+                other: Metric(self.kind, other)(guess, truth) for other in SCORES[self.kind]
+            }
+            entry["interval"] = wilson(value, len(truth)) if exact else _middle(resampled[name])
+            if name != reference:
+                entry["difference"] = value - self(predictions[reference], truth)
+                entry["difference_interval"] = _middle(resampled[name] - resampled[reference])
+            report[name] = entry
+        return report
+
+
+def _middle(values: np.ndarray) -> tuple[float, float]:
+    values = values[np.isfinite(values)]
+    low, high = np.quantile(values, [0.025, 0.975]) if values.size else (np.nan, np.nan)
+    return float(low), float(high)

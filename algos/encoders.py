@@ -1,0 +1,138 @@
+"""Any Flax module as an encoder, and the two models that put heads on one."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from trainalgo.algos.engine.adapters import Adapter, adapt, in_mode, with_mode
+from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.state import Context
+from trainalgo.algos.engine.trees import Tree
+
+MEMORY_KEY, HEAD_KEY = "pretext", "linear_head"
+EMBEDDING = "embedding"
+
+
+class _FromNNX(nn.Module):
+    """An NNX module inside a Linen one, with its own weights under their own paths."""
+
+    adapter: Adapter
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> Any:
+        first_params, first_state = self.adapter.own_weights() or ({}, {})
+        params = {name: self.param(name, lambda _, v=v: v) for name, v in first_params.items()}
+        held = {
+            kind: {name: self.variable(kind, name, lambda v=v: v) for name, v in tree.items()}
+            for kind, tree in first_state.items()
+        }
+        state = {kind: {n: v.value for n, v in tree.items()} for kind, tree in held.items()}
+        key = self.make_rng("dropout") if self.has_rng("dropout") else jax.random.PRNGKey(0)
+        ctx = Context(train, jnp.int32(0), None, {"params": key, "dropout": key}, ())
+        out, state = self.adapter.apply(params, state, ctx, (x,), {})
+        for kind, tree in held.items() if train and not self.is_initializing() else ():
+            for name, variable in tree.items():
+                variable.value = state[kind][name]
+        return out
+
+
+def as_linen(model: Any) -> nn.Module:
+    require(model is not None, "model is None; pass an encoder, such as MLP(None, norm='batch').")
+    return model if isinstance(model, nn.Module) else _FromNNX(adapt(model))
+
+
+def _call(module: nn.Module, name: str, x: jax.Array, train: bool) -> Any:
+    """Applies `module` as the child `name` of the module that is running."""
+    mode: Any = in_mode(module, train)
+    child: Any = module.copy(name=name, **mode)
+    return child(x, **with_mode(child.__call__, train, (x,), {}))
+
+
+def embedding_in(output: Any) -> Any:
+    """`[batch, width]`: the output itself, or a dict's entry for it. None if there is none."""
+    if isinstance(output, Mapping):
+        names = (EMBEDDING, "encoded", "pretext")
+        return next((embedding_in(output[name]) for name in names if name in output), None)
+    return output.reshape(len(output), -1) if getattr(output, "ndim", 0) else None
+
+
+def require_embedding(output: Any) -> Any:
+    embedding = embedding_in(output)
+    require(
+        embedding is not None,
+        f"The encoder must return an array [batch, ...], or a dict with an {EMBEDDING!r}.",
+    )
+    return embedding
+
+
+class _Scope(nn.Module):
+    @nn.compact
+    def __call__(self, model: "PretextModel", x: jax.Array, train: bool) -> dict[str, Any]:
+        embedding = require_embedding(_call(model.encoder, "encoder", x, train))
+        outputs = {name: _call(head, name, embedding, train) for name, head in model.heads}
+        return {EMBEDDING: embedding, **outputs}
+
+
+class PretextModel(nn.Module):
+    """An encoder and named heads on it. All their parameters lie under "pretext"."""
+
+    encoder: nn.Module
+    heads: tuple[tuple[str, nn.Module], ...] = dataclasses.field(
+        default=(), metadata={"recipe": False}
+    )
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> dict[str, Any]:
+        """Maps `[batch, ...]` to "embedding", `[batch, width]`, and each head's output."""
+        return _Scope(name="pretext")(self, x, train)
+
+
+class EncoderWithHead(nn.Module):
+    """An encoder and a linear layer. A `frozen` encoder stays in evaluation mode."""
+
+    body: nn.Module
+    outputs: int
+    frozen: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        """Maps `[batch, ...]` to `[batch, outputs]`."""
+        embedding = require_embedding(_call(self.body, "encoder", x, train and not self.frozen))
+        # From zero, so that a random head's gradients do not disturb what the encoder has learnt.
+        return nn.Dense(self.outputs, kernel_init=nn.initializers.zeros, name="head")(embedding)
+
+
+WRAPPERS = {kind.__name__: kind for kind in (PretextModel, EncoderWithHead)}
+
+
+def as_trained(model: Any, memory: Mapping[Any, Any]) -> Any:
+    """`model` inside whatever the run with this `memory` had put around it."""
+    if isinstance(model, PretextModel | EncoderWithHead):
+        return model
+    if HEAD_KEY in memory:
+        return EncoderWithHead(as_linen(model), **memory[HEAD_KEY])
+    return PretextModel(as_linen(model)) if memory.get(MEMORY_KEY, {}).get("has_heads") else model
+
+
+class Pretrained(NamedTuple):
+    """An encoder and its own weights."""
+
+    encoder: nn.Module
+    params: Tree
+    state: Tree
+
+    @classmethod
+    def within(cls, model: Any, params: Tree, state: Tree) -> "Pretrained":
+        """From the model of a pretext run. One without heads is all encoder."""
+        if not isinstance(model, PretextModel):
+            return cls(as_linen(model), params, state)
+
+        def part(tree: Tree) -> Tree:
+            return tree.get("pretext", {}).get("encoder", {})
+
+        held = {kind: part(tree) for kind, tree in state.items()}
+        return cls(model.encoder, part(params), {kind: t for kind, t in held.items() if t})

@@ -1,0 +1,244 @@
+"""`PretextTrainingAlgo`, the class that self-supervised methods extend."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import flax.linen as nn
+import numpy as np
+
+from trainalgo.algos.base import TrainingAlgo
+from trainalgo.algos.encoders import (
+    EMBEDDING,
+    MEMORY_KEY,
+    PretextModel,
+    as_linen,
+    embedding_in,
+    require_embedding,
+)
+from trainalgo.algos.engine.errors import nearest, require, warn
+from trainalgo.algos.engine.options import EarlyStopping, Rule, check_count
+from trainalgo.algos.engine.trees import Tree
+from trainalgo.algos.predictions import checked_features
+from trainalgo.algos.pretext import collapse, settings
+from trainalgo.algos.pretext.corruption import Columns
+from trainalgo.algos.pretext.stopping import StoppingMembers
+from trainalgo.data import DataError, Dataset
+
+PROJECTOR = "projector"
+ROWS_PROJECTED = 2000
+
+
+class _Unset(int):
+    """Tells the default patience from the same number passed on purpose."""
+
+
+_DEFAULT_PATIENCE = _Unset(32)
+
+
+class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
+    """Self-supervised training. Write `_loss`, and `heads` if `model` is to be a bare encoder.
+
+        class Denoising(PretextTrainingAlgo):
+            corruption = 0.3
+
+            def heads(self):
+                return {"decoder": MLP(self.columns.features)}
+
+            def _loss(self, params, state, batch, ctx):
+                x = batch["features"]
+                noisy, _ = self.columns.swap(ctx.rng("swap"), x, self.corruption)
+                out, state = self.apply(params, state, ctx, noisy)
+                return ((out["decoder"] - x) ** 2).mean(), Aux(state)
+
+    `run` stops early on the validation loss, passes over epochs whose embeddings have collapsed,
+    and returns the best weights. Without a validation split it returns the last.
+
+    Args:
+        *args, **kwargs: as for `TrainingAlgo`. A keyword may also name a class attribute of the
+            subclass, such as `corruption` above.
+        patience: epochs in a row without improvement after which training stops. None: never.
+        column_widths: how many consecutive features make up each column that is corrupted as
+            one. Default: a table's own columns; for arrays, one per feature.
+    """
+
+    decay_scope: Rule = "*pretext*"
+
+    def __init__(
+        self,
+        logdir: Any,
+        dataset: Any,
+        batch_size: int,
+        model: Any,
+        eval_model: Any = None,
+        *args: Any,
+        patience: int | None = _DEFAULT_PATIENCE,
+        column_widths: Sequence[int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        check_count("patience", patience, optional=True)
+        self._take_settings(kwargs)
+        self._patience = None if patience is None else int(patience)
+        self._columns = None if column_widths is None else Columns(tuple(column_widths))
+        vars(self)["dataset"] = dataset  # `heads` may need its shape
+        on_engine = isinstance(dataset, Dataset)
+        if on_engine and "features" not in dataset["train"]:
+            raise DataError("Pretext training needs 'features': pass Dataset(train=x).")
+        asked = kwargs.get("early_stopping") is not None
+        require(
+            not asked or patience is _DEFAULT_PATIENCE,
+            "Pass patience or early_stopping, not both: EarlyStopping has a patience of its own.",
+        )
+        if on_engine and "validation" in dataset:
+            kwargs.setdefault("early_stopping", EarlyStopping(patience=self._patience))
+        models = (self._with_heads(model), eval_model and self._with_heads(eval_model))
+        super().__init__(logdir, dataset, batch_size, *models, *args, **kwargs)
+        self._engine.stopping_asked = asked
+        if on_engine:
+            self._note_inputs()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if isinstance(vars(cls).get("patience"), int):
+            raise TypeError(f"{cls.__name__}.patience would be ignored; pass patience= instead.")
+
+    def _take_settings(self, keywords: dict[str, Any]) -> None:
+        own = settings.declared(type(self), PretextTrainingAlgo)
+        for name, default in own.items():
+            if name in keywords:
+                setattr(self, name, keywords.pop(name))
+            else:
+                settings.check(type(self), name, default, constructed=False)
+        for name in keywords.keys() - TrainingAlgo.__init__.__code__.co_varnames:
+            if (hint := nearest(name, own)).startswith("Did you mean"):
+                raise TypeError(f"{type(self).__name__} has no keyword {name!r}. {hint}")
+
+    if not TYPE_CHECKING:  # it would make assigning to any name valid to mypy
+
+        def __setattr__(self, name, value):
+            settings.check(type(self), name, value, constructed="_engine" in vars(self))
+            if name in ("model", "eval_model") and value is not None:
+                value = self._with_heads(value)
+            super().__setattr__(name, value)
+
+    def heads(self) -> Mapping[str, nn.Module] | None:
+        """Linen modules, by name, to put on the encoder.
+
+        `apply` then returns a dict: "embedding", `[batch, width]`, and each head's output. A head
+        called "projector" is watched for collapse too. None uses `model` as it is.
+        """
+        return None
+
+    def _with_heads(self, model: Any) -> Any:
+        heads = self.heads()
+        if heads is None or isinstance(model, PretextModel):
+            return model
+        require(
+            isinstance(heads, Mapping)
+            and all(isinstance(head, nn.Module) for head in heads.values())
+            and not {EMBEDDING, "encoder"} & heads.keys(),
+            "heads() must return Linen modules by name, such as {'decoder': MLP(10)}, and none may "
+            f"be called {EMBEDDING!r} or 'encoder'; got {heads!r:.80}.",
+        )
+        return PretextModel(as_linen(model), tuple(heads.items()))
+
+    @property
+    def columns(self) -> Columns:
+        """The data's columns, with the corruptions `swap`, `hide` and `redraw`."""
+        require(
+            self._columns or isinstance(self.dataset, Dataset),
+            "The data is no trainalgo.data.Dataset, so pass column_widths= to describe a row.",
+        )
+        return self._columns or Columns.of(self.dataset)
+
+    def _note_inputs(self) -> None:
+        shape = self.dataset["train"]["features"].shape[1:]
+        require(
+            self.columns.features == np.prod(shape),
+            f"The columns' widths add up to {self.columns.features}, but a row has the shape "
+            f"{shape}. Correct column_widths.",
+        )
+        has_heads = isinstance(self.model, PretextModel)
+        self.memory[MEMORY_KEY] = {"feature_shape": shape, "has_heads": has_heads}
+
+    def run(self) -> tuple[Tree, Tree]:
+        require(
+            min(self.batch_size, len(self._engine.split("train")["features"])) > 1,
+            "Pretext training compares and swaps rows, so it needs a batch_size of 2 or more, and "
+            "as many rows.",
+        )
+        self._note_inputs()
+        result = self.fit()
+        if self.collapsed:
+            warn(
+                "The weights that are returned have collapsed: they give all rows nearly the same "
+                "embedding. Lower the learning rate, or use an encoder with batch norm."
+            )
+        watched = self._watched_split()
+        labels = watched["target"] if watched.get("target", np.zeros(())).ndim == 1 else None
+        self.project(watched["features"], labels)
+        return result
+
+    def _watched_split(self) -> Mapping[str, np.ndarray]:
+        return self.dataset["validation" if "validation" in self.dataset else "train"]
+
+    def _measure(self) -> dict[str, float]:
+        features = self._watched_split()["features"]
+        features = features[_spaced(len(features), collapse.ROWS_MEASURED)]
+        output = self.infer(*self.model_inputs({"features": features}))
+        if (embedding := embedding_in(output)) is None:
+            return {}
+        outputs = {"embedding": embedding}
+        projection = output.get(PROJECTOR) if isinstance(output, Mapping) else None
+        if projection is not None:  # a head with several outputs gives its projection first
+            outputs["projection"] = projection[0] if isinstance(projection, tuple) else projection
+        return collapse.measure(features, outputs)
+
+    def epoch_metrics(self) -> dict[str, float]:
+        measured, history = self._measure(), self._engine.epochs.progress.history
+        is_new = len(history) == 1 or (history and not history[-2].get("embedding/collapsed"))
+        if measured.get("embedding/collapsed") and is_new:
+            figures = ", ".join(f"{k} {v:.3g}" for k, v in measured.items() if "collapsed" not in k)
+            warn(
+                f"The embeddings have collapsed at epoch {self.epoch} ({figures}). Such an epoch "
+                "is never kept as the best."
+            )
+        return measured
+
+    def can_be_best(self, row: Mapping[str, Any]) -> bool:
+        return not row.get("embedding/collapsed")
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether the current weights give nearly the same embedding for every row."""
+        return bool(self._measure().get("embedding/collapsed"))
+
+    def embed(self, features: Any) -> np.ndarray:
+        """The encoder's output `[rows, width]`, for features `[rows, ...]` or a DataFrame."""
+        shape = self.dataset["train"]["features"].shape[1:]
+        features = checked_features(features, shape, self.dataset.preprocessing)
+        return require_embedding(self.infer(*self.model_inputs({"features": features})))
+
+    def project(self, features: np.ndarray, labels: Any = None, tag: str = "embedding") -> None:
+        """Sends the embeddings of up to 2,000 of the rows to TensorBoard's projector.
+
+        `labels`, `[rows]`, colour the points; class numbers are shown by their names.
+        """
+        if not (self._engine.reporter.enabled and hasattr(self.writer, "add_embedding")):
+            return
+        # tensorboardX would list it twice if a finished run were run again.
+        if self.logdir and (self.logdir / f"{self.step:05}" / tag / "tensors.tsv").exists():
+            return
+        rows = _spaced(len(features), ROWS_PROJECTED)
+        embedding = embedding_in(self.infer(*self.model_inputs({"features": features[rows]})))
+        if labels is not None:
+            labels, classes = np.asarray(labels)[rows], self.dataset.classes
+            names = np.array(classes)[labels] if classes and labels.dtype.kind in "iu" else labels
+            labels = [" ".join(str(name).split()) or "?" for name in names]  # one line each
+        if embedding is not None:
+            rounded = embedding.astype(np.float64).round(4)  # it is written as text
+            self.writer.add_embedding(rounded, labels, global_step=self.step, tag=tag)
+
+
+def _spaced(rows: int, most: int) -> np.ndarray:
+    """Evenly spaced row numbers, since a file may be sorted."""
+    return np.linspace(0, rows - 1, min(rows, most)).round().astype(int)

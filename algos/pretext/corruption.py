@@ -1,0 +1,98 @@
+"""Noise on the device that treats all the features of one source column as one."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trainalgo.algos.engine.errors import require
+
+LEVELS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How a row's features fall into columns, such as the one-hot features of a category.
+
+    Each method takes features `[batch, ...]` and returns them corrupted, with a boolean mask
+    `[batch, columns]` of the cells that were chosen.
+
+    Attributes:
+        widths: the number of consecutive features of each column.
+    """
+
+    widths: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "widths", tuple(self.widths))
+        require(
+            self.widths and all(isinstance(w, int | np.integer) and w > 0 for w in self.widths),
+            f"A column's width is its number of features, 1 or more; got {self.widths!r:.80}.",
+        )
+
+    @classmethod
+    def of(cls, dataset: Any) -> "Columns":
+        """A table's own columns; for arrays, one per feature."""
+        if dataset.preprocessing is not None:
+            return cls(tuple(column.width for column in dataset.preprocessing.columns))
+        return cls((1,) * math.prod(dataset["train"]["features"].shape[1:]))
+
+    @property
+    def count(self) -> int:
+        return len(self.widths)
+
+    @property
+    def features(self) -> int:
+        return sum(self.widths)
+
+    def per_feature(self, values: jax.Array) -> jax.Array:
+        """`[..., columns]` to `[..., features]`."""
+        if self.count == self.features:
+            return values
+        return values[..., np.repeat(np.arange(self.count), self.widths)]
+
+    def swap(self, key: jax.Array, x: jax.Array, share: Any) -> tuple[jax.Array, jax.Array]:
+        """Each cell, with probability `share`, takes its column's value from another row."""
+        mask_key, shift_key = jax.random.split(key)
+        rows = len(x)
+        # Rotating each column by its own amount permutes it as a shuffle would, without a sort.
+        shifts = jax.random.randint(shift_key, (self.count,), 0, rows)
+        donors = jnp.arange(rows)[:, None] + self.per_feature(shifts)
+        donors = jnp.where(donors < rows, donors, donors - rows)
+        return self._replace(x, _take(x, donors), self._choose(mask_key, rows, share))
+
+    def hide(self, key: jax.Array, x: jax.Array, share: Any) -> tuple[jax.Array, jax.Array]:
+        """Each cell, with probability `share`, becomes zero."""
+        return self._replace(x, 0, self._choose(key, len(x), share))
+
+    def redraw(
+        self, key: jax.Array, x: jax.Array, share: Any, pool: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """Exactly `floor(share * columns)` cells of each row come from random rows of `pool`."""
+        order_key, start_key, donor_key = jax.random.split(key, 3)
+        # A run of places in one random order of the columns: a uniform subset, for one sort.
+        places = jax.random.permutation(order_key, self.count)
+        places += jax.random.randint(start_key, (len(x), 1), 0, self.count)
+        # The margin keeps 0.6 * 5 from rounding down to 2.
+        mask = places % self.count < jnp.floor(share * self.count * (1 + 1e-6))
+        donors = jax.random.bits(donor_key, mask.shape) % np.uint32(len(pool))
+        return self._replace(x, _take(pool, self.per_feature(donors)), mask)
+
+    def _choose(self, key: jax.Array, rows: int, share: Any) -> jax.Array:
+        # Random bits are dear on a CPU, so each 32 of them serve two cells.
+        bits = jax.random.bits(key, (rows, (self.count + 1) // 2))
+        draws = jnp.concatenate([bits >> 16, bits & (LEVELS - 1)], axis=1)[:, : self.count]
+        return draws < share * LEVELS
+
+    def _replace(self, x: jax.Array, other: Any, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+        flat = x.reshape(len(x), -1)
+        return jnp.where(self.per_feature(mask), other, flat).reshape(x.shape), mask
+
+
+def _take(source: jax.Array, rows: jax.Array) -> jax.Array:
+    """`result[i, j] = source[rows[i, j], j]`, with `source` flattened to `[rows, features]`."""
+    flat = source.reshape(len(source), -1)
+    return jnp.take_along_axis(flat, rows, axis=0, mode="promise_in_bounds")

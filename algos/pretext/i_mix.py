@@ -1,0 +1,45 @@
+"""i-Mix (Lee et al., 2021), in its N-pair form: tell which two rows a blend was made from."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from trainalgo.algos.engine.state import Aux, Context
+from trainalgo.algos.engine.trees import Batch, Tree
+from trainalgo.algos.pretext.base import PretextTrainingAlgo
+from trainalgo.algos.pretext.parts import apply_to_each, cosines, cross_entropy, mlp_head
+from trainalgo.algos.pretext.settings import Positive, Size
+
+
+class IMix(PretextTrainingAlgo):
+    """Each row keeps the larger part of a Beta(`alpha`, `alpha`) split with a random partner."""
+
+    alpha: Positive = 1.0
+    temperature: Positive = 0.1
+    head_width: Size = 256
+    projection_width: Size = 128
+    traced_settings = ("temperature",)
+
+    def heads(self) -> dict[str, nn.Module]:
+        return {"projector": mlp_head(self.head_width, self.projection_width)}
+
+    def _draw(self, ctx: Context, rows: int) -> tuple[jax.Array, jax.Array]:
+        """Each row's own share and its partner, both `[batch]`."""
+        key = ctx.rng("share")
+        if self.alpha == 1:  # the same distribution, without rejection sampling's loops
+            share = jax.random.uniform(key, (rows,))
+        else:
+            share = jax.random.beta(key, self.alpha, self.alpha, (rows,))
+        return jnp.maximum(share, 1 - share), jax.random.permutation(ctx.rng("partner"), rows)
+
+    def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
+        x = batch["features"]
+        share, partner = self._draw(ctx, len(x))
+
+        def blend(rows: jax.Array) -> jax.Array:
+            own = share.reshape(-1, *(1,) * (rows.ndim - 1))
+            return own * rows + (1 - own) * rows[partner]
+
+        (mixed, clean), state = apply_to_each(self, params, state, ctx, [blend(x), x])
+        logits = cosines(mixed["projector"], clean["projector"]) / self.temperature
+        return cross_entropy(blend(jnp.eye(len(x))), logits), Aux(state)

@@ -1,0 +1,53 @@
+"""What several methods are made of."""
+
+from typing import TYPE_CHECKING, Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from trainalgo.algos.engine.state import Context
+from trainalgo.algos.engine.trees import Tree, l2_normalize
+from trainalgo.models import MLP
+
+if TYPE_CHECKING:
+    from trainalgo.algos.pretext.base import PretextTrainingAlgo
+
+
+def mlp_head(width: int, outputs: int) -> nn.Module:
+    return MLP(outputs, hidden=(width,), norm="batch")
+
+
+def cosines(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Of each row of `a`, `[n, width]`, with each row of `b`, `[m, width]`: `[n, m]`."""
+    return l2_normalize(a) @ l2_normalize(b).T
+
+
+def cross_entropy(truth: jax.Array, logits: jax.Array) -> jax.Array:
+    """The mean over rows, for probabilities and logits `[batch, classes]`."""
+    return -(truth * jax.nn.log_softmax(logits)).sum(-1).mean()
+
+
+def follow(teacher: Tree, student: Tree, momentum: Any) -> Tree:
+    """One step of a moving average."""
+    return jax.tree.map(lambda old, new: momentum * old + (1 - momentum) * new, teacher, student)
+
+
+def two_views(algo: "PretextTrainingAlgo", x: jax.Array, ctx: Context, share: Any) -> list[Any]:
+    return [algo.columns.swap(ctx.rng(f"view_{index}"), x, share)[0] for index in range(2)]
+
+
+def apply_to_each(
+    algo: "PretextTrainingAlgo", params: Tree, state: Tree, ctx: Context, views: list[Any]
+) -> tuple[list[Any], Tree]:
+    """One call for each view, so that batch norm does not mix their statistics."""
+    outputs = []
+    for view in views:
+        output, state = algo.apply(params, state, ctx, view)
+        outputs.append(output)
+    return outputs, state
+
+
+def as_rows(x: jax.Array) -> jax.Array:
+    """Float `[batch, features]`."""
+    return jnp.asarray(x, float).reshape(len(x), -1)

@@ -1,0 +1,54 @@
+"""Q-Match (Mulc and Dwibedi, 2023): match a clean row's distribution over a queue of others."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from trainalgo.algos.engine.state import Aux, Context
+from trainalgo.algos.engine.trees import Batch, Tree, l2_normalize
+from trainalgo.algos.pretext.base import PretextTrainingAlgo
+from trainalgo.algos.pretext.parts import cross_entropy, follow, mlp_head
+from trainalgo.algos.pretext.settings import Positive, Share, Size
+
+
+class QMatch(PretextTrainingAlgo):
+    """A student that sees a corrupted row learns which queued rows its teacher finds it like."""
+
+    corruption: Share = 0.4
+    teacher_corruption: Share = 0.0
+    temperature: Positive = 0.1
+    teacher_temperature: Positive = 0.04
+    momentum: Share = 0.0
+    centered: bool = True
+    """Subtract the batch's mean projection. Otherwise all rows can drift to one direction."""
+    queue_size: Size = 512
+    head_width: Size = 256
+    projection_width: Size = 128
+    traced_settings = ("corruption", "temperature", "teacher_temperature", "momentum")
+
+    def heads(self) -> dict[str, nn.Module]:
+        return {"projector": mlp_head(self.head_width, self.projection_width)}
+
+    def init_algo_state(self, params: Tree, key: jax.Array) -> Tree:
+        queue = jax.random.normal(key, (self.queue_size, self.projection_width))
+        return {"teacher": params, "queue": l2_normalize(queue)}
+
+    def _direction(self, projection: jax.Array) -> jax.Array:
+        return l2_normalize(projection - projection.mean(0) if self.centered else projection)
+
+    def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
+        clean, own = batch["features"], jax.lax.stop_gradient(ctx.algo_state)
+        noisy, _ = self.columns.swap(ctx.rng("student"), clean, self.corruption)
+        if self.teacher_corruption:
+            clean, _ = self.columns.swap(ctx.rng("teacher"), clean, self.teacher_corruption)
+        teacher = self._direction(self.apply(own["teacher"], state, ctx, clean)[0]["projector"])
+        out, state = self.apply(params, state, ctx, noisy)
+        truth = jax.nn.softmax(teacher @ own["queue"].T / self.teacher_temperature)
+        logits = self._direction(out["projector"]) @ own["queue"].T / self.temperature
+        return cross_entropy(truth, logits), Aux(state, extras=teacher)
+
+    def after_update(self, algo_state: Tree, params: Tree, aux: Aux) -> Tree:
+        return {
+            "teacher": follow(algo_state["teacher"], params, self.momentum),
+            "queue": jnp.concatenate([aux.extras, algo_state["queue"]])[: self.queue_size],
+        }

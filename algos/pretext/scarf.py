@@ -1,0 +1,50 @@
+"""SCARF (Bahri et al., 2022): pair each row with its copy, in which some cells are redrawn."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trainalgo.algos.engine.state import Aux, Context
+from trainalgo.algos.engine.trees import Batch, Tree
+from trainalgo.algos.pretext.base import PretextTrainingAlgo
+from trainalgo.algos.pretext.parts import apply_to_each, cosines, cross_entropy, mlp_head
+from trainalgo.algos.pretext.settings import Positive, Share, Size
+
+MOST_POOL_VALUES = 1 << 22
+
+
+class SCARF(PretextTrainingAlgo):
+    """The new values come from the training rows, or from a sample of 4M values of them."""
+
+    corruption: Share = 0.3
+    temperature: Positive = 1.0
+    head_width: Size = 256
+    projection_width: Size = 128
+    traced_settings = ("corruption", "temperature")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._keep_pool()
+
+    def _keep_pool(self) -> None:
+        x = self.dataset["train"]["features"]
+        most = max(MOST_POOL_VALUES // self.columns.features, self.batch_size)
+        rows = np.random.RandomState(self.seed).permutation(len(x))[:most]
+        self._pool = jnp.asarray(x[np.sort(rows)])
+
+    def heads(self) -> dict[str, nn.Module]:
+        return {"projector": mlp_head(self.head_width, self.projection_width)}
+
+    def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
+        x = batch["features"]
+        noisy, _ = self.columns.redraw(ctx.rng("redraw"), x, self.corruption, self._pool)
+        (other, clean), state = apply_to_each(self, params, state, ctx, [noisy, x])
+        logits = cosines(clean["projector"], other["projector"]) / self.temperature
+        return cross_entropy(jnp.eye(len(x)), logits), Aux(state)
+
+    def run(self) -> tuple[Tree, Tree]:
+        self._keep_pool()  # the data may have been replaced
+        return super().run()

@@ -1,0 +1,34 @@
+"""VIME (Yoon et al., 2020): find the swapped cells, and restore them."""
+
+import flax.linen as nn
+import jax
+import optax
+
+from trainalgo.algos.engine.state import Aux, Context
+from trainalgo.algos.engine.trees import Batch, Tree
+from trainalgo.algos.pretext.base import PretextTrainingAlgo
+from trainalgo.algos.pretext.parts import as_rows, mlp_head
+from trainalgo.algos.pretext.settings import Amount, Share, Size
+
+
+class VIME(PretextTrainingAlgo):
+    """The mask's cross-entropy, summed over columns, plus `alpha` times the mean squared error."""
+
+    corruption: Share = 0.4
+    alpha: Amount = 100.0
+    head_width: Size = 256
+    traced_settings = ("corruption", "alpha")
+
+    def heads(self) -> dict[str, nn.Module]:
+        return {
+            "decoder": mlp_head(self.head_width, self.columns.features),
+            "detector": mlp_head(self.head_width, self.columns.count),
+        }
+
+    def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
+        noisy, mask = self.columns.swap(ctx.rng("swap"), batch["features"], self.corruption)
+        out, state = self.apply(params, state, ctx, noisy)
+        detection = optax.sigmoid_binary_cross_entropy(out["detector"], mask).sum(-1)
+        error = ((out["decoder"] - as_rows(batch["features"])) ** 2).mean(-1)
+        metrics = {"mask_loss": detection, "reconstruction_loss": error}
+        return (detection + self.alpha * error).mean(), Aux(state, metrics)

@@ -1,0 +1,169 @@
+"""Pre-train on all rows, use the labels, and say whether pre-training was worth it."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tyro
+
+from trainalgo import algos
+from trainalgo.algos import Checkpoints, Execution, Optimization
+from trainalgo.algos.engine.errors import require
+from trainalgo.algos.pretext import DEFAULT_ENCODER, FINETUNE_RATES
+from trainalgo.data import ReadOptions, load_pool
+from trainalgo.data.loading import POOL_OPTIONS
+from trainalgo.scripts.flags import build_model, keyword_values, parse, to_config, with_full_paths
+from trainalgo.scripts.process import as_script, new_logdir
+
+ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "mlp": ("MLP", DEFAULT_ENCODER),
+    "resmlp": ("ResidualMLP", {"width": 192, "norm": "batch", "dropout": 0.0}),
+}
+DIGITS_LABELS = 100
+PRETEXT_FLAGS = (
+    *("epochs", "steps", "batch_size", "eval_batch_size", "patience"),
+    *("optimizer", "learning_rate", "weight_decay", "optimization"),
+)
+
+FLAT = tyro.conf.OmitArgPrefixes
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Pre-train on all rows, then probe and fine-tune on the labels, beside three baselines.
+
+    The same command on the same --logdir resumes it.
+    """
+
+    data: str = "digits"
+    """A delimited table, a folder of IDX files, or the built-in 'digits'. Rows with an empty
+    target are used without labels."""
+    unlabelled: str | None = None
+    """A second table, whose rows are used without labels."""
+    test_data: str | None = None
+    """A test set. Default: a seeded share of the labelled rows of --data."""
+    target: str | None = None
+    """The column to predict. With --labels, --test-data or --from-run the default is the last;
+    otherwise there is none, and the run pre-trains and writes embeddings."""
+    labels: int | float | None = None
+    """Hide all labels but this many, or this fraction. Default: use all; for 'digits', 100."""
+    algo: tuple[str, ...] = ()
+    """One or more of q_match (the default), vime, tabnet, scarf, simclr, simsiam, dino, i_mix,
+    vicreg, all, and my_file.py:MyMethod."""
+    algo_args: tuple[str, ...] = ()
+    """Settings of the method, as in: corruption=0.3 queue_size=1024"""
+    from_run: str | None = None
+    """An earlier run directory, whose encoder and preprocessing are reused."""
+    model: Literal["mlp", "resmlp"] = "mlp"
+    """The encoder."""
+    model_args: tuple[str, ...] = ()
+    """Its fields, as in: hidden=512,256 dropout=0.1"""
+    epochs: int | None = None
+    """Passes of pre-training."""
+    steps: int | None = None
+    """Overrides --epochs. Default: 8,000, and fewer for short or very wide tables."""
+    patience: int | None = 32
+    """Stop pre-training after this many epochs without a lower validation loss."""
+    batch_size: int = 256
+    """Rows per update of pre-training."""
+    eval_batch_size: int | None = None
+    """Rows per batch of its validation. Default: --batch-size."""
+    optimizer: str = "adamw"
+    """For pre-training: adamw, adam (no decay), sgd, momentum, rmsprop or lion."""
+    learning_rate: float | None = None
+    """The peak of pre-training's cosine schedule. Default: 0.005."""
+    weight_decay: float | None = None
+    """In pre-training. Default: 0.1."""
+    folds: int | None = None
+    """Of the cross-validation on the labels; 1 holds out a fifth. Default: 5 for up to 2,000
+    labels, otherwise 1."""
+    metric: str | None = None
+    """What chooses and compares: accuracy (the default), balanced_accuracy, roc_auc, pr_auc or
+    loss; for numbers, rmse (the default), mae or r2."""
+    finetune_rates: tuple[float, ...] = FINETUNE_RATES
+    """Tried in fine-tuning and from scratch. The probe tries ten times these."""
+    finetune_steps: int | None = None
+    """The longest run tried on the labels. Default: 20 passes, within 500 to 3,000 steps."""
+    seed: int = 0
+    """Decides the splits, the labels that stay, the initial weights and all noise."""
+    logdir: str | None = None
+    """The run directory. Default: a new one under runs/."""
+    config: str | None = None
+    """A run's config.json, whose settings become the defaults."""
+    reading: Annotated[ReadOptions, FLAT] = POOL_OPTIONS
+    optimization: Annotated[Optimization, FLAT] = field(default_factory=Optimization)
+    execution: Annotated[Execution, FLAT] = field(default_factory=Execution)
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+
+
+def with_defaults(flags: Flags) -> Flags:
+    flags = with_full_paths(flags, "data", "unlabelled", "test_data", "from_run")
+    files = (a.rpartition(":") for a in flags.algo)
+    algo = tuple(f"{Path(f).expanduser().absolute()}:{name}" if f else name for f, _, name in files)
+    labels = DIGITS_LABELS if flags.labels is None and flags.data == "digits" else flags.labels
+    return dataclasses.replace(flags, algo=algo, labels=labels)
+
+
+def pretext_arguments(flags: Flags) -> dict[str, Any]:
+    """What `pretrain_and_compare` needs for pre-training; nothing, with --from-run."""
+    if flags.from_run:
+        names = (*PRETEXT_FLAGS, "algo", "algo_args", "model", "model_args")
+        given = [f"--{n.replace('_', '-')}" for n in names if vars(flags)[n] != vars(Flags())[n]]
+        require(not given, f"--from-run skips pre-training, so leave out {', '.join(given)}.")
+        return {}
+    own = keyword_values("--algo-args", flags.algo_args)
+    for name in own.keys() & (vars(flags).keys() | {"dataset", "task", "attachments"}):
+        require(False, f"--algo-args is for a method's own settings, and {name} is not one.")
+    settings = {name: v for name in PRETEXT_FLAGS if (v := getattr(flags, name)) is not None}
+    kind, defaults = ENCODERS[flags.model]
+    encoder = build_model(flags, kind, defaults, outputs=None)
+    return (
+        settings | own | {"patience": flags.patience, "algo": flags.algo or None, "model": encoder}
+    )
+
+
+def main(argv: list[str] | None = None) -> None:
+    with as_script():
+        flags = with_defaults(parse(Flags(), argv, "trainalgo train-pretext"))
+        earlier = algos.load_run(flags.from_run) if flags.from_run else None
+        table = earlier.preprocessing if earlier else None
+        dataset = load_pool(
+            flags.data,
+            flags.test_data,
+            flags.target or (table.target if table else None),
+            unlabelled=flags.unlabelled,
+            needs_target=flags.labels is not None or earlier is not None,
+            seed=flags.seed,
+            options=flags.reading,
+            preprocessing=table,
+        )
+        print(*dataset.notes, sep="\n", flush=True)
+        if "target" not in dataset["train"]:
+            print("No --target: every column is a feature, and the result is embeddings.")
+        arguments = pretext_arguments(flags)
+        logdir = flags.logdir or new_logdir(flags.data)
+        if flags.logdir is None:
+            print(f"To resume this run, add --logdir {logdir}", flush=True)
+        names = ("labels", "folds", "metric", "finetune_rates", "finetune_steps", "seed")
+        comparison = algos.pretrain_and_compare(
+            logdir,
+            dataset,
+            from_run=earlier,
+            task="classification" if dataset.classes else "regression",
+            attachments={"config.json": to_config(flags)},
+            **{name: getattr(flags, name) for name in (*names, "checkpoints", "execution")},
+            **arguments,
+        )
+        print(f"\n{comparison}")
+        if comparison.logdir and comparison.model is None:
+            from trainalgo.algos.file_predictions import predict_file
+
+            run, out = algos.load_run(comparison.logdir), comparison.logdir / "embeddings.csv"
+            print(predict_file(run, flags.data, out, flags.reading)[-1])
+        if comparison.logdir:
+            print(f"Results are in {comparison.logdir}")
+
+
+if __name__ == "__main__":
+    main()
