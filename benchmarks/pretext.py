@@ -1,7 +1,7 @@
 """Every pretext method beside the baselines, at 1% of the labels, over several seeds.
 
 The test rows are the same for every seed; the labels that stay, the folds and the weights differ.
-Run again with the same --logdir, it resumes.
+Run again with the same --logdir, it resumes, or adds other methods to the table.
 """
 
 import argparse
@@ -24,8 +24,12 @@ BASELINES = {
 }
 
 
-def folder(flags, name, seed):
-    return flags.logdir / f"{name.lower()}-{seed}"
+def results(logdir, name, seed):
+    """One summary, with the methods of every invocation; the baselines are the first one's."""
+    paths = sorted(logdir.glob(f"{name}-{seed}-*/summary.json"))
+    summaries = [json.loads(path.read_bytes()) for path in paths]
+    summaries.sort(key=lambda summary: "q_match" not in summary["methods"])
+    return summaries[0] | {"methods": {k: v for s in summaries for k, v in s["methods"].items()}}
 
 
 def compare(flags, name, seed):
@@ -40,9 +44,8 @@ def compare(flags, name, seed):
     data, test, target = SETS[name]
     dataset = load_pool(flags.data / data, test and flags.data / test, target)
     quiet = Execution(progress=False)
-    pretrain_and_compare(
-        folder(flags, name, seed), dataset, flags.algo, labels=0.01, seed=seed, execution=quiet
-    )
+    logdir = flags.logdir / f"{name}-{seed}-{'+'.join(Path(algo).name for algo in flags.algo)}"
+    pretrain_and_compare(logdir, dataset, flags.algo, labels=0.01, seed=seed, execution=quiet)
     print(f"{name}, seed {seed}, on {jax.devices()[0].device_kind}: done", flush=True)
 
 
@@ -53,20 +56,14 @@ def cell(entries, field="accuracy", form=".1f"):
 
 
 def tabulate(flags):
-    runs = {
-        name: [
-            json.loads((folder(flags, name, seed) / "summary.json").read_bytes())
-            for seed in range(flags.seeds)
-        ]
-        for name in flags.sets
-    }
+    runs = {n: [results(flags.logdir, n, seed) for seed in range(flags.seeds)] for n in flags.sets}
 
     def row(label, cells):
         print("|", " | ".join([label, *cells]), "|")
 
     def tested(summaries, method, stage):
-        results = (summary["methods"][method] for summary in summaries)
-        return [result["test"][stage] for result in results if "test" in result]
+        found = (summary["methods"][method] for summary in summaries)
+        return [result["test"][stage] for result in found if "test" in result]
 
     methods = list(runs[flags.sets[0]][0]["methods"])
     row("Test accuracy, %", (f"{n}, {s[0]['labels']['used']} labels" for n, s in runs.items()))

@@ -1,5 +1,10 @@
+import signal
+
 import jax
 import pytest
+from support import Crash, LinenNet, NNXNet
+
+from trainalgo.algos.engine import trainer
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -13,6 +18,23 @@ def compilation_cache(tmp_path_factory):
 @pytest.fixture(params=["linen", "nnx"])
 def net(request):
     """Makes a network with batch norm and dropout, in each of Flax's two styles."""
-    from support import LinenNet, NNXNet
-
     return LinenNet if request.param == "linen" else NNXNet
+
+
+@pytest.fixture
+def at_steps(monkeypatch):
+    """Maps steps to the signal that arrives, or the exception that strikes, on reaching them."""
+    planned, dispatch = {}, trainer.Trainer._dispatch
+
+    def interrupted(self, *args, **kwargs):
+        chunk = dispatch(self, *args, **kwargs)
+        event = planned.pop(chunk.end, None)
+        if event is Crash:
+            raise Crash
+        for number in event if isinstance(event, list) else [event] if event else []:
+            signal.raise_signal(number)
+        return chunk
+
+    monkeypatch.setattr(trainer, "CHUNK_SECONDS", 0)  # so that every step ends a chunk
+    monkeypatch.setattr(trainer.Trainer, "_dispatch", interrupted)
+    return planned

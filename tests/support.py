@@ -11,7 +11,7 @@ from flax import nnx
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.util.tensor_util import make_ndarray
 
-from trainalgo.algos import Aux, TrainingAlgo
+from trainalgo.algos import Aux, RunPaused, TrainingAlgo
 from trainalgo.data import Dataset
 
 ROOT = Path(__file__).parents[1]
@@ -85,6 +85,22 @@ def assert_same_run(a, b):
     assert_same(a.train_state, b.train_state)
     assert_same((a.params, a.state), (b.params, b.state))
     pd.testing.assert_frame_equal(a.history, b.history, check_exact=True)
+
+
+class Crash(Exception):
+    pass
+
+
+def until_done(build):
+    """Constructs and runs until a run ends by itself. Returns it, and where the others stopped."""
+    stops = []
+    while True:
+        algo = build()
+        try:
+            algo.run()
+            return algo, stops
+        except (RunPaused, KeyboardInterrupt, Crash):
+            stops.append(algo.step)
 
 
 def events(logdir):

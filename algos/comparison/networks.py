@@ -34,6 +34,7 @@ ROUNDS = 20
 FEWEST_STEPS, MOST_STEPS, PASSES = 500, 3000, 20
 PROBE_RATE_FACTOR = 10
 MOST_PARAMETERS_AT_ONCE = 10**8
+_backend = jax.default_backend
 
 
 def _predictions(model: Predicting, rows: Labelled, features: np.ndarray) -> np.ndarray:
@@ -119,7 +120,7 @@ class Recipe:
         ]
         # An accelerator is idle on one small network; a CPU's cache holds no more than one.
         fits = len(trials) * count_parameters(start.params) <= MOST_PARAMETERS_AT_ONCE
-        if jax.default_backend() != "cpu" and fits:
+        if _backend() != "cpu" and fits:
             advance = jax.jit(jax.vmap(one_round, (None, 0, 0, 1, 0)))
             start = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(trials), *x.shape)), start)
             all_rates, all_batches, all_held = map(np.stack, zip(*trials, strict=True))

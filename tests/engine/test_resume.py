@@ -10,12 +10,14 @@ import numpy as np
 import optax
 import pytest
 from support import (
+    Crash,
     Regression,
     assert_same,
     assert_same_run,
     curves,
     example,
     make,
+    until_done,
 )
 
 from trainalgo.algos import (
@@ -29,41 +31,6 @@ from trainalgo.algos import (
     Schedule,
 )
 from trainalgo.algos.engine import session, trainer
-
-
-class Crash(Exception):
-    pass
-
-
-@pytest.fixture
-def at_steps(monkeypatch):
-    """Maps steps to the signal that arrives, or the exception that strikes, on reaching them."""
-    planned, dispatch = {}, trainer.Trainer._dispatch
-
-    def interrupted(self, *args, **kwargs):
-        chunk = dispatch(self, *args, **kwargs)
-        event = planned.pop(chunk.end, None)
-        if event is Crash:
-            raise Crash
-        for number in event if isinstance(event, list) else [event] if event else []:
-            signal.raise_signal(number)
-        return chunk
-
-    monkeypatch.setattr(trainer, "CHUNK_SECONDS", 0)  # so that every step ends a chunk
-    monkeypatch.setattr(trainer.Trainer, "_dispatch", interrupted)
-    return planned
-
-
-def until_done(build):
-    """Constructs and runs until a run ends by itself. Returns it, and where the others stopped."""
-    stops = []
-    while True:
-        algo = build()
-        try:
-            algo.run()
-            return algo, stops
-        except (RunPaused, KeyboardInterrupt, Crash):
-            stops.append(algo.step)
 
 
 def without_speed(logged):

@@ -1,0 +1,89 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from trainalgo.algos import load_run
+from trainalgo.data import load_dataset
+from trainalgo.scripts import cli
+
+RANDOM = np.random.default_rng(0)
+TABLE = pd.DataFrame({"id": [f"c{i}" for i in range(200)], "size": RANDOM.normal(size=200)})
+TABLE["kind"] = np.where(TABLE["size"] > 0, "=Big()", "-1")
+TABLE["colour"] = RANDOM.choice([*"rgb"], 200)
+QUICK = "--model-args hidden=8 --epochs 20 --learning-rate 0.05 --warmup-steps 0"
+
+
+def run(command):
+    cli.main(command.split())
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TABLE.to_csv("shop.csv", index=False)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    TABLE.to_csv(folder / "shop.csv", index=False)
+    run(f"train-supervised --data {folder}/shop.csv --target kind --logdir {folder}/run {QUICK}")
+    return folder / "run"
+
+
+def test_rows_keep_their_order_and_their_text_stays_text(trained):
+    Path("new.csv").write_text("colour;extra;ID;size\nr;x;@SUM(1);2,5\npink;y;007;-2\n;z;+3;3\n")
+    run(f"predict --run {trained} --data new.csv")
+    header, *rows = csv.reader(Path("predictions.csv").read_text().splitlines())
+    assert header == ["ID", "prediction", "probability_-1", "probability_=Big()"]
+    assert [r[:2] for r in rows] == [["'@SUM(1)", "'=Big()"], ["007", "-1"], ["+3", "'=Big()"]]
+    frame = pd.DataFrame({"size": [2.5, -2, 3], "colour": ["r", "pink", None]})
+    expected = load_run(trained).predict_proba(frame)
+    np.testing.assert_allclose(np.array(rows)[:, 2:].astype(float), expected, rtol=1e-5)
+
+
+def test_a_file_without_a_header_may_leave_its_target_out():
+    TABLE[["size", "colour"]].assign(twice=2 * TABLE["size"]).to_csv(
+        "bare.csv", header=False, index=False
+    )
+    run(f"train-supervised --data bare.csv --target column_1 --logdir run {QUICK}")
+    Path("new.csv").write_text("r,2.0\ng,-2.0\nb,1.0\n")
+    run("predict --run run --data new.csv --out out/found.tsv")
+    found = pd.read_csv("out/found.tsv", sep="\t")
+    np.testing.assert_allclose(found["prediction"], [1, -1, 0.5], atol=0.25)
+    Path("new.csv").write_text("1,r,2.0,4\n2,g,-2.0,4\n")
+    with pytest.raises(SystemExit, match="4 columns but the training file had 3"):
+        run("predict --run run --data new.csv")
+
+
+@pytest.mark.slow
+def test_images_are_scaled_as_in_training():
+    run("train-supervised --logdir run --model-args hidden=8 --epochs 1")
+    run("predict --run run --data digits")
+    data = load_dataset("digits")
+    everything = np.concatenate([data[split]["features"] for split in data])
+    found = pd.read_csv("predictions.csv")["probability_3"]
+    expected = load_run("run").predict_proba(everything)[:, 3]
+    np.testing.assert_allclose(np.sort(found), np.sort(expected), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--data lacking.csv", "lacks 1 column used in training: 'size'"),
+        ("--data shop.csv --out shop.csv", "is the data itself"),
+        ("--data shop.csv --out found.xlsx", "must end in .csv"),
+        ("--data shop.csv --out shop.csv/found.csv", "Cannot write"),
+        ("--data shop.csv --embed", "not a pretext run"),
+        ("--data .", "trained on a table"),
+        ("--data shoop.csv", "Did you mean 'shop.csv'"),
+    ],
+)
+def test_mistakes_end_in_one_line(trained, flags, message):
+    TABLE.drop(columns="size").to_csv("lacking.csv", index=False)
+    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
+        run(f"predict --run {trained} {flags}")
+    assert pd.read_csv("shop.csv").shape == TABLE.shape
