@@ -35,7 +35,8 @@ def test_every_public_name_is_in_the_manual():
     ("statement", "heavy"),
     [
         (
-            "from trainalgo.algos import Checkpoints; import trainalgo.scripts.train_supervised",
+            "from trainalgo.algos import Checkpoints; "
+            "from trainalgo.scripts import predict, train_pretext, train_supervised",
             "jax",
         ),
         ("from trainalgo.algos import *", "orbax.checkpoint pandas sklearn tensorboardX flax.nnx"),
