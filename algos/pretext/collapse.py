@@ -3,7 +3,9 @@
 import numpy as np
 
 ROWS_MEASURED = 512
-LEAST_SPREAD = 0.02
+# Losses compare projections by direction, so a narrow cone is a failure there. An embedding may
+# share a large offset and still serve.
+LEAST_SPREAD = {"embedding": 0.05, "projection": 0.15}
 LEAST_RANK = 1.5
 
 
@@ -38,7 +40,7 @@ def measure(features: np.ndarray, outputs: dict[str, np.ndarray]) -> dict[str, f
     for name, vectors in outputs.items():
         own_spread, rank = spread(vectors), effective_rank(vectors)
         columns |= {f"{name}/spread": own_spread, f"{name}/effective_rank": rank}
-        if own_spread >= LEAST_SPREAD and rank >= LEAST_RANK:
+        if own_spread >= LEAST_SPREAD[name] and rank >= LEAST_RANK:
             continue
         # Neither one number, nor rows that differ in one way alone, can be asked for more.
         roomy = vectors.shape[1] > 1 and effective_rank(flat) >= 2 * LEAST_RANK

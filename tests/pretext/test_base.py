@@ -13,7 +13,7 @@ from support import Crash, assert_close, assert_same, assert_same_run, curves, d
 from trainalgo import algos
 from trainalgo.algos import Aux, ConfigError, EarlyStopping, PretextTrainingAlgo, QMatch, load_run
 from trainalgo.algos.pretext import METHODS, collapse
-from trainalgo.data import DataError, Dataset
+from trainalgo.data import DataError, Dataset, load_dataset
 from trainalgo.models import MLP
 
 X = np.random.default_rng(0).normal(size=(81, 4)).astype(np.float32)
@@ -141,18 +141,24 @@ def test_a_collapsed_epoch_has_the_lowest_loss_and_is_not_the_best(tmp_path):
     assert len(caught) == 1 and 0 < len(healthy) < 12
     assert algo.best_epoch == healthy["validation/loss"].idxmin()
     assert algo.best_epoch != history["validation/loss"].idxmin()
-    assert not algo.collapsed and not collapse.spread(load_run(tmp_path).embed(X)) < 0.02
+    assert not algo.collapsed and collapse.spread(load_run(tmp_path).embed(X)) >= 0.05
     assert curves(tmp_path)["embedding/effective_rank"][0][1] > 3
 
 
-def test_a_collapsed_projection_is_noticed_behind_a_healthy_encoder():
-    algo = make(QMatch, learning_rate=0.0, epochs=1)
-    head = algo.params["pretext"]["projector"]["head"]
-    head["bias"] = head["bias"] + 1000
+def test_q_match_stuck_at_log_k_is_noticed_in_its_projections():
+    class Uncentered(QMatch):
+        centered, temperature, queue_size = False, 0.2, 128
+
+        def heads(self):
+            return {"projector": MLP(128, (64,), norm="layer")}
+
+    encoder, data = MLP(None, (64, 64), norm="layer"), load_dataset("digits")
+    algo = Uncentered(None, data, 64, encoder, learning_rate=3e-3, epochs=2, steps_per_epoch=100)
     with pytest.warns(RuntimeWarning) as caught:
         algo.run()
+    assert algo.history["validation/loss"][1] == pytest.approx(math.log(128), abs=0.01)
     assert "The weights that are returned have collapsed" in str(caught[-1].message)
-    assert algo.best_epoch is None and algo.history["embedding/spread"][0] > 0.3
+    assert algo.best_epoch is None and algo.collapsed
 
 
 @pytest.mark.filterwarnings("error")
