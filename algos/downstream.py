@@ -6,7 +6,7 @@ from typing import Any
 
 from trainalgo.algos import targets
 from trainalgo.algos.encoders import HEAD_KEY, EncoderWithHead, Pretrained
-from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.errors import require, warn
 from trainalgo.algos.engine.optimizers import is_opaque
 from trainalgo.algos.engine.options import Group
 from trainalgo.algos.engine.warm_start import same_encoding
@@ -34,11 +34,18 @@ def pretrained_for(source: Any, dataset: Dataset) -> Pretrained:
         shape, table = source.dataset["train"]["features"].shape[1:], source.dataset.preprocessing
     given = dataset["train"]["features"].shape[1:]
     require(
+        given == tuple(shape) or table,
+        f"The encoder was trained on features of shape {tuple(shape)}, and these have {given}.",
+    )
+    require(
         given == tuple(shape) and same_encoding(table, dataset.preprocessing),
-        f"The encoder was trained on features of shape {tuple(shape)}, and these, of shape "
-        f"{given}, are encoded in another way. Load a table with the earlier run's: "
+        "The encoder was trained on a table that was encoded in another way. Load this one with "
         "preprocessing=load_run(logdir).preprocessing.",
     )
+    if isinstance(source, PretextTrainingAlgo) and not (
+        source.step or source._engine.weights_given
+    ):
+        warn("The encoder has its random initial weights. To pre-train it, call its run() first.")
     return Pretrained.within(source.model, source.params, source.state)
 
 

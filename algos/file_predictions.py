@@ -1,6 +1,7 @@
 """Applying a saved run to a file."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,17 @@ def _results(run: TrainedRun, features: np.ndarray, embed: bool) -> dict[str, An
     }
 
 
+def _may_replace(out: Path) -> bool:
+    """An earlier output may go; a slip of the hand must not cost the user their labels."""
+    if not out.is_file():
+        return True
+    with out.open("rb") as file:
+        header = file.readline(1 << 20)
+    return not header or bool(
+        re.search(rb"(^|[,\t])(prediction(_0)?|embedding_0)[,\t\r\n]", header)
+    )
+
+
 def predict_file(
     run: TrainedRun, data: str, out: Path | None, options: ReadOptions, embed: bool = False
 ) -> list[str]:
@@ -48,6 +60,10 @@ def predict_file(
     require(
         not (out.exists() and os.path.exists(source) and out.samefile(source)),
         f"--out {out} is the data itself, which would be lost. Choose another name.",
+    )
+    require(
+        _may_replace(out),
+        f"--out {out} exists and holds no earlier output. Choose another name, or delete it.",
     )
     notes: list[str] = []
     features, identifiers = read_new_rows(data, run.preprocessing, options, notes)

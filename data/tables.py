@@ -1,6 +1,7 @@
 """A table, and perhaps a second one to test on, as a `Dataset`."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trainalgo.data.cells import locate
+from trainalgo.data.cells import category_keys, locate
 from trainalgo.data.dataset import Dataset
 from trainalgo.data.delimited import read_delimited
 from trainalgo.data.encoders import NumericColumn
@@ -70,6 +71,13 @@ def load_table(
         labels, frame, parts = None, whole, {"train": np.arange(len(whole))}
         if target is not None:
             target = find_column(target, whole.columns, "--target")
+        if (
+            target is not None
+            and pool is not None
+            and not (category_keys(whole[target]) != "").any()
+        ):
+            found.append(f"The target {target!r} is empty, so all rows are unlabelled.")
+        elif target is not None:
             labels = fit_target(whole, target, options, found)
             frame = whole[labels.keep]
             parts = split_rows(
@@ -101,7 +109,8 @@ def load_table(
         else:
             if target and match_column(target, [column.name for column in earlier.columns]):
                 raise DataError(
-                    f"The target {target!r} is an input of the earlier run; name another."
+                    f"The target {target!r} is an input of the earlier run. Name another, or "
+                    f"make that run again with --ignore {target}."
                 )
             fitted = dataclasses.replace(earlier, target=target, classes=classes)
             found.append(f"Encoded as in the earlier run: {listing(fitted.column_slices)}.")
@@ -118,6 +127,8 @@ def load_table(
             encoded.append(fitted.transform(extra, notes=found))
     if encoded:
         splits["unlabelled"] = np.concatenate(encoded)
+        if pool and "test" in splits:
+            _note_overlap(splits["test"][0], encoded[-1], notes)
 
     dataset = Dataset(**splits, classes=classes)
     dataset.preprocessing = fitted
@@ -172,6 +183,16 @@ def _aligned(frame: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     sources = {name: match_column(name, frame.columns) for name in columns}
     cells = {name: frame[source] if source else "" for name, source in sources.items()}
     return pd.DataFrame(cells, index=frame.index)
+
+
+def _note_overlap(test: np.ndarray, unlabelled: np.ndarray, notes: list[str]) -> None:
+    """They are not dropped: where rows repeat by nature, that would remove whole patterns."""
+    waiting = Counter(row.tobytes() for row in test)
+    if shared := sum(waiting.pop(row.tobytes(), 0) for row in unlabelled):
+        notes.append(
+            f"{shared:,} of the {counted(len(test), 'test row')} also occur in the unlabelled "
+            "file. Pre-training sees their features, not their labels, and may score a little high."
+        )
 
 
 def _read_test(

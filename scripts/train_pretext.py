@@ -124,7 +124,7 @@ def pretext_arguments(flags: Flags) -> dict[str, Any]:
 
 
 def main(argv: list[str] | None = None) -> None:
-    with as_script():
+    with as_script("Stopped. Finished stages are saved; the same --logdir resumes."):
         flags = with_defaults(parse(Flags(), argv, "trainalgo train-pretext"))
         earlier = algos.load_run(flags.from_run) if flags.from_run else None
         table = earlier.preprocessing if earlier else None
@@ -139,7 +139,7 @@ def main(argv: list[str] | None = None) -> None:
             preprocessing=table,
         )
         print(*dataset.notes, sep="\n", flush=True)
-        if "target" not in dataset["train"]:
+        if dataset.preprocessing and dataset.preprocessing.target is None:
             print("No --target: every column is a feature, and the result is embeddings.")
         arguments = pretext_arguments(flags)
         logdir = flags.logdir or new_logdir(flags.data)

@@ -7,19 +7,20 @@ train on all the labels.
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trainalgo.algos.comparison.report import title
 from trainalgo.algos.comparison.rows import Labelled
 from trainalgo.algos.comparison.scoring import Metric
 from trainalgo.algos.comparison.stages import Outcome, Stages
 from trainalgo.algos.downstream import FineTuning, LinearProbe
 from trainalgo.algos.encoders import Pretrained
-from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.errors import DivergenceError, require
 from trainalgo.algos.engine.feeds import to_device
 from trainalgo.algos.engine.fingerprints import array_digest, digest
 from trainalgo.algos.engine.options import Optimization, Schedule, check_amount, check_count
@@ -139,6 +140,8 @@ class Recipe:
         candidates = np.concatenate([table[:, i, :, : len(f)] for i, f in enumerate(folds)], 2)
         candidates = candidates.reshape(-1, *candidates.shape[2:])
         best = self.metric.best(candidates, self.rows.held_out_target)
+        if not np.isfinite(candidates[best]).all():
+            raise DivergenceError("Training on the labels diverged. Lower the fine-tuning rates.")
         steps = (best % rounds + 1) * self.steps_per_round
         chosen = {"learning_rate": rates[best // rounds], "steps": steps}
         return Outcome(chosen, candidates[best], np.zeros(0))
@@ -148,14 +151,17 @@ class Recipe:
     ) -> tuple[Outcome, Predicting]:
         """Tunes, then refits in the folder `name`. `source.params` None starts from scratch."""
         key = digest([key, *map(array_digest, jax.tree.leaves(source[1:]))])
-        tuned = stages.once(name, key, lambda: self._tune(source, frozen))
-        # A folder left by another encoder, as when pre-training was extended, stays as it is.
-        checkpoints = replace(stages.checkpoints, on_change="new", keep=1)
+        tuned = stages.once(name, key, lambda: self._tune(source, frozen), title(name))
         refit: list[Predicting] = []
 
         def train() -> Outcome:
-            options = {"checkpoints": checkpoints, "execution": stages.execution(progress=False)}
-            algo = self._build(stages.folder(name), source, frozen, **tuned.settings, **options)
+            # A folder left by another encoder, as when pre-training was extended, stays as it is.
+            folder = stages.folder_for(name, digest([key, str(tuned.settings)]))
+            options = {
+                "checkpoints": stages.checkpoints(keep=1),
+                "execution": stages.execution(progress=False),
+            }
+            algo = self._build(folder, source, frozen, **tuned.settings, **options)
             algo.run()
             refit.append(algo)
             test = (

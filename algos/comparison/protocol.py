@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import jax
@@ -15,7 +15,7 @@ from trainalgo.algos.comparison.networks import Recipe
 from trainalgo.algos.comparison.report import SCRATCH, Comparison
 from trainalgo.algos.comparison.rows import check_splits, labelled_rows, pretext_data
 from trainalgo.algos.comparison.scoring import Metric
-from trainalgo.algos.comparison.stages import Outcome, Stages
+from trainalgo.algos.comparison.stages import RECORD, Outcome, Stages
 from trainalgo.algos.downstream import pretrained_for
 from trainalgo.algos.encoders import Pretrained
 from trainalgo.algos.engine.errors import DivergenceError, require
@@ -23,7 +23,6 @@ from trainalgo.algos.engine.files import local_path
 from trainalgo.algos.engine.fingerprints import array_digest, describe, digest
 from trainalgo.algos.engine.options import Checkpoints, Execution, check_count
 from trainalgo.algos.pretext import DEFAULT_ENCODER, DEFAULT_METHOD, FINETUNE_RATES
-from trainalgo.algos.pretext.base import PretextTrainingAlgo
 from trainalgo.algos.trained_run import TrainedRun, load_run
 from trainalgo.data import Dataset
 from trainalgo.models import MLP
@@ -118,7 +117,7 @@ def pretrain_and_compare(
             dataset=data,
             model=model,
             seed=seed,
-            checkpoints=stages.checkpoints,
+            checkpoints=stages.checkpoints(),
             **settings_for(method, list(methods.values()), settings, data),
         )
         for name, method in methods.items()
@@ -153,47 +152,59 @@ class _Run:
             except TypeError as error:
                 require("has no keyword" not in str(error), str(error))
                 raise TypeError(f"{name} cannot be constructed: {error}") from error
-        with stages.claimed(identity):
-            if stages.is_new:
-                stages.attach(self.files)
-            for name, build in builders.items():
-                algo = build(stages.folder(f"{name}/pretext"), execution=stages.execution())
-                stages.note(f"Pre-training {name} on {algo.dataset.rows('train'):,} rows.")
-                try:
-                    params, state = algo.run()
-                except DivergenceError as error:
-                    if len(builders) == 1:
-                        raise
-                    self.methods[name] = {"error": str(error)}
-                    continue
-                stages.attach(self.files)  # only now is it plain that the run was not refused
-                self.methods[name] = {
-                    "steps": algo.step,
-                    "best_epoch": algo.best_epoch,
-                    "collapsed": algo.collapsed,
-                    "run": stages.name_of(algo.logdir),
-                }
-                source = Pretrained.within(algo.model, params, state)
-                self._use_labels(name, algo, source)
-            require(self.encoder, "Every method diverged. Lower the learning rate.")
-            return self._finish(source)
+        return stages.run(identity, lambda: replace(self)._pretrain_each(builders))
+
+    def _pretrain_each(self, builders: dict[str, Any]) -> Comparison:
+        stages, self.methods, self.outcomes = self.stages, {}, {}
+        if stages.is_new:
+            stages.attach(self.files)
+        for name, build in builders.items():
+            algo = build(stages.folder(f"{name}/pretext"), execution=stages.execution())
+            stages.note(f"Pre-training {name} on {algo.dataset.rows('train'):,} rows.")
+            try:
+                weights = algo.run()
+            except DivergenceError as error:
+                if len(builders) == 1:
+                    raise
+                self.methods[name] = {"error": str(error)}
+                continue
+            require(
+                isinstance(weights, tuple) and len(weights) == 2 and weights[0] is not None,
+                f"{name}.run() must return (params, state).",
+            )
+            if weights[0] is not algo.params:  # a run of the user's own chose others
+                algo.params, algo.state = weights
+            stages.attach(self.files)  # only now is it plain that the run was not refused
+            self.methods[name] = {
+                "steps": algo.step,
+                "best_epoch": algo.best_epoch,
+                "collapsed": algo.collapsed,
+                "run": stages.name_of(algo.logdir),
+            }
+            if self.recipe:
+                algo.project(self.recipe.rows.features, self.recipe.rows.target, "labelled")
+            source = Pretrained.within(algo.model, algo.params, algo.state)
+            self._use_labels(name, algo, source)
+        require(self.encoder, "Every method diverged. Lower the learning rate.")
+        return self._finish(source)
 
     def reuse(self, earlier: Any, dataset: Dataset, identity: dict[str, Any]) -> Comparison:
-        source = pretrained_for(earlier, dataset)
+        source, stages = pretrained_for(earlier, dataset), self.stages
         if isinstance(earlier, TrainedRun):
             earlier = earlier._pretext_run()[0]
         identity["data encoder"] = digest(map(array_digest, jax.tree.leaves(source[1:])))
-        self.key = digest([str(identity)])
-        with self.stages.claimed(identity):
-            self.stages.attach(self.files)
-            location = earlier.logdir and str(earlier.logdir)
-            self.methods["pretrained"] = {
-                "steps": earlier.step,
-                "collapsed": False,
-                "run": location,
-            }
-            self._use_labels("pretrained", earlier, source)
+        self.key, origin = digest([str(identity)]), earlier.logdir
+        is_stage = origin and (origin.parent.parent / RECORD).exists()
+        name = origin.parent.name if is_stage else "pretrained"
+
+        def work() -> Comparison:
+            stages.attach(self.files)
+            copy = stages.keep_copy(origin, f"{name}/pretext")
+            self.methods[name] = {"steps": earlier.step, "collapsed": False, "run": copy}
+            self._use_labels(name, earlier, source)
             return self._finish(source)
+
+        return stages.run(identity, work)
 
     def _best(self, names: Any) -> str:
         """By the metric on the held-out labels. The test has no say."""
@@ -209,15 +220,12 @@ class _Run:
 
     def _train_network(self, name: str, source: Pretrained, frozen: bool = False) -> None:
         assert self.recipe is not None
-        self.stages.note(f"Tuning and training: {report.title(name)}.")
         self.outcomes[name], network = self.recipe.run(self.stages, name, self.key, source, frozen)
         if self._best(self.outcomes) == name:
             self.network = network
 
     def _use_labels(self, method: str, encoder: Any, source: Pretrained) -> None:
         if self.recipe:
-            if isinstance(encoder, PretextTrainingAlgo) and "pretrained" not in self.methods:
-                encoder.project(self.recipe.rows.features, self.recipe.rows.target, "labelled")
             for stage, frozen in STAGES.items():
                 self._train_network(f"{method}/{stage}", source, frozen)
         leads = self.recipe and self._best(self.outcomes).partition("/")[0] == method
@@ -242,8 +250,7 @@ class _Run:
             linear: functools.partial(baselines.linear_model, rows, metric),
             "boosted_trees": functools.partial(baselines.boosted_trees, rows, metric, recipe.seed),
         }.items():
-            self.stages.note(f"Tuning and training: {report.title(name)}.")
-            self.outcomes[name] = self.stages.once(name, self.key, fit)
+            self.outcomes[name] = self.stages.once(name, self.key, fit, report.title(name))
 
         scored = report.score_all(self.outcomes, rows, metric)
         self.summary |= {
@@ -255,7 +262,7 @@ class _Run:
                 "test": len(rows.test[1]) if rows.test else 0,
             },
             "verdict": report.verdict(scored, pretrained, rows, metric),
-            "best": self._best(self.outcomes),
+            "cautions": report.cautions(scored, chosen, rows, metric),
             "chosen": chosen,
             "model": self.outcomes[chosen].settings["run"],
             "settings": {name: outcome.settings for name, outcome in self.outcomes.items()},

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from trainalgo.algos.comparison.rows import Labelled
 from trainalgo.algos.comparison.scoring import Metric
 from trainalgo.algos.comparison.stages import Outcome
+from trainalgo.algos.engine.errors import listed
+from trainalgo.algos.engine.progress import direction
 from trainalgo.algos.engine.reporting import text_table
 
 if TYPE_CHECKING:
@@ -23,6 +27,8 @@ TITLES = {
     "boosted_trees": "boosted trees",
 }
 SPLITS = ("validation", "test")
+VERDICTS = {"helped": "helped", "hurt": "did harm", "unclear": "made no clear difference"}
+FEWEST_RARE = 5
 COUNTS = ("used", "held_out", "folds", "test")
 
 
@@ -42,13 +48,45 @@ def score_all(outcomes: dict[str, Outcome], rows: Labelled, metric: Metric) -> d
     return scored
 
 
+def _can_tell(truth: np.ndarray, rows: Labelled) -> bool:
+    """Resampling a handful of a rare class gives narrow intervals that mean nothing."""
+    return rows.kind == "regression" or np.sort(np.bincount(truth, minlength=2))[-2] >= FEWEST_RARE
+
+
 def verdict(scored: dict[str, Any], name: str, rows: Labelled, metric: Metric) -> dict[str, Any]:
-    """On the best pre-trained network, `name`, from whichever split has more rows."""
-    enough = rows.test is not None and len(rows.test[1]) >= len(rows.held_out_target)
-    split = "test" if enough else "validation"
+    """On the best pre-trained network, `name`, from the larger of the splits that can tell."""
+    truths = {"test": rows.test[1]} if rows.test else {}
+    truths["validation"] = rows.held_out_target
+    usable = [
+        split
+        for split, truth in truths.items()
+        if _can_tell(truth, rows) and np.isfinite(scored[split][name]["difference_interval"]).all()
+    ]
+    if not usable:
+        return {"pretraining": "unknown", "network": name, "split": None}
+    split = max(usable, key=lambda split: len(truths[split]))
     low, high = sorted(metric.sign * end for end in scored[split][name]["difference_interval"])
     outcome = "helped" if low > 0 else "hurt" if high < 0 else "unclear"
     return {"pretraining": outcome, "network": name, "split": split}
+
+
+def cautions(scored: dict[str, Any], chosen: str, rows: Labelled, metric: Metric) -> list[str]:
+    """What the tables could be misread for."""
+    found, entries = [], scored["validation"]
+    values = {name: metric.sign * entry[metric.name] for name, entry in entries.items()}
+    if better := [title(name) for name, value in values.items() if value > values[chosen]]:
+        found.append(f"In validation, {' and '.join(better)} did better than every network.")
+    if rows.kind == "regression":
+        return found
+    classes, counts = rows.data.classes or (), np.bincount(rows.held_out_target)
+    if metric.name == "accuracy" and values[chosen] <= counts.max() / counts.sum():
+        found.append(
+            f"No network beats always answering {classes[counts.argmax()]!r}. With a rare class, "
+            "compare by the metric balanced_accuracy or roc_auc, and label more of it."
+        )
+    if rows.test and (absent := [c for i, c in enumerate(classes) if i not in rows.test[1]]):
+        found.append(f"The test has no row of {listed(map(repr, absent))}.")
+    return found
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -117,9 +155,14 @@ class Comparison:
             else f"Validation on {held_out:,} of the {used:,} labels",
             "test": f"Test on {test:,} rows, after training on all {used:,} labels",
         }
+        better = "" if direction(metric, "auto") > 0 else "; lower is better"
         for split in (split for split in SPLITS if split in summary):
-            rows = [("", f"{metric} (95% interval)", "minus from scratch")]
-            for name, entry in self._entries(split).items():
+            entries = self._entries(split)
+            if np.isnan([entry[metric] for entry in entries.values()]).all():
+                yield f"{headings[split]}: {metric} is undefined, since their targets are alike.\n"
+                continue
+            rows = [("", f"{metric} (95% interval{better})", "minus from scratch")]
+            for name, entry in entries.items():
                 gap = self._figure(*_difference(entry), signed=True) if name != SCRATCH else ""
                 rows.append((title(name), self._figure(entry[metric], *entry["interval"]), gap))
             yield f"{headings[split]}:\n{text_table(rows)}\n"
@@ -127,18 +170,19 @@ class Comparison:
 
     def _advice(self) -> Iterator[str]:
         summary, found = self.summary, self.summary["verdict"]
-        opening = {
-            "helped": "Pre-training helped",
-            "hurt": "Pre-training did harm",
-            "unclear": "Pre-training made no clear difference",
-        }[found["pretraining"]]
-        entry = self._entries(found["split"])[found["network"]]
-        yield (
-            f"{opening}: against training from scratch, the {title(found['network'])} changes "
-            f"{found['split']} {summary['metric']} by {self._figure(*_difference(entry), True)}."
-        )
-        if summary["best"] != summary["chosen"]:
-            yield f"In validation, {title(summary['best'])} did better than every network."
+        if found["split"] is None:
+            yield (
+                "Whether pre-training helped cannot be told: that takes scores that are defined, "
+                f"and for classes {FEWEST_RARE} held-out rows of each of two."
+            )
+        else:
+            gap = _difference(self._entries(found["split"])[found["network"]])
+            yield (
+                f"Pre-training {VERDICTS[found['pretraining']]}: against training from scratch, "
+                f"the {title(found['network'])} changes {found['split']} {summary['metric']} by "
+                f"{self._figure(*gap, signed=True)}."
+            )
+        yield from summary["cautions"]
         where = f", in {self.logdir / summary['model']}" if self.logdir else ""
         user = "predict.py and load_run use" if self.logdir else "Comparison.model is"
         network = "network trained from scratch" if summary["chosen"] == SCRATCH else None

@@ -122,14 +122,15 @@ def labelled_rows(
     target = np.concatenate([part["target"].ravel() for part in parts])
     require(
         kind == "regression" or (target.min() >= 0 and not (target % 1).any()),
-        "Classes must be names, or whole numbers from 0. Otherwise pass task='regression'.",
+        "Classes must be names, or whole numbers from 0. Rows without a label go in a split "
+        "called 'unlabelled'; for quantities, pass task='regression'.",
     )
     count = _label_count(labels, len(target))
     require(
-        count >= max(FEWEST_LABELS, folds or 0),
-        f"{count} labels are too few: at least {max(FEWEST_LABELS, folds or 0)} are needed, so "
-        "that each fold can hold one out. Use more labels, or 0 to pre-train only.",
+        count >= FEWEST_LABELS,
+        f"At least {FEWEST_LABELS} labels are needed, not {count}. Use more, or else 0.",
     )
+    require(count >= (folds or 0), f"{count} labels cannot fill {folds} folds. Use fewer folds.")
     random = np.random.RandomState([seed, 2])
     # Not stratified, since that would draw on the labels that are meant to be hidden.
     rows = np.sort(random.permutation(len(target))[:count])

@@ -94,7 +94,7 @@ class Metric:
     def _resampled(self, predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """Every model sees the same resamples, which pairs their differences."""
         random, rows = np.random.RandomState(0), len(truth)
-        if self.name == "accuracy":  # far quicker than an argmax for each resample
+        if self.name == "accuracy" and np.isfinite(predictions).all():  # one argmax, not 1,000
             right = predictions.argmax(1) == truth
             return np.array([right[random.randint(rows, size=rows)].mean() for _ in range(1000)])
         draws = (random.randint(rows, size=rows) for _ in range(1000 if rows <= 2000 else 200))

@@ -2,13 +2,13 @@
 
 import itertools
 import json
+import shutil
 import time
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from trainalgo.algos.engine.errors import DifferentRun, RunDirectoryError, RunPa
 from trainalgo.algos.engine.files import locked, sync, write_json, writing
 from trainalgo.algos.engine.options import Checkpoints, Execution
 
+T = TypeVar("T")
 FORMAT = 1
 RECORD = "comparison.json"
 
@@ -36,9 +37,13 @@ class Outcome:
     test: np.ndarray
 
 
+def _is_single_run(folder: Path) -> bool:
+    return (folder / "checkpoints").exists()
+
+
 def _differences(folder: Path, identity: dict[str, Any]) -> list[str] | None:
     """None if the folder holds no run."""
-    if (folder / "checkpoints").exists():
+    if _is_single_run(folder):
         return ["it is a single algorithm's run"]
     try:
         saved = json.loads((folder / RECORD).read_bytes())
@@ -69,33 +74,64 @@ class Stages:
 
     def __init__(self, logdir: Path | None, checkpoints: Checkpoints, execution: Execution) -> None:
         self.logdir = None if execution.debug else logdir
-        self.checkpoints, self._execution = checkpoints, execution
+        self._checkpoints, self._execution = checkpoints, execution
         self.note = Bar(lambda: execution.progress).note
         self.is_new = True
         self._started = time.monotonic()
 
-    @contextmanager
-    def claimed(self, identity: dict[str, Any]) -> Iterator[None]:
-        """Holds the folder, or a numbered one beside it, if it is empty or this comparison's."""
+    def run(self, identity: dict[str, Any], work: Callable[[], T]) -> T:
+        """Calls `work` in the folder, or a numbered one beside it, that is empty or this run's."""
         if (first := self.logdir) is None:
-            yield
-            return
-        policy, identity = self.checkpoints.on_change, json.loads(json.dumps(identity))
-        for number in itertools.count(1):
-            folder = first if number == 1 else first.with_name(f"{first.name}-{number}")
-            with locked(folder):
-                differences = _differences(folder, identity)
-                if differences and (policy == "new" or (policy == "auto" and in_notebook())):
-                    continue
-                can_continue = not (folder / "checkpoints").exists()
-                if differences and not (policy == "continue" and can_continue):
-                    raise DifferentRun(folder, differences, can_continue)
-                if folder != first:
-                    warn(f"{first} holds a different run. Using {folder} instead.")
-                self.logdir, self.is_new = folder, differences is None
-                write_json(folder / RECORD, {"format": FORMAT, "identity": identity})
-                yield
-                return
+            return work()
+        policy = self._checkpoints.on_change
+        moves_on = policy == "new" or (policy == "auto" and in_notebook())
+        for number in itertools.count(2):
+            try:
+                with locked(self.logdir):
+                    self._claim(self.logdir, json.loads(json.dumps(identity)))
+                    return work()  # a stage's own run may turn out to be different, too
+            except DifferentRun as different:
+                if not moves_on:
+                    raise
+                self.logdir = first.with_name(f"{first.name}-{number}")
+                warn(f"{different.summary} Trying {self.logdir} instead.")
+        raise AssertionError
+
+    def _claim(self, folder: Path, identity: dict[str, Any]) -> None:
+        differences, can_continue = _differences(folder, identity), not _is_single_run(folder)
+        if differences and not (self._checkpoints.on_change == "continue" and can_continue):
+            raise DifferentRun(folder, differences, can_continue)
+        self.is_new = differences is None
+        write_json(folder / RECORD, {"format": FORMAT, "identity": identity})
+
+    def checkpoints(self, **changes: Any) -> Checkpoints:
+        """For a stage's algorithm. It never moves aside alone; the whole comparison does."""
+        policy: Any = "continue" if self._checkpoints.on_change == "continue" else "error"
+        return replace(self._checkpoints, on_change=policy, **changes)
+
+    def folder_for(self, name: str, key: str) -> Path | None:
+        """The folder `name`, or a numbered one if that was trained for another `key`."""
+        for number in itertools.count(1) if self.logdir else ():
+            folder = self.folder(name if number == 1 else f"{name}-{number}")
+            assert folder is not None
+            marker = folder / f".stage-{key}"
+            if marker.exists() or not any(folder.glob(".stage-*")):
+                with writing(folder):
+                    folder.mkdir(parents=True, exist_ok=True)
+                    marker.touch()
+                return folder
+        return None
+
+    def keep_copy(self, run: Path | None, name: str) -> str | None:
+        """Of another run's checkpoints, since that run may move or train on."""
+        if not (run and (folder := self.folder(name)) and _is_single_run(run)):
+            return None
+        if not _is_single_run(folder):
+            with writing(folder):
+                shutil.rmtree(folder / ".partial", ignore_errors=True)
+                shutil.copytree(run / "checkpoints", folder / ".partial")
+                (folder / ".partial").rename(folder / "checkpoints")
+        return name
 
     def folder(self, name: str) -> Path | None:
         return self.logdir and self.logdir / name
@@ -113,7 +149,7 @@ class Stages:
             changes.setdefault("max_time", max(limit - (time.monotonic() - self._started), 1e-3))
         return replace(self._execution, **changes)
 
-    def once(self, name: str, key: str, compute: Callable[[], Outcome]) -> Outcome:
+    def once(self, name: str, key: str, compute: Callable[[], Outcome], title: str = "") -> Outcome:
         """`key` stands for all that the result depends on."""
         path = self.folder(f"stages/{name.replace('/', '-')}-{key}.npz")
         if path and path.exists():
@@ -123,6 +159,8 @@ class Stages:
                     return Outcome(settings, saved["held_out"], saved["test"])
             except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
                 warn(f"{path} is damaged, so that stage runs again.")
+        if title:
+            self.note(f"Tuning and training: {title}.")
         outcome = compute()
         if path:
             partial = path.with_name(f".{path.name}")

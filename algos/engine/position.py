@@ -141,7 +141,7 @@ def pack(engine: "Engine", entry: Values) -> dict[str, Any]:
     epochs, trainer = engine.epochs, engine.trainer
     progress = {name: getattr(v, "__dict__", v) for name, v in vars(epochs.progress).items()}
     del progress["history"]  # it has a file of its own
-    best = epochs.best if engine.algo.early_stopping else None
+    best = epochs.best if engine.algo.early_stopping or not engine.stopping_asked else None
     return {
         "train": _pack_fields(vars(engine.store.share())),
         "best": best and _pack_fields(best),

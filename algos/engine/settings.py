@@ -1,11 +1,12 @@
 """What may be assigned to an algorithm, and what follows from assigning it."""
 
+import difflib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from trainalgo.algos.engine.errors import ConfigError, nearest, require
+from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
 from trainalgo.algos.engine.options import (
     Checkpoints,
     EarlyStopping,
@@ -38,8 +39,11 @@ PLAIN = (
 )
 
 
-def reject_keywords(kind: type, unknown: Mapping[str, Any]) -> None:
-    """Suggests the nearest keyword of the class or its bases, or the option group that has it."""
+def reject_keywords(kind: type, unknown: Mapping[str, Any], own: Collection[str] = ()) -> None:
+    """Suggests the nearest keyword of the class or its bases, or the option group that has it.
+
+    `own` names further settings that the class takes; failing a near name, they are listed.
+    """
     for name in unknown:
         for keyword, group in OPTIONS.items():
             if name in inspect.signature(group).parameters:
@@ -54,9 +58,10 @@ def reject_keywords(kind: type, unknown: Mapping[str, Any]) -> None:
             for parameter in inspect.signature(vars(base)["__init__"]).parameters.values()
             if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
         }
-        raise TypeError(
-            f"{kind.__name__} has no keyword {name!r}. {nearest(name, known - {'self'})}"
-        )
+        known = (known - {"self"}) | set(own)
+        is_far = own and not difflib.get_close_matches(name, known)
+        hint = f"Its own settings are: {listed(own, most=30)}." if is_far else nearest(name, known)
+        raise TypeError(f"{kind.__name__} has no keyword {name!r}. {hint}")
 
 
 def checked(algo: "TrainingAlgo", name: str, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """`PretextTrainingAlgo`, the class that self-supervised methods extend."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +16,9 @@ from trainalgo.algos.encoders import (
     embedding_in,
     require_embedding,
 )
-from trainalgo.algos.engine.errors import nearest, require, warn
+from trainalgo.algos.engine.errors import require, warn
 from trainalgo.algos.engine.options import EarlyStopping, Rule, check_count
+from trainalgo.algos.engine.settings import reject_keywords
 from trainalgo.algos.engine.trees import Tree
 from trainalgo.algos.predictions import checked_features
 from trainalgo.algos.pretext import collapse, settings
@@ -108,9 +110,8 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
                 setattr(self, name, keywords.pop(name))
             else:
                 settings.check(type(self), name, default, constructed=False)
-        for name in keywords.keys() - TrainingAlgo.__init__.__code__.co_varnames:
-            if (hint := nearest(name, own)).startswith("Did you mean"):
-                raise TypeError(f"{type(self).__name__} has no keyword {name!r}. {hint}")
+        shared = inspect.signature(TrainingAlgo).parameters
+        reject_keywords(type(self), {n: v for n, v in keywords.items() if n not in shared}, own)
 
     if not TYPE_CHECKING:  # it would make assigning to any name valid to mypy
 
@@ -198,10 +199,8 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         is_new = len(history) == 1 or (history and not history[-2].get("embedding/collapsed"))
         if measured.get("embedding/collapsed") and is_new:
             figures = ", ".join(f"{k} {v:.3g}" for k, v in measured.items() if "collapsed" not in k)
-            warn(
-                f"The embeddings have collapsed at epoch {self.epoch} ({figures}). Such an epoch "
-                "is never kept as the best."
-            )
+            kept = " Such an epoch is never kept as the best." if self.early_stopping else ""
+            warn(f"The embeddings have collapsed at epoch {self.epoch} ({figures}).{kept}")
         return measured
 
     def can_be_best(self, row: Mapping[str, Any]) -> bool:

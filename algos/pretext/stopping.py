@@ -16,6 +16,13 @@ def _best(field: str) -> Any:
 
     def assign(algo: Members, value: Tree) -> None:
         engine = algo._engine
+        if engine.epochs.looping:  # two judges would each count the epochs, and disagree
+            require(
+                not (algo.early_stopping and engine.stopping_asked),
+                f"early_stopping keeps early_stop_{field} itself. Leave it out to do so by hand.",
+            )
+            algo.early_stopping, progress = None, engine.epochs.progress
+            progress.early.epoch = progress.epoch + 1
         engine.epochs.best = (engine.epochs.best or engine.store.hold_evaluated()) | {field: value}
 
     return property(read, assign, doc=f"The {field} of the best epoch so far, or None.")

@@ -63,3 +63,14 @@ def test_a_validation_share_is_honoured_and_images_take_no_second_file():
     assert list(load_pool("digits")) == ["train", "test"]
     with pytest.raises(DataError, match="hide labels with --labels"):
         load_pool("digits", unlabelled="some.csv")
+
+
+def test_test_rows_in_the_second_file_are_counted():
+    notes = load_pool("some.csv", target="kind", unlabelled="some.csv").notes
+    assert any(note.startswith("6 of the 6 test rows also occur") for note in notes)
+
+
+def test_an_empty_target_is_no_feature(frame):
+    frame.assign(kind="").to_csv("none.csv", index=False)
+    data = load_pool("none.csv", target="kind")
+    assert list(data["train"]) == ["features"] and data.preprocessing.target == "kind"

@@ -184,6 +184,28 @@ def test_a_loop_by_hand_can_use_the_early_stopping_members():
     assert algo.params["bias"].tolist() == [4, 4]
 
 
+def test_stopping_by_hand_inside_the_epoch_loop_takes_over_and_resumes(tmp_path, at_steps):
+    class Own(Denoising):
+        def run(self):
+            for epoch in self.epoch_loop():
+                self.train_epoch()
+                if (loss := [3.0, 1.0, 2.0, 2.0, 0.0][epoch]) < self.best_early_stop_loss:
+                    self.best_early_stop_loss, self.patience_counter = loss, 0
+                    self.early_stop_params, self.early_stop_state = self.params, self.state
+                else:
+                    self.patience_counter += 1
+                if self.patience_counter >= self.patience:
+                    break
+            return self.early_stop_params, self.early_stop_state
+
+    at_steps |= {10: signal.SIGTERM}
+    algo, stops = until_done(lambda: make(Own, tmp_path, epochs=5, patience=2))
+    assert (stops, algo.epoch, algo.best_epoch, algo.patience_counter) == ([10], 4, 2, 2)
+    two_epochs = make(data=Dataset(X[:64]), epochs=2).run()[0]
+    assert_same(algo.early_stop_params, two_epochs)
+    assert_same(load_run(tmp_path).params, two_epochs)
+
+
 @pytest.mark.parametrize(
     "name", [n if n == "q_match" else pytest.param(n, marks=pytest.mark.slow) for n in METHODS]
 )

@@ -1,6 +1,7 @@
 """The protocol: whose labels count, what the intervals mean, and resuming."""
 
 import json
+import shutil
 import signal
 
 import numpy as np
@@ -13,7 +14,9 @@ from support import assert_close, assert_same
 
 from trainalgo.algos import (
     Aux,
+    Checkpoints,
     ConfigError,
+    DivergenceError,
     Execution,
     PretextTrainingAlgo,
     RunDirectoryError,
@@ -25,6 +28,7 @@ from trainalgo.algos.comparison import baselines, networks, report
 from trainalgo.algos.comparison.networks import Recipe
 from trainalgo.algos.comparison.rows import labelled_rows, pretext_data
 from trainalgo.algos.comparison.scoring import Metric, wilson
+from trainalgo.algos.comparison.stages import Outcome
 from trainalgo.algos.encoders import Pretrained
 from trainalgo.data import Dataset
 from trainalgo.models import MLP
@@ -125,12 +129,51 @@ def test_a_different_comparison_changes_nothing_in_the_folder(done, change, mess
 def test_more_labels_reuse_an_encoder_for_numbers(done, tmp_path):
     data = Dataset((X[:300], 50 + 10 * X[:300, 0]), test=(X[300:], 50 + 10 * X[300:, 0]))
     options = QUICK | {"labels": None, "folds": 1}
-    result = pretrain_and_compare(tmp_path, data, from_run=done.logdir, **options)
+    earlier = shutil.copytree(done.logdir, tmp_path / "earlier")
+    result = pretrain_and_compare(tmp_path / "later", data, from_run=earlier, **options)
     test = result.summary["test"]
     assert test["ridge_regression"]["rmse"] < 0.1 < test["finetune"]["rmse"] < 5
-    assert "ridge regression did better than every network" in str(result)
-    assert not list(tmp_path.glob("*/pretext"))
-    assert_close(load_run(tmp_path).embed(X), done.encoder.embed(X))
+    assert "ridge regression" in result.summary["cautions"][0]
+    assert "vime fine-tune" in str(result) and "lower is better" in str(result)
+    shutil.rmtree(earlier)
+    assert_close(load_run(tmp_path / "later").embed(X), done.encoder.embed(X))
+
+
+@pytest.mark.slow
+def test_other_settings_move_aside_whole_and_a_longer_budget_keeps_the_old_networks(done, tmp_path):
+    first = shutil.copytree(done.logdir, tmp_path / "run")
+    with pytest.warns(RuntimeWarning, match="alpha was 100.0.*run-2"):
+        other = compare(first, alpha=2.0, checkpoints=Checkpoints(on_change="new"))
+    assert other.logdir == tmp_path / "run-2"
+    assert (first / "summary.json").read_bytes() == (done.logdir / "summary.json").read_bytes()
+    longer = compare(first, steps=60)
+    assert longer.summary["settings"]["vime/finetune"]["run"] == "vime/finetune-2"
+    assert longer.summary["settings"]["supervised"]["run"] == "supervised"
+    assert_same(*(load_run(run / "vime/finetune").params for run in (first, done.logdir)))
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "roc_auc"])
+def test_a_rare_class_gets_cautions_and_no_verdict(metric):
+    data = Dataset((X[:60], np.arange(60) < 3), test=(X[60:80], np.zeros(20, bool)))
+    rows, score = labelled_rows(data, None, 2, "auto", 0), Metric.named("classification", metric)
+    outcomes = {
+        name: Outcome({}, np.tile([p, 1 - p], (60, 1)), np.tile([p, 1 - p], (20, 1)))
+        for name, p in {"vime/finetune": 0.6, "supervised": 0.7, "boosted_trees": 0.95}.items()
+    }
+    scored = report.score_all(outcomes, rows, score)
+    assert report.verdict(scored, "vime/finetune", rows, score)["pretraining"] == "unknown"
+    cautions = report.cautions(scored, "supervised", rows, score)
+    assert cautions[-1] == "The test has no row of 'True'."
+    assert [c[:41] for c in cautions[:-1]] == (
+        ["No network beats always answering 'False'"] if metric == "accuracy" else []
+    )
+
+
+def test_a_search_that_only_diverges_is_an_error():
+    rows = labelled_rows(DATA, 30, 2, "auto", 0)
+    recipe = Recipe(rows, Metric.named("classification", None), [1e30], 60, 0)
+    with pytest.raises(DivergenceError, match="Lower the fine-tuning rates"):
+        recipe._tune(Pretrained(ENCODER, None, None), frozen=False)
 
 
 class Exploding(PretextTrainingAlgo):
@@ -233,12 +276,12 @@ def test_scores_and_intervals_match_their_peers():
         ("accuracy", (0.0, 0.2), "unclear"),
         ("accuracy", (-0.2, -0.1), "hurt"),
         ("loss", (-0.2, -0.1), "helped"),
-        ("roc_auc", (np.nan, np.nan), "unclear"),
+        ("roc_auc", (np.nan, np.nan), "unknown"),
     ],
 )
 def test_the_verdict_follows_the_paired_interval(metric, interval, expected):
     rows = labelled_rows(DATA, 30, 2, "auto", 0)
-    scored = {"test": {"x": {"difference_interval": interval}}}
+    scored = {split: {"x": {"difference_interval": interval}} for split in report.SPLITS}
     found = report.verdict(scored, "x", rows, Metric.named("classification", metric))
     assert found["pretraining"] == expected
 
@@ -253,10 +296,12 @@ def test_the_verdict_follows_the_paired_interval(metric, interval, expected):
         ({"algo": "absent.py:Mine"}, "not a Python file"),
         ({"labels": 101}, "at most the 100 labelled rows"),
         ({"labels": 1.5}, "fraction"),
-        ({"labels": 0.01}, "1 labels are too few"),
-        ({"folds": 31}, "at least 31"),
+        ({"labels": 0.01}, "At least 5 labels are needed, not 1"),
+        ({"folds": 31}, "Use fewer folds"),
         ({"metric": "rmse"}, "no metric 'rmse' for classification"),
         ({"alfa": 1}, "Did you mean 'alpha'"),
+        ({"xyz": 1}, "Its own settings are: corruption, alpha"),
+        ({"data": Dataset((X, Y - 1))}, "split called 'unlabelled'"),
         ({"corruption": 2}, "between 0 and 1"),
         ({"finetune_rates": []}, "empty"),
         ({"from_run": "earlier"}, "leave out"),

@@ -75,6 +75,7 @@ def test_images_are_scaled_as_in_training():
     [
         ("--data lacking.csv", "lacks 1 column used in training: 'size'"),
         ("--data shop.csv --out shop.csv", "is the data itself"),
+        ("--data lacking.csv --out shop.csv", "holds no earlier output"),
         ("--data shop.csv --out found.xlsx", "must end in .csv"),
         ("--data shop.csv --out shop.csv/found.csv", "Cannot write"),
         ("--data shop.csv --embed", "not a pretext run"),
