@@ -1,7 +1,7 @@
 """Every pretext method beside the baselines, at 1% of the labels, over several seeds.
 
 The test rows are the same for every seed; the labels that stay, the folds and the weights differ.
-Run again with the same --logdir, it resumes, or adds other methods to the table.
+Run again with the same --logdir, it skips the finished sets and seeds, or adds other methods.
 """
 
 import argparse
@@ -41,11 +41,18 @@ def compare(flags, name, seed):
     # The methods share the programs of the probe and the fine-tune, and the seeds share all.
     jax.config.update("jax_compilation_cache_dir", str(flags.logdir / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    folder = flags.logdir / f"{name}-{seed}-{'+'.join(Path(algo).name for algo in flags.algo)}"
+    if (folder / "summary.json").exists():
+        return
     data, test, target = SETS[name]
     dataset = load_pool(flags.data / data, test and flags.data / test, target)
+    budget = {key: value for key in ("steps", "folds") if (value := getattr(flags, key))}
     quiet = Execution(progress=False)
-    logdir = flags.logdir / f"{name}-{seed}-{'+'.join(Path(algo).name for algo in flags.algo)}"
-    pretrain_and_compare(logdir, dataset, flags.algo, labels=0.01, seed=seed, execution=quiet)
+    result = pretrain_and_compare(
+        None, dataset, flags.algo, labels=0.01, seed=seed, execution=quiet, **budget
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "summary.json").write_text(json.dumps(result.summary))
     print(f"{name}, seed {seed}, on {jax.devices()[0].device_kind}: done", flush=True)
 
 
@@ -89,6 +96,8 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--algo", nargs="+", default=["all"])
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--steps", type=int, help="of pre-training; each budget needs its --logdir")
+    parser.add_argument("--folds", type=int)
     parser.add_argument("--jobs", type=int, default=1, help="processes at once")
     flags = parser.parse_args()
     jobs = [(flags, name, seed) for seed in range(flags.seeds) for name in flags.sets]
