@@ -18,7 +18,10 @@ setup(
     python_requires=">=3.11",
     packages=[f"trainalgo.{package}" for package in PACKAGES],
     package_dir={f"trainalgo.{package}": package.replace(".", "/") for package in PACKAGES},
-    package_data={f"trainalgo.{folder}": ["py.typed"] for folder in FOLDERS},
+    package_data={
+        **{f"trainalgo.{folder}": ["py.typed"] for folder in FOLDERS},
+        "trainalgo.scripts": ["py.typed", "configs/*.json"],
+    },
     install_requires=[
         "charset-normalizer>=3.3",
         "filelock>=3.13",
@@ -28,6 +31,7 @@ setup(
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12",
         "pandas>=3.0",
+        "pillow>=11.0",
         "pyarrow",
         "scikit-learn>=1.6",
         "tensorboardX>=2.6.5",
@@ -35,7 +39,8 @@ setup(
         "tyro>=1.0",
     ],
     extras_require={
-        "test": ["pytest", "pytest-xdist", "tensorboard"],
+        "video": ["av>=14.1"],
+        "test": ["av>=14.1", "pytest", "pytest-xdist", "tensorboard"],
         "dev": ["build", "mypy", "pandas-stubs", "psutil", "ruff", "types-tqdm"],
     },
     entry_points={"console_scripts": ["trainalgo = trainalgo.scripts.cli:main"]},

@@ -5,5 +5,15 @@ from trainalgo.data.errors import DataError
 from trainalgo.data.loading import load_dataset
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.preprocessing import TablePreprocessing
+from trainalgo.data.video_options import VideoOptions
+from trainalgo.data.videos import load_videos
 
-__all__ = ["DataError", "Dataset", "ReadOptions", "TablePreprocessing", "load_dataset"]
+__all__ = [
+    "DataError",
+    "Dataset",
+    "ReadOptions",
+    "TablePreprocessing",
+    "VideoOptions",
+    "load_dataset",
+    "load_videos",
+]

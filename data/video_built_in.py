@@ -1,0 +1,44 @@
+"""The generated video sets, as three splits."""
+
+import importlib
+
+import numpy as np
+
+from trainalgo.data.arrays import Split
+from trainalgo.data.errors import DataError
+from trainalgo.data.video_options import VideoOptions
+
+BUILT_IN = ("sprites", "tetrominoes")
+HELD_OUT_CLIPS = 256
+# Every run is scored on the same clips, which no run trains on: training seeds start above these.
+HELD_OUT_SEEDS = {"validation": 0, "test": 1}
+
+
+def generate_splits(name: str, seed: int, options: VideoOptions) -> dict[str, Split]:
+    """The arrays of each split of the generator `name`."""
+    if options.frame_step != 1:
+        raise DataError(f"--frame-step applies to files, not to the built-in {name!r}; omit it.")
+    generator = importlib.import_module(f"trainalgo.data.{name}")
+    clips = options.clips or generator.DEFAULT_CLIPS
+    plan = {"train": (clips, int(seed) + len(HELD_OUT_SEEDS))}
+    for split, split_seed in HELD_OUT_SEEDS.items():
+        share = getattr(options, f"{split}_share")
+        if share != 0:
+            rows = min(clips, HELD_OUT_CLIPS) if share is None else max(1, round(share * clips))
+            plan[split] = (rows, split_seed)
+    splits = {
+        split: generator.generate(rows, seed=own_seed, size=options.size, frames=options.frames)
+        for split, (rows, own_seed) in plan.items()
+    }
+    if options.max_objects is not None:
+        for arrays in splits.values():
+            _limit_objects(arrays, options.max_objects)
+    return splits
+
+
+def _limit_objects(arrays: Split, count: int) -> None:
+    labels = arrays["segmentations"]
+    labels[labels > count] = 0
+    if "boxes" in arrays:
+        boxes = arrays["boxes"][:, :, :count]
+        arrays["boxes"] = np.pad(boxes, [(0, 0), (0, 0), (0, count - boxes.shape[2]), (0, 0)])
