@@ -179,8 +179,10 @@ def check_alike(name: str, split: Split, train: Split) -> None:
     """Raises unless a model that takes batches of `train` can take batches of `split`."""
     # Self-supervised training scores an unlabelled train split on labelled rows, and
     # semi-supervised training keeps its unlabelled rows in a split of their own.
-    added = set(split) - set(train) - {"target"}
-    lacking = set(train) - set(split) - (set() if name in ("validation", "test") else {"target"})
+    # Segmentations only score a model, and are often drawn for the test clips alone.
+    keys, train_keys = set(split) - {"segmentations"}, set(train) - {"segmentations"}
+    added = keys - train_keys - {"target"}
+    lacking = train_keys - keys - (set() if name in ("validation", "test") else {"target"})
     if added or lacking:
         raise DataError(
             f"Split {name!r} has the keys {listing(split)}, but 'train' has {listing(train)}; "

@@ -1,9 +1,15 @@
 """`load_videos`: clips and stills, with whatever ground truth they have."""
 
 import os
+from contextlib import suppress
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+
+import numpy as np
 
 from trainalgo.data.dataset import Dataset
-from trainalgo.data.errors import DataError, listing
+from trainalgo.data.errors import DataError, counted, suggestion
 from trainalgo.data.video_built_in import BUILT_IN, generate_splits
 from trainalgo.data.video_options import VideoOptions
 
@@ -15,19 +21,100 @@ def load_videos(
     seed: int = 0,
     options: VideoOptions = VideoOptions(),  # noqa: B008 (frozen)
 ) -> Dataset:
-    """Generates clips and divides them into `train`, `validation` and `test`."""
-    if not isinstance(data, str) or data not in BUILT_IN or test_data is not None:
-        raise DataError(f"--data is {data!r}; choose from {listing(BUILT_IN)}.")
-    splits = generate_splits(data, seed, options)
+    """Reads or generates clips, and divides them into `train`, `validation` and `test`.
+
+    Args:
+        data: `"sprites"`, `"tetrominoes"`, or a path: a folder of frames, a GIF, an MP4 or similar,
+            an `.npz`, MOVi or multi-object TFRecords, or a folder of any of these.
+        test_data: A second path, for the test split. Without one, and without files named for a
+            split, a share of the clips is held out.
+        seed: Decides which clips are generated or held out.
+        options: The size of frames and rows, the shares, and where decoded clips are kept.
+
+    Returns:
+        A `Dataset` whose `notes` say what was understood. `features` is uint8
+        `[rows, T, H, W, 3]`, with T = 1 for stills. Where the source has them, there are also
+        `segmentations`, uint8 `[rows, T, H, W]` with 0 for the background; `boxes`, float32
+        `[rows, T, objects, 4]`, where box i is (ymin, xmin, ymax, xmax) in [0, 1] of label i + 1,
+        or zero; `flow`, uint8 `[rows, T, H, W, 3]`, in colour; and `depth`, float32
+        `[rows, T, H, W, 1]`. If anything is padded, `padding_mask`, bool `[rows, T, H, W]`, is
+        true for real pixels. Arrays read from files are read-only, and large ones memory-mapped.
+
+    Raises:
+        DataError: For a clip that is missing, damaged or beyond the limits, naming it.
+    """
+    if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
+        raise DataError(f"seed is {seed!r}, but must be a whole number from 0 to {2**32 - 1}.")
+    notes: list[str] = []
+    if isinstance(data, str) and data in BUILT_IN:
+        if test_data is not None:
+            raise DataError(f"The built-in {data!r} takes no --test-data; omit it.")
+        splits = generate_splits(data, seed, options)
+        notes.append(f"Generated {data!r} with seed {seed}; all seeds share the held-out clips.")
+    else:
+        from trainalgo.data.video_files import read_splits  # imports Pillow
+
+        path = _local_path(data, "--data", BUILT_IN)
+        test_path = None if test_data is None else _local_path(test_data, "--test-data")
+        splits = read_splits(path, test_path, seed, options, notes)
+
     dataset = Dataset(splits["train"], splits.get("validation"), splits.get("test"))
     train = dataset["train"]
+    _, frames, size, _, _ = train["features"].shape
     dataset.description = {
-        "rows": sum(map(dataset.rows, dataset)),
-        "frames": train["features"].shape[1],
-        "size": train["features"].shape[2],
+        "rows": sum(dataset.rows(name) for name in dataset if name != "test" or test_data is None),
+        "frames": frames,
+        "size": size,
         "max_objects": train["boxes"].shape[2] if "boxes" in train else None,
         "arrays": list(train),
     }
+    truth = ", ".join(key for key in train if key not in ("features", "padding_mask"))
     sizes = ", ".join(f"{dataset.rows(name):,} {name}" for name in dataset)
-    dataset.notes.append(f"Rows per split, with seed {seed}: {sizes}.")
+    dataset.notes = [
+        *notes,
+        f"A training row is {counted(frames, 'frame')} of {size}x{size} pixels, with "
+        f"{truth or 'no ground truth'}.",
+        f"Rows per split: {sizes}.",
+    ]
     return dataset
+
+
+def read_clip(
+    path: str | os.PathLike[str],
+    options: VideoOptions = VideoOptions(),  # noqa: B008 (frozen)
+) -> tuple[dict[str, np.ndarray], float | None]:
+    """One whole clip, and its frames per second if the file tells.
+
+    The arrays are those of `load_videos` without the rows axis, so `features` is `[T, H, W, 3]`.
+    `options.frames`, `options.clips` and the shares do not apply.
+    """
+    from trainalgo.data.video_sources import find_sources
+    from trainalgo.data.video_store import decode
+
+    sources = find_sources(_local_path(path, "--data"), {})
+    store = decode(sources, replace(options, clips=2)) if len(sources) == 1 else None
+    if store is None or len(store.lengths) > 1:
+        example = (
+            f", such as {sources[0].path}" if store is None else ", saved in a file of its own"
+        )
+        raise DataError(f"{path} holds several clips; name one{example}.")
+    return dict(store.arrays), store.frame_rate
+
+
+def _local_path(location: object, flag: str, built_in: tuple[str, ...] = ()) -> Path:
+    if not isinstance(location, str | os.PathLike):
+        raise DataError(
+            f"{flag} takes a path, not a {type(location).__name__}. Save arrays with np.savez, or "
+            "pass them to Dataset."
+        )
+    path = Path(os.path.expanduser(location))
+    if str(location) and os.path.exists(path):
+        return path
+    hint = " Download it first." if "://" in str(location) else ""
+    with suppress(OSError, ValueError):
+        hint = suggestion(path.name, [*built_in, *os.listdir(path.parent)])
+    raise DataError(
+        f"{flag} {str(location)!r} is not a local file or folder"
+        + (f", nor a built-in data set ({', '.join(built_in)})" if built_in else "")
+        + f".{hint}"
+    )

@@ -1,0 +1,79 @@
+"""MP4 and other video files, decoded by FFmpeg through PyAV."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trainalgo.data.errors import DataError
+from trainalgo.data.video_clip import (
+    MAX_PIXELS,
+    Clip,
+    Frame,
+    Notes,
+    check_frames,
+    check_pixels,
+    decoding,
+)
+
+# FFmpeg goes by content, so a playlist named clip.mp4 would have it open other files and URLs.
+# It gets an open file, only the demuxers of self-contained formats, and no protocol at all.
+OPEN_OPTIONS = {
+    "format_whitelist": "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,ogg,asf,yuv4mpegpipe",
+    "protocol_whitelist": "none",
+    "max_pixels": str(MAX_PIXELS),
+}
+# By default a decoder paints over damage.
+DECODER_OPTIONS = {"err_detect": "explode", "max_pixels": str(MAX_PIXELS)}
+
+
+def read_video(path: Path, notes: Notes) -> Iterator[Clip]:
+    """The main picture track of a video file, as a player would show it."""
+    try:
+        import av
+    except ImportError as error:
+        raise DataError(
+            f"Reading {path} needs PyAV. Install the 'video' extra with pip install '.[video]' in "
+            "trainalgo's folder, or run pip install av."
+        ) from error
+
+    with (
+        decoding(path, "a video"),
+        path.open("rb") as file,
+        av.open(file, "r", options=OPEN_OPTIONS, metadata_errors="replace") as container,
+    ):
+        stream: Any = container.streams.best("video")
+        if stream is None:
+            raise DataError(f"{path} has no picture track; remove it.")
+        check_frames(path, stream.frames)
+        if stream.width and stream.height:  # some formats tell only once a frame is decoded
+            check_pixels(path, stream.height, stream.width)
+        stream.codec_context.options = dict(DECODER_OPTIONS)
+        rate = stream.average_rate or stream.guessed_rate
+        yield Clip(str(path), _frames(path, container, stream, notes), rate and float(rate))
+
+
+def _frames(path: Path, container: Any, stream: Any, notes: Notes) -> Iterator[Frame]:
+    end = 0.0
+    with decoding(path, "a video"):
+        for packet in container.demux(stream):
+            if packet.is_corrupt:
+                raise ValueError("a packet is incomplete")
+            if packet.pts is not None:
+                end = max(end, float((packet.pts + (packet.duration or 0)) * stream.time_base))
+            for frame in packet.decode():
+                if frame.is_corrupt:
+                    raise ValueError("a frame does not decode cleanly")
+                width = max(1, round(frame.width * (stream.sample_aspect_ratio or 1)))
+                check_pixels(path, frame.height, width)
+                pixels = frame.to_ndarray(format="rgb24", width=width, height=frame.height)
+                yield {"features": np.rot90(pixels, round(frame.rotation / 90))}
+    # Not an error, since sound may outlast the picture.
+    announced = (container.duration or 0) / 1e6
+    if 0 < end < 0.9 * announced - 0.1:
+        notes.setdefault(
+            "short",
+            f"The picture of {path.name} ends after {end:.1f} of {announced:.1f} seconds. The "
+            "file may be cut short.",
+        )

@@ -1,0 +1,195 @@
+"""Decoding a set of clips, a frame at a time, into files that hold their frames end to end."""
+
+import itertools
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from trainalgo.data.errors import DataError, listing
+from trainalgo.data.video_cache import cache_folder, cached, fingerprint
+from trainalgo.data.video_clip import Clip, Frame, Notes, check_frames
+from trainalgo.data.video_containers import read_video
+from trainalgo.data.video_images import read_animation, read_frames
+from trainalgo.data.video_npz import read_arrays
+from trainalgo.data.video_options import VideoOptions
+from trainalgo.data.video_sources import Source
+
+DEFAULT_SIZE = 64
+DTYPES = {
+    "features": "uint8",
+    "segmentations": "uint8",
+    "boxes": "float32",
+    "flow": "uint8",
+    "depth": "float32",
+    "padding_mask": "bool",
+}
+
+
+@dataclass(frozen=True)
+class Store:
+    """Decoded clips: memory-mapped `arrays` `[frames, ...]`, and each clip's share of them."""
+
+    folder: Path
+    arrays: dict[str, np.ndarray]
+    lengths: np.ndarray
+    frame_rate: float | None  # of the first clip
+    notes: Notes
+
+    @property
+    def size(self) -> int:
+        return self.arrays["features"].shape[1]
+
+
+def decode(sources: list[Source], options: VideoOptions) -> Store:
+    """The clips of `sources`, from the cache if they have been decoded like this before."""
+    content = fingerprint(lambda: (path for source in sources for path in source.files()))
+    key = [
+        content,
+        options.size,
+        options.fit,
+        options.frame_step,
+        options.max_objects,
+        options.clips,
+    ]
+    folder, facts = cached(
+        cache_folder(options.cache_dir), key, lambda folder: _write(folder, sources, options)
+    )
+    arrays: dict[str, np.ndarray] = {
+        name: np.memmap(folder / name, DTYPES[name], "r", shape=tuple(shape))
+        for name, shape in facts["shapes"].items()
+    }
+    lengths = np.fromfile(folder / "lengths", "<i8")
+    return Store(folder, arrays, lengths, facts["frame_rate"], facts["notes"])
+
+
+def _clips(
+    sources: list[Source], options: VideoOptions, notes: Notes
+) -> Generator[Clip, None, None]:
+    for source in sources:
+        if source.kind == "frames":
+            yield from read_frames(source.frame_files(), source.mask_files(), notes)
+        elif source.kind == "animation":
+            yield from read_animation(source.path)
+        elif source.kind == "video":
+            yield from read_video(source.path, notes)
+        elif source.kind == "array":
+            yield from read_arrays(source.path, notes)
+        else:
+            yield from _records(source.path, options, notes)
+
+
+def _records(path: Path, options: VideoOptions, notes: Notes) -> Iterator[Clip]:
+    from trainalgo.data.movi import movi_clip  # these import protobuf
+    from trainalgo.data.multi_object import multi_object_clip
+    from trainalgo.data.tfrecords import read_examples
+
+    example = None
+    for example in read_examples(path):
+        if "video" in example:
+            notes.setdefault("MOVi", "Read the records as MOVi.")
+            yield movi_clip(example)
+        elif "image" not in example or "mask" not in example:
+            raise DataError(
+                f"{example.name} has the features {listing(example) or 'none'}, but MOVi has "
+                "'video', and the multi-object sets 'image' and 'mask'. Convert it to .npz."
+            )
+        elif clip := multi_object_clip(example, options.max_objects, notes):
+            yield clip
+    if example is None:
+        raise DataError(f"{path} is empty; download it again, or remove it.")
+
+
+def _write(folder: Path, sources: list[Source], options: VideoOptions) -> dict[str, Any]:
+    notes: Notes = {}
+    with ExitStack() as stack:
+        writer = _Writer(folder, stack, options, notes)
+        clips = stack.enter_context(closing(_clips(sources, options, notes)))
+        for clip in itertools.islice(clips, options.clips):
+            writer.add(clip)
+    if not writer.frames:
+        raise DataError(
+            f"No scene in {sources[0].path} has at most {options.max_objects} objects; raise "
+            "--max-objects."
+        )
+    shapes = {key: [writer.frames, *writer.shapes[key]] for key in DTYPES if key in writer.shapes}
+    if not writer.padded:
+        del shapes["padding_mask"]
+    if "boxes" in shapes:
+        shapes["boxes"][1] = width = options.max_objects or max(writer.objects, 1)
+        _widen_boxes(folder / "boxes", width)
+    for key in DTYPES.keys() - shapes.keys():
+        (folder / key).unlink()
+    return {"shapes": shapes, "frame_rate": writer.frame_rate, "notes": notes}
+
+
+class _Writer:
+    """Appends frames with plain writes: a full disk would crash a write to a memory map."""
+
+    def __init__(self, folder: Path, stack: ExitStack, options: VideoOptions, notes: Notes) -> None:
+        self._options, self._notes, self._size = options, notes, options.size
+        self._files = {
+            k: stack.enter_context((folder / k).open("wb")) for k in (*DTYPES, "lengths")
+        }
+        bar = tqdm(desc="Decoding", unit=" frames", delay=2, leave=False, disable=None)
+        self._progress = stack.enter_context(bar)
+        self._first = ""
+        self.shapes: dict[str, tuple[int, ...]] = {}  # of the arrays that every frame has had
+        self.frames = self.objects = 0
+        self.padded = False
+        self.frame_rate: float | None = None
+
+    def add(self, clip: Clip) -> None:
+        from trainalgo.data.video_fitting import Fitter  # imports SciPy, which a reuse need not
+
+        options, fitter, start = self._options, None, self.frames
+        for index, frame in enumerate(clip.frames):
+            check_frames(clip.name, index + 1)
+            if index % options.frame_step:
+                continue
+            if self._size is None:
+                sides = frame["features"].shape[:2]
+                own = min(sides) if options.fit == "crop" else max(sides)
+                self._size = clip.usual_size or min(own, DEFAULT_SIZE)
+            fitter = fitter or Fitter(clip.name, self._size, options.fit, options.max_objects)
+            self._append(fitter(frame), clip)
+        if fitter is None:
+            raise DataError(f"{clip.name} has no frames; export it again, or remove it.")
+        if fitter.lost_objects:
+            self._notes.setdefault(
+                "objects",
+                f"Objects beyond the first {options.max_objects} count as background; the first "
+                f"clip with such is {clip.name}.",
+            )
+        self._files["lengths"].write((self.frames - start).to_bytes(8, "little"))
+
+    def _append(self, frame: Frame, clip: Clip) -> None:
+        if not self.frames:
+            self._first, self.shapes = clip.name, {key: a.shape for key, a in frame.items()}
+            self.frame_rate = clip.frame_rate and clip.frame_rate / self._options.frame_step
+        for key in sorted(frame.keys() ^ self.shapes.keys()):
+            lacking = self._first if key in frame else clip.name
+            self._notes.setdefault(f"no {key}", f"{key!r} is left out, as {lacking} lacks it.")
+            self.shapes.pop(key, None)
+        for key in self.shapes:
+            if key == "boxes":  # how many there will be is known only at the end
+                self._files[key].write(bytes([len(frame[key])]))
+            self._files[key].write(frame[key].astype(DTYPES[key], copy=False).tobytes())
+        labels = int(frame["segmentations"].max()) if "segmentations" in frame else 0
+        self.objects = max(self.objects, labels, len(frame.get("boxes", ())))
+        self.padded = self.padded or not frame["padding_mask"].all()
+        self.frames += 1
+        self._progress.update()
+
+
+def _widen_boxes(path: Path, width: int) -> None:
+    """Rewrites each frame's count and boxes as `width` boxes."""
+    box_bytes, ragged = 16, path.rename(path.with_suffix(".ragged"))
+    with ragged.open("rb") as source, path.open("wb") as target:
+        while count := source.read(1):
+            target.write(source.read(count[0] * box_bytes).ljust(width * box_bytes, b"\0"))
+    ragged.unlink()
