@@ -10,6 +10,7 @@ from trainalgo.data.video_options import VideoOptions
 
 BUILT_IN = ("sprites", "tetrominoes")
 HELD_OUT_CLIPS = 256
+MAX_BYTES = 16 << 30
 # Every run is scored on the same clips, which no run trains on: training seeds start above these.
 HELD_OUT_SEEDS = {"validation": 0, "test": 1}
 
@@ -26,10 +27,20 @@ def generate_splits(name: str, seed: int, options: VideoOptions) -> dict[str, Sp
         if share != 0:
             rows = min(clips, HELD_OUT_CLIPS) if share is None else max(1, round(share * clips))
             plan[split] = (rows, split_seed)
-    splits = {
-        split: generator.generate(rows, seed=own_seed, size=options.size, frames=options.frames)
-        for split, (rows, own_seed) in plan.items()
-    }
+    try:
+        sample = generator.generate(1, seed=0, size=options.size, frames=options.frames and 1)
+        clip_bytes = sum(array.nbytes for array in sample.values()) * (options.frames or 1)
+        if (total := clip_bytes * sum(rows for rows, _ in plan.values())) > MAX_BYTES:
+            raise ValueError(
+                f"It would take {total / 2**30:,.0f} GiB of memory, and the limit is "
+                f"{MAX_BYTES >> 30}. Lower --clips, --size or --frames."
+            )
+        splits = {
+            split: generator.generate(rows, seed=own_seed, size=options.size, frames=options.frames)
+            for split, (rows, own_seed) in plan.items()
+        }
+    except ValueError as error:
+        raise DataError(f"{name!r} cannot be generated. {error}") from error
     if options.max_objects is not None:
         for arrays in splits.values():
             _limit_objects(arrays, options.max_objects)

@@ -20,7 +20,7 @@ from trainalgo.data.video_clip import (
 # FFmpeg goes by content, so a playlist named clip.mp4 would have it open other files and URLs.
 # It gets an open file, only the demuxers of self-contained formats, and no protocol at all.
 OPEN_OPTIONS = {
-    "format_whitelist": "mov,matroska,avi,mpeg,mpegts,mpegvideo,flv,ogg,asf,yuv4mpegpipe",
+    "format_whitelist": "mov,matroska,avi,mpeg,mpegts,mpegvideo,h264,hevc,flv,ogg,asf,yuv4mpegpipe",
     "protocol_whitelist": "none",
     "max_pixels": str(MAX_PIXELS),
 }
@@ -69,9 +69,10 @@ def _frames(path: Path, container: Any, stream: Any, notes: Notes) -> Iterator[F
                 check_pixels(path, frame.height, width)
                 pixels = frame.to_ndarray(format="rgb24", width=width, height=frame.height)
                 yield {"features": np.rot90(pixels, round(frame.rotation / 90))}
-    # Not an error, since sound may outlast the picture.
+    # Some formats just stop where the file does. It is no error, as sound may outlast the picture.
     announced = (container.duration or 0) / 1e6
-    if 0 < end < 0.9 * announced - 0.1:
+    slack = 0.1 + (0.1 * announced if len(container.streams) > 1 else 0)
+    if 0 < end < announced - slack:
         notes.setdefault(
             "short",
             f"The picture of {path.name} ends after {end:.1f} of {announced:.1f} seconds. The "

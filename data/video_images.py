@@ -1,5 +1,6 @@
 """Clips that Pillow reads: folders of frames with their masks, and animations such as GIF."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
@@ -37,7 +38,7 @@ def _animated(image: Image.Image) -> bool:
     return image.format != "MPO" and getattr(image, "is_animated", False)
 
 
-def read_animation(path: Path) -> Iterator[Clip]:
+def read_animation(path: Path, notes: Notes) -> Iterator[Clip]:
     """The one clip in an image file; a still is a clip of one frame."""
 
     def frames(image: Image.Image) -> Iterator[Frame]:
@@ -48,8 +49,16 @@ def read_animation(path: Path) -> Iterator[Clip]:
 
     with decoding(path, "an image"), open_image(path, path) as image:
         image.load()  # WebP tells its timing only now
+        if image.format == "GIF" and _last_byte(path) != b";":  # Pillow would just stop early
+            notes.setdefault("short", f"{path.name} lacks a GIF's end mark, and may be cut short.")
         milliseconds = image.info.get("duration")
         yield Clip(str(path), frames(image), 1000 / milliseconds if milliseconds else None)
+
+
+def _last_byte(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read()
 
 
 def read_frames(paths: Sequence[Path], masks: Sequence[Path], notes: Notes) -> Iterator[Clip]:

@@ -74,7 +74,7 @@ def _clips(
         if source.kind == "frames":
             yield from read_frames(source.frame_files(), source.mask_files(), notes)
         elif source.kind == "animation":
-            yield from read_animation(source.path)
+            yield from read_animation(source.path, notes)
         elif source.kind == "video":
             yield from read_video(source.path, notes)
         elif source.kind == "array":

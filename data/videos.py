@@ -43,8 +43,8 @@ def load_videos(
     Raises:
         DataError: For a clip that is missing, damaged or beyond the limits, naming it.
     """
-    if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
-        raise DataError(f"seed is {seed!r}, but must be a whole number from 0 to {2**32 - 1}.")
+    if not isinstance(seed, Integral) or not 0 <= seed < 2**31:
+        raise DataError(f"seed is {seed!r}, but must be a whole number from 0 to {2**31 - 1}.")
     notes: list[str] = []
     if isinstance(data, str) and data in BUILT_IN:
         if test_data is not None:
