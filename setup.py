@@ -43,7 +43,7 @@ setup(
     ],
     extras_require={
         "video": ["av>=14.1"],
-        "test": ["av>=14.1", "pytest", "pytest-xdist", "tensorboard"],
+        "test": ["av>=18.1", "pytest", "pytest-xdist", "tensorboard"],
         "dev": ["build", "mypy", "pandas-stubs", "psutil", "ruff", "types-tqdm"],
     },
     entry_points={"console_scripts": ["trainalgo = trainalgo.scripts.cli:main"]},

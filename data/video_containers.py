@@ -51,17 +51,21 @@ def read_video(path: Path, notes: Notes) -> Iterator[Clip]:
             check_pixels(path, stream.height, stream.width)
         stream.codec_context.options = dict(DECODER_OPTIONS)
         rate = stream.average_rate or stream.guessed_rate
-        yield Clip(str(path), _frames(path, container, stream, notes), rate and float(rate))
+        rate = float(rate) if rate else None
+        yield Clip(str(path), _frames(path, container, stream, rate, notes), rate)
 
 
-def _frames(path: Path, container: Any, stream: Any, notes: Notes) -> Iterator[Frame]:
-    end = 0.0
+def _frames(
+    path: Path, container: Any, stream: Any, rate: float | None, notes: Notes
+) -> Iterator[Frame]:
+    end, period = 0.0, 1 / (rate or 1)
     with decoding(path, "a video"):
         for packet in container.demux(stream):
             if packet.is_corrupt:
                 raise ValueError("a packet is incomplete")
             if packet.pts is not None:
-                end = max(end, float((packet.pts + (packet.duration or 0)) * stream.time_base))
+                lasts = (packet.duration or 0) * stream.time_base or period
+                end = max(end, float(packet.pts * stream.time_base + lasts))
             for frame in packet.decode():
                 if frame.is_corrupt:
                     raise ValueError("a frame does not decode cleanly")
@@ -71,10 +75,10 @@ def _frames(path: Path, container: Any, stream: Any, notes: Notes) -> Iterator[F
                 yield {"features": np.rot90(pixels, round(frame.rotation / 90))}
     # Some formats just stop where the file does. It is no error, as sound may outlast the picture.
     announced = (container.duration or 0) / 1e6
-    slack = 0.1 + (0.1 * announced if len(container.streams) > 1 else 0)
+    slack = period / 2 + (0.1 * announced if len(container.streams) > 1 else 0)
     if 0 < end < announced - slack:
         notes.setdefault(
             "short",
-            f"The picture of {path.name} ends after {end:.1f} of {announced:.1f} seconds. The "
+            f"The picture of {path.name} ends after {end:.2f} of {announced:.2f} seconds. The "
             "file may be cut short.",
         )

@@ -120,6 +120,10 @@ def _walk(folder: Path, seen: set[str], skipped: list[str], notes: Notes) -> Ite
         yield from (Source("animation", folder / name) for name in images)
     elif images:
         yield _frames(folder, images, notes)
+        beside = [source for source in found if source.path.parent == folder]
+        extras = {source for source in beside if source.path.suffix == ".npy"}  # poses and such
+        skipped += sorted(source.path.name for source in extras)
+        found = [source for source in found if source not in extras]
     yield from found
 
 

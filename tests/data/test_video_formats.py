@@ -177,10 +177,11 @@ def test_frames_sort_by_number_and_clutter_is_passed_over(tmp_path):
     folder = save_frames(tmp_path / "été [1]", BLOCKS[:, :32, :32], "Frame {}.PNG")
     (folder / "._Frame 1.PNG").write_bytes(b"resource fork")
     (folder / "notes.txt").write_text("filmed on a Tuesday")
+    np.save(folder / "poses.npy", np.zeros((12, 4, 4)))
     (folder / "loop").symlink_to(tmp_path)
     data = load(tmp_path)
     assert np.array_equal(data["train"]["features"][0], BLOCKS[:, :32, :32])
-    assert said(data, "'notes.txt'")
+    assert said(data, "'notes.txt', 'poses.npy'")
 
 
 def test_deep_transparent_and_turned_frames(tmp_path):
