@@ -75,8 +75,8 @@ class TrainingAlgo(Members, abc.ABC):
         weight_decay_mask: narrows it further: a boolean tree, or a function of the parameters.
         rngs: keys by stream name, in place of those that come from the seed.
         seed: decides the initial weights, the order of the data and every key.
-        optimizer: a name ("adamw", "adam", "sgd", "momentum", "rmsprop", "lion"), a function of
-            the rate, or an Optax transformation, which brings its own rate and decay.
+        optimizer: a name ("adamw", "adam", "sgd", "momentum", "rmsprop", "lion", "muon"), a
+            function of the rate, or an Optax transformation, which brings its own rate and decay.
         steps: the budget in steps. 0 only evaluates.
         steps_per_epoch: default: one pass over the training rows.
         eval_batch_size: one size, or one per split. Default: `batch_size`.

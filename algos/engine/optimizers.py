@@ -25,6 +25,8 @@ OPTIMIZERS: dict[str, Callable[[Any], optax.GradientTransformation]] = {
     "momentum": lambda rate: optax.sgd(rate, momentum=0.9),
     "rmsprop": optax.rmsprop,
     "lion": lambda rate: optax.lion(rate, weight_decay=0.0),
+    # Scaled to Adam's step size, so that one rate suits the matrices and what Adam is left with.
+    "muon": lambda rate: optax.contrib.muon(rate, consistent_rms=0.2),
 }
 DEFAULT_GROUP = "default"
 
