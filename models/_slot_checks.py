@@ -1,0 +1,94 @@
+"""Checks of a slot model's fields and inputs."""
+
+import math
+from numbers import Real
+from typing import Any
+
+from trainalgo.models import _fields
+
+CHANNELS = {"rgb": 3, "flow": 3, "depth": 1}
+FROM_BOXES = ("boxes", "box_centers")
+INITIAL = ("learned", "gaussian", "normal", *FROM_BOXES)
+INVARIANCES = (None, "t", "ts", "tsr")
+MOST_SLOTS = 256  # masks are stored in one byte
+
+
+def _require(model: Any, condition: object, field: str, remedy: str) -> None:
+    if not condition:
+        raise _fields._bad_field(model, field, remedy)
+
+
+def check_fields(model: Any) -> None:
+    _fields.check_counts(model, "width", "iterations", "kernel_size", "predictor_mlp")
+    optional = ("slot_mlp", "relative_mlp", "encoder_mlp", "predictor_heads")
+    _fields.check_counts(model, *optional, minimum=0)
+    for field in ("encoder_channels", "encoder_strides", "decoder_channels"):
+        _fields.check_sizes(model, field)
+    _fields.check_sizes(model, "decoder_strides", allow_empty=True)
+    _fields.check_choice(model, "initial", INITIAL)
+    _fields.check_choice(model, "invariance", INVARIANCES)
+    for field in ("learn_poses", "original", "moments"):
+        _require(model, isinstance(getattr(model, field), bool), field, "True or False")
+    for field in ("locality", "mask_locality", "grid_gain", "head_scale"):
+        value = getattr(model, field)
+        is_amount = isinstance(value, Real) and 0 <= float(value) < math.inf
+        _require(model, is_amount, field, "a finite number, 0 or more")
+        object.__setattr__(model, field, float(value))
+
+    targets = model.targets
+    known = isinstance(targets, tuple | list) and all(name in list(CHANNELS) for name in targets)
+    remedy = "a tuple of one or more of 'rgb', 'flow' and 'depth', each at most once"
+    _require(model, known and 0 < len(set(targets)) == len(targets), "targets", remedy)
+    object.__setattr__(model, "targets", tuple(targets))
+    if model.slots is not None or not model.conditioned:
+        _fields.check_counts(model, "slots")
+        _require(model, model.slots <= MOST_SLOTS, "slots", f"at most {MOST_SLOTS}")
+    _check_combination(model)
+
+
+def _check_combination(model: Any) -> None:
+    for part in ("encoder", "decoder"):
+        strides, layers = getattr(model, f"{part}_strides"), len(getattr(model, f"{part}_channels"))
+        remedy = f"one stride for each of the {layers} {part}_channels"
+        _require(model, len(strides) in (0, layers), f"{part}_strides", remedy)
+    divides = model.width % (model.predictor_heads or 1) == 0
+    _require(model, divides, "predictor_heads", f"a divisor of width={model.width}, or 0")
+    # An option that could do nothing is refused, and all such are named at once.
+    needs = {"t": ("relative_mlp", "learn_poses"), "s": ("locality", "mask_locality", "moments")}
+    idle = [
+        f"{field}={type(getattr(model, field))()}"
+        for letter, fields in needs.items()
+        for field in fields
+        if getattr(model, field) and letter not in (model.invariance or "")
+    ]
+    _require(model, not idle, "invariance", f"'ts' or 'tsr', or else {', '.join(idle)}")
+    remedy = "False, since the boxes give the poses"
+    _require(model, not (model.learn_poses and model.conditioned), "learn_poses", remedy)
+
+
+def check_video(model: Any, video: Any, padding_mask: Any = None) -> None:
+    name = type(model).__name__
+    if video.ndim != 5 or 0 in video.shape:
+        raise ValueError(
+            f"{name} expects videos, [batch, T, H, W, channels], but got shape {video.shape}; "
+            "use images[:, None] for stills, or video[None] for one clip."
+        )
+    if padding_mask is not None and padding_mask.shape != video.shape[:4]:
+        raise ValueError(
+            f"{name} got a padding_mask of shape {padding_mask.shape}; it must be that of the "
+            f"video without its channels, {video.shape[:4]}."
+        )
+
+
+def check_boxes(model: Any, boxes: Any, batch: int) -> None:
+    name, shape = type(model).__name__, getattr(boxes, "shape", None)
+    if shape is None or len(shape) != 3 or (shape[0], shape[2]) != (batch, 4):
+        raise ValueError(
+            f"{name} with initial={model.initial!r} needs the first frame's boxes, "
+            f"[{batch}, objects, 4], but got {shape}; pass them, or use initial='gaussian'."
+        )
+    if shape[1] >= (model.slots or MOST_SLOTS):
+        raise ValueError(
+            f"{name} has {model.slots or MOST_SLOTS} slots, too few for {shape[1]} boxes and the "
+            "background; use slots=None for one per box, or keep fewer objects."
+        )

@@ -1,0 +1,58 @@
+"""`SlotModel` with the defaults of each paper, and without any of its own additions."""
+
+from collections.abc import Sequence
+
+from trainalgo.models.slot_model import SlotModel
+
+
+class _Published(SlotModel):
+    width: int = 64
+    iterations: int = 3
+    slot_mlp: int = 128
+    invariance: str | None = None
+    kernel_size: int = 5
+    encoder_channels: Sequence[int] = (64, 64, 64, 64)
+    encoder_strides: Sequence[int] = (1, 1, 1, 1)
+    predictor_heads: int = 0
+    locality: float = 0.0
+    mask_locality: float = 0.0
+    moments: bool = False
+    grid_gain: float = 1.0
+    head_scale: float = 1.0
+
+
+class SlotAttention(_Published):
+    """Slot Attention for images (Locatello et al., 2020), as for CLEVR6 at 128x128."""
+
+    slots: int | None = 7
+    initial: str = "gaussian"
+    encoder_mlp: int = 64
+    decoder_channels: Sequence[int] = (64, 64, 64, 64, 64)
+    decoder_strides: Sequence[int] = (2, 2, 2, 2, 1)
+    original: bool = True
+
+
+class SAVi(_Published):
+    """Slot Attention for Video (Kipf et al., 2022): the small box-conditioned model, at 64x64."""
+
+    targets: Sequence[str] = ("flow",)
+    slots: int | None = 24
+    width: int = 128
+    iterations: int = 1
+    slot_mlp: int = 0
+    encoder_channels: Sequence[int] = (32, 32, 32, 32)
+    encoder_mlp: int = 64
+    predictor_heads: int = 4
+    predictor_mlp: int = 256
+    decoder_channels: Sequence[int] = (64, 64, 64, 64)
+    decoder_strides: Sequence[int] = (2, 2, 2, 1)
+
+
+class InvariantSlotAttention(_Published):
+    """Invariant Slot Attention (Biza et al., 2023), with translation, as for Tetrominoes."""
+
+    slots: int | None = 4
+    initial: str = "learned"
+    invariance: str | None = "t"
+    relative_mlp: int = 128
+    decoder_channels: Sequence[int] = (256, 256, 256, 256, 256, 256)
