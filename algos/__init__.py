@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from trainalgo.algos.engine.optimizers import Phase
     from trainalgo.algos.engine.state import Aux, Context, TrainState
     from trainalgo.algos.engine.trees import l2_normalize
+    from trainalgo.algos.slots.scores import adjusted_rand_index, mean_iou
+    from trainalgo.algos.slots.segmenting import segment_videos
+    from trainalgo.algos.slots.training import SlotAttentionTraining
     from trainalgo.algos.supervised import SupervisedTraining
     from trainalgo.algos.trained_run import TrainedRun, load_run
 
@@ -41,13 +44,17 @@ __all__ = [
     "RunDirectoryError",
     "RunPaused",
     "Schedule",
+    "SlotAttentionTraining",
     "SupervisedTraining",
     "Total",
     "TrainState",
     "TrainedRun",
     "TrainingAlgo",
+    "adjusted_rand_index",
     "l2_normalize",
     "load_run",
+    "mean_iou",
+    "segment_videos",
 ]
 
 _MODULES = {
@@ -56,6 +63,9 @@ _MODULES = {
     "engine.optimizers": ("Phase",),
     "engine.state": ("Aux", "Context", "TrainState"),
     "engine.trees": ("l2_normalize",),
+    "slots.scores": ("adjusted_rand_index", "mean_iou"),
+    "slots.segmenting": ("segment_videos",),
+    "slots.training": ("SlotAttentionTraining",),
     "supervised": ("SupervisedTraining",),
     "trained_run": ("TrainedRun", "load_run"),
 }

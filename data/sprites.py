@@ -94,7 +94,7 @@ def generate(
     flows = flow_to_rgb(moves[..., None, None, :])[..., 0, 0, :]
 
     pixels = (clips, frames, size, size)
-    out = {
+    out: dict[str, np.ndarray] = {
         "features": np.empty((*pixels, 3), np.uint8),
         "segmentations": np.zeros(pixels, np.uint8),
         "boxes": np.empty((clips, frames, MOST_OBJECTS, 4), np.float32),

@@ -1,0 +1,1 @@
+"""Slot attention on videos and stills: training, scores, pictures and segmenting."""

@@ -1,0 +1,196 @@
+"""Training slots to reconstruct videos and stills."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from trainalgo.algos.base import TrainingAlgo
+from trainalgo.algos.engine.errors import nearest, require
+from trainalgo.algos.engine.metrics import Mean
+from trainalgo.algos.engine.options import Optimization, check_amount, check_count
+from trainalgo.algos.engine.state import Aux, Context
+from trainalgo.algos.engine.trees import Batch, Tree
+from trainalgo.algos.slots import clips, scores
+from trainalgo.algos.slots.segmenting import MEMORY_KEY
+from trainalgo.algos.slots.summaries import write_pictures
+from trainalgo.data import Dataset
+from trainalgo.models import SlotModel
+
+PAPERS_OPTIMIZATION = Optimization(clip_norm=0.05)
+FRAME_SCORES = {"frame_ari": False, "frame_fg_ari": True}  # whether only the foreground counts
+
+Sums = dict[str, jax.Array]
+
+
+class SlotAttentionTraining(TrainingAlgo):
+    """Squared error between a `SlotModel`'s predictions and its targets.
+
+    The error is summed over frames, pixels and channels, and averaged over clips. Segmentations
+    only score the masks, and never train them. `optimization` defaults to clipping at 0.05.
+
+    Args:
+        *args, **kwargs: as for `TrainingAlgo`.
+        target_weights: a weight for any of the model's targets. Default: 1 each.
+        window_frames: frames that a step takes from each clip.
+        slice_frames: frames that evaluation holds at once. The scores do not depend on it.
+        sampled_pixels: decode only this many random pixels of each frame in training, for an
+            unbiased estimate of the loss. It needs a dense decoder. Default: all.
+        score_first_frame: default: yes, unless the slots start from its boxes.
+        pictures: how many clips TensorBoard shows after each epoch.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        target_weights: Mapping[str, float] | None = None,
+        window_frames: int = 6,
+        slice_frames: int = 6,
+        sampled_pixels: int | None = None,
+        score_first_frame: bool | None = None,
+        pictures: int = 3,
+        **kwargs: Any,
+    ) -> None:
+        kwargs["optimization"] = kwargs.get("optimization") or PAPERS_OPTIMIZATION
+        super().__init__(*args, **kwargs)
+        self.target_weights, self.sampled_pixels = dict(target_weights or {}), sampled_pixels
+        self.window_frames, self.slice_frames = window_frames, slice_frames
+        self.score_first_frame, self.pictures = score_first_frame, pictures
+        self._check()
+
+    def _check_data(self) -> None:
+        require(
+            isinstance(self.model, SlotModel),
+            f"model must be a SlotModel, such as SAVi(); got {type(self.model).__name__}.",
+        )
+        require(isinstance(self.dataset, Dataset), "dataset must be a Dataset; see load_videos.")
+        for split in self.dataset:
+            clips.check_clips(f"the {split} split", self.dataset[split], self.model, targets=True)
+
+    def _check(self) -> None:
+        self._check_data()
+        check_count("window_frames", self.window_frames)
+        check_count("slice_frames", self.slice_frames)
+        check_count("sampled_pixels", self.sampled_pixels, optional=True)
+        check_count("pictures", self.pictures, least=0)
+        for name, weight in self.target_weights.items():
+            require(
+                name in self.model.targets,
+                f"target_weights names {name!r}, which is not among the model's targets. "
+                f"{nearest(name, self.model.targets)}",
+            )
+            check_amount(f"The weight of {name!r}", weight)
+        require(
+            not (self.sampled_pixels and self.model.decoder_strides),
+            "sampled_pixels needs a dense decoder, and this one is convolutional. Leave it out, "
+            "or give the model decoder_strides=().",
+        )
+        height, width = self.dataset["train"]["features"].shape[2:4]
+        self.memory[MEMORY_KEY] = {"size": [height, width]}
+
+    def model_inputs(self, batch: Batch) -> tuple[Any, ...]:
+        self._check_data()  # the constructor initialises the model before anything else is checked
+        return batch["features"][:1, :1], batch["boxes"][:1, 0] if "boxes" in batch else None
+
+    def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
+        pixels, area = None, batch["features"].shape[2] * batch["features"].shape[3]
+        if ctx.training:
+            batch = clips.random_window(batch, self.window_frames, ctx.rng("window"))
+            if self.sampled_pixels and self.sampled_pixels < area:
+                pixels = _spread_sample(ctx.rng("pixels"), self.sampled_pixels, area)
+        video, length = batch["features"], batch["features"].shape[1]
+        boxes = batch["boxes"][:, 0] if self.model.conditioned else None
+        carry, state = self.apply(params, state, ctx, video[:, :1], boxes, method="start")
+        skips_first = self.model.conditioned and length > 1
+        if self.score_first_frame is not None:
+            skips_first = not self.score_first_frame
+
+        def measure(carry: Any, part: Batch, first: Any) -> tuple[Any, Sums, Tree]:
+            inputs = {"padding_mask": part.get("padding_mask"), "carry": carry, "pixels": pixels}
+            out, new_state = self.apply(params, state, ctx, part["features"], **inputs)
+            scored = first + jnp.arange(part["features"].shape[1]) >= int(skips_first)
+            return out["carry"], self._sums(out, part, pixels, scored), new_state
+
+        if ctx.training or length <= self.slice_frames:
+            _, sums, state = measure(carry, batch, 0)
+        else:
+
+            def next_slice(carry: Any, first: Any) -> tuple[Any, Sums]:
+                return measure(carry, clips.take_slice(batch, first, self.slice_frames), first)[:2]
+
+            def add_slice(index: Any, so_far: tuple[Any, Sums]) -> tuple[Any, Sums]:
+                carry, sums = next_slice(so_far[0], index * self.slice_frames)
+                return carry, jax.tree.map(jnp.add, so_far[1], sums)
+
+            # Only sums leave a slice, so the memory is that of one slice however long the clip.
+            zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(next_slice, carry, 0)[1])
+            slices = -(-length // self.slice_frames)
+            _, sums = jax.lax.fori_loop(0, slices, add_slice, (carry, zeros))
+
+        real = sums["real_frames"] > 0
+        errors = sum(self.target_weights.get(name, 1.0) * sums[name] for name in self.model.targets)
+        metrics = {f"{name}_loss": Mean(sums[name], real) for name in self.model.targets}
+        if "counts" in sums:
+            metrics |= self._scores(sums, ctx.training)
+        return jnp.sum(errors) / jnp.maximum(real.sum(), 1), Aux(state, metrics, real.sum())
+
+    def _sums(self, out: Tree, part: Batch, pixels: jax.Array | None, scored: jax.Array) -> Sums:
+        """What some frames add to each clip's totals. `scored` `[T]` says which ARI may see."""
+        rows, frames, height, width, _ = part["features"].shape
+
+        def decoded(array: jax.Array) -> jax.Array:
+            flat = array.reshape(rows, frames, height * width, *array.shape[4:])
+            return flat if pixels is None else flat[:, :, pixels]
+
+        whole = clips.valid_pixels(part)
+        valid, sums = decoded(whole), {"real_frames": whole.any((2, 3)).sum(1)}
+        for name in self.model.targets:
+            target = decoded(clips.target_of(part, name))
+            error = jnp.where(valid[..., None], out[name].reshape(target.shape) - target, 0)
+            sums[name] = jnp.square(error).sum((1, 2, 3)) * (height * width / valid.shape[2])
+        if "segmentations" in part:
+            labels = (decoded(part["segmentations"]), out["segmentation"], valid & scored[:, None])
+            slots = out["slots"].shape[2]
+            true, predicted, counted = (array.reshape(rows * frames, -1) for array in labels)
+            counts = scores.count_pairs(true, predicted, counted, slots)
+            counts = counts.reshape(rows, frames, -1, slots)
+            seen = counts.any((2, 3))
+            sums |= {"counts": counts.sum(1), "scored_frames": seen.sum(1)}
+            for name, foreground in FRAME_SCORES.items():
+                sums[name] = (scores.ari_of_counts(counts, foreground) * seen).sum(1)
+        return sums
+
+    def _scores(self, sums: Sums, training: bool) -> dict[str, Mean]:
+        counts, frames = sums["counts"], sums["scored_frames"]
+        metrics = {
+            "ari": Mean(scores.ari_of_counts(counts), frames > 0),
+            "fg_ari": Mean(scores.ari_of_counts(counts, foreground=True), frames > 0),
+        }
+        if not training:
+            metrics |= {name: Mean(sums[name] / frames, frames > 0) for name in FRAME_SCORES}
+            iou = scores.iou_of_counts(counts, match=not self.model.conditioned)
+            metrics["miou"] = Mean(iou, counts[:, 1:].any((1, 2)))
+        return metrics
+
+    def run(self) -> tuple[Tree, Tree]:
+        self._check()
+        splits = [name for name in self.dataset if name != "train"]
+        if self.epochs if self.steps is None else self.steps:  # as in fit(), tests wait for the end
+            splits = [name for name in splits if not re.search(r"(?<![a-z])test", name)]
+        for _ in self.epoch_loop():
+            self.train_epoch()
+            for split in splits:
+                self.evaluate(split)
+            write_pictures(self, splits[0] if splits else "train", self.pictures)
+        return self.params, self.state
+
+
+def _spread_sample(key: jax.Array, count: int, area: int) -> jax.Array:
+    """`count` of `area` pixels, each equally likely: one from each of `count` equal stretches.
+
+    That is less noisy than independent draws, which leave some objects nearly unseen.
+    """
+    places = (jnp.arange(count) + jax.random.uniform(key, (count,))) * (area / count)
+    return jnp.minimum(places.astype(jnp.int32), area - 1)
