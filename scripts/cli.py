@@ -5,7 +5,10 @@ import sys
 
 from trainalgo.algos.engine.errors import nearest
 
-COMMANDS = {"train-supervised": "train a classifier or a regressor on a table or on images"}
+COMMANDS = {
+    "train-supervised": "train a classifier or a regressor on a table or on images",
+    "train-slot-video": "find the objects in videos or stills with slot attention",
+}
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -1,0 +1,228 @@
+"""Find the objects in videos or stills with slot attention."""
+
+import dataclasses
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from trainalgo import algos
+from trainalgo.algos import Checkpoints, EarlyStopping, Execution, Optimization, Schedule
+from trainalgo.algos.engine.errors import nearest, require
+from trainalgo.algos.engine.options import check_amount, check_count
+from trainalgo.data import Dataset, VideoOptions, load_videos
+from trainalgo.data.video_built_in import BUILT_IN
+from trainalgo.scripts.allocator import keep_freed_memory
+from trainalgo.scripts.flags import keyword_values, parse, to_config
+from trainalgo.scripts.process import as_script, new_logdir
+from trainalgo.scripts.summary import summarize
+from trainalgo.scripts.train_supervised import FLAT, KEEP_THE_BEST, ScheduleFlags
+
+CONFIGS = Path(__file__).with_name("configs")
+SMALL_ISA = {
+    "width": 32,
+    "slot_mlp": 64,
+    "relative_mlp": 32,
+    "kernel_size": 3,
+    "encoder_channels": (16, 32, 32),
+    "encoder_strides": (2, 1, 1),
+    "decoder_channels": (64, 64, 64),
+    "grid_gain": 5.0,
+}
+# The class, its fields, and what the flags default to.
+PAPERS = {"optimizer": "adam", "learning_rate": 4e-4, "steps": 20_000, "sampled_pixels": 0}
+SMALL = {"optimizer": "muon", "steps": 4000, "sampled_pixels": 256}
+MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
+    "conditioned": ("SlotModel", {}, SMALL | {"learning_rate": 8e-3, "batch_size": 8}),
+    "unconditioned": ("InvariantSlotAttention", SMALL_ISA, SMALL | {"learning_rate": 3e-3}),
+    "slot-attention": ("SlotAttention", {}, PAPERS),
+    "savi": ("SAVi", {}, PAPERS | {"learning_rate": 2e-4}),
+    "isa": ("InvariantSlotAttention", {}, PAPERS),
+}
+STILLS_PER_BATCH, CLIPS_PER_BATCH, SLOTS_WITHOUT_BOXES = 16, 4, 6
+DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=50)
+DEFAULT_OPTIMIZATION = Optimization(clip_norm=0.05)
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Find objects with slot attention. The same command on the same --logdir resumes it."""
+
+    data: str = "sprites"
+    """Frames, GIFs, videos, .npz files or TFRecords; or the built-in 'sprites' or 'tetrominoes'."""
+    test_data: str | None = None
+    """A test set. Default: a seeded share of --data."""
+    target: tuple[str, ...] = ()
+    """Any of rgb, flow and depth, with optional weights: rgb flow=0.5. Default: the model's."""
+    model: Literal["auto", "conditioned", "unconditioned", "slot-attention", "savi", "isa"] = "auto"
+    """The first two are small, the others the papers'. 'auto' conditions videos that have boxes."""
+    model_args: tuple[str, ...] = ()
+    """Fields of the model, as in: slots=6 invariance=tsr"""
+    epochs: int | None = None
+    """A budget in epochs instead of steps."""
+    steps: int | None = None
+    """Default: 4,000, or 20,000 for the papers' models. 0 only evaluates."""
+    steps_per_epoch: int | None = None
+    """Steps between evaluations. Default: 500, or one pass if --epochs is given."""
+    batch_size: int | None = None
+    """Clips per update. Default: 8 for the conditioned model, else 4 videos or 16 stills."""
+    eval_batch_size: int | None = None
+    """Clips per batch of evaluation. Default: --batch-size."""
+    optimizer: str | None = None
+    """Such as adam, adamw or muon. Default: muon, or adam for the papers' models."""
+    learning_rate: float | None = None
+    """The peak of the schedule. Default: the model's."""
+    halving_steps: int | None = None
+    """Halve the rate smoothly every so many steps. It needs --schedule constant."""
+    weight_decay: float = 0.0
+    """Decoupled weight decay."""
+    window_frames: int = 6
+    """Frames that a step takes from each clip."""
+    slice_frames: int = 6
+    """Frames that evaluation holds at once."""
+    sampled_pixels: int | None = None
+    """Pixels of each frame that training decodes; 0 for all. Default: 256 for the small models."""
+    score_first_frame: bool | None = None
+    """Default: yes, unless the slots start from its boxes."""
+    pictures: int = 3
+    """Clips that TensorBoard shows after each epoch."""
+    seed: int = 0
+    """Decides the training clips or the splits, the initial weights and every draw."""
+    logdir: str | None = None
+    """The run directory. Default: a new one under runs/."""
+    config: str | None = None
+    """A run's config.json, or a paper's settings: savi-movi, isa-tetrominoes, isa-clevr or
+    slot-attention-clevr6."""
+    reading: Annotated[VideoOptions, FLAT] = field(default_factory=VideoOptions)
+    schedule: Annotated[ScheduleFlags, FLAT] = DEFAULT_SCHEDULE
+    optimization: Annotated[Optimization, FLAT] = DEFAULT_OPTIMIZATION
+    early_stopping: Annotated[EarlyStopping, FLAT] = KEEP_THE_BEST
+    execution: Annotated[Execution, FLAT] = field(default_factory=Execution)
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+
+
+def read_flags(argv: list[str] | None) -> Flags:
+    """A paper's name after --config stands for the file that is installed with the script."""
+    papers = {path.stem: str(path) for path in CONFIGS.glob("*.json")}
+    given = sys.argv[1:] if argv is None else argv
+    words = [w for word in given for w in (word.split("=", 1) if "--config=" in word else [word])]
+    for index, name in enumerate(words[1:], 1):
+        if words[index - 1] == "--config" and not Path(name).exists():
+            hint = nearest(name, papers)
+            require(name in papers, f"--config {name} is no file, nor a paper's settings. {hint}")
+            words[index] = papers[name]
+    return parse(Flags(), words, "trainalgo train-slot-video")
+
+
+def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
+    """Fills in what depends on the data and the model, so that config.json repeats the run."""
+    train, model = dataset["train"], flags.model
+    moving = train["features"].shape[1] > 1
+    if model == "auto":
+        model = "conditioned" if moving and "boxes" in train else "unconditioned"
+    defaults = {"batch_size": CLIPS_PER_BATCH if moving else STILLS_PER_BATCH, **MODELS[model][2]}
+    if flags.epochs is None:
+        defaults["steps_per_epoch"] = 500
+    else:
+        del defaults["steps"]
+    fields = keyword_values("--model-args", flags.model_args)
+    if fields.get("decoder_strides"):
+        defaults["sampled_pixels"] = 0
+    changes: dict[str, Any] = {n: v for n, v in defaults.items() if getattr(flags, n) is None}
+    if model == "unconditioned" and "slots" not in fields:
+        slots = train["boxes"].shape[2] + 1 if "boxes" in train else SLOTS_WITHOUT_BOXES
+        changes["model_args"] = (*flags.model_args, f"slots={slots}")
+    for name in ("data", "test_data"):
+        if (path := getattr(flags, name)) and path not in BUILT_IN:
+            changes[name] = str(Path(path).expanduser().absolute())
+    return dataclasses.replace(flags, model=model, **changes)
+
+
+def target_weights(flags: Flags) -> dict[str, Any]:
+    return keyword_values("--target", tuple(t if "=" in t else f"{t}=1" for t in flags.target))
+
+
+def build_model(flags: Flags) -> Any:
+    from trainalgo import models
+
+    name, fields, _ = MODELS[flags.model]
+    kind, given = getattr(models, name), keyword_values("--model-args", flags.model_args)
+    known = set(kind.__dataclass_fields__) - {"parent", "name"}
+    for name, value in given.items():
+        require(name != "targets", "Choose the targets with --target, not --model-args.")
+        require(name in known, f"The model has no field {name!r}. {nearest(name, known)}")
+        if isinstance(getattr(kind, name), tuple) and isinstance(value, int):
+            given[name] = (value,)
+    targets = {"targets": tuple(target_weights(flags))} if flags.target else {}
+    return kind(**fields | given | targets)
+
+
+def rate_arguments(flags: Flags) -> dict[str, Any]:
+    """The arguments `learning_rate` and `schedule`."""
+    schedule, peak, halving = (
+        Schedule(**vars(flags.schedule)),
+        flags.learning_rate,
+        flags.halving_steps,
+    )
+    if halving is None:
+        return {"learning_rate": peak, "schedule": schedule}
+    import jax.numpy as jnp
+
+    check_count("--halving-steps", halving)
+    check_amount("--learning-rate", peak)
+    warmup = schedule.warmup_steps
+    require(
+        schedule == Schedule(warmup_steps=warmup),
+        "--halving-steps is a schedule of its own; add --schedule constant.",
+    )
+
+    def rate(step: Any) -> Any:
+        return peak * 0.5 ** (step / halving) * (jnp.minimum(1, step / warmup) if warmup else 1)
+
+    return {"learning_rate": rate}
+
+
+def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SlotAttentionTraining":
+    # With no validation split there is no best epoch to look for, unless the user asks for one.
+    stops = "validation" in dataset or flags.early_stopping != KEEP_THE_BEST
+    return algos.SlotAttentionTraining(
+        logdir,
+        dataset,
+        flags.batch_size,
+        build_model(flags),
+        epochs=flags.epochs or 0,
+        target_weights=target_weights(flags),
+        sampled_pixels=flags.sampled_pixels or None,
+        early_stopping=flags.early_stopping if stops else None,
+        **rate_arguments(flags),
+        **{
+            name: getattr(flags, name)
+            for name in (
+                *("steps", "steps_per_epoch", "eval_batch_size", "seed", "pictures"),
+                *("window_frames", "slice_frames", "score_first_frame"),
+                *("optimizer", "weight_decay", "optimization", "execution", "checkpoints"),
+            )
+        },
+    )
+
+
+def main(argv: list[str] | None = None) -> None:
+    with as_script():
+        flags = read_flags(argv)
+        keep_freed_memory()
+        dataset = load_videos(flags.data, flags.test_data, seed=flags.seed, options=flags.reading)
+        flags = with_defaults(flags, dataset)
+        print(*dataset.notes, f"The model is {flags.model!r}.", sep="\n", flush=True)
+        algo = build(flags, dataset, flags.logdir or new_logdir(flags.data))
+        if flags.logdir is None:
+            print(f"To resume this run, add --logdir {algo.logdir}", flush=True)
+        # So that a clip to be segmented later is read as these were.
+        algo.memory["reading"] = {"fit": flags.reading.fit, "frame_step": flags.reading.frame_step}
+        # An earlier summary would look like the result of a run that has since gone on.
+        algo.attachments = {"config.json": to_config(flags), "summary.json": None}
+        algo.run()
+        summarize(algo)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+import json
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+from support import differ
+
+from trainalgo.algos import ConfigError, load_run, segment_videos
+from trainalgo.algos.engine.schedules import scheduled_rate
+from trainalgo.data import load_videos, sprites
+from trainalgo.scripts import cli, predict_clips
+from trainalgo.scripts import train_slot_video as script
+
+PAPERS = ["savi-movi", "isa-tetrominoes", "isa-clevr", "slot-attention-clevr6"]
+TINY = (
+    "--optimizer adam --pictures 0 --model-args width=8 iterations=1 slot_mlp=0 "
+    "encoder_channels=4 encoder_strides=2 decoder_channels=8 predictor_heads=0 moments=false"
+)
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def train(flags):
+    cli.main(["train-slot-video", *flags.split()])
+
+
+def read(path):
+    with open(path) as file:
+        return json.load(file)
+
+
+def save_gif(path, frames):
+    first, *rest = map(Image.fromarray, frames)
+    first.save(path, save_all=True, append_images=rest, duration=100)
+
+
+def test_a_run_is_summarised_and_segments_a_clip():
+    train(f"--size 12 --frames 2 --clips 8 --steps 3 --logdir run --target rgb flow=0.5 {TINY}")
+    summary = read("run/summary.json")
+    test = summary["test"]
+    assert (summary["steps"], read("run/config.json")["model"]) == (3, "conditioned")
+    assert test["loss"] == pytest.approx(test["rgb_loss"] + test["flow_loss"] / 2)
+    assert 0 < test["fg_ari"] < 1
+
+    run, clip = load_run("run"), sprites.generate(1, seed=9, size=12, frames=7)
+    np.savez("clip.npz", features=clip["features"][0], boxes=clip["boxes"][0])
+    assert predict_clips.handles(run)
+    predict_clips.predict_clips(run, "clip.npz", None)
+    wanted = segment_videos(run, clip["features"], clip["boxes"][:, 0])[0]
+    np.testing.assert_array_equal(np.load("clip-masks/masks.npy"), wanted)
+    with Image.open("clip-masks/overlay.gif") as gif:
+        assert (gif.n_frames, gif.size) == (7, (384, 192))
+    save_gif("bare.gif", clip["features"][0])
+    with pytest.raises(ConfigError, match=r"bare\.gif has none.*--model unconditioned"):
+        predict_clips.predict_clips(run, "bare.gif", "out")
+
+
+@pytest.mark.slow
+def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again(tmp_path):
+    (tmp_path / "clips").mkdir()
+    for index in range(6):
+        video = sprites.generate(1, seed=index, size=24, frames=4 + index)["features"][0]
+        save_gif(f"clips/{index}.gif", video[:, : 12 * (1 + index % 2)])
+    train(f"--data clips --size 12 --steps 2 --logdir run --device-data-mb 0 {TINY}")
+    summary = read("run/summary.json")
+    assert list(summary["test"]) == ["loss", "rgb_loss"]
+    train("--logdir run --steps 0")
+    assert read("run/summary.json") == summary
+    predict_clips.predict_clips(load_run("run"), "clips/4.gif", "out")
+    assert np.load("out/masks.npy").shape == (8, 6, 12)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--config savi", "no file, nor a paper's settings"),
+        ("--data tetrominoes --clips 2 --target flow", "no 'flow' to predict"),
+        ("--clips 2 --target colour", "'rgb', 'flow' and 'depth'"),
+        ("--clips 2 --model-args slot=3", "Did you mean 'slots'"),
+        ("--clips 2 --model-args slots=3", "too few for 4 boxes"),
+        ("--clips 2 --halving-steps 9", "--schedule constant"),
+    ],
+)
+def test_mistakes_are_reported_without_a_traceback(flags, message):
+    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
+        train(flags)
+
+
+def test_help_imports_no_jax():
+    modules = "trainalgo.scripts.train_slot_video, trainalgo.scripts.predict_clips"
+    code = f"import sys, {modules}; print('jax' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_the_papers_rates():
+    assert sorted(path.stem for path in script.CONFIGS.iterdir()) == sorted(PAPERS)
+    savi = script.read_flags(["--config=savi-movi"])
+    steps = np.array([0, 1250, 2500, 51_250])
+    rates = scheduled_rate(savi.schedule, savi.learning_rate, steps, savi.steps)
+    np.testing.assert_allclose(rates, [0, 1e-4, 2e-4, 1e-4], rtol=1e-5)
+    rate = script.rate_arguments(script.read_flags(["--config", "slot-attention-clevr6"]))
+    rates = rate["learning_rate"](np.array([5000, 100_000, 300_000]))
+    np.testing.assert_allclose(rates, [2e-4 * 0.5**0.05, 2e-4, 5e-5], rtol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("paper", PAPERS)
+def test_each_papers_model_takes_a_step_at_its_full_size(paper):
+    small = "--clips 1 --batch-size 1 --window-frames 2 --warmup-steps 1 --steps-per-epoch 2"
+    flags = script.read_flags(["--config", paper, *small.split()])
+    dataset = load_videos(flags.data, options=flags.reading)
+    algo = script.build(script.with_defaults(flags, dataset), dataset, None)
+    before = algo.params
+    assert np.isfinite(algo.train_epoch()["loss"])  # two steps, since the first has a rate of zero
+    assert differ(before["encoder"], algo.params["encoder"]) and algo.skipped_steps == 0
+    jax.clear_caches()
+
+
+@pytest.mark.slow
+def test_the_default_model_finds_the_sprites_better_than_their_colours_do():
+    train("--steps 500 --clips 1024 --logdir run --pictures 0")
+    test = read("run/summary.json")["test"]
+    assert test["fg_ari"] > 0.8 and test["miou"] > 0.6
