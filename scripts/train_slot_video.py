@@ -4,7 +4,7 @@ import dataclasses
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from trainalgo import algos
 from trainalgo.algos import Checkpoints, EarlyStopping, Execution, Optimization, Schedule
@@ -29,19 +29,41 @@ SMALL_ISA = {
     "decoder_channels": (64, 64, 64),
     "grid_gain": 5.0,
 }
-# The class, its fields, and what the flags default to.
-PAPERS = {"optimizer": "adam", "learning_rate": 4e-4, "steps": 20_000, "sampled_pixels": 0}
-SMALL = {"optimizer": "muon", "steps": 4000, "sampled_pixels": 256}
-MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
-    "conditioned": ("SlotModel", {}, SMALL | {"learning_rate": 8e-3, "batch_size": 8}),
-    "unconditioned": ("InvariantSlotAttention", SMALL_ISA, SMALL | {"learning_rate": 3e-3}),
-    "slot-attention": ("SlotAttention", {}, PAPERS),
-    "savi": ("SAVi", {}, PAPERS | {"learning_rate": 2e-4}),
-    "isa": ("InvariantSlotAttention", {}, PAPERS),
+
+
+class Recipe(NamedTuple):
+    """A class of `trainalgo.models`, its fields, and what the flags default to for it."""
+
+    kind: str
+    fields: dict[str, Any]
+    steps: int
+    learning_rate: float
+    warmup_steps: int
+    optimizer: str = "adam"
+    sampled_pixels: int = 0
+
+
+MODELS = {
+    "conditioned": Recipe("SlotModel", {}, 4000, 8e-3, 50, "muon", 256),
+    # At twice this rate, attention can saturate before every colour has been noticed.
+    "unconditioned": Recipe("InvariantSlotAttention", SMALL_ISA, 5000, 1.5e-3, 200, "muon", 256),
+    "slot-attention": Recipe("SlotAttention", {}, 500_000, 4e-4, 10_000),
+    "savi": Recipe("SAVi", {}, 100_000, 2e-4, 2500),
+    "isa": Recipe("InvariantSlotAttention", {}, 20_000, 4e-4, 5000),
 }
-STILLS_PER_BATCH, CLIPS_PER_BATCH, SLOTS_WITHOUT_BOXES = 16, 4, 6
-DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=50)
+STEPS_PER_EPOCH, SLOTS_WITHOUT_BOXES = 500, 6
 DEFAULT_OPTIMIZATION = Optimization(clip_norm=0.05)
+
+
+@dataclass(frozen=True)
+class SlotScheduleFlags(ScheduleFlags):
+    """How the learning rate moves over the run."""
+
+    warmup_steps: int | None = None  # type: ignore[assignment]
+    """Updates over which the rate rises linearly. Default: the model's."""
+
+    def __post_init__(self) -> None:
+        """The values are checked once the warm-up is known, when they become a `Schedule`."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +83,7 @@ class Flags:
     epochs: int | None = None
     """A budget in epochs instead of steps."""
     steps: int | None = None
-    """Default: 4,000, or 20,000 for the papers' models. 0 only evaluates."""
+    """Default: 4,000 if conditioned, 5,000 if not, or the paper's. 0 only evaluates."""
     steps_per_epoch: int | None = None
     """Steps between evaluations. Default: 500, or one pass if --epochs is given."""
     batch_size: int | None = None
@@ -94,7 +116,7 @@ class Flags:
     """A run's config.json, or a paper's settings: savi-movi, isa-tetrominoes, isa-clevr or
     slot-attention-clevr6."""
     reading: Annotated[VideoOptions, FLAT] = field(default_factory=VideoOptions)
-    schedule: Annotated[ScheduleFlags, FLAT] = DEFAULT_SCHEDULE
+    schedule: Annotated[SlotScheduleFlags, FLAT] = field(default_factory=SlotScheduleFlags)
     optimization: Annotated[Optimization, FLAT] = DEFAULT_OPTIMIZATION
     early_stopping: Annotated[EarlyStopping, FLAT] = KEEP_THE_BEST
     execution: Annotated[Execution, FLAT] = field(default_factory=Execution)
@@ -120,15 +142,20 @@ def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
     moving = train["features"].shape[1] > 1
     if model == "auto":
         model = "conditioned" if moving and "boxes" in train else "unconditioned"
-    defaults = {"batch_size": CLIPS_PER_BATCH if moving else STILLS_PER_BATCH, **MODELS[model][2]}
+    recipe = MODELS[model]
+    names = ("steps", "learning_rate", "optimizer", "sampled_pixels")
+    defaults = {name: getattr(recipe, name) for name in names}
+    defaults["batch_size"] = 8 if model == "conditioned" else 4 if moving else 16
     if flags.epochs is None:
-        defaults["steps_per_epoch"] = 500
+        defaults["steps_per_epoch"] = STEPS_PER_EPOCH
     else:
         del defaults["steps"]
     fields = keyword_values("--model-args", flags.model_args)
     if fields.get("decoder_strides"):
         defaults["sampled_pixels"] = 0
     changes: dict[str, Any] = {n: v for n, v in defaults.items() if getattr(flags, n) is None}
+    if flags.schedule.warmup_steps is None:
+        changes["schedule"] = dataclasses.replace(flags.schedule, warmup_steps=recipe.warmup_steps)
     if model == "unconditioned" and "slots" not in fields:
         slots = train["boxes"].shape[2] + 1 if "boxes" in train else SLOTS_WITHOUT_BOXES
         changes["model_args"] = (*flags.model_args, f"slots={slots}")
@@ -145,8 +172,8 @@ def target_weights(flags: Flags) -> dict[str, Any]:
 def build_model(flags: Flags) -> Any:
     from trainalgo import models
 
-    name, fields, _ = MODELS[flags.model]
-    kind, given = getattr(models, name), keyword_values("--model-args", flags.model_args)
+    recipe = MODELS[flags.model]
+    kind, given = getattr(models, recipe.kind), keyword_values("--model-args", flags.model_args)
     known = set(kind.__dataclass_fields__) - {"parent", "name"}
     for name, value in given.items():
         require(name != "targets", "Choose the targets with --target, not --model-args.")
@@ -154,16 +181,13 @@ def build_model(flags: Flags) -> Any:
         if isinstance(getattr(kind, name), tuple) and isinstance(value, int):
             given[name] = (value,)
     targets = {"targets": tuple(target_weights(flags))} if flags.target else {}
-    return kind(**fields | given | targets)
+    return kind(**recipe.fields | given | targets)
 
 
 def rate_arguments(flags: Flags) -> dict[str, Any]:
     """The arguments `learning_rate` and `schedule`."""
-    schedule, peak, halving = (
-        Schedule(**vars(flags.schedule)),
-        flags.learning_rate,
-        flags.halving_steps,
-    )
+    schedule = Schedule(**vars(flags.schedule))
+    peak, halving = flags.learning_rate, flags.halving_steps
     if halving is None:
         return {"learning_rate": peak, "schedule": schedule}
     import jax.numpy as jnp

@@ -49,7 +49,7 @@ def iou_of_counts(counts: jax.Array, match: bool) -> jax.Array:
     """The mean IoU `[rows]` over the objects present, from `counts` `[rows, true, predicted]`.
 
     With `match`, objects get the slots that are best overall; otherwise object i gets slot i. An
-    object left without a slot scores 0, and a row without objects NaN.
+    object left without a slot scores 0, as does a row without objects.
     """
     areas = counts.sum(-1, keepdims=True)
     iou = counts / jnp.maximum(areas - counts + counts.sum(-2, keepdims=True), 1)
@@ -58,7 +58,7 @@ def iou_of_counts(counts: jax.Array, match: bool) -> jax.Array:
         scores = iou[:, 1:][jnp.arange(len(iou))[:, None], *pairs]
     else:
         scores = jnp.diagonal(iou, axis1=1, axis2=2)[:, 1:]
-    return scores.sum(-1) / (areas[:, 1:, 0] > 0).sum(-1)
+    return scores.sum(-1) / jnp.maximum((areas[:, 1:, 0] > 0).sum(-1), 1)
 
 
 def _counts(true: Any, predicted: Any, valid: Any, leading: int) -> jax.Array:
@@ -118,4 +118,5 @@ def mean_iou(
     Labels are as for `adjusted_rand_index`, and true label 0 is no object. `match` pairs objects
     with predicted labels by the Hungarian method; otherwise equal labels are paired.
     """
-    return iou_of_counts(_counts(true, predicted, padding_mask, 1), match)
+    counts = _counts(true, predicted, padding_mask, 1)
+    return jnp.where(counts[:, 1:].any((1, 2)), iou_of_counts(counts, match), jnp.nan)

@@ -103,14 +103,14 @@ class SlotAttentionTraining(TrainingAlgo):
         video, length = batch["features"], batch["features"].shape[1]
         boxes = batch["boxes"][:, 0] if self.model.conditioned else None
         carry, state = self.apply(params, state, ctx, video[:, :1], boxes, method="start")
-        skips_first = self.model.conditioned and length > 1
-        if self.score_first_frame is not None:
-            skips_first = not self.score_first_frame
+        scores_first = self.score_first_frame
+        scores_first = not self.model.conditioned if scores_first is None else scores_first
+        first_scored = 0 if scores_first or length == 1 else 1
 
         def measure(carry: Any, part: Batch, first: Any) -> tuple[Any, Sums, Tree]:
             inputs = {"padding_mask": part.get("padding_mask"), "carry": carry, "pixels": pixels}
             out, new_state = self.apply(params, state, ctx, part["features"], **inputs)
-            scored = first + jnp.arange(part["features"].shape[1]) >= int(skips_first)
+            scored = first + jnp.arange(part["features"].shape[1]) >= first_scored
             return out["carry"], self._sums(out, part, pixels, scored), new_state
 
         if ctx.training or length <= self.slice_frames:
@@ -169,7 +169,8 @@ class SlotAttentionTraining(TrainingAlgo):
             "fg_ari": Mean(scores.ari_of_counts(counts, foreground=True), frames > 0),
         }
         if not training:
-            metrics |= {name: Mean(sums[name] / frames, frames > 0) for name in FRAME_SCORES}
+            for name in FRAME_SCORES:
+                metrics[name] = Mean(sums[name] / jnp.maximum(frames, 1), frames > 0)
             iou = scores.iou_of_counts(counts, match=not self.model.conditioned)
             metrics["miou"] = Mean(iou, counts[:, 1:].any((1, 2)))
         return metrics

@@ -113,12 +113,13 @@ def test_the_papers_rates():
 @pytest.mark.slow
 @pytest.mark.parametrize("paper", PAPERS)
 def test_each_papers_model_takes_a_step_at_its_full_size(paper):
-    small = "--clips 1 --batch-size 1 --window-frames 2 --warmup-steps 1 --steps-per-epoch 2"
+    small = "--clips 1 --batch-size 1 --window-frames 1 --steps-per-epoch 1"
+    small += " --schedule constant --warmup-steps 0"  # the papers' first step has a rate of zero
     flags = script.read_flags(["--config", paper, *small.split()])
     dataset = load_videos(flags.data, options=flags.reading)
     algo = script.build(script.with_defaults(flags, dataset), dataset, None)
     before = algo.params
-    assert np.isfinite(algo.train_epoch()["loss"])  # two steps, since the first has a rate of zero
+    assert np.isfinite(algo.train_epoch()["loss"])
     assert differ(before["encoder"], algo.params["encoder"]) and algo.skipped_steps == 0
     jax.clear_caches()
 
