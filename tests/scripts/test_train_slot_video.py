@@ -74,7 +74,8 @@ def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again
     train("--logdir run --steps 0")
     assert read("run/summary.json") == summary
     predict_clips.predict_clips(load_run("run"), "clips/4.gif", "out")
-    assert np.load("out/masks.npy").shape == (8, 6, 12)
+    with Image.open("clips/4.gif") as gif:
+        assert np.load("out/masks.npy").shape == (gif.n_frames, 6, 12)
 
 
 @pytest.mark.parametrize(
