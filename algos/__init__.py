@@ -36,6 +36,9 @@ if TYPE_CHECKING:
     from trainalgo.algos.pretext.tabnet import TabNetReconstruction
     from trainalgo.algos.pretext.vicreg import VICReg
     from trainalgo.algos.pretext.vime import VIME
+    from trainalgo.algos.slots.scores import adjusted_rand_index, mean_iou
+    from trainalgo.algos.slots.segmenting import segment_videos
+    from trainalgo.algos.slots.training import SlotAttentionTraining
     from trainalgo.algos.supervised import SupervisedTraining
     from trainalgo.algos.trained_run import TrainedRun, load_run
 
@@ -66,6 +69,7 @@ __all__ = [
     "Schedule",
     "SimCLR",
     "SimSiam",
+    "SlotAttentionTraining",
     "SupervisedTraining",
     "TabNetReconstruction",
     "Total",
@@ -73,9 +77,12 @@ __all__ = [
     "TrainedRun",
     "TrainingAlgo",
     "VICReg",
+    "adjusted_rand_index",
     "l2_normalize",
     "load_run",
+    "mean_iou",
     "pretrain_and_compare",
+    "segment_videos",
 ]
 
 _MODULES = {
@@ -89,6 +96,9 @@ _MODULES = {
     "engine.trees": ("l2_normalize",),
     "pretext.base": ("PretextTrainingAlgo",),
     **{f"pretext.{module}": (name,) for module, name in _METHODS.items()},
+    "slots.scores": ("adjusted_rand_index", "mean_iou"),
+    "slots.segmenting": ("segment_videos",),
+    "slots.training": ("SlotAttentionTraining",),
     "supervised": ("SupervisedTraining",),
     "trained_run": ("TrainedRun", "load_run"),
 }

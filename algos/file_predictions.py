@@ -50,7 +50,7 @@ def predict_file(
 
     require(
         run.memory.keys() & {encoders.MEMORY_KEY, predictions.MEMORY_KEY},
-        f"{run.logdir} is neither a supervised nor a pretext run; use its infer() in Python.",
+        f"{run.logdir} is not a run of a built-in kind; use its infer() in Python.",
     )
     embed = embed or predictions.MEMORY_KEY not in run.memory
     what = "embeddings" if embed else "predictions"

@@ -1,20 +1,42 @@
-"""The bytes of a file, compressed or not."""
+"""Finding a file, and its bytes, compressed or not."""
 
 import bz2
 import gzip
 import lzma
+import os
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from io import BufferedIOBase
 from pathlib import Path
 from typing import IO
 
-from trainalgo.data.errors import DataError, listing
+from trainalgo.data.errors import DataError, listing, suggestion
 
 MAX_BYTES = 2 << 30
 BLOCK_BYTES = 16 << 20
+
+
+def existing_path(location: object, flag: str, built_in: Collection[str] = ()) -> Path:
+    """The local path that `flag` names; `built_in` are the other names that it takes."""
+    if not isinstance(location, str | os.PathLike):
+        raise DataError(
+            f"{flag} takes a path, not a {type(location).__name__}. For arrays in memory, use "
+            "Dataset or Dataset.from_arrays."
+        )
+    path = Path(os.path.expanduser(location))
+    if str(location) and os.path.exists(path):
+        return path
+    neighbours = []
+    with suppress(OSError, ValueError):
+        neighbours = os.listdir(path.parent)
+    hint = suggestion(path.name, [*built_in, *neighbours])
+    raise DataError(
+        f"{flag} {str(location)!r} is not a file or folder"
+        + (f", nor a built-in data set ({', '.join(built_in)})." if built_in else ".")
+        + (" Download it first." if "://" in str(location) else hint)
+    )
 
 
 def read_bytes(path: Path) -> bytes:

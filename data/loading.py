@@ -6,7 +6,8 @@ from pathlib import Path
 
 from trainalgo.data import images
 from trainalgo.data.dataset import Dataset
-from trainalgo.data.errors import DataError, suggestion
+from trainalgo.data.errors import DataError
+from trainalgo.data.files import existing_path
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.splitting import check_shares
@@ -85,7 +86,7 @@ def _load(
             **{"--validation-share": options.validation_share, "--test-share": options.test_share}
         )
     built_in = isinstance(data, str) and data in BUILT_IN
-    if pool is not None and (built_in or existing_path(data, "--data").is_dir()):
+    if pool is not None and (built_in or existing_path(data, "--data", BUILT_IN).is_dir()):
         if pool:
             raise DataError("--unlabelled is for tables; with images, hide labels with --labels.")
         if options.numeric_bins == POOL_OPTIONS.numeric_bins:  # or images would refuse it
@@ -94,7 +95,7 @@ def _load(
         if target is not None or test_path is not None:
             raise DataError(f"The built-in {data!r} takes no --target or --test-data; omit them.")
         dataset = BUILT_IN[str(data)](seed, options)
-    elif (path := existing_path(data, "--data")).is_dir():
+    elif (path := existing_path(data, "--data", BUILT_IN)).is_dir():
         if target is not None:
             raise DataError(f"--target names a table's column, but {path} is a folder; omit it.")
         dataset = images.load_idx(path, test_path, seed, options)
@@ -108,24 +109,3 @@ def _load(
     sizes = ", ".join(f"{dataset.rows(name):,} {name}" for name in dataset)
     dataset.notes.append(f"Rows per split, with seed {seed}: {sizes}.")
     return dataset
-
-
-def existing_path(location: object, flag: str) -> Path:
-    if not isinstance(location, str | os.PathLike):
-        raise DataError(
-            f"{flag} takes a path, not a {type(location).__name__}. For arrays in memory, use "
-            "Dataset.from_arrays."
-        )
-    path = Path(os.path.expanduser(location))
-    if os.path.exists(path) and str(location):
-        return path
-    built_in = list(BUILT_IN) if flag == "--data" else []
-    try:
-        neighbours = os.listdir(path.parent)
-    except OSError:
-        neighbours = []
-    raise DataError(
-        f"{flag} {str(location)!r} is not a file or folder"
-        + (f", nor a built-in data set ({', '.join(built_in)})." if built_in else ".")
-        + suggestion(path.name, neighbours + built_in)
-    )

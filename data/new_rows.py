@@ -10,7 +10,7 @@ import pandas as pd
 
 from trainalgo.data import idx, images
 from trainalgo.data.errors import DataError
-from trainalgo.data.loading import existing_path
+from trainalgo.data.files import existing_path
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.spelling import match_column

@@ -8,6 +8,7 @@ from trainalgo.algos.engine.errors import nearest
 COMMANDS = {
     "train-supervised": "train a classifier or a regressor on a table or on images",
     "train-pretext": "pre-train on all rows, use the few labels, and say whether it helped",
+    "train-slot-video": "find the objects in videos or stills with slot attention",
     "predict": "apply a trained run to a new file",
 }
 

@@ -7,20 +7,23 @@ from typing import Literal
 import tyro
 
 from trainalgo import algos
+from trainalgo.algos.engine.errors import require
 from trainalgo.data import ReadOptions
+from trainalgo.scripts import predict_clips
 from trainalgo.scripts.process import as_script
 
 
 @dataclass(frozen=True)
 class Flags:
-    """Apply a trained run to a new file. The output has a row for each of its rows, in order."""
+    """Apply a trained run to a new file. A table gets a row for each of its rows, in order."""
 
     run: str
     """A run directory."""
     data: str
-    """A table with the columns of the training file, or a folder of IDX files."""
+    """A table with the columns of the training file, a folder of IDX files, or a clip."""
     out: str | None = None
-    """A .csv or .tsv file. Default: predictions.csv, or embeddings.csv."""
+    """A .csv or .tsv file. Default: predictions.csv, or embeddings.csv. For a clip, the folder that
+    gets masks.npy and overlay.gif."""
     embed: bool = False
     """Write a pretext run's embeddings in place of predictions."""
     separator: str | None = None
@@ -40,6 +43,10 @@ def main(argv: list[str] | None = None) -> None:
         run = algos.load_run(flags.run)
         if not run.finished:
             print(f"This run has not ended; these are its weights at step {run.step}.")
+        if predict_clips.handles(run):
+            given = flags.embed or options != ReadOptions()
+            require(not given, "This run segments clips; it takes only --run, --data and --out.")
+            return predict_clips.predict_clips(run, flags.data, flags.out)
         from trainalgo.algos.file_predictions import predict_file
 
         out = None if flags.out is None else Path(flags.out)
