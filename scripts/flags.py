@@ -5,11 +5,13 @@ import ast
 import dataclasses
 import json
 import typing
+from collections.abc import Container
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import tyro
 
+from trainalgo.algos import EarlyStopping, Schedule
 from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
 
 CONFIG_FORMAT = 1
@@ -17,6 +19,19 @@ CONFIG_FORMAT = 1
 NOT_RECORDED = ("logdir", "config", "max_time", "debug", "on_change")
 
 F = TypeVar("F")
+FLAT = tyro.conf.OmitArgPrefixes
+
+
+@dataclasses.dataclass(frozen=True)
+class ScheduleFlags(Schedule):
+    """How the learning rate moves over the run."""
+
+    shape: Annotated[str, tyro.conf.arg(name="schedule")] = "cosine"
+    """'constant', 'cosine', or factors such as 'constant * linear_warmup * rsqrt_decay'."""
+
+
+# A cosine schedule does its best work at the end, so by default the budget is used up.
+KEEP_THE_BEST = EarlyStopping(patience=None)
 
 
 def to_config(flags: Any) -> dict[str, Any]:
@@ -118,9 +133,9 @@ def keyword_values(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
     return values
 
 
-def with_full_paths(flags: F, *names: str) -> F:
+def with_full_paths(flags: F, *names: str, built_in: Container[str] = ("digits",)) -> F:
     """So that config.json repeats the run from any folder."""
-    paths = {name: path for name in names if (path := getattr(flags, name)) and path != "digits"}
+    paths = {n: path for n in names if (path := getattr(flags, n)) and path not in built_in}
     full = {name: str(Path(path).expanduser().absolute()) for name, path in paths.items()}
     return dataclasses.replace(flags, **full)  # type: ignore[type-var]
 

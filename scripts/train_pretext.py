@@ -5,15 +5,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import tyro
-
 from trainalgo import algos
 from trainalgo.algos import Checkpoints, Execution, Optimization
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.pretext import DEFAULT_ENCODER, FINETUNE_RATES
 from trainalgo.data import ReadOptions, load_pool
 from trainalgo.data.loading import POOL_OPTIONS
-from trainalgo.scripts.flags import build_model, keyword_values, parse, to_config, with_full_paths
+from trainalgo.scripts.flags import (
+    FLAT,
+    build_model,
+    keyword_values,
+    parse,
+    to_config,
+    with_full_paths,
+)
 from trainalgo.scripts.process import as_script, new_logdir
 
 ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -25,8 +30,6 @@ PRETEXT_FLAGS = (
     *("epochs", "steps", "batch_size", "eval_batch_size", "patience"),
     *("optimizer", "learning_rate", "weight_decay", "optimization"),
 )
-
-FLAT = tyro.conf.OmitArgPrefixes
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,18 @@ from trainalgo.algos.engine.options import check_amount, check_count
 from trainalgo.data import Dataset, VideoOptions, load_videos
 from trainalgo.data.video_built_in import BUILT_IN
 from trainalgo.scripts.allocator import keep_freed_memory
-from trainalgo.scripts.flags import keyword_values, parse, to_config
+from trainalgo.scripts.flags import (
+    FLAT,
+    KEEP_THE_BEST,
+    ScheduleFlags,
+    build_model,
+    keyword_values,
+    parse,
+    to_config,
+    with_full_paths,
+)
 from trainalgo.scripts.process import as_script, new_logdir
 from trainalgo.scripts.summary import summarize
-from trainalgo.scripts.train_supervised import FLAT, KEEP_THE_BEST, ScheduleFlags
 
 CONFIGS = Path(__file__).with_name("configs")
 SMALL_ISA = {
@@ -159,9 +167,7 @@ def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
     if model == "unconditioned" and "slots" not in fields:
         slots = train["boxes"].shape[2] + 1 if "boxes" in train else SLOTS_WITHOUT_BOXES
         changes["model_args"] = (*flags.model_args, f"slots={slots}")
-    for name in ("data", "test_data"):
-        if (path := getattr(flags, name)) and path not in BUILT_IN:
-            changes[name] = str(Path(path).expanduser().absolute())
+    flags = with_full_paths(flags, "data", "test_data", built_in=BUILT_IN)
     return dataclasses.replace(flags, model=model, **changes)
 
 
@@ -169,19 +175,12 @@ def target_weights(flags: Flags) -> dict[str, Any]:
     return keyword_values("--target", tuple(t if "=" in t else f"{t}=1" for t in flags.target))
 
 
-def build_model(flags: Flags) -> Any:
-    from trainalgo import models
-
+def slot_model(flags: Flags) -> Any:
+    given = keyword_values("--model-args", flags.model_args)
+    require("targets" not in given, "Choose the targets with --target, not --model-args.")
     recipe = MODELS[flags.model]
-    kind, given = getattr(models, recipe.kind), keyword_values("--model-args", flags.model_args)
-    known = set(kind.__dataclass_fields__) - {"parent", "name"}
-    for name, value in given.items():
-        require(name != "targets", "Choose the targets with --target, not --model-args.")
-        require(name in known, f"The model has no field {name!r}. {nearest(name, known)}")
-        if isinstance(getattr(kind, name), tuple) and isinstance(value, int):
-            given[name] = (value,)
     targets = {"targets": tuple(target_weights(flags))} if flags.target else {}
-    return kind(**recipe.fields | given | targets)
+    return build_model(flags, recipe.kind, recipe.fields, **targets)
 
 
 def rate_arguments(flags: Flags) -> dict[str, Any]:
@@ -213,7 +212,7 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SlotAtte
         logdir,
         dataset,
         flags.batch_size,
-        build_model(flags),
+        slot_model(flags),
         epochs=flags.epochs or 0,
         target_weights=target_weights(flags),
         sampled_pixels=flags.sampled_pixels or None,

@@ -5,14 +5,21 @@ import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-import tyro
-
 from trainalgo import algos
 from trainalgo.algos import Checkpoints, EarlyStopping, Execution, Group, Optimization, Schedule
 from trainalgo.algos.engine.errors import warn
 from trainalgo.algos.engine.options import check_count
 from trainalgo.data import Dataset, ReadOptions, load_dataset
-from trainalgo.scripts.flags import build_model, keyword_values, parse, to_config, with_full_paths
+from trainalgo.scripts.flags import (
+    FLAT,
+    KEEP_THE_BEST,
+    ScheduleFlags,
+    build_model,
+    keyword_values,
+    parse,
+    to_config,
+    with_full_paths,
+)
 from trainalgo.scripts.process import as_script, new_logdir
 from trainalgo.scripts.summary import summarize
 
@@ -20,20 +27,7 @@ MODELS = {"mlp": "MLP", "resmlp": "ResidualMLP", "cnn": "CNN", "resnet": "ResNet
 MLP_DEFAULTS = {"hidden": (256, 256), "dropout": 0.1}
 DEFAULT_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 5000, 8, 150
 
-FLAT = tyro.conf.OmitArgPrefixes
-
-
-@dataclass(frozen=True)
-class ScheduleFlags(Schedule):
-    """How the learning rate moves over the run."""
-
-    shape: Annotated[str, tyro.conf.arg(name="schedule")] = "cosine"
-    """'constant', 'cosine', or factors such as 'constant * linear_warmup * rsqrt_decay'."""
-
-
 DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=100)
-# A cosine schedule does its best work at the end, so by default the budget is used up.
-KEEP_THE_BEST = EarlyStopping(patience=None)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""`pretrain_and_compare`: pre-training, then every use of the labels, beside three baselines."""
+"""Pre-training, then every use of the labels, beside three baselines."""

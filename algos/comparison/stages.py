@@ -86,9 +86,10 @@ class Stages:
         policy = self._checkpoints.on_change
         moves_on = policy == "new" or (policy == "auto" and in_notebook())
         for number in itertools.count(2):
+            folder = self.logdir or first
             try:
-                with locked(self.logdir):
-                    self._claim(self.logdir, json.loads(json.dumps(identity)))
+                with locked(folder):
+                    self._claim(folder, json.loads(json.dumps(identity)))
                     return work()  # a stage's own run may turn out to be different, too
             except DifferentRun as different:
                 if not moves_on:
