@@ -149,7 +149,7 @@ class _Reader:
         allowed = [sides, (*sides, 1), (1, *sides)]
         hint = ""
         if key == "boxes":
-            allowed = [(min(shape[0], 255) if len(shape) == 2 else 1, 4)]
+            allowed = [(min(array.shape[-2], 255) if len(array.shape) > 1 else 1, 4)]
             hint = " The axis before the last counts the objects, 255 at most."
         elif key == "flow":
             allowed = [(*sides, 2), (2, *sides), *[(*sides, 3)] * (array.dtype == np.uint8)]

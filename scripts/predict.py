@@ -24,6 +24,9 @@ class Flags:
     out: str | None = None
     """A .csv or .tsv file. Default: predictions.csv, or embeddings.csv. For a clip, the folder that
     gets masks.npy and overlay.gif."""
+    boxes: tuple[float, ...] = ()
+    """For a slot run from boxes: ymin xmin ymax xmax of each object in the first frame, from 0 to
+    1. Default: the clip's own."""
     embed: bool = False
     """Write a pretext run's embeddings in place of predictions."""
     separator: str | None = None
@@ -45,8 +48,9 @@ def main(argv: list[str] | None = None) -> None:
             print(f"This run has not ended; these are its weights at step {run.step}.")
         if predict_clips.handles(run):
             given = flags.embed or options != ReadOptions()
-            require(not given, "This run segments clips; it takes only --run, --data and --out.")
-            return predict_clips.predict_clips(run, flags.data, flags.out)
+            require(not given, "This run segments clips; the flags for tables do not apply.")
+            return predict_clips.predict_clips(run, flags.data, flags.out, flags.boxes)
+        require(not flags.boxes, "--boxes is for slot runs; leave it out.")
         from trainalgo.algos.file_predictions import predict_file
 
         out = None if flags.out is None else Path(flags.out)

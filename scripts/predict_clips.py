@@ -14,9 +14,11 @@ def handles(run: "TrainedRun") -> bool:
     return MEMORY_KEY in run.memory
 
 
-def predict_clips(run: "TrainedRun", data: str, out: str | None) -> None:
+def predict_clips(
+    run: "TrainedRun", data: str, out: str | None, boxes: tuple[float, ...] = ()
+) -> None:
     """Segments the clip at `data` into the folder `out`; by default one named after the clip."""
     from trainalgo.algos.slots.export import export_masks
 
     folder = out or f"{Path(data).absolute().stem}-masks"
-    print("Wrote", " and ".join(map(str, export_masks(run, data, folder))))
+    print(*export_masks(run, data, folder, boxes), sep="\n")

@@ -26,7 +26,9 @@ def summarize(algo: Any) -> None:
         for name in metrics.keys() - summary[split].keys():
             summary.setdefault(name, {})[split] = metrics[name].round().astype(int)
         print(f"{split:10}", *(f"{name} {v:.4f}" for name, v in summary[split].items()), sep="  ")
-    if not algo.execution.debug:
+    if algo.steps == 0 and algo.step and algo.checkpoints.on_change == "continue":
+        print("These scores may be of other data, so the run's summary.json is left as it was.")
+    elif not algo.execution.debug:
         write_json(algo.logdir / "summary.json", summary)
         print(f"Results are in {algo.logdir}")
     if not np.isfinite(summary["train"]["loss"]):

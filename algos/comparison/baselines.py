@@ -48,6 +48,10 @@ def linear_model(rows: Labelled, metric: Metric) -> Outcome:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression, Ridge
 
+    def strength(penalty: float) -> dict[str, float]:
+        """scikit-learn 1.10 replaces C with its inverse, alpha."""
+        return {"alpha": penalty} if hasattr(LogisticRegression(), "alpha") else {"C": 1 / penalty}
+
     def trial(x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Any) -> Iterator[Any]:
         scale = x.std() or 1.0  # so that the penalties suit arrays in any unit
         for setting in settings:
@@ -56,7 +60,9 @@ def linear_model(rows: Labelled, metric: Metric) -> Outcome:
                 continue
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ConvergenceWarning)
-                model = LogisticRegression(C=1 / setting["penalty"], max_iter=300).fit(x / scale, y)
+                model = LogisticRegression(**strength(setting["penalty"]), max_iter=300).fit(
+                    x / scale, y
+                )
             yield _in_all_classes(model, model.predict_proba(new_x / scale), rows)
 
     return _tuned(rows, metric, [{"penalty": penalty} for penalty in PENALTIES], trial)

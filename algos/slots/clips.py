@@ -64,7 +64,7 @@ def _check_boxes(where: str, boxes: Any, pixels: tuple[int, ...]) -> None:
     require(
         boxes is not None,
         f"The model starts its slots from the first frame's boxes, and {where} has no 'boxes'. "
-        "Add them, or use a model with initial='gaussian', which needs none.",
+        "Add them, or use a model that needs none: initial='gaussian', or --model unconditioned.",
     )
     require(
         boxes.ndim == 4 and boxes.shape[:2] == pixels[:2] and boxes.shape[3] == 4,

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+GIF_COMMENT = b"trainalgo"
 FEWEST_HUES = 6  # so that a label keeps its colour across clips with few objects
 
 
@@ -57,5 +58,13 @@ def encode_gif(frames: Iterable[np.ndarray], frames_per_second: float) -> bytes:
     images = (Image.fromarray(np.ascontiguousarray(frame)) for frame in frames)
     # Viewers slow down a GIF whose frames last under 20 ms.
     duration, file = max(1000 / frames_per_second, 20), io.BytesIO()
-    next(images).save(file, "GIF", save_all=True, append_images=images, duration=duration, loop=0)
+    next(images).save(
+        file,
+        "GIF",
+        save_all=True,
+        append_images=images,
+        duration=duration,
+        loop=0,
+        comment=GIF_COMMENT,
+    )
     return file.getvalue()

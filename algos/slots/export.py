@@ -1,6 +1,8 @@
 """A saved run's masks for one clip, as files."""
 
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from trainalgo.data import VideoOptions, load_videos
 from trainalgo.data.video_built_in import BUILT_IN
 from trainalgo.data.videos import read_clip
 
+MASKS, OVERLAY = "masks.npy", "overlay.gif"
 SMALLEST_SHOWN, USUAL_FRAMES_PER_SECOND = 192, 8.0
 
 
@@ -25,25 +28,62 @@ def _read(run: TrainedRun, data: str) -> tuple[dict[str, np.ndarray], float | No
     return read_clip(data, VideoOptions(size=size, **run.memory.get("reading", {})))
 
 
-def export_masks(run: TrainedRun, data: str, folder: str | os.PathLike[str]) -> list[Path]:
-    """Writes `masks.npy`, uint8 `[T, H, W]`, and `overlay.gif`, and returns their paths."""
-    folder = Path(folder)
+def _check_output(folder: Path, data: str) -> None:
+    from PIL import Image
+
     require(
-        not folder.is_file(),
-        f"{folder} is a file. Name a folder, which will get masks.npy and overlay.gif.",
+        not folder.is_file() and folder.suffix not in (".gif", ".npy", ".mp4", ".csv"),
+        f"{folder} names a file. Name a folder, which will get {MASKS} and {OVERLAY}.",
     )
+    require(
+        folder.resolve() != Path(data).expanduser().resolve(),
+        f"{folder} is the clip itself, and the results would be read as part of it. Name another.",
+    )
+    is_ours = False
+    with suppress(OSError), Image.open(folder / OVERLAY) as gif:
+        is_ours = gif.info.get("comment") == drawing.GIF_COMMENT
+    for path in (folder / MASKS, folder / OVERLAY):
+        require(
+            is_ours or not path.exists(),
+            f"{path} exists and is no earlier output. Name another folder, or delete it.",
+        )
+
+
+def _first_boxes(
+    clip: dict[str, np.ndarray], given: Sequence[float], fit: str, data: str
+) -> np.ndarray:
+    """`[objects, 4]` within the square frame. `given` are shares of the clip's own sides."""
+    if not given:
+        require(
+            "boxes" in clip and clip["boxes"][0].any(),
+            f"This run starts its slots from the first frame's boxes, and {data} has none there. "
+            "Pass --boxes with ymin xmin ymax xmax, from 0 to 1, for each object. Or train a run "
+            "that needs no boxes, with --model unconditioned.",
+        )
+        return clip["boxes"][0]
+    require(fit != "crop", "This run crops its clips, so save the boxes with the clip in an .npz.")
+    require(len(given) % 4 == 0, "--boxes takes four numbers an object: ymin xmin ymax xmax.")
+    boxes = np.reshape(given, (-1, 4)).astype(np.float32)
+    require(0 <= boxes.min() <= boxes.max() <= 1, "--boxes are shares of the sides, from 0 to 1.")
+    if "padding_mask" not in clip:
+        return boxes
+    filled = [clip["padding_mask"][0].any(axis).mean() for axis in (1, 0)]
+    return boxes * np.tile(filled, 2).astype(np.float32)
+
+
+def export_masks(
+    run: TrainedRun, data: str, folder: str | os.PathLike[str], boxes: Sequence[float] = ()
+) -> list[str]:
+    """Writes `masks.npy`, uint8 `[T, H, W]`, and `overlay.gif`, and returns notes for the user."""
+    folder, reading = Path(folder).expanduser(), run.memory.get("reading", {})
+    _check_output(folder, data)
     model, _ = slot_model_of(run)
+    require(model.conditioned or not boxes, "This run starts from no boxes; leave out --boxes.")
     clip, rate = _read(run, data)
-    require(
-        "boxes" in clip or not model.conditioned,
-        f"This run starts its slots from the first frame's boxes, and {data} has none. Save the "
-        "clip as an .npz with 'features' [T, H, W, 3] and 'boxes' [T, objects, 4], as (ymin, xmin, "
-        "ymax, xmax) in [0, 1], of which only the first frame's are read. Or train a run that "
-        "needs no boxes, with --model unconditioned.",
-    )
-    frames, valid = clip["features"], clip.get("padding_mask")
-    boxes = clip["boxes"][None, 0] if model.conditioned else None
-    labels = segment_videos(run, frames[None], boxes, None if valid is None else valid[None])[0]
+    frames, valid, first = clip["features"], clip.get("padding_mask"), None
+    if model.conditioned:
+        first = _first_boxes(clip, boxes, reading.get("fit", "pad"), data)[None]
+    labels = segment_videos(run, frames[None], first, None if valid is None else valid[None])[0]
     if valid is not None:  # the padding that made the frames square is no part of the clip
         rows, columns = (np.flatnonzero(valid[0].any(axis)) for axis in (1, 0))
         inside = np.s_[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
@@ -59,6 +99,9 @@ def export_masks(run: TrainedRun, data: str, folder: str | os.PathLike[str]) -> 
     )
     gif = drawing.encode_gif(shown, rate or USUAL_FRAMES_PER_SECOND)
     folder.mkdir(parents=True, exist_ok=True)
-    np.save(folder / "masks.npy", labels)
-    (folder / "overlay.gif").write_bytes(gif)
-    return [folder / "masks.npy", folder / "overlay.gif"]
+    (folder / OVERLAY).write_bytes(gif)  # first, since it vouches for the masks
+    np.save(folder / MASKS, labels)
+    notes = [f"Wrote {folder / MASKS}, of shape {labels.shape}, and {folder / OVERLAY}"]
+    if (step := reading.get("frame_step", 1)) > 1:
+        notes.insert(0, f"As in training, one frame in {step} is read: mask t is frame {step} * t.")
+    return notes

@@ -83,6 +83,10 @@ class SlotAttentionTraining(TrainingAlgo):
             )
             check_amount(f"The weight of {name!r}", weight)
         require(
+            any(self.target_weights.get(name, 1.0) for name in self.model.targets),
+            "Every target has the weight 0, so there is nothing to learn. Raise one.",
+        )
+        require(
             not (self.sampled_pixels and self.model.decoder_strides),
             "sampled_pixels needs a dense decoder, and this one is convolutional. Leave it out, "
             "or give the model decoder_strides=().",

@@ -59,6 +59,22 @@ def test_a_run_is_summarised_and_segments_a_clip():
     save_gif("bare.gif", clip["features"][0])
     with pytest.raises(ConfigError, match=r"bare\.gif has none.*--model unconditioned"):
         predict_clips.predict_clips(run, "bare.gif", "out")
+    np.savez("late.npz", features=clip["features"][0], boxes=0 * clip["boxes"][0])
+    with pytest.raises(ConfigError, match="has none there"):
+        predict_clips.predict_clips(run, "late.npz", "out")
+
+    # Half as wide, so that it is padded and its boxes shrink. The earlier output is replaced.
+    narrow, box = clip["features"][0, :, :, :6], (0.0, 0.0, 0.5, 1.0)
+    np.savez("narrow.npz", features=narrow, boxes=np.tile(box, (7, 1, 1)))
+    np.savez("unmarked.npz", features=narrow)
+    predict_clips.predict_clips(run, "narrow.npz", "clip-masks")
+    predict_clips.predict_clips(run, "unmarked.npz", "given", box)
+    np.testing.assert_array_equal(np.load("given/masks.npy"), np.load("clip-masks/masks.npy"))
+    save_gif("given/overlay.gif", narrow)
+    with pytest.raises(ConfigError, match="no earlier output"):
+        predict_clips.predict_clips(run, "clip.npz", "given")
+    with pytest.raises(ConfigError, match="the clip itself"):
+        predict_clips.predict_clips(run, "given", "given")
 
 
 @pytest.mark.slow
@@ -72,6 +88,9 @@ def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again
     assert list(summary["test"]) == ["loss", "rgb_loss"]
     train("--logdir run --steps 0")
     assert read("run/summary.json") == summary
+    save_gif("new.gif", video[::-1])
+    train("--logdir run --steps 0 --test-data new.gif --checkpoints.on-change continue")
+    assert read("run/summary.json") == summary
     predict_clips.predict_clips(load_run("run"), "clips/4.gif", "out")
     with Image.open("clips/4.gif") as gif:
         assert np.load("out/masks.npy").shape == (gif.n_frames, 6, 12)
@@ -81,6 +100,7 @@ def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again
     ("flags", "message"),
     [
         ("--config savi", "no file, nor a paper's settings"),
+        (f"--size 12 --frames 2 --clips 2 --target rgb=0 {TINY}", "nothing to learn"),
         ("--data tetrominoes --clips 2 --target flow", "no 'flow' to predict"),
         ("--clips 2 --target colour", "'rgb', 'flow' and 'depth'"),
         ("--clips 2 --model-args slot=3", "Did you mean 'slots'"),
