@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn import metrics
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_predict
-from support import assert_close, assert_same
+from support import ROOT, assert_close, assert_same
 
 from trainalgo.algos import (
     Aux,
@@ -314,3 +314,12 @@ def test_mistakes_are_named_before_anything_is_written(options, message, tmp_pat
     with pytest.raises(ConfigError, match=message):
         compare(tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_comparison_of_format_1_opens(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "comparison-1", tmp_path / "run")
+    run, x = load_run(folder), np.eye(3, dtype=np.float32)
+    assert_close(run.predict_proba(x)[:, 1], np.array([0.555813, 0.506456, 0.520771]))
+    assert_close(run.embed(x), np.array([[0, 1.277521], [0, 0.045977], [0.248983, 0.246534]]))
+    with pytest.raises(RunDirectoryError, match="labels was 40 and is now 30"):
+        compare(folder, folds=2, finetune_rates=[0.01], finetune_steps=20, data=Dataset((X, Y)))
