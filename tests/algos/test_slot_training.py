@@ -115,6 +115,7 @@ def test_windows_start_at_multiples_of_their_length_and_avoid_padding():
     assert (set(found[:200, 0]), set(found[200:, 0])) == ({0, 3, 6}, {0, 3})
 
 
+@pytest.mark.slow
 def test_a_resumed_run_has_the_same_bits_and_tensorboard_shows_it(tmp_path):
     arrays, model = clips(), tiny(initial="gaussian", slots=3, targets=("rgb", "flow"), **PLAIN)
     options = {"steps_per_epoch": 2, "window_frames": 2, "sampled_pixels": 50, "pictures": 2}

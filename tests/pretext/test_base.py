@@ -145,6 +145,7 @@ def test_a_collapsed_epoch_has_the_lowest_loss_and_is_not_the_best(tmp_path):
     assert curves(tmp_path)["embedding/effective_rank"][0][1] > 3
 
 
+@pytest.mark.slow
 def test_q_match_stuck_at_log_k_is_noticed_in_its_projections():
     class Uncentered(QMatch):
         centered, temperature, queue_size = False, 0.2, 128
@@ -184,6 +185,7 @@ def test_a_loop_by_hand_can_use_the_early_stopping_members():
     assert algo.params["bias"].tolist() == [4, 4]
 
 
+@pytest.mark.slow
 def test_stopping_by_hand_inside_the_epoch_loop_takes_over_and_resumes(tmp_path, at_steps):
     class Own(Denoising):
         def run(self):

@@ -82,6 +82,7 @@ def test_neither_hidden_labels_nor_test_rows_have_any_say(done):
     assert_same(other.model.params, done.model.params)
 
 
+@pytest.mark.slow
 def test_every_stage_resumes_to_the_same_result(done, tmp_path, at_steps, monkeypatch):
     tuned, tune = [], Recipe._tune
     monkeypatch.setattr(Recipe, "_tune", lambda *args: tuned.append(1) or tune(*args))
@@ -210,6 +211,7 @@ def test_the_search_takes_the_steps_that_the_engine_would():
     assert_close(tuned.held_out, algo.predict_proba(X[40:]), 1e-3)
 
 
+@pytest.mark.slow
 def test_trials_run_together_as_they_do_in_turn(monkeypatch):
     rows = labelled_rows(DATA, 31, 2, "auto", 0)
     recipe = Recipe(rows, Metric.named("classification", None), [1e-6, 0.01], 40, 0)

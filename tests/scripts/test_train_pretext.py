@@ -55,6 +55,7 @@ def read(path):
     return json.loads(Path(path).read_text())
 
 
+@pytest.mark.slow
 def test_empty_targets_pre_train_and_the_named_model_predicts(table, capsys):
     run(f"train-pretext --data shop.csv --target kind --logdir run {PRETEXT} {LABELS}")
     summary, printed = read("run/summary.json"), capsys.readouterr().out

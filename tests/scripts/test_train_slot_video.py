@@ -41,6 +41,7 @@ def save_gif(path, frames):
     first.save(path, save_all=True, append_images=rest, duration=100)
 
 
+@pytest.mark.slow
 def test_a_run_is_summarised_and_segments_a_clip():
     train(f"--size 12 --frames 2 --clips 8 --steps 3 --logdir run --target rgb flow=0.5 {TINY}")
     summary = read("run/summary.json")
