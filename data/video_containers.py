@@ -38,10 +38,12 @@ def read_video(path: Path, notes: Notes) -> Iterator[Clip]:
             "trainalgo's folder, or run pip install av."
         ) from error
 
+    # Before version 19, which dropped the argument, PyAV refused a title that is not UTF-8.
+    lenient: Any = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     with (
         decoding(path, "a video"),
         path.open("rb") as file,
-        av.open(file, "r", options=OPEN_OPTIONS, metadata_errors="replace") as container,
+        av.open(file, "r", options=OPEN_OPTIONS, **lenient) as container,
     ):
         stream: Any = container.streams.best("video")
         if stream is None:
