@@ -219,9 +219,7 @@ class TrainingAlgo(Members, abc.ABC):
         """
         self._engine.split("train")
         if splits is None:
-            splits = [name for name in self.dataset if name != "train"]
-            if not self._engine.epochs.only_evaluates:
-                splits = [name for name in splits if not re.search(r"(?<![a-z])test", name)]
+            splits = self._default_splits()
         splits = [splits] if isinstance(splits, str) else splits
         for split in splits:
             self._engine.split(split)
@@ -230,6 +228,12 @@ class TrainingAlgo(Members, abc.ABC):
             for split in splits:
                 self.evaluate(split)
         return self.params, self.state
+
+    def _default_splits(self) -> list[str]:
+        splits = [name for name in self.dataset if name != "train"]
+        if self._engine.epochs.only_evaluates:
+            return splits
+        return [name for name in splits if not re.search(r"(?<![a-z])test", name)]
 
     def epoch_loop(self) -> Iterator[int]:
         """Yields the number of completed epochs until the budget is spent or training stops.

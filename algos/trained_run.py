@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from trainalgo.algos import encoders
+from trainalgo.algos.comparison import RECORD
 from trainalgo.algos.engine.adapters import Adapter, adapt
 from trainalgo.algos.engine.checkpoints import CheckpointFolder
 from trainalgo.algos.engine.errors import RunDirectoryError, require
@@ -156,7 +157,7 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
     import pandas as pd
 
     folder = local_path(logdir)
-    if (folder / "comparison.json").exists():
+    if (folder / RECORD).exists():
         return _load_comparison(folder, model)
     saved = CheckpointFolder(folder).load()
     if saved is None:

@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 
 from trainalgo.algos.engine.errors import DivergenceError
-from trainalgo.algos.engine.files import write_json
-
-SUMMARY_FORMAT = 1
+from trainalgo.algos.engine.files import SUMMARY_FORMAT, write_json
 
 
 def summarize(algo: Any) -> None:

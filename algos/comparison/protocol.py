@@ -15,15 +15,13 @@ from trainalgo.algos.comparison.run import Run
 from trainalgo.algos.comparison.scoring import Metric
 from trainalgo.algos.comparison.stages import Stages
 from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.files import local_path
+from trainalgo.algos.engine.files import SUMMARY_FORMAT, local_path
 from trainalgo.algos.engine.fingerprints import array_digest, describe, digest
 from trainalgo.algos.engine.options import Checkpoints, Execution, check_count
 from trainalgo.algos.pretext import DEFAULT_ENCODER, DEFAULT_METHOD, FINETUNE_RATES
 from trainalgo.algos.trained_run import load_run
 from trainalgo.data import Dataset
 from trainalgo.models import MLP
-
-SUMMARY_FORMAT = 1
 
 
 def pretrain_and_compare(

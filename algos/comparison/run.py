@@ -6,10 +6,10 @@ from typing import Any
 
 import jax
 
-from trainalgo.algos.comparison import baselines, report
+from trainalgo.algos.comparison import RECORD, baselines, report
 from trainalgo.algos.comparison.networks import Recipe
 from trainalgo.algos.comparison.report import SCRATCH, Comparison
-from trainalgo.algos.comparison.stages import RECORD, Outcome, Stages
+from trainalgo.algos.comparison.stages import Outcome, Stages
 from trainalgo.algos.downstream import pretrained_for
 from trainalgo.algos.encoders import Pretrained
 from trainalgo.algos.engine.errors import DivergenceError, require

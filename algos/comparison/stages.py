@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from trainalgo.algos.comparison import RECORD
 from trainalgo.algos.engine.bars import Bar, in_notebook
 from trainalgo.algos.engine.errors import DifferentRun, RunDirectoryError, RunPaused, warn
 from trainalgo.algos.engine.files import locked, sync, write_json, writing
@@ -19,7 +20,6 @@ from trainalgo.algos.engine.options import Checkpoints, Execution
 
 T = TypeVar("T")
 FORMAT = 1
-RECORD = "comparison.json"
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from typing import Any
 
 from trainalgo.algos.engine.errors import RunDirectoryError, require
 
+SUMMARY_FORMAT = 1  # of summary.json, whichever kind of run writes it
+
 
 def local_path(logdir: str | os.PathLike[str]) -> Path:
     text = os.fspath(logdir)

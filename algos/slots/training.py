@@ -1,6 +1,5 @@
 """Training slots to reconstruct videos and stills."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -181,9 +180,7 @@ class SlotAttentionTraining(TrainingAlgo):
 
     def run(self) -> tuple[Tree, Tree]:
         self._check()
-        splits = [name for name in self.dataset if name != "train"]
-        if self.epochs if self.steps is None else self.steps:  # as in fit(), tests wait for the end
-            splits = [name for name in splits if not re.search(r"(?<![a-z])test", name)]
+        splits = self._default_splits()
         for _ in self.epoch_loop():
             self.train_epoch()
             for split in splits:
