@@ -16,6 +16,7 @@ from trainalgo.algos.engine.options import (
     Optimization,
     Schedule,
 )
+from trainalgo.algos.engine.sharing import shared_compilation
 from trainalgo.algos.pretext import METHODS as _METHODS
 from trainalgo.algos.s5_presets import s5_groups
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from trainalgo.algos.base import TrainingAlgo
     from trainalgo.algos.comparison.protocol import pretrain_and_compare
     from trainalgo.algos.comparison.report import Comparison
+    from trainalgo.algos.compilation_cache import enable_compilation_cache
     from trainalgo.algos.downstream import FineTuning, LinearProbe
     from trainalgo.algos.engine.metrics import Collected, Mean, Total, Variance
     from trainalgo.algos.engine.optimizers import Phase
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from trainalgo.algos.slots.segmenting import segment_videos
     from trainalgo.algos.slots.training import SlotAttentionTraining
     from trainalgo.algos.supervised import SupervisedTraining
+    from trainalgo.algos.sweeps.run import sweep
     from trainalgo.algos.trained_run import TrainedRun, load_run
 
 __all__ = [
@@ -85,6 +88,7 @@ __all__ = [
     "VICReg",
     "Variance",
     "adjusted_rand_index",
+    "enable_compilation_cache",
     "l2_normalize",
     "load_run",
     "mean_iou",
@@ -92,12 +96,15 @@ __all__ = [
     "pretrain_and_compare",
     "s5_groups",
     "segment_videos",
+    "shared_compilation",
+    "sweep",
 ]
 
 _MODULES = {
     "base": ("TrainingAlgo",),
     "comparison.protocol": ("pretrain_and_compare",),
     "comparison.report": ("Comparison",),
+    "compilation_cache": ("enable_compilation_cache",),
     "downstream": ("FineTuning", "LinearProbe"),
     "engine.metrics": ("Collected", "Mean", "Total", "Variance"),
     "engine.optimizers": ("Phase",),
@@ -111,6 +118,7 @@ _MODULES = {
     "slots.segmenting": ("segment_videos",),
     "slots.training": ("SlotAttentionTraining",),
     "supervised": ("SupervisedTraining",),
+    "sweeps.run": ("sweep",),
     "trained_run": ("TrainedRun", "load_run"),
 }
 

@@ -42,6 +42,7 @@ from trainalgo.algos.engine.warm_start import (
     warn_of_other_data,
     warn_of_other_fields,
 )
+from trainalgo.algos.range_test import RangeTest, range_test
 from trainalgo.algos.trained_run import TrainedRun, load_run
 
 
@@ -357,6 +358,17 @@ class TrainingAlgo(Members, abc.ABC):
     def parameter_table(self) -> str:
         """Each parameter's shape, group and decay; their number; and the FLOPs of a step."""
         return parameter_table(self._engine, self._engine.standard_loss)
+
+    @property
+    def timings(self) -> dict[str, float]:
+        """The seconds of the latest `run()` by activity, such as "compiling" and "training"."""
+        return dict(self._engine.stopwatch.seconds)
+
+    def find_learning_rate(
+        self, lowest: float = 1e-6, highest: float = 10.0, steps: int = 200
+    ) -> RangeTest:
+        """Trains a copy of the state at a rate that rises until the loss blows up."""
+        return range_test(self._engine, lowest, highest, steps)
 
     def check(self) -> CheckReport:
         """Looks for the usual mistakes on a few rows, and changes nothing. Print the result."""

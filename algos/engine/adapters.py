@@ -4,7 +4,7 @@ import abc
 import inspect
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import flax.linen as nn
@@ -13,10 +13,12 @@ import jax.numpy as jnp
 from flax.core import DenyList
 from flax.errors import ModifyScopeVariableError
 
+from trainalgo.algos.engine import convolutions
 from trainalgo.algos.engine.errors import ConfigError, require
+from trainalgo.algos.engine.sharing import current_pool
+from trainalgo.algos.engine.snapshots import Blueprinted, snapshot
 from trainalgo.algos.engine.state import Context, Rngs
 from trainalgo.algos.engine.trees import Tree, thaw
-from trainalgo.algos.engine.watching import Opaque
 
 # The value that each of these arguments takes in training.
 MODE_FLAGS = {
@@ -51,12 +53,13 @@ def cast(tree: Tree, source: Any, target: Any) -> Tree:
     )
 
 
-class Adapter(Opaque, abc.ABC):
+class Adapter(Blueprinted, abc.ABC):
     """A model and its evaluation twin, seen as functions of plain nested dicts."""
 
     def __init__(self, model: Any, eval_model: Any) -> None:
         self.model, self.eval_model = model, eval_model
         self._outputs: list[Any] | None = None
+        self.blueprint = snapshot([model, eval_model])
 
     @contextmanager
     def spying(self, outputs: list[Any]) -> Iterator[None]:
@@ -160,7 +163,11 @@ class LinenAdapter(Adapter):
             variables = thaw(self._trained.init(rngs, *args, **named, **mode))
             return place(variables.pop("params", {})), lasting(variables)
 
-        return jax.jit(init)(rngs, args, named)
+        earlier, key = current_pool().setdefault("init", []), (self.blueprint, mode, place)
+        jitted = next((function for known, function in earlier if known == key), None)
+        if jitted is None:
+            earlier[:] = [(key, jitted := jax.jit(init)), *earlier[:3]]
+        return jitted(rngs, args, named)
 
     def recipe(self) -> dict[str, Any] | None:
         try:
@@ -193,7 +200,8 @@ class LinenAdapter(Adapter):
                 return call([LOSSES, REPORTED])
             except ModifyScopeVariableError:
                 pass
-        return call(DenyList(["params", "intermediates"]))
+        with nn.intercept_methods(convolutions.intercept) if ctx.training else nullcontext():
+            return call(DenyList(["params", "intermediates"]))
 
 
 class NoModel(Adapter):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.algos.engine.watching import MISSING, is_record, snapshot
+from trainalgo.algos.engine.snapshots import MISSING, is_record, snapshot
 
 # The caller states these anew for each run, so a checkpoint never brings back the old ones.
 PER_RUN = frozenset(

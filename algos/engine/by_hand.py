@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 def call_own_loss(algo: "TrainingAlgo", *args: Any, **kwargs: Any) -> tuple[jax.Array, Any]:
     result = algo._loss(*args, **kwargs)
+    algo._engine.recompiles.traced_call("_loss", algo._loss, args, kwargs)
     require(
         isinstance(result, tuple) and len(result) == 2,
         "_loss must return a pair, (loss, aux). Use None for aux if there is nothing to add.",
@@ -52,6 +53,10 @@ class HandUpdates:
     @property
     def skipped(self) -> int:
         return int(np.asarray(self._counts)[0])
+
+    @property
+    def calls(self) -> int:
+        return self._calls
 
     def update(self, params: Tree, gradients: Tree, state: Tree) -> tuple[Tree, Tree]:
         engine, options = self._engine, self._engine.algo.optimization

@@ -13,14 +13,19 @@ from trainalgo.algos.engine.evaluator import Evaluator
 from trainalgo.algos.engine.feeds import to_device
 from trainalgo.algos.engine.optimizers import check_effective, check_groups
 from trainalgo.algos.engine.placement import Placement, placement_for
+from trainalgo.algos.engine.profiling import Profiler
 from trainalgo.algos.engine.progress import direction, missing_metric
+from trainalgo.algos.engine.recompiles import Recompiles
 from trainalgo.algos.engine.reporting import Reporter
 from trainalgo.algos.engine.session import Session
+from trainalgo.algos.engine.sharing import current_pool
+from trainalgo.algos.engine.snapshots import Opaque
 from trainalgo.algos.engine.state import Rngs, seeded_rngs
+from trainalgo.algos.engine.stopwatch import Stopwatch
 from trainalgo.algos.engine.store import Store
 from trainalgo.algos.engine.trainer import Trainer
 from trainalgo.algos.engine.trees import Batch, Tree, as_arrays, thaw
-from trainalgo.algos.engine.watching import Compiler, Opaque
+from trainalgo.algos.engine.watching import Compiler
 from trainalgo.data import Dataset
 
 if TYPE_CHECKING:
@@ -34,6 +39,7 @@ class Engine(Opaque):
         chosen: the optimiser settings that the user set, and that must therefore have an effect.
         weights_given: whether the first weights came from the user rather than from the seed.
         stopping_asked: whether early stopping, if it is on, was the user's idea.
+        pool: what it has in common with others under `shared_compilation`.
     """
 
     store: Store
@@ -43,9 +49,14 @@ class Engine(Opaque):
         self.chosen: set[str] = set()
         self.weights_given, self.stopping_asked = False, True
         self._passes_by_hand = itertools.count()
-        self.step_compiler = Compiler(algo, self._numbers)
-        self.eval_compiler = Compiler(algo, self._numbers)
-        self.hand_compiler = Compiler(algo, self._numbers, arrays=("rngs",))
+        self.stopwatch, self.recompiles = Stopwatch(), Recompiles()
+        self.pool = current_pool()
+        start, step, evaluation, hand = self.pool.setdefault(type(algo), ([], [], [], []))
+        self.start_compiler = Compiler(algo, self._optimizer_numbers, start)
+        self.step_compiler = Compiler(algo, self._numbers, step, self.recompiles)
+        self.eval_compiler = Compiler(algo, self._numbers, evaluation)
+        self.hand_compiler = Compiler(algo, self._numbers, hand, self.recompiles, ("rngs",))
+        self.profiler = Profiler(self)
         self.session = Session(self, logdir)
         self.reporter = Reporter(self)
         self.trainer = Trainer(self)
@@ -57,14 +68,18 @@ class Engine(Opaque):
     def placement(self) -> Placement:
         return placement_for(self.algo.execution)
 
-    def _numbers(self) -> tuple[str, ...]:
-        """The attributes that are inputs of the compiled step."""
+    def _optimizer_numbers(self) -> tuple[str, ...]:
         algo = self.algo
         names = ["weight_decay", "_plateau_scale"]
         if not callable(algo.learning_rate):
             names.append("learning_rate")
         if algo.schedule and algo.schedule.follows_budget:
             names.append("_total_steps")
+        return tuple(names)
+
+    def _numbers(self) -> tuple[str, ...]:
+        """The attributes that are inputs of the compiled step."""
+        algo = self.algo
         for name in algo.traced_settings:
             value = getattr(algo, name, None)
             if not (isinstance(value, int | float) or hasattr(value, "dtype")):
@@ -72,7 +87,7 @@ class Engine(Opaque):
                     f"traced_settings names {name!r}, which must be a number but is {value!r}. "
                     "Write it as a tuple of attribute names, such as ('noise',)."
                 )
-        return (*names, *algo.traced_settings)
+        return (*self._optimizer_numbers(), *algo.traced_settings)
 
     def all_streams(self, given: Any) -> Rngs:
         """The user's keys, and from the seed whichever of Flax's usual two they leave out."""
@@ -161,7 +176,8 @@ class Engine(Opaque):
         """A subclass's `run`, inside a session."""
         if self.session.token is not None:
             return run(*args, **kwargs)
-        with self.session.running(arguments=(args, kwargs)):
+        self.profiler.check()
+        with self.stopwatch.running(), self.session.running(arguments=(args, kwargs)):
             result = run(*args, **kwargs)
             last = self.store.peek("params")
             self.epochs.settle(returned=True)
@@ -171,6 +187,9 @@ class Engine(Opaque):
             if chosen and type(result) is tuple and len(result) == 2 and result[0] is last:
                 result = chosen["params"], chosen["state"]
             self.session.save_returned(result)
+        if self.store.step or self.hand.calls:
+            self.reporter.bar.note(str(self.stopwatch))
+        self.profiler.warn_if_missed()
         expected = (self.algo.early_stopping and self.stopping_asked) or self.algo.callbacks
         if expected and not self.epochs.progress.history:
             warn(

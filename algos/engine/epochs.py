@@ -9,6 +9,7 @@ from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.metrics import scalars
 from trainalgo.algos.engine.progress import OpenEpoch, Progress, column_name
 from trainalgo.algos.engine.replay import TRAIN_EPOCH, Replay
+from trainalgo.algos.engine.stopwatch import EVALUATING, TRAINING
 from trainalgo.algos.engine.trainer import next_multiple
 
 if TYPE_CHECKING:
@@ -158,12 +159,17 @@ class Epochs:
         if self.looping and self._algo.steps is not None:
             end = min(end, self._algo.steps)
         idle = end <= engine.store.step and engine.trainer.partial is None
-        metrics = {} if idle else engine.trainer.train_until(end, engine.session.pause_point)
+        with engine.stopwatch.doing(TRAINING):
+            metrics = {} if idle else engine.trainer.train_until(end, engine.session.pause_point)
         epoch.boundary, epoch.cut_short = None, end < boundary
         return metrics
 
     def evaluate(self, split: str) -> dict[str, Any]:
         self.settle()
+        with self._engine.stopwatch.doing(EVALUATING):
+            return self._evaluate(split)
+
+    def _evaluate(self, split: str) -> dict[str, Any]:
         engine = self._engine
         # "train/" is taken by the means over the epoch's steps, which early stopping may watch.
         prefix = "train_evaluated" if split == "train" else split
@@ -215,7 +221,8 @@ class Epochs:
             for split in {column.partition("/")[0] for column in self.watched_columns()}:
                 if f"{split}/loss" not in row and split in engine.algo.dataset:
                     self.evaluate(split)
-            row |= self._algo.epoch_metrics()
+            with engine.stopwatch.doing(EVALUATING):
+                row |= self._algo.epoch_metrics()
             for callback in self._algo.callbacks:
                 callback(self._algo, row)
             engine.session.check_memory()

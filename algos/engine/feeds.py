@@ -65,6 +65,10 @@ def _byte_count(split: Batch) -> int:
     return sum(a.size * jax.dtypes.canonicalize_dtype(a.dtype).itemsize for a in split.values())
 
 
+def _same_arrays(a: Batch, b: Batch) -> bool:
+    return a.keys() == b.keys() and all(a[name] is b[name] for name in a)
+
+
 def _permutation(random: np.random.RandomState, count: int) -> np.ndarray:
     """`random.permutation(count)` in half the memory."""
     rows = np.arange(count, dtype=np.int32)
@@ -88,8 +92,9 @@ class Feed:
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="trainalgo-prefetch")
 
     def serves(self, split: Batch, batch_size: int, device_mb: float, placement: Placement) -> bool:
-        same = split.keys() == self.split.keys() and all(split[k] is self.split[k] for k in split)
-        return same and (batch_size, device_mb, placement) == self._settings
+        return (
+            _same_arrays(split, self.split) and (batch_size, device_mb, placement) == self._settings
+        )
 
     def spec(self, rows: int | None = None) -> Batch:
         """Shapes and types of a batch, for tracing."""
@@ -126,6 +131,7 @@ class TrainFeed(Feed):
         placement: Placement,
         seed: int,
         length_buckets: int = 1,
+        pool: dict[Any, Any] | None = None,
     ) -> None:
         super().__init__(split, batch_size, device_mb, placement)
         if batch_size <= self.rows:  # fewer rows make one batch, which each device takes whole
@@ -141,6 +147,7 @@ class TrainFeed(Feed):
             fitting = max(WINDOW_BYTES // max(batch_bytes, 1), 1)
             self._window_steps = min(fitting, WINDOW_STEPS, self.steps_per_pass)
         self._data: Batch | None = None
+        self._shared = {} if pool is None else pool
         self._shuffled: tuple[int, np.ndarray] | None = None
         self._current: tuple[int, Window] | None = None  # each with its first step
         self._coming: tuple[int, Future[Window]] | None = None
@@ -160,11 +167,18 @@ class TrainFeed(Feed):
     def batch(self, step: int) -> Batch:
         return self._rows(self._order(step)[step % self.steps_per_pass])
 
+    def _resident_rows(self) -> Batch:
+        """Runs that share their compilation share this copy too."""
+        split, placement, data = self._shared.get("rows", ({}, None, None))
+        if placement != self.placement or not _same_arrays(split, self.split):
+            data = self.placement.whole(jax.device_put(self._read(slice(None))))
+            self._shared["rows"] = (self.split, self.placement, data)
+        return data
+
     def _load(self, first: int) -> Window:
         order = self._order(first)
         if self.resident:
-            self._data = self._data or self.placement.whole(jax.device_put(self._read(slice(None))))
-            data = self._data
+            data = self._data = self._data or self._resident_rows()
         else:
             # A pass's last window wraps around, so that all windows have one shape.
             steps = first + np.arange(self._window_steps)
@@ -179,6 +193,13 @@ class TrainFeed(Feed):
         offset = step % self.steps_per_pass
         first = step - offset % self._window_steps
         return first, min(first + self._window_steps, step - offset + self.steps_per_pass)
+
+    def is_ready(self, step: int) -> bool:
+        """Whether `window` would return at once."""
+        first, _ = self._span(step)
+        if self._current and self._current[0] == first:
+            return True
+        return self._coming is not None and self._coming[0] == first and self._coming[1].done()
 
     def window(self, step: int) -> tuple[Window, int]:
         """The window that holds `step`, and the first step beyond it."""

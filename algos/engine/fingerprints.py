@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from trainalgo.algos.engine.plan import equations, inner_jaxprs
+from trainalgo.algos.engine.snapshots import is_record
 from trainalgo.algos.engine.trees import Tree, is_key, to_host
-from trainalgo.algos.engine.watching import is_record
 from trainalgo.data.lazy_rows import LazyRows, is_streamed, lazily
 
 MOST_HASHED_BYTES = 1 << 30

@@ -18,6 +18,7 @@ from trainalgo.algos.engine.fingerprints import (
     trace_digest,
     weights_signature,
 )
+from trainalgo.algos.engine.snapshots import MISSING
 from trainalgo.algos.engine.trees import shapes
 from trainalgo.algos.engine.user_code import (
     code_digest,
@@ -26,7 +27,6 @@ from trainalgo.algos.engine.user_code import (
     own_function,
 )
 from trainalgo.algos.engine.warm_start import encoding_of
-from trainalgo.algos.engine.watching import MISSING
 
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
@@ -91,6 +91,13 @@ def settings_of(engine: "Engine") -> dict[str, Any]:
     return _described(values | {"optimizer": algo._optimizer_spec or "adamw"})
 
 
+def _digest_of(program: Any) -> str:
+    """Kept on the program, which many runs may share."""
+    if "digest" not in vars(program):
+        program.digest = trace_digest(program.jaxpr)
+    return program.digest
+
+
 def take_identity(engine: "Engine", at_start: Values, arguments: Any) -> dict[str, Any]:
     """`at_start` holds the attributes from when `run` was called, with `arguments`."""
     algo, store = engine.algo, engine.store
@@ -106,7 +113,7 @@ def take_identity(engine: "Engine", at_start: Values, arguments: Any) -> dict[st
             with contextlib.suppress(Exception):
                 batch = engine.evaluator.feed(held_out[0]).spec(rows)
                 programs.append(engine.evaluator.program(batch)[0])
-        trace = "".join(trace_digest(program.jaxpr) for program in programs)
+        trace = "".join(map(_digest_of, programs))
         on_host += [f for program in programs for f in program.layout.finishes()]
         on_host += [m.compute for program in programs[1:] for m in program.collected.values()]
         for variant in (program.variant for program in programs):

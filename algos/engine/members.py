@@ -34,7 +34,7 @@ class Members(Watched):
     _engine: "Engine"
     _adapter: Adapter
     _optimizer_spec: Any
-    _stored = ("step", "epoch", "best_epoch", "best_weights")
+    _stored = ("step", "epoch", "best_epoch", "best_weights", "seed", "logdir")
 
     dataset: Any
     batch_size: int

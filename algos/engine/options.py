@@ -233,8 +233,16 @@ class Execution:
     """How many devices share each batch. Default: all that JAX sees."""
     shard_parameters: bool = False
     """Divide the parameters and the optimiser's state among the devices too."""
+    profile_steps: tuple[int, int] | None = None
+    """Write a JAX profiler trace to the run directory, from the first step up to the second."""
 
     def __post_init__(self) -> None:
+        if (steps := self.profile_steps) is not None:
+            whole = isinstance(steps, tuple | list) and all(isinstance(n, int) for n in steps)
+            require(
+                whole and len(steps) == 2 and 0 <= steps[0] < steps[1],
+                f"profile_steps must be a step and a later one, such as (100, 110); got {steps!r}.",
+            )
         check_count("devices", self.devices, optional=True)
         check_choice("loop", self.loop, Loop)
         check_amount("device_data_mb", self.device_data_mb)

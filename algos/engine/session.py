@@ -19,6 +19,7 @@ from trainalgo.algos.engine.fingerprints import describe
 from trainalgo.algos.engine.identity import own_attributes, settings_of, take_identity
 from trainalgo.algos.engine.placement import warn_of_unseen_gpu
 from trainalgo.algos.engine.signals import Signals
+from trainalgo.algos.engine.stopwatch import SAVING
 from trainalgo.algos.engine.trainer import next_multiple
 
 if TYPE_CHECKING:
@@ -89,8 +90,10 @@ class Session:
         engine.reporter.flush()
         try:
             if self._folder and not self.signals.forced:
-                self._folder.background.wait()
+                with engine.stopwatch.doing(SAVING):
+                    self._folder.background.wait()
                 self.unsaved = False
+            engine.profiler.close()
         finally:
             if never_restored:  # the next call must look again, not train over the saved run
                 self._known, self._entry = [], None
@@ -275,7 +278,8 @@ class Session:
         bar.close()
         self.save()
         if self._folder and self._saving:
-            self._folder.background.wait()
+            with self._engine.stopwatch.doing(SAVING):
+                self._folder.background.wait()
         reason = self.signals.requested or "max_time"
         kept = (
             f"Saved in {self.logdir}; run again to resume" if self._saving else "Nothing is saved"
@@ -314,6 +318,7 @@ class Session:
         assert self._folder is not None
         progress = self._engine.epochs.progress
         is_best = progress.open is None and progress.early.epoch == progress.epoch
-        self._folder.save(contents, progress.history, is_best, self._algo.checkpoints.keep)
+        with self._engine.stopwatch.doing(SAVING):
+            self._folder.save(contents, progress.history, is_best, self._algo.checkpoints.keep)
         self._saved_at = time.monotonic()
         self._saved_step, self._saved_epoch = contents["step"], progress.epoch

@@ -27,6 +27,10 @@ def _new_containers(tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: leaf, tree)
 
 
+def _initial_optimizer_states(algo: "TrainingAlgo", params: Tree, placement: Placement) -> Tree:
+    return placement.weights([updater.init(params) for updater in make_updaters(algo, params)])
+
+
 class Store:
     """The current `TrainState`, copied before donation if anyone else may hold it.
 
@@ -81,16 +85,17 @@ class Store:
                 value = self._algo.init_algo_state(self.read("params"), key)
                 self.write(algo_state=as_arrays(value))
             else:
-                self.write(optimizer_state=self._fresh_optimizer_state())
+                self.write(optimizer_state=self._fresh_optimizer_state(tracing))
 
-    def _fresh_optimizer_state(self) -> Tree:
-        params = self._train.params
-        self._algo._engine.check_effective()
+    def _fresh_optimizer_state(self, tracing: bool) -> Tree:
+        engine = self._algo._engine
+        engine.check_effective()
+        params = engine.placement.weights(as_arrays(self._train.params))
         updaters = make_updaters(self._algo, params)
-        place = self._algo._engine.placement.weights
-        states = jax.jit(lambda params: place([u.init(params) for u in updaters]))(
-            place(as_arrays(params))
-        )
+        if tracing:  # the compiler's inputs would be that trace's
+            states = _initial_optimizer_states(self._algo, params, engine.placement)
+        else:
+            states = engine.start_compiler.call(_initial_optimizer_states, params, engine.placement)
         outdated, self._outdated_optimizer_state = self._outdated_optimizer_state, None
         if outdated is not None:
             for new, old in zip(states, by_phase(updaters, outdated), strict=True):

@@ -1,5 +1,6 @@
 """Runs training steps in chunks, with the host one chunk behind the device."""
 
+import functools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,11 +20,13 @@ from trainalgo.algos.engine.placement import unplaced
 from trainalgo.algos.engine.plan import choose_loop, count_flops
 from trainalgo.algos.engine.state import TrainState
 from trainalgo.algos.engine.step import train_step
+from trainalgo.algos.engine.stopwatch import WAITING
 from trainalgo.algos.engine.trees import Tree, copy_tree, global_norm
 from trainalgo.algos.engine.watching import Variant
 
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
+    from trainalgo.algos.engine.gang import Seat
 
 # A request to stop waits for at most two chunks. Their length never changes the result.
 CHUNK_SECONDS = 0.25
@@ -48,8 +51,9 @@ class StepProgram:
         edges, placement = feed.edges, feed.placement
         report = traced.out_info[1]
         self.jaxpr = traced.jaxpr
+        self.flops, self.plan = count_flops(self.jaxpr), choose_loop(self.jaxpr)
         # The tiniest steps come thousands to the second, and logging would be a real share of them.
-        self.log_every_steps = 1000 if count_flops(self.jaxpr) < 1e7 else 100
+        self.log_every_steps = 1000 if self.flops < 1e7 else 100
         self.layout = Layout(report.tallies)
         self.gauge_names = names = sorted(report.gauges)
 
@@ -71,6 +75,7 @@ class StepProgram:
                 0, count, lambda _, carry: single(inputs, carry[0], carry[1], window), start
             )
 
+        self.many = many
         self._single = jax.jit(single, donate_argnums=1)
         self._many = jax.jit(many, donate_argnums=1)
         self.plans_compiled: set[str] = set()
@@ -107,6 +112,13 @@ class Partial:
 
 
 class Trainer:
+    """One algorithm's training steps.
+
+    Attributes:
+        pace: how many steps fit into a chunk.
+        seat: set while its steps are taken together with those of other runs.
+    """
+
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
         self._feed: TrainFeed | None = None
@@ -115,7 +127,8 @@ class Trainer:
         self.skipped = 0
         self._skipped_reported = 0
         self._gradient_seen = False
-        self._pace = 1
+        self.pace = 1
+        self.seat: Seat | None = None
         self._clock = 0.0
         self._unlogged = [0, 0.0]  # steps, and the seconds that they took
 
@@ -125,19 +138,22 @@ class Trainer:
         wanted = (split, algo.batch_size, algo.execution.device_data_mb, placement)
         feed = self._feed
         if not (feed and feed.serves(*wanted) and feed.length_buckets == algo.length_buckets):
-            feed = self._feed = TrainFeed(*wanted, algo.seed, algo.length_buckets)
+            feed = self._feed = TrainFeed(
+                *wanted, algo.seed, algo.length_buckets, self._engine.pool
+            )
         return feed
 
     def program(self) -> tuple[StepProgram, dict[str, Any]]:
         """The step for the algorithm's attributes as they are now, and its inputs."""
         engine = self._engine
         feed, train = self.feed(), engine.store.complete()
+        engine.recompiles.traced("the training step", feed.spec(), rows_vary=False)
         program, inputs = engine.step_compiler.get(
             (*feed.spec().items(), feed.edges, feed.placement),
             lambda variant: StepProgram(variant, train, feed),
         )
         loop = engine.algo.execution.loop
-        self.plan = (self.plan or choose_loop(program.jaxpr)) if loop == "auto" else loop
+        self.plan = (self.plan or program.plan) if loop == "auto" else loop
         return program, inputs
 
     def train_until(self, end: int, pause: Callable[[], None]) -> dict[str, Any]:
@@ -160,11 +176,17 @@ class Trainer:
         running: Chunk | None = None
         self._clock = time.perf_counter()
         while store.step < end:
-            window, window_end = feed.window(store.step)
-            (self._pace,) = hosts.greatest([self._pace])  # so that all end their chunks together
+            window, window_end = self._window(feed, running)
+            (self.pace,) = hosts.greatest([self.pace])  # so that all end their chunks together
             log_step = min(end, next_multiple(store.step, log_every))
-            stop = min(log_step, window_end, store.step + self._pace, session.next_save_step())
-            with session.signals.shield():
+            stop = min(
+                log_step,
+                window_end,
+                store.step + (self.seat or self).pace,
+                session.next_save_step(),
+                engine.profiler.next_stop(store.step),
+            )
+            with engine.profiler.marking(store.step), session.signals.shield():
                 chunk = self._dispatch(program, inputs, window, stop, logged=stop == log_step)
             feed.prefetch(window_end)
             if running:
@@ -180,6 +202,13 @@ class Trainer:
         metrics, self.partial = program.layout.read(self.partial.totals), None
         return metrics
 
+    def _window(self, feed: TrainFeed, running: Chunk | None) -> tuple[Window, int]:
+        step = self._engine.store.step
+        if running and not feed.is_ready(step):  # only once the device is idle is it waiting
+            running.gauges.block_until_ready()
+        with self._engine.stopwatch.doing(WAITING):
+            return feed.window(step)
+
     def _dispatch(
         self, program: StepProgram, inputs: Any, window: Window, stop: int, logged: bool
     ) -> Chunk:
@@ -187,9 +216,12 @@ class Trainer:
         assert partial is not None and plan is not None
         steps = stop - store.step
 
+        alone = functools.partial(program.advance, plan)
+        take = functools.partial(self.seat.advance, program) if self.seat else alone
+
         def advance(count: int) -> jax.Array:
-            train, partial.totals, gauges = program.advance(
-                plan, inputs, store.take(), partial.totals, window, count
+            train, partial.totals, gauges = take(
+                inputs, store.take(), partial.totals, window, count
             )
             store.put(train, store.step + count)
             return gauges
@@ -214,7 +246,7 @@ class Trainer:
         now = time.perf_counter()
         seconds, self._clock = max(now - self._clock, 1e-9), now
         fitting = int(CHUNK_SECONDS * chunk.steps / seconds)
-        self._pace = max(1, min(fitting, 8 * self._pace))
+        self.pace = max(1, min(fitting, 8 * self.pace))
         self._unlogged = [self._unlogged[0] + chunk.steps, self._unlogged[1] + seconds]
         self._engine.reporter.bar.advance(chunk.end)
         if chunk.logged:

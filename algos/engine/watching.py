@@ -5,75 +5,20 @@ Attributes that hold JAX arrays, and declared numbers, become inputs of the comp
 any other is remembered, and the function is traced again once it has changed.
 """
 
-import dataclasses
-import random
+import functools
 import threading
-import types
-from argparse import Namespace
-from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import flax.linen as nn
 import jax
 import numpy as np
 
+from trainalgo.algos.engine.recompiles import Recompiles
+from trainalgo.algos.engine.snapshots import MISSING, Opaque, Same, snapshot
+
 T = TypeVar("T")
-MISSING = object()
 VARIANTS_KEPT = 4
-LARGEST_COMPARED_BYTES = 1 << 16
-DEEPEST_OBJECT = 3
-
-
-class Opaque:
-    """Marks objects that are compared by identity, never by content."""
-
-
-class _Same:
-    """Equal only for the very same object, which it keeps alive so that its id is not reused."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self.value is other.value
-
-
-def is_record(value: Any) -> bool:
-    """Whether it is a dataclass instance or a namespace: nothing but its fields."""
-    if isinstance(value, type | nn.Module) or not hasattr(value, "__dict__"):
-        return False
-    return dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace | Namespace)
-
-
-def snapshot(value: Any, depth: int = 0) -> Any:
-    """A record of `value` that compares unequal after a change, in place or by assignment."""
-    if value is None or isinstance(value, str | int | bytes):
-        return type(value), value
-    if isinstance(value, float | complex | np.generic):
-        return repr(value)  # NaN must equal itself
-    if isinstance(value, types.MethodType):
-        return _Same(value.__func__)
-    if isinstance(value, np.ndarray) and value.nbytes <= LARGEST_COMPARED_BYTES:
-        return value.dtype, value.shape, value.tobytes()
-    if isinstance(value, set | frozenset):
-        return frozenset(value)
-    if isinstance(value, Mapping):
-        return {key: snapshot(item, depth) for key, item in value.items()}
-    if isinstance(value, list | tuple | deque):
-        return [snapshot(item, depth) for item in value]
-    if isinstance(value, np.random.Generator):
-        return snapshot(value.bit_generator.state)
-    if isinstance(value, np.random.RandomState | random.Random):
-        return snapshot(value.__getstate__())
-    sealed = Opaque | nn.Module | type | types.ModuleType | types.FunctionType | jax.Array
-    if depth == DEEPEST_OBJECT or isinstance(value, sealed) or not hasattr(value, "__dict__"):
-        return _Same(value)
-    # Only a record is wholly described by its fields: any two partials have the same, none.
-    return type(value) if is_record(value) else _Same(value), snapshot(vars(value), depth + 1)
 
 
 def _holds_arrays(value: Any) -> bool:
@@ -88,7 +33,7 @@ class _Recording:
     def __init__(self, owner: "Watched", inputs: dict[str, Any]) -> None:
         self.owner, self.inputs, self.outer = owner, inputs, _thread.recording
         self.reads: dict[str, Any] = {}
-        self.objects: dict[str, _Same] = {}
+        self.objects: dict[str, Same] = {}
         self.arrays: set[str] = set()
 
     def read(self, name: str) -> Any:
@@ -107,7 +52,7 @@ class _Recording:
             # A property is a function of other attributes, which are recorded themselves.
             computed = isinstance(getattr(type(self.owner), name, None), property)
             if name not in self.reads and not (computed and name not in self.owner._stored):
-                self.reads[name], self.objects[name] = snapshot(value), _Same(value)
+                self.reads[name], self.objects[name] = snapshot(value), Same(value)
                 if _holds_arrays(value):
                     self.arrays.add(name)
 
@@ -154,6 +99,11 @@ class _NeedsInputs(Exception):
         self.names = names
 
 
+def _still_is(owner: Watched, name: str, seen: Any) -> bool:
+    value = getattr(owner, name, MISSING)
+    return value is seen.value if type(seen) is Same else snapshot(value) == seen
+
+
 class Variant:
     """The programs that hold for one combination of attribute values."""
 
@@ -181,25 +131,25 @@ class Variant:
             finally:
                 _thread.recording = recording.outer
             # What the trace itself changed, such as a counter, would never compare equal again.
-            steady = {name: seen for name, seen in recording.reads.items() if self._is(name, seen)}
+            same = functools.partial(_still_is, self.owner)
+            steady = {name: seen for name, seen in recording.reads.items() if same(name, seen)}
             if wanted := recording.arrays & steady.keys():
                 raise _NeedsInputs(wanted)
             # If the change was inside an object, its replacement can still be noticed.
-            held = {name: same for name, same in recording.objects.items() if self._is(name, same)}
+            held = {name: seen for name, seen in recording.objects.items() if same(name, seen)}
             self.reads |= held | steady
             return result
 
         return watched
 
-    def _is(self, name: str, seen: Any) -> bool:
-        value = getattr(self.owner, name, MISSING)
-        return value is seen.value if isinstance(seen, _Same) else snapshot(value) == seen
+    def changed(self, owner: Watched) -> list[str]:
+        return [name for name, seen in self.reads.items() if not _still_is(owner, name, seen)]
 
-    def holds(self, numbers: tuple[str, ...]) -> bool:
+    def holds(self, owner: Watched, numbers: tuple[str, ...]) -> bool:
         return (
             numbers == self.numbers
-            and all(self._is(name, seen) for name, seen in self.reads.items())
-            and all(_holds_arrays(getattr(self.owner, name, None)) for name in self.arrays)
+            and not self.changed(owner)
+            and all(_holds_arrays(getattr(owner, name, None)) for name in self.arrays)
         )
 
 
@@ -207,21 +157,41 @@ class Compiler:
     """Keeps the few latest variants of one function of `owner`.
 
     `numbers` names the numeric attributes to pass as inputs; `arrays` the attributes known in
-    advance to hold arrays, which saves the trace that would discover them.
+    advance to hold arrays, which saves the trace that would discover them. Compilers of several
+    owners of one class may share a list of `variants`.
     """
 
     def __init__(
-        self, owner: Watched, numbers: Callable[[], tuple[str, ...]], arrays: tuple[str, ...] = ()
+        self,
+        owner: Watched,
+        numbers: Callable[[], tuple[str, ...]],
+        variants: list[Variant],
+        recompiles: Recompiles | None = None,
+        arrays: tuple[str, ...] = (),
     ) -> None:
         self._owner, self._numbers, self._arrays = owner, numbers, frozenset(arrays)
-        self._variants: list[Variant] = []
+        self._variants, self._recompiles = variants, recompiles
+        self._latest: Variant | None = None
+
+    def _holding(self, numbers: tuple[str, ...]) -> Variant | None:
+        known = next((v for v in self._variants if v.holds(self._owner, numbers)), None)
+        if known:
+            known.owner = self._owner
+        return known
+
+    def obstacles(self) -> list[str]:
+        """The attributes for which the owner cannot use the latest variant."""
+        holds = self._holding(self._numbers()) or not self._variants
+        return [] if holds else self._variants[0].changed(self._owner)
 
     def use(
         self, key: Hashable, build: Callable[[Variant], Any], call: Callable[[Any, Any], T]
     ) -> T:
         """`call(program, inputs)`, where `build` made the program for the current attributes."""
         numbers = self._numbers()
-        variant = next((known for known in self._variants if known.holds(numbers)), None)
+        variant = self._holding(numbers)
+        if variant is None and self._recompiles and self._latest in self._variants:
+            self._recompiles.attributes_changed(self._latest.changed(self._owner))
         variant = variant or Variant(self._owner, numbers, self._arrays)
         while True:
             try:
@@ -234,7 +204,8 @@ class Compiler:
                     self._variants.remove(variant)
                 variant = Variant(self._owner, numbers, variant.arrays | needed.names)
         if variant not in self._variants:
-            self._variants = [variant, *self._variants[: VARIANTS_KEPT - 1]]
+            self._variants[:] = [variant, *self._variants[: VARIANTS_KEPT - 1]]
+        self._latest = variant
         return result
 
     def get(self, key: Hashable, build: Callable[[Variant], T]) -> tuple[T, dict[str, Any]]:

@@ -1,0 +1,74 @@
+"""Where the time of one call of `run()` went."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+
+COMPILING, TRAINING, WAITING, EVALUATING, SAVING, OTHER = ACTIVITIES = (
+    "compiling",
+    "training",
+    "waiting for data",
+    "evaluating",
+    "saving",
+    "other",
+)
+
+
+class Stopwatch:
+    """Gives each moment on the calling thread to one activity, so the parts add up to the whole."""
+
+    def __init__(self) -> None:
+        self.seconds = dict.fromkeys(ACTIVITIES, 0.0)
+        self._activity: str | None = None
+        self._since = 0.0
+        self._compilations: list[tuple[float, float]] = []
+
+    def _switch(self, activity: str | None) -> None:
+        now = time.perf_counter()
+        if self._activity is not None:
+            self.seconds[self._activity] += now - self._since
+        self._activity, self._since = activity, now
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        thread = threading.get_ident()
+
+        def listen(event: str, start: float, end: float, **_: Any) -> None:
+            if event.startswith("/jax/core/compile/") and threading.get_ident() == thread:
+                self._compiled(start, end - start)
+
+        self.seconds = dict.fromkeys(ACTIVITIES, 0.0)
+        jax.monitoring.register_event_time_span_listener(listen)
+        self._switch(OTHER)
+        try:
+            yield
+        finally:
+            self._switch(None)
+            self._compilations = []
+            jax.monitoring.unregister_event_time_span_listener(listen)
+
+    def _compiled(self, start: float, seconds: float) -> None:
+        """JAX reports each trace and compilation as it ends, so the nested ones come first."""
+        uncounted = seconds
+        while self._compilations and self._compilations[-1][0] >= start:
+            uncounted -= self._compilations.pop()[1]
+        self._compilations.append((start, seconds))
+        self.seconds[COMPILING] += uncounted
+        self._since += uncounted
+
+    @contextmanager
+    def doing(self, activity: str) -> Iterator[None]:
+        before = self._activity
+        self._switch(before and activity)  # outside `running`, nothing is counted
+        try:
+            yield
+        finally:
+            self._switch(before)
+
+    def __str__(self) -> str:
+        parts = ", ".join(f"{name} {seconds:.1f}" for name, seconds in self.seconds.items())
+        return f"Took {sum(self.seconds.values()):.1f} s: {parts}."

@@ -1,0 +1,169 @@
+"""The members of a sweep: their settings, their folders, and building each."""
+
+import inspect
+import itertools
+import numbers
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trainalgo.algos.base import TrainingAlgo
+from trainalgo.algos.engine.errors import ConfigError, nearest, require
+from trainalgo.algos.engine.identity import own_attributes
+from trainalgo.algos.engine.options import check_count
+from trainalgo.algos.engine.settings import PLAIN
+
+
+@dataclass
+class Member:
+    """One seed of one setting, and what became of it.
+
+    Attributes:
+        run: its run directory or, without one, the trained algorithm.
+        scores: the row of its history whose weights it returned.
+        error: why it diverged, if it did.
+    """
+
+    values: dict[str, Any]
+    seed: int
+    run: Any = None
+    scores: dict[str, float] = field(default_factory=dict)
+    error: str | None = None
+
+    @property
+    def name(self) -> str:
+        pairs = [*self.values.items(), ("seed", self.seed)]
+        return ",".join(f"{name}={_spelt(value)}" for name, value in pairs)
+
+
+def _spelt(value: Any) -> str:
+    return re.sub(r"[^\w.+-]+", "_", str(value)).strip("_")
+
+
+def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_plain(name, item) for item in value)
+    value = value.item() if getattr(value, "shape", None) == () else value
+    require(
+        isinstance(value, numbers.Real | str | None),
+        f"{name} holds {value!r:.60}, but a sweep's values name its folders, so they are numbers, "
+        f"strings or tuples. Sweep over names, and look the object up in build(..., {name}).",
+    )
+    return value
+
+
+def list_members(seeds: int | Iterable[int], grid: Mapping[str, Any]) -> list[Member]:
+    """Every combination, the seeds of one setting together."""
+    require("seed" not in grid, "Pass the seeds as seeds=, such as seeds=3 or seeds=[4, 5].")
+    if not isinstance(seeds, Iterable):
+        check_count("seeds", seeds)
+        seeds = range(seeds)
+    axes = {}
+    for name, values in {**grid, "seeds": seeds}.items():
+        require(
+            isinstance(values, Iterable) and not isinstance(values, str | set | Mapping),
+            f"{name} must list the values to try, as in {name}=[{values!r:.40}].",
+        )
+        axis = axes[name] = [_plain(name, value) for value in values]
+        require(axis, f"{name} is empty. List the values to try.")
+        require(
+            len(set(axis)) == len({_spelt(value).casefold() for value in axis}) == len(axis),
+            f"{name} repeats a value, or has two that would name one folder: {axis!r:.100}.",
+        )
+    for seed in axes["seeds"]:
+        check_count("A seed", seed, least=0)
+    combinations = itertools.product(*axes.values())
+    return [Member(dict(zip(grid, values, strict=True)), seed) for *values, seed in combinations]
+
+
+class Builder:
+    """Calls the user's function, and gives the algorithm the values that it did not take.
+
+    Attributes:
+        one_program: whether every swept setting is an input of the compiled step.
+    """
+
+    def __init__(self, build: Callable[..., Any], members: list[Member], root: Path | None) -> None:
+        advice = "a function build(logdir, seed) that returns a new algorithm"
+        require(callable(build), f"sweep takes {advice}; got a {type(build).__name__}.")
+        signature = inspect.signature(build)
+        self._build, self._members, self._root = build, members, root
+        self._passed = [name for name in members[0].values if name in signature.parameters]
+        try:
+            signature.bind(logdir=None, seed=0, **dict.fromkeys(self._passed))
+        except TypeError as error:
+            raise ConfigError(f"sweep takes {advice}, but this one cannot be: {error}.") from None
+        self._traced: tuple[str, ...] | None = None
+        self.one_program = True
+
+    def __call__(self, member: Member) -> TrainingAlgo:
+        logdir = self._root and self._root / member.name
+        passed = {name: member.values[name] for name in self._passed}
+        algo = self._build(logdir=logdir, seed=member.seed, **passed)
+        require(
+            isinstance(algo, TrainingAlgo) and not algo.step,
+            f"build must return a new algorithm, not yet trained; got {algo!r:.80}.",
+        )
+        require(
+            (algo.logdir, algo.seed) == (logdir, member.seed),
+            "build must pass its logdir and seed on to the algorithm, as in "
+            "MyAlgo(logdir, data, 128, model, seed=seed).",
+        )
+        assigned = [name for name in member.values if name not in passed]
+        if self._traced is None:
+            self._check_values(algo, assigned)
+        for name in assigned:
+            setattr(algo, name, member.values[name])
+        if self._traced is None:
+            self._traced = self._find_traceable(algo, member)
+        elif self._traced:
+            algo.traced_settings = (*algo.traced_settings, *self._traced)
+        return algo
+
+    def _values(self, name: str) -> list[Any]:
+        return list(dict.fromkeys(member.values[name] for member in self._members))
+
+    def _check_values(self, algo: TrainingAlgo, names: list[str]) -> None:
+        """All of them now, rather than each when its turn comes."""
+        known = {*PLAIN, "optimizer", "patience", *own_attributes(algo, vars(algo))}
+        known = {name for name in known if hasattr(type(algo), name) or name in vars(algo)}
+        for name in names:
+            require(
+                name in known,
+                f"{type(algo).__name__} has no setting {name!r}. {nearest(name, known)} To use it "
+                f"yourself, give build an argument called {name}.",
+            )
+            for value in self._values(name):
+                setattr(algo, name, value)
+
+    def _find_traceable(self, algo: TrainingAlgo, member: Member) -> tuple[str, ...]:
+        """Makes swept numbers inputs of the step, unless the loss branches on them."""
+        declared = algo.traced_settings
+        for name, value in member.values.items():
+            values, held = self._values(name), getattr(algo, name, None)
+            if name in ("learning_rate", "weight_decay", *declared) or len(values) == 1:
+                continue
+            before = algo.traced_settings
+            kinds = set(map(type, values))
+            fractions = float in kinds or isinstance(getattr(type(algo), name, None), float)
+            own = name not in PLAIN and isinstance(held, numbers.Real) and held == value
+            if own and fractions and kinds <= {int, float}:
+                algo.traced_settings = (*before, name)
+                if _traces(algo):
+                    continue
+                algo.traced_settings = before
+            self.one_program = False
+        return algo.traced_settings[len(declared) :]
+
+
+def _traces(algo: TrainingAlgo) -> bool:
+    engine = algo._engine
+    try:
+        engine.trainer.program()
+        for split in algo._default_splits()[:1]:
+            engine.evaluator.program(engine.evaluator.feed(split).spec())
+    except Exception:  # if tracing the number is not the cause, the run raises this again
+        return False
+    return True

@@ -1,0 +1,202 @@
+"""`sweep`: training the members, in turn or several at once."""
+
+import functools
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from trainalgo.algos.base import TrainingAlgo
+from trainalgo.algos.engine import hosts
+from trainalgo.algos.engine.bars import Bar
+from trainalgo.algos.engine.errors import DivergenceError, RunPaused, listed, require, warn
+from trainalgo.algos.engine.files import local_path, locked
+from trainalgo.algos.engine.gang import Gang
+from trainalgo.algos.engine.options import check_count
+from trainalgo.algos.engine.recompiles import ATTRIBUTES
+from trainalgo.algos.engine.sharing import shared_compilation
+from trainalgo.algos.sweeps import table
+from trainalgo.algos.sweeps.members import Builder, Member, list_members
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A vmapped step is to stay small: a large one fills an accelerator, and its memory, alone.
+MOST_LANES, MOST_FLOPS = 32, 1e11
+
+
+def sweep(
+    build: Callable[..., TrainingAlgo],
+    logdir: str | os.PathLike[str] | None = None,
+    *,
+    seeds: int | Iterable[int] = 1,
+    at_once: int | None = None,
+    **grid: Iterable[Any],
+) -> "pd.DataFrame":
+    """Trains every combination of the values in `grid` with every seed, on one compilation.
+
+    Args:
+        build: `build(logdir, seed)` returns a new algorithm. A swept setting that it has an
+            argument for is passed to it; any other is assigned to the algorithm.
+        logdir: each member gets a run directory in it. The same call resumes the sweep.
+        seeds: how many, or which.
+        at_once: how many members a vmapped step trains together; 1 trains them in turn. Default:
+            up to 32 on one accelerator, for small steps of a `run` that calls `fit`; otherwise 1.
+        **grid: the values to try, as in `learning_rate=[1e-3, 1e-2]`.
+
+    Returns:
+        A row per setting. Each history column, at the epoch whose weights were returned, has its
+        mean over the seeds and, as "..._std", its standard deviation. "seeds" counts the members
+        that ended and "diverged" the others. "runs" lists their folders, or with no `logdir` the
+        algorithms themselves.
+    """
+    return Sweep(build, logdir, seeds, at_once, grid).run()
+
+
+class _Share(Bar):
+    """A member's part of the sweep's bar."""
+
+    def __init__(self, whole: "Sweep") -> None:
+        super().__init__(lambda: False)
+        self._whole, self._counted = whole, 0
+
+    def advance(self, step: int) -> None:
+        self._whole.has_trained = True
+        self.count_up_to(step)
+
+    def count_up_to(self, step: int) -> None:
+        self._whole.steps += step - self._counted
+        self._counted = step
+        self._whole.bar.advance(self._whole.steps)
+
+
+class Sweep:
+    """`after` is called with each algorithm that has ended."""
+
+    def __init__(
+        self,
+        build: Callable[..., TrainingAlgo],
+        logdir: str | os.PathLike[str] | None,
+        seeds: int | Iterable[int],
+        at_once: int | None,
+        grid: Mapping[str, Any],
+        after: Callable[[TrainingAlgo], None] = lambda algo: None,
+    ) -> None:
+        check_count("at_once", at_once, optional=True)
+        self._root = None if logdir is None else local_path(logdir)
+        self._members = list_members(seeds, grid)
+        self._build = Builder(build, self._members, self._root)
+        self._at_once, self._after = at_once, after
+        self._warned: set[str] = set()
+        self.steps, self.has_trained = 0, False
+
+    def run(self) -> "pd.DataFrame":
+        self._started = time.monotonic()
+        if self._root:
+            table.check_folder(self._root)
+        with shared_compilation():
+            first = self._build(self._members[0])
+            lanes, shown = self._lanes(first), first.execution.progress and hosts.leads()
+            self.bar = Bar(lambda: shown)
+            manner = f"{lanes} at once" if lanes > 1 else "in turn"
+            where = first._engine.placement
+            self.bar.note(f"Sweeping {len(self._members)} runs, {manner}. Devices: {where}.")
+            self.bar.open(0, len(self._members) * first._total_steps)
+            try:
+                with locked(self._root) if self._root else nullcontext():
+                    self._train_all([first], lanes)
+            except (KeyboardInterrupt, RunPaused):
+                self.bar.note("Paused. " + "The same call resumes the sweep." * bool(self._root))
+                raise
+            finally:
+                self.bar.close()
+        if diverged := [member for member in self._members if member.error]:
+            warn(
+                f"{len(diverged)} of {len(self._members)} runs diverged, and are left out of the "
+                f"means: {listed((member.name for member in diverged), most=4)}."
+            )
+        return table.summarize(self._members)
+
+    def _lanes(self, algo: TrainingAlgo) -> int:
+        engine, execution = algo._engine, algo.execution
+        possible = engine.placement.mesh is None and not (
+            execution.debug or execution.profile_steps
+        )
+        if self._at_once is not None:
+            require(
+                possible or self._at_once == 1,
+                "at_once needs one device, and neither debug nor profile_steps. Pass "
+                "Execution(devices=1), or leave at_once out.",
+            )
+            return min(self._at_once, len(self._members))
+        if jax.default_backend() == "cpu" or not (possible and self._build.one_program):
+            return 1
+        feed = engine.trainer.feed()
+        if not _calls_fit(algo) or not feed.resident or feed.edges:
+            return 1
+        fitting = int(MOST_FLOPS / max(engine.trainer.program()[0].flops, 1))
+        rounds = -(-len(self._members) // max(min(fitting, MOST_LANES), 1))
+        return -(-len(self._members) // rounds)
+
+    def _train_all(self, built: list[TrainingAlgo], lanes: int) -> None:
+        gang = Gang(lanes)
+        for start in range(0, len(self._members), lanes):
+            members = self._members[start : start + lanes]
+            built += map(self._build, members[len(built) :])
+            jobs = [
+                (algo._engine, functools.partial(self._train, member, algo))
+                for member, algo in zip(members, built, strict=True)
+            ]
+            built = []
+            if lanes > 1:
+                gang.run(jobs)
+            else:
+                jobs[0][1]()
+
+    def _train(self, member: Member, algo: TrainingAlgo) -> None:
+        engine = algo._engine
+        if (limit := algo.execution.max_time) is not None:  # it is the whole sweep's
+            left = limit - (time.monotonic() - self._started)
+            if left <= 0 and self.has_trained:  # or requeueing could make no progress
+                raise RunPaused("max_time")
+            algo.execution = replace(algo.execution, max_time=max(left, 1e-9))
+        self._warn_of_compiling(algo)
+        share = engine.reporter.bar = _Share(self)
+        try:
+            algo.run()
+            history = engine.epochs.progress.history
+            require(
+                history, "A sweep needs a run() that uses fit(), epoch_loop() or train_epoch()."
+            )
+            member.scores = table.scores_of(history, algo.best_epoch)
+            self._after(algo)
+        except DivergenceError as error:
+            member.error = str(error)
+        finally:
+            engine.reporter.bar = Bar(lambda: algo.execution.progress and hosts.leads())
+        member.run = algo.logdir or algo
+        losses = [name for name in ("validation/loss", "train/loss") if name in member.scores]
+        outcome = f"{losses[0]} {member.scores[losses[0]]:.4g}" if losses else "done"
+        self.bar.note(f"{member.name}: {'diverged' if member.error else outcome}")
+        if self._root:
+            table.write_record(self._root, self._members)
+        share.count_up_to(algo._total_steps)
+
+    def _warn_of_compiling(self, algo: TrainingAlgo) -> None:
+        names = {ATTRIBUTES.get(n, n) for n in algo._engine.step_compiler.obstacles()}
+        if self._build.one_program and (names := names - self._warned):
+            self._warned |= names
+            warn(
+                f"The sweep is compiling again, since its runs differ in {listed(sorted(names))}. "
+                "Make such objects, and any functions in them, once and outside build."
+            )
+
+
+def _calls_fit(algo: TrainingAlgo) -> bool:
+    runs = [vars(kind)["run"] for kind in type(algo).__mro__ if "run" in vars(kind)]
+    codes = (getattr(getattr(run, "__wrapped__", run), "__code__", None) for run in runs)
+    return any(code and "fit" in code.co_names for code in codes)

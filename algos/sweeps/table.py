@@ -1,0 +1,69 @@
+"""A sweep's results, as a DataFrame and as `sweep.json`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trainalgo.algos.engine.errors import RunDirectoryError
+from trainalgo.algos.engine.files import write_json
+from trainalgo.algos.sweeps.members import Member
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT, RECORD = 1, "sweep.json"
+
+
+def scores_of(history: list[dict[str, Any]], best_epoch: int | None) -> dict[str, float]:
+    """The numbers of the best epoch or, without early stopping, of the last."""
+    row = next((row for row in history if row["epoch"] == best_epoch), history[-1])
+    return {
+        name: float(value)
+        for name, value in row.items()
+        if name != "step" and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf"
+    }
+
+
+def summarize(members: list[Member]) -> "pd.DataFrame":
+    import pandas as pd
+
+    names = list(members[0].values)
+    settings: dict[tuple[Any, ...], list[Member]] = {}
+    for member in members:
+        settings.setdefault(tuple(member.values.values()), []).append(member)
+    metrics = dict.fromkeys(name for member in members for name in member.scores)
+    rows = []
+    for seeds in settings.values():
+        ended = [member.scores for member in seeds if member.error is None]
+        scores, row = pd.DataFrame(ended, columns=list(metrics), dtype=float), {}
+        for name in sorted(metrics, key=lambda name: ("/" not in name, name.startswith("train"))):
+            row[name] = scores[name].mean(skipna=False)
+            row[f"{name}_std"] = scores[name].std(skipna=False)
+        counts = {"seeds": len(ended), "diverged": len(seeds) - len(ended)}
+        rows.append(row | counts | {"runs": [member.run for member in seeds]})
+    index: Any = None
+    if len(names) == 1:
+        index = pd.Index([values[0] for values in settings], name=names[0], tupleize_cols=False)
+    elif names:
+        index = pd.MultiIndex.from_tuples(list(settings), names=names)
+    return pd.DataFrame(rows, index=index)
+
+
+def check_folder(root: Path) -> None:
+    if (root / "checkpoints").exists():
+        raise RunDirectoryError(f"{root} holds a single run. Give the sweep a folder of its own.")
+    try:
+        newer = json.loads((root / RECORD).read_bytes())["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError):  # the members' own folders say the rest
+        newer = False
+    if newer:
+        raise RunDirectoryError(f"{root} was written by a newer trainalgo. Upgrade to open it.")
+
+
+def write_record(root: Path, members: list[Member]) -> None:
+    entries = [
+        vars(member) | {"run": member.run.name} for member in members if member.run is not None
+    ]
+    write_json(root / RECORD, {"format": FORMAT, "members": entries})
