@@ -63,7 +63,7 @@ def _losses(engine: "Engine", rates: np.ndarray) -> Iterator[float]:
             settings.update(learning_rate=float(rate), schedule=None)
             if not index:
                 check_effective(algo, train.params, {"learning_rate"})
-            train, metrics = step(train, feed.batch(index))
+            train, metrics = step(train, feed.batch(algo.step + index))
             yield float(metrics["loss"])
     finally:
         settings.update(kept)

@@ -4,7 +4,7 @@ import inspect
 import itertools
 import numbers
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,12 +85,18 @@ class Builder:
         one_program: whether every swept setting is an input of the compiled step.
     """
 
-    def __init__(self, build: Callable[..., Any], members: list[Member], root: Path | None) -> None:
+    def __init__(
+        self,
+        build: Callable[..., Any],
+        members: list[Member],
+        root: Path | None,
+        passed: Collection[str],
+    ) -> None:
         advice = "a function build(logdir, seed) that returns a new algorithm"
         require(callable(build), f"sweep takes {advice}; got a {type(build).__name__}.")
         signature = inspect.signature(build)
         self._build, self._members, self._root = build, members, root
-        self._passed = [name for name in members[0].values if name in signature.parameters]
+        self._passed = [n for n in members[0].values if n in (*signature.parameters, *passed)]
         try:
             signature.bind(logdir=None, seed=0, **dict.fromkeys(self._passed))
         except TypeError as error:

@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -75,7 +75,7 @@ class _Share(Bar):
 
 
 class Sweep:
-    """`after` is called with each algorithm that has ended."""
+    """`after` gets each algorithm that ended. `passed` names settings that `build` always gets."""
 
     def __init__(
         self,
@@ -85,11 +85,12 @@ class Sweep:
         at_once: int | None,
         grid: Mapping[str, Any],
         after: Callable[[TrainingAlgo], None] = lambda algo: None,
+        passed: Collection[str] = (),
     ) -> None:
         check_count("at_once", at_once, optional=True)
         self._root = None if logdir is None else local_path(logdir)
         self._members = list_members(seeds, grid)
-        self._build = Builder(build, self._members, self._root)
+        self._build = Builder(build, self._members, self._root, passed)
         self._at_once, self._after = at_once, after
         self._warned: set[str] = set()
         self.steps, self.has_trained = 0, False

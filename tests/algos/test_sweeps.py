@@ -1,6 +1,7 @@
 """Sweeps, shared compilation and the range test."""
 
 import json
+import runpy
 import signal
 import threading
 import warnings
@@ -12,6 +13,7 @@ import optax
 import pandas as pd
 import pytest
 from support import (
+    ROOT,
     Crash,
     LinenNet,
     NNXNet,
@@ -291,3 +293,13 @@ def test_a_range_test_that_cannot_tell_says_so():
         make(optimizer=optax.sgd(0.1)).find_learning_rate()
     with pytest.warns(RuntimeWarning, match="hardly fell"):
         make().find_learning_rate(1e-9, 1e-8, steps=40)
+
+
+@pytest.mark.slow
+def test_the_optuna_example_prunes_and_compiles_once(compiled):
+    study = runpy.run_path(str(ROOT / "docs/examples/optuna_pruning.py"))["search"](12)
+    pruned = [trial for trial in study.trials if trial.state.name == "PRUNED"]
+    assert pruned
+    assert all(len(trial.intermediate_values) < 15 for trial in pruned)
+    assert study.best_value > 0.95
+    assert sum("many" in name for name in compiled) == 1
