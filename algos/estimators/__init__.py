@@ -1,0 +1,1 @@
+"""Training behind scikit-learn's interface. `trainalgo.algos` exports the estimators."""

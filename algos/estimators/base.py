@@ -1,0 +1,148 @@
+"""What the estimators share: checked settings, scaled inputs, and weights that pickle."""
+
+import functools
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
+
+from trainalgo.algos.encoders import require_embedding
+from trainalgo.algos.engine.adapters import adapt
+from trainalgo.algos.engine.errors import listed, require
+from trainalgo.algos.engine.options import Execution, check_amount, check_count
+from trainalgo.algos.engine.state import Context, seeded_rngs
+from trainalgo.algos.engine.trees import Tree
+from trainalgo.data import DataError, Dataset
+
+FLOATS = (np.float64, np.float32)
+BLOCK_ROWS = 256
+DEFAULT_SHARE, FEWEST_ROWS_TO_SPLIT = 0.1, 200
+# The algorithm's arguments that an estimator fills in, and the parameter that decides each.
+DECIDED = {"seed": "random_state", "model": "encoder", "class_weights": "class_weight"}
+
+
+def _forward(model: nn.Module, params: Tree, state: Tree, x: jax.Array) -> jax.Array:
+    ctx = Context(False, jax.numpy.int32(0), None, seeded_rngs(0), ())
+    return require_embedding(adapt(model).apply(params, state, ctx, (x,), {})[0])
+
+
+_shared_forward = jax.jit(_forward, static_argnums=0)
+
+
+def _compiled(model: nn.Module) -> Any:
+    """Equal models share one program, so that a clone or an unpickled copy compiles nothing."""
+    try:
+        hash(model)
+    except TypeError:  # a field holds a list or an array
+        return jax.jit(functools.partial(_forward, model))
+    return functools.partial(_shared_forward, model)
+
+
+class NetworkEstimator(BaseEstimator):
+    """`fit` keeps a Linen module and NumPy arrays, and lets the algorithm and its data go."""
+
+    encoder: Any
+    epochs: int | None
+    steps: int | None
+    batch_size: int
+    learning_rate: Any
+    weight_decay: float | None
+    validation_share: float | None
+    standardize: bool
+    options: Mapping[str, Any] | None
+    random_state: Any
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _start_fit(self, *mlp_fields: str) -> dict[str, Any]:
+        """Forgets an earlier fit, checks the parameters, and returns the algorithm's keywords."""
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+        check_count("batch_size", self.batch_size)
+        check_count("epochs", self.epochs, optional=True)
+        check_count("steps", self.steps, optional=True)
+        check_amount("validation_share", self.validation_share, below=1)
+        require(
+            isinstance(self.standardize, bool | np.bool_),
+            f"standardize must be True or False; got {self.standardize!r}.",
+        )
+        own, defaults = self.get_params(deep=False), type(self)().get_params()
+        changed = [n for n in mlp_fields if not np.array_equal(own[n], defaults[n])]
+        require(
+            self.encoder is None or not changed,
+            f"encoder replaces the default MLP, so {listed(changed)} would have no effect. Set "
+            "the encoder's own fields instead.",
+        )
+        options = {} if self.options is None else self.options
+        require(
+            isinstance(options, Mapping),
+            f"options must be a dict of the algorithm's keywords; got {options!r:.80}.",
+        )
+        for name in options:
+            require(
+                name not in ("logdir", "dataset", "task"),
+                f"An estimator takes no {name}. For that, use the algorithm's own class.",
+            )
+            parameter = DECIDED.get(name, name)
+            require(parameter not in own, f"Pass {parameter}= itself, not {name!r} in options.")
+        given = {n: own[n] for n in ("epochs", "steps", "learning_rate", "weight_decay")}
+        return {
+            "seed": self._seed(),
+            # A fold's rows need not divide among devices, and a search has its own parallelism.
+            "execution": Execution(progress=False, devices=1),
+            "eval_batch_size": 1024,
+            **{name: value for name, value in given.items() if value is not None},
+            **options,
+        }
+
+    def _seed(self) -> int:
+        random = check_random_state(self.random_state)
+        whole = isinstance(self.random_state, numbers.Integral)
+        return int(self.random_state if whole else random.randint(2**31))
+
+    def _dataset(self, x: np.ndarray, labels: np.ndarray | None, seed: int) -> Dataset:
+        self.mean_, self.scale_ = np.zeros(x.shape[1]), np.ones(x.shape[1])
+        if self.standardize:
+            scaler = StandardScaler().fit(x)
+            self.mean_, self.scale_ = scaler.mean_, scaler.scale_
+        share = self.validation_share
+        if share is None:
+            share = DEFAULT_SHARE if len(x) >= FEWEST_ROWS_TO_SPLIT else 0.0
+        return Dataset.from_arrays(
+            self._scaled(x), labels, validation=share, seed=seed, stratify=labels is not None
+        )
+
+    def _scaled(self, x: np.ndarray) -> np.ndarray:
+        # Centred in float64, where a timestamp still has its last digits.
+        with np.errstate(over="ignore"):
+            scaled = ((x - self.mean_) / self.scale_).astype(np.float32, order="C")
+        if not np.isfinite(scaled).all():
+            column = np.isfinite(scaled).all(0).argmin()
+            raise DataError(f"Column {column} of X is too large for float32. Scale or clip it.")
+        return scaled
+
+    def _keep(self, model: nn.Module, params: Tree, state: Tree, history: Any) -> None:
+        self.params_, self.state_ = jax.tree.map(np.array, (params, state))
+        self.model_, self.history_ = model, history
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        """The model's output `[rows, width]`, as float32 if `X` is, and otherwise float64."""
+        check_is_fitted(self)
+        return self._in_blocks(validate_data(self, X, dtype=FLOATS, reset=False))
+
+    def _in_blocks(self, x: np.ndarray) -> np.ndarray:
+        forward, weights = _compiled(self.model_), jax.device_put((self.params_, self.state_))
+        pieces = []
+        for start in range(0, len(x), BLOCK_ROWS):
+            # Always a full block: one compilation, and a row rounds alike in any company.
+            rows = self._scaled(x[start : start + BLOCK_ROWS])
+            block = np.pad(rows, ((0, BLOCK_ROWS - len(rows)), (0, 0)), mode="edge")
+            pieces.append(np.asarray(forward(*weights, block))[: len(rows)])
+        return np.concatenate(pieces, dtype=x.dtype)

@@ -1,0 +1,133 @@
+"""`SupervisedTraining` as a scikit-learn classifier."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import log_expit, log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from trainalgo.algos.encoders import EncoderWithHead, as_linen
+from trainalgo.algos.engine.optimizers import is_opaque
+from trainalgo.algos.engine.options import EarlyStopping, Schedule
+from trainalgo.algos.estimators.base import FLOATS, NetworkEstimator
+from trainalgo.algos.supervised import SupervisedTraining
+from trainalgo.data import DataError, Dataset
+from trainalgo.models import MLP
+
+DEFAULT_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 2000, 8, 100
+DEFAULT_RATE, DEFAULT_DECAY = 3e-3, 0.05
+SMALL_TABLE_ROWS, SMALL_TABLE_DECAY = 10_000, 3.0
+
+
+class NeuralClassifier(ClassifierMixin, NetworkEstimator):
+    """A scikit-learn classifier that trains a network with `SupervisedTraining`.
+
+    Args:
+        hidden: the widths of the default MLP's layers; `()` gives a linear model.
+        dropout: the share of its hidden units that are dropped in training.
+        encoder: a Flax module, Linen or NNX, from `[batch, features]` to `[batch, width]`, in
+            place of that MLP. It gets a linear head.
+        epochs: default: enough for 2,000 steps, but between 8 and 100.
+        steps: overrides `epochs`.
+        batch_size: rows per update.
+        learning_rate: the peak of a cosine schedule. Default: 0.003.
+        weight_decay: default: 3 for the default MLP and rate on under 10,000 rows, else 0.05.
+        class_weight: "balanced", or a dict of weights by label.
+        validation_share: the rows held out to choose the best epoch. Default: 0.1, or none of
+            fewer than 200.
+        standardize: scale each feature to zero mean and unit variance first.
+        options: further keywords of `SupervisedTraining`, such as `{"mixup": 0.2}`.
+        random_state: a seed, a NumPy `RandomState`, or None for another result at each fit.
+
+    Attributes:
+        classes_: the labels, in the order of the columns of `predict_proba`.
+        history_: a DataFrame with a row per epoch.
+        model_: the Linen module. It takes `(X - mean_) / scale_`.
+        params_: its parameters, as NumPy arrays.
+        state_: its other collections.
+    """
+
+    def __init__(
+        self,
+        hidden: Sequence[int] = (256, 256),
+        *,
+        dropout: float = 0.1,
+        encoder: Any = None,
+        epochs: int | None = None,
+        steps: int | None = None,
+        batch_size: int = 64,
+        learning_rate: Any = None,
+        weight_decay: float | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
+        validation_share: float | None = None,
+        standardize: bool = True,
+        options: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.hidden, self.dropout, self.encoder = hidden, dropout, encoder
+        self.epochs, self.steps, self.batch_size = epochs, steps, batch_size
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.class_weight, self.validation_share = class_weight, validation_share
+        self.standardize, self.options, self.random_state = standardize, options, random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Trains from new weights on numbers `X` `[rows, features]` and labels `y` `[rows]`."""
+        given = self._start_fit("hidden", "dropout")
+        x, y = validate_data(self, X, y, dtype=FLOATS)
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        count = len(self.classes_)
+        if count < 2:
+            raise DataError(f"y holds one class, {y[0]}; a classifier needs two or more.")
+        if self.class_weight is not None:
+            weights = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+            given["class_weights"] = weights.tolist()
+        data = self._dataset(x, labels.astype(np.int32), given["seed"])
+        model = (
+            MLP(count, self.hidden, self.dropout)
+            if self.encoder is None
+            else EncoderWithHead(as_linen(self.encoder), count)
+        )
+        settings = self._defaults(data, given) | given
+        algo = SupervisedTraining(None, data, self.batch_size, model, **settings)
+        self._keep(model, *algo.run(), algo.history)
+        self._sigmoid = algo.sigmoid
+        return self
+
+    def _defaults(self, data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
+        rows, optimizer = data.rows("train"), given.get("optimizer") or "adamw"
+        per_pass = max(rows // self.batch_size, 1)
+        epochs = min(max(math.ceil(DEFAULT_STEPS / per_pass), FEWEST_EPOCHS), MOST_EPOCHS)
+        defaults: dict[str, Any] = {"epochs": epochs}
+        if "validation" in data:
+            defaults["early_stopping"] = EarlyStopping(patience=None)
+        if is_opaque(optimizer) or callable(self.learning_rate):
+            return defaults
+        # Each step shrinks the weights by the rate times the decay, so that goes with the rate.
+        usual = (self.encoder, self.learning_rate, optimizer) == (None, None, "adamw")
+        decay = SMALL_TABLE_DECAY if usual and rows < SMALL_TABLE_ROWS else DEFAULT_DECAY
+        steps = self.steps or (self.epochs or epochs) * per_pass
+        return defaults | {
+            "learning_rate": DEFAULT_RATE,
+            "weight_decay": 0.0 if optimizer == "adam" else decay,
+            "schedule": Schedule("cosine", warmup_steps=min(steps // 10, 100)),
+        }
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, finite even where that rounds to zero."""
+        logits = self._outputs(X)
+        return log_softmax(log_expit(logits) if self._sigmoid else logits, axis=1)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities `[rows, classes]`, in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest labels `[rows]`, as `y` spelt them."""
+        best = self._outputs(X).argmax(1)
+        return self.classes_[best]

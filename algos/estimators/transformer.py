@@ -1,0 +1,93 @@
+"""A pretext method as a scikit-learn transformer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import validate_data
+
+from trainalgo.algos.comparison.methods import find_methods, settings_for
+from trainalgo.algos.encoders import Pretrained
+from trainalgo.algos.engine.errors import require
+from trainalgo.algos.estimators.base import FLOATS, NetworkEstimator
+from trainalgo.algos.pretext import DEFAULT_METHOD
+from trainalgo.models import MLP
+
+DEFAULT_STEPS = 2000
+
+
+class PretextTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NetworkEstimator):
+    """A scikit-learn transformer that pre-trains an encoder without labels, and embeds rows.
+
+    Args:
+        algo: a method's name, such as "vime", or a subclass of `PretextTrainingAlgo`.
+        hidden: the widths of the default encoder, an MLP with batch norm. The last is the number
+            of columns that come out.
+        encoder: a Flax module, Linen or NNX, from `[batch, features]` to `[batch, width]`, in
+            place of that MLP.
+        epochs: passes over the rows.
+        steps: overrides `epochs`. With neither, 2,000.
+        batch_size: rows per update.
+        learning_rate: the peak of a cosine schedule. Default: 0.005.
+        weight_decay: default: 0.1.
+        validation_share: the rows held out to stop early and choose the best epoch. Default: 0.1,
+            or none of fewer than 200.
+        standardize: scale each feature to zero mean and unit variance first.
+        options: further keywords of the method, such as `{"corruption": 0.3}`.
+        random_state: a seed, a NumPy `RandomState`, or None for another result at each fit.
+
+    Attributes:
+        history_: a DataFrame with a row per epoch.
+        model_: the encoder, as a Linen module. It takes `(X - mean_) / scale_`.
+        params_: its parameters, as NumPy arrays.
+        state_: its other collections.
+    """
+
+    def __init__(
+        self,
+        algo: Any = DEFAULT_METHOD,
+        *,
+        hidden: Sequence[int] = (256, 256),
+        encoder: Any = None,
+        epochs: int | None = None,
+        steps: int | None = None,
+        batch_size: int = 128,
+        learning_rate: Any = None,
+        weight_decay: float | None = None,
+        validation_share: float | None = None,
+        standardize: bool = True,
+        options: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.algo, self.hidden, self.encoder = algo, hidden, encoder
+        self.epochs, self.steps, self.batch_size = epochs, steps, batch_size
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.validation_share, self.standardize = validation_share, standardize
+        self.options, self.random_state = options, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Trains from new weights on numbers `X` `[rows, features]`. `y` is ignored."""
+        given = self._start_fit("hidden") | {"batch_size": self.batch_size}
+        method, *others = find_methods(self.algo).values()
+        require(not others, "algo names one method. To compare several, search over it.")
+        x = validate_data(self, X, dtype=FLOATS, ensure_min_samples=2)
+        data = self._dataset(x, None, given["seed"])
+        if self.epochs is None:
+            given.setdefault("steps", DEFAULT_STEPS)
+        if callable(self.learning_rate):
+            given.setdefault("schedule", None)
+        encoder = MLP(None, self.hidden, norm="batch") if self.encoder is None else self.encoder
+        algo = method(None, data, model=encoder, **settings_for(method, [method], given, data))
+        self._keep(*Pretrained.within(algo.model, *algo.run()), algo.history)
+        self._n_features_out = self._in_blocks(x[:1]).shape[1]
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The encoder's output `[rows, width]`."""
+        return self._outputs(X)
