@@ -24,6 +24,7 @@ from trainalgo.algos import (
     PretextTransformer,
     Schedule,
     SupervisedTraining,
+    shared_compilation,
 )
 from trainalgo.data import Dataset
 from trainalgo.models import MLP
@@ -31,6 +32,7 @@ from trainalgo.models import MLP
 IRIS = load_iris(as_frame=True)
 TABLE, NAMES = IRIS.data, pd.Series(IRIS.target_names[IRIS.target])
 SCALED = ((TABLE - TABLE.mean()) / TABLE.std(ddof=0)).to_numpy("float32")
+SGD = {"optimizer": "sgd"}  # the quickest to compile
 
 
 def classifier(**changes):
@@ -64,6 +66,13 @@ def test_the_classifier_is_supervised_training_on_scaled_rows(fitted):
     algo = SupervisedTraining(None, data, 64, MLP(3, (8,)), schedule=schedule, **settings)
     algo.run()
     np.testing.assert_allclose(fitted.predict_proba(TABLE), algo.predict_proba(SCALED), atol=1e-4)
+
+
+def test_sharing_a_compilation_shares_no_data_or_weights(fitted):
+    with shared_compilation():
+        classifier(random_state=1).fit(TABLE[::-1] ** 2, NAMES)
+        shared = classifier().fit(TABLE, NAMES)
+    np.testing.assert_array_equal(shared.predict_proba(TABLE), fitted.predict_proba(TABLE))
 
 
 def test_a_rows_result_does_not_depend_on_the_others_or_on_pickling(fitted, tmp_path):
@@ -140,7 +149,9 @@ def test_an_encoder_of_ones_own_survives_cloning_and_pickling(style):
 def test_a_search_tunes_a_pipeline_of_both():
     pipeline = make_pipeline(transformer(), classifier())
     grid = {"neuralclassifier__learning_rate": [1e-6, 0.1]}
-    search = GridSearchCV(pipeline, grid, cv=2, refit=False, error_score="raise").fit(TABLE, NAMES)
+    search = GridSearchCV(pipeline, grid, cv=2, refit=False, error_score="raise")
+    with shared_compilation():
+        search.fit(TABLE, NAMES)
     untrained, trained = search.cv_results_["mean_test_score"]
     assert untrained < 0.7 < 0.85 < trained
 
@@ -157,13 +168,14 @@ def test_the_defaults_beat_logistic_regression_on_digits():
 @pytest.mark.parametrize(
     "model",
     [
-        NeuralClassifier((), dropout=0.0, steps=20, learning_rate=0.3),
-        transformer(algo="tabnet", steps=2),
+        NeuralClassifier((), dropout=0.0, steps=20, learning_rate=1.0, options=SGD),
+        transformer(algo="tabnet", steps=2, options={"head_width": 4, **SGD}),
     ],
     ids=["classifier", "transformer"],
 )
 def test_scikit_learns_own_checks_pass(model):
-    results = check_estimator(model, on_skip=None, on_fail=None)
+    with shared_compilation():
+        results = check_estimator(model, on_skip=None, on_fail=None)
     others = {r["check_name"]: r["exception"] for r in results if r["status"] != "passed"}
     # scikit-learn skips this one unless SciPy was imported with SCIPY_ARRAY_API=1.
     assert len(results) > 40 and others.keys() <= {"check_array_api_input"}, others
