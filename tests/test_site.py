@@ -22,8 +22,8 @@ def test_the_site_builds_with_every_public_name_and_nothing_from_elsewhere(tmp_p
         entries = re.findall(rf'<h2 id="{module.__name__}\.(\w+)"', reference)
         assert sorted(entries) == sorted(module.__all__)
     members = re.findall(r'<h3 id="trainalgo\.algos\.([\w.]+)"', pages[tmp_path / "api/algos.html"])
-    assert {"TrainingAlgo._loss", "TrainingAlgo.history", "VIME.alpha"} <= set(members)
-    assert "VIME.history" not in members  # it stands once, under the base class
+    assert {"TrainingAlgo._loss", "TrainingAlgo.history", "DINO.momentum"} <= set(members)
+    assert "DINO.history" not in members  # it stands once, under the base class
     assert "hidden: Sequence[int] = (64, 64)" in text_of(pages[tmp_path / "api/models.html"])
 
     introduction = (ROOT / "README.md").read_text(encoding="utf-8").split("\n\n")[1]
