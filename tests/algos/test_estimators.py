@@ -20,7 +20,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from trainalgo.algos import (
     VIME,
+    Aux,
     NeuralClassifier,
+    PretextTrainingAlgo,
     PretextTransformer,
     Schedule,
     SupervisedTraining,
@@ -164,12 +166,23 @@ def test_the_defaults_beat_logistic_regression_on_digits():
     assert cross_val_score(NeuralClassifier(), x, y, cv=folds) > linear
 
 
+class Autoencoder(PretextTrainingAlgo):
+    """The checks compile it for some twenty shapes, and noise would double the time of each."""
+
+    def heads(self):
+        return {"decoder": nn.Dense(self.columns.features, kernel_init=nn.initializers.ones)}
+
+    def _loss(self, params, state, batch, ctx):
+        out, state = self.apply(params, state, ctx, batch["features"])
+        return ((out["decoder"] - batch["features"]) ** 2).mean(), Aux(state)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
         NeuralClassifier((), dropout=0.0, steps=20, learning_rate=1.0, options=SGD),
-        transformer(algo="tabnet", steps=2, options={"head_width": 4, **SGD}),
+        PretextTransformer(Autoencoder, hidden=(4,), steps=2, options=SGD),
     ],
     ids=["classifier", "transformer"],
 )
