@@ -63,6 +63,8 @@ validation:
 nav:
   - Start:
       - Home: index.md
+      - scripts.md
+      - notebooks.md
       - From Lightning or Keras: migrating.md
       - scikit-learn: scikit-learn.md
   - Train:
@@ -84,12 +86,15 @@ nav:
       - sequence-data.md
       - video-data.md
       - large-data.md
+      - own-data.md
   - Models:
       - models.md
       - sequence-models.md
-  - Long and large runs:
+  - Running:
       - resume.md
       - scale.md
+      - sweeps.md
+      - performance.md
       - benchmarks.md
   - Reference:
       - trainalgo.algos: api/algos.md
