@@ -42,6 +42,7 @@ setup(
         "tyro>=1.0",
     ],
     extras_require={
+        "docs": ["mkdocs>=1.6.1,<2", "mkdocs-material>=9.8", "mkdocstrings-python>=2.0"],
         "excel": ["openpyxl>=3.1", "python-calamine>=0.4"],
         "export": ["flatbuffers"],
         "text": ["tokenizers>=0.20"],

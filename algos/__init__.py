@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from trainalgo.algos.engine.optimizers import Phase
     from trainalgo.algos.engine.state import Aux, Context, TrainState
     from trainalgo.algos.engine.trees import l2_normalize
+    from trainalgo.algos.estimators.classifier import NeuralClassifier
+    from trainalgo.algos.estimators.transformer import PretextTransformer
     from trainalgo.algos.file_predictions import predict_file
     from trainalgo.algos.pretext.base import PretextTrainingAlgo
     from trainalgo.algos.pretext.dino import DINO
@@ -69,9 +71,11 @@ __all__ = [
     "LinearProbe",
     "MaskedTokens",
     "Mean",
+    "NeuralClassifier",
     "Optimization",
     "Phase",
     "PretextTrainingAlgo",
+    "PretextTransformer",
     "QMatch",
     "RunDirectoryError",
     "RunPaused",
@@ -110,6 +114,8 @@ _MODULES = {
     "engine.optimizers": ("Phase",),
     "engine.state": ("Aux", "Context", "TrainState"),
     "engine.trees": ("l2_normalize",),
+    "estimators.classifier": ("NeuralClassifier",),
+    "estimators.transformer": ("PretextTransformer",),
     "file_predictions": ("predict_file",),
     "pretext.base": ("PretextTrainingAlgo",),
     "pretext.masked_tokens": ("MaskedTokens",),
