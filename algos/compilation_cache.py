@@ -21,7 +21,7 @@ def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Pa
 
     used = jax.config.values["jax_compilation_cache_dir"]
     if folder is not None or not used:
-        used = cache_folder(folder and os.fspath(folder), "compiled").absolute()
+        used = cache_folder(os.fspath(folder or ""), "compiled").absolute()
         _make_private(used)
         _prune(used)
         jax.config.update("jax_compilation_cache_dir", str(used))

@@ -3,7 +3,6 @@
 They also keep their speed inside a compiled loop, where XLA's own convolution loses most of it.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -22,9 +21,10 @@ def convolve(
     x: jax.Array, kernel: jax.Array, strides: Any, padding: Any, **options: Any
 ) -> jax.Array:
     """`lax.conv_general_dilated` for `x` `[batch, *space, in]` and `kernel` `[*cells, in, out]`."""
-    native = functools.partial(
-        lax.conv_general_dilated, window_strides=strides, padding=padding, **options
-    )
+
+    def native(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        return lax.conv_general_dilated(x, kernel, strides, padding, **options)
+
     cells = kernel.shape[:-2]
     dense = {*options["lhs_dilation"], *options["rhs_dilation"], options["feature_group_count"]}
     own_type = options.get("preferred_element_type") or options.get("out_sharding")
@@ -33,11 +33,12 @@ def convolve(
     out = jax.eval_shape(native, x, kernel).shape
     if not 0 < math.prod((*out[:-1], *kernel.shape[:-1])) * x.dtype.itemsize <= MOST_PATCH_BYTES:
         return native(x, kernel)
+    pads = padding
     if isinstance(padding, str):
-        padding = lax.padtype_to_pads(x.shape[1:-1], cells, strides, padding)
+        pads = lax.padtype_to_pads(x.shape[1:-1], cells, strides, padding)
 
     def by_product(x: jax.Array, kernel: jax.Array) -> jax.Array:
-        edges = [(low, high, 0) for low, high in ((0, 0), *padding, (0, 0))]
+        edges = [(low, high, 0) for low, high in ((0, 0), *pads, (0, 0))]
         x = lax.pad(x, jnp.zeros((), x.dtype), edges)
         reach = [(size - 1) * stride + 1 for size, stride in zip(out[1:-1], strides, strict=True)]
         seen = [

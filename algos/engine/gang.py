@@ -155,6 +155,5 @@ class Gang:
                 warn(f"The step cannot be vmapped, so the runs take turns: {error}")
         if vmapped := self._vmapped[program]:
             return vmapped(*arguments)
-        return [
-            program.advance("compiled", r.inputs, *r.carried[:2], r.window, count) for r in group
-        ]
+        alone = functools.partial(program.advance, "compiled")
+        return [alone(r.inputs, r.carried[0], r.carried[1], r.window, count) for r in group]

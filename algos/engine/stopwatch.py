@@ -37,9 +37,9 @@ class Stopwatch:
     def running(self) -> Iterator[None]:
         thread = threading.get_ident()
 
-        def listen(event: str, start: float, end: float, **_: Any) -> None:
+        def listen(event: str, start_time: float, end_time: float, **_: Any) -> None:
             if event.startswith("/jax/core/compile/") and threading.get_ident() == thread:
-                self._compiled(start, end - start)
+                self._compiled(start_time, end_time - start_time)
 
         self.seconds = dict.fromkeys(ACTIVITIES, 0.0)
         jax.monitoring.register_event_time_span_listener(listen)
