@@ -1,0 +1,62 @@
+"""One call of `run()` with the defaults: logging, guards and checkpoints are on."""
+
+from typing import Any
+
+import jax
+from workloads import DECAY, RATE, SAMPLED_PIXELS
+
+from contenders.job import Job
+from trainalgo import algos
+from trainalgo.algos.engine.trainer import Trainer
+from trainalgo.data import Dataset
+
+ALGORITHMS: dict[str, tuple[str, dict[str, Any]]] = {
+    "q-match": ("QMatch", {}),
+    # The script draws pictures every 500 steps, and an epoch here is far shorter.
+    "savi": ("SlotAttentionTraining", {"sampled_pixels": SAMPLED_PIXELS, "pictures": 0}),
+}
+
+
+def use_cache(job: Job) -> None:
+    if hasattr(algos, "enable_compilation_cache"):
+        algos.enable_compilation_cache(job.cache)
+    else:
+        job.use_jax_cache()
+
+
+def report_first_step(job: Job) -> None:
+    """Callbacks come only after an epoch, so the first dispatch, and no other, is wrapped."""
+    dispatch = Trainer._dispatch
+
+    def first(*args: Any, **kwargs: Any) -> Any:
+        Trainer._dispatch = dispatch
+        chunk = dispatch(*args, **kwargs)
+        job.step_done(jax.block_until_ready, chunk.gauges)
+        return chunk
+
+    Trainer._dispatch = first
+
+
+def train(job: Job) -> None:
+    def epoch_done(algo: Any, row: dict[str, Any]) -> None:
+        job.epoch_done(lambda: None, lambda: algo.params)  # the row was read from the device
+
+    use_cache(job)
+    report_first_step(job)
+    work, variables = job.work, job.variables()
+    name, options = ALGORITHMS.get(work.kind, ("SupervisedTraining", {}))
+    algo = getattr(algos, name)(
+        job.folder / "run",
+        Dataset(job.data()),
+        work.batch_size,
+        work.model,
+        learning_rate=RATE,
+        weight_decay=DECAY,
+        epochs=job.epochs,
+        params=variables.pop("params"),
+        state=variables,
+        optimization=algos.Optimization(clip_norm=work.clip_norm),
+        callbacks=[epoch_done],
+        **options,
+    )
+    jax.block_until_ready(algo.run())

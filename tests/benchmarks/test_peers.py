@@ -1,0 +1,47 @@
+import dataclasses
+import importlib
+import json
+import math
+from pathlib import Path
+
+import pytest
+
+FIVE = {"trainalgo", "jax", "keras", "torch", "lightning"}
+
+
+@pytest.mark.slow
+def test_all_five_contenders_reach_the_same_loss(tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")  # other tests share the cores
+    peers, measuring = map(importlib.import_module, ("peers", "harness.measuring"))
+    # With one batch an epoch, shuffling changes nothing, so the losses must agree closely.
+    tiny = dataclasses.replace(peers.WORKLOADS["small-mlp"], steps_per_epoch=1, epochs=20)
+    monkeypatch.setitem(peers.WORKLOADS, "small-mlp", tiny)
+    # Processes are slow to start, so one variant each will do, and jobs for only two.
+    for name, variant in ("jax", "scanned"), ("keras", "1 step"):
+        only = peers.CONTENDERS[name]._replace(variants=(variant,))
+        monkeypatch.setitem(peers.CONTENDERS, name, only)
+    short_jobs = measuring.short_jobs
+    monkeypatch.setattr(measuring, "short_jobs", lambda all, *rest: short_jobs(all[:2], *rest))
+
+    peers.main(["--quick", "--only", "small-mlp", "--rounds", "2", "--json", f"{tmp_path}/a.json"])
+
+    results = json.loads((tmp_path / "a.json").read_text())
+    workload = results["workloads"]["small-mlp"]
+    contenders = workload["contenders"]
+    assert set(contenders) == FIVE, results["skipped"]
+    assert set(results["machine"]["matmul_gflops"]) == {"numpy", "jax", "torch"}
+    # Three products a layer, but the first needs no gradient for its input.
+    assert workload["flops_per_step"] == 2 * 128 * (2 * 54 * 64 + 3 * 64 * 64 + 3 * 64 * 7)
+    assert contenders["jax"]["loss"] < 0.8 * workload["first_loss"]
+    for name, result in contenders.items():
+        assert result["loss"] == pytest.approx(contenders["jax"]["loss"], rel=1e-3), name
+        assert not result["loss_strays"] and len(result["steps_per_second"]) == 2
+    for name in "trainalgo", "jax":
+        (job,) = contenders[name]["jobs"]
+        assert set(job["cold"]) == set(job["warm"]) == {"first_step", "total", "memory"}
+    printed = capsys.readouterr().out
+    for target in results["targets"]:
+        assert target["name"] in printed and all(map(math.isfinite, target["values"]))
+        assert (target["verdict"] == "skipped") == target["name"].startswith("Warm job")
