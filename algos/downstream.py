@@ -9,11 +9,13 @@ from trainalgo.algos.encoders import HEAD_KEY, EncoderWithHead, Pretrained
 from trainalgo.algos.engine.errors import require, warn
 from trainalgo.algos.engine.optimizers import is_opaque
 from trainalgo.algos.engine.options import Group
+from trainalgo.algos.engine.own_data import data_of, take_dataset
 from trainalgo.algos.engine.warm_start import same_encoding
 from trainalgo.algos.pretext.base import PretextTrainingAlgo
 from trainalgo.algos.supervised import SupervisedTraining
 from trainalgo.algos.trained_run import TrainedRun, load_run
 from trainalgo.data import Dataset
+from trainalgo.data.streams import all_targets, sample_of
 
 
 def pretrained_for(source: Any, dataset: Dataset) -> Pretrained:
@@ -31,7 +33,8 @@ def pretrained_for(source: Any, dataset: Dataset) -> Pretrained:
         source, shape = source._pretext_run()
         table = source.preprocessing
     else:
-        shape, table = source.dataset["train"]["features"].shape[1:], source.dataset.preprocessing
+        earlier = data_of(source)
+        shape, table = earlier["train"]["features"].shape[1:], earlier.preprocessing
     given = dataset["train"]["features"].shape[1:]
     # Sequences may differ in length.
     free = int(not {"lengths", "padding_mask"}.isdisjoint(dataset["train"]))
@@ -53,11 +56,14 @@ def pretrained_for(source: Any, dataset: Dataset) -> Pretrained:
 
 
 def output_count(dataset: Dataset, kind: str) -> int:
-    target = dataset["train"]["target"]
+    target = sample_of(dataset["train"])["target"]
     if kind == "regression" or target.size != len(target):
         return math.prod(target.shape[1:])
-    labels = [split["target"] for split in dataset.splits.values() if "target" in split]
-    return len(dataset.classes or ()) or max(2, *(int(some.max()) + 1 for some in labels))
+    if dataset.classes:
+        return len(dataset.classes)
+    fix = "Say how many classes there are, as with Dataset(..., classes=range(10))."
+    labels = [all_targets(split, fix) for split in dataset.splits.values() if "target" in split]
+    return max(2, *(int(some.max()) + 1 for some in labels))
 
 
 class FineTuning(SupervisedTraining):
@@ -73,10 +79,12 @@ class FineTuning(SupervisedTraining):
     def __init__(
         self, logdir: Any, dataset: Any, batch_size: int, model: Any, *args: Any, **kwargs: Any
     ) -> None:
-        kind = targets.infer_task(dataset, kwargs.get("task", "auto"), False).kind
+        take_dataset(self, dataset)
+        data = data_of(self)
+        kind = targets.infer_task(data, kwargs.get("task", "auto"), False).kind
         kwargs.setdefault("standardize_target", kind == "regression")
-        source = pretrained_for(model, dataset)
-        whole = EncoderWithHead(source.encoder, output_count(dataset, kind), self._frozen)
+        source = pretrained_for(model, data)
+        whole = EncoderWithHead(source.encoder, output_count(data, kind), self._frozen)
         super().__init__(logdir, dataset, batch_size, whole, *args, **kwargs)
         self.memory[HEAD_KEY] = {"outputs": whole.outputs, "frozen": whole.frozen}
         if source.params is not None and not self._engine.weights_given:

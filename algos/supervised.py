@@ -18,6 +18,7 @@ from trainalgo.algos.engine.errors import listed, require
 from trainalgo.algos.engine.masks import decay_mask
 from trainalgo.algos.engine.metrics import Collected, Mean, Total, Variance
 from trainalgo.algos.engine.options import check_amount, check_choice, check_count
+from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.sequence_inputs import sequence_inputs
 from trainalgo.algos.engine.state import Aux, Context
 from trainalgo.algos.engine.trees import Batch, Tree, keep, named_leaves
@@ -31,6 +32,7 @@ from trainalgo.algos.predictions import (
     log_probabilities,
 )
 from trainalgo.data.lazy_rows import lazily
+from trainalgo.data.streams import sample_of
 
 TaskName = Literal["auto", "classification", "regression"]
 # Beyond this, a confusion matrix and a curve per class cost more than the rest of evaluation.
@@ -92,12 +94,11 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         check_amount("label_smoothing", self.label_smoothing, below=1)
         check_amount("mixup", self.mixup)
         check_count("top_k", self.top_k)
-        task = targets.infer_task(self.dataset, self.task, self.standardize_target)
+        data = data_of(self)
+        task = targets.infer_task(data, self.task, self.standardize_target)
         check_amount("l2_penalty", self.l2_penalty)
-        features, named = (
-            self.dataset["train"]["features"],
-            self._sequence_inputs(self.dataset["train"]),
-        )
+        train = sample_of(data["train"])
+        features, named = train["features"], self._sequence_inputs(train)
         require(
             not (self.mixup and named),
             f"mixup cannot blend rows that have their own {listed(named)}. Set it to 0.",
@@ -122,29 +123,37 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             or not (self.label_smoothing or self.sigmoid or self.class_weights is not None),
             "label_smoothing, sigmoid and class_weights are for classification, not regression.",
         )
-        if self._traced[0] is not self.model or self._traced[1] is not self.dataset:
-            for name, split in self.dataset.splits.items():
-                check_tokens(self.model, lazily(split["features"]), f"{name} features")
+        if self._traced[0] is not self.model or self._traced[1] is not data:
+            for name, split in data.splits.items():
+                check_tokens(self.model, lazily(sample_of(split)["features"]), f"{name} features")
             arguments = (self.params, self.state, self.context(False), jnp.asarray(features[:2]))
             first: Any = {name: jnp.asarray(array[:2]) for name, array in named.items()}
             shape = jax.eval_shape(lambda *args: self.apply(*args, **first)[0], *arguments)
-            self._traced = (self.model, self.dataset, shape)
+            self._traced = (self.model, data, shape)
         output = self._traced[2]
-        targets.check_fit(self.dataset, task, output)
+        targets.check_fit(data, task, output)
         if self.class_weights is not None:
             self._weights(max(math.prod(output.shape[1:]), 2))
         # With one logit, the softmax over it and zero is the sigmoid already.
         sigmoid = bool(self.sigmoid) and math.prod(output.shape[1:]) > 1
         return replace(task, sigmoid=sigmoid, inputs=tuple(named))
 
+    def _check_streamed(self, split: str, rows: Batch) -> None:
+        """What `_checked_task` could only look for in the first rows of a stream."""
+        check_tokens(self.model, rows["features"], f"{split} features")
+        if "target" in rows and self.memory[MEMORY_KEY]["kind"] == "classification":
+            width = math.prod(self._traced[2].shape[1:])
+            targets.check_targets(split, rows["target"], width, "a later part of ")
+
     def _sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return sequence_inputs(self.model, batch)
 
     def _task(self) -> tuple[Task, tuple[str, ...] | None, Preprocessing | None]:
-        return Task(**self.memory[MEMORY_KEY]), self.dataset.classes, self.dataset.preprocessing
+        data = data_of(self)
+        return Task(**self.memory[MEMORY_KEY]), data.classes, data.preprocessing
 
     def _weights(self, classes: int) -> np.ndarray:
-        return targets.class_weights(self.dataset, self.class_weights, classes)
+        return targets.class_weights(data_of(self), self.class_weights, classes)
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
         task, features = Task(**self.memory[MEMORY_KEY]), batch["features"]

@@ -11,6 +11,7 @@ from trainalgo.algos.predictions import Task
 from trainalgo.data import DataError, Dataset
 from trainalgo.data.arrays import first_bad_label
 from trainalgo.data.lazy_rows import blocks, is_streamed
+from trainalgo.data.streams import all_targets, sample_of
 
 
 def _is_distribution(target: np.ndarray) -> bool:
@@ -38,8 +39,11 @@ def infer_task(dataset: Any, kind: str, standardize: bool) -> Task:
         f"dataset is a {type(dataset).__name__}; pass trainalgo.data.Dataset.from_arrays(x, y).",
     )
     if missing := {"features", "target"} - dataset["train"].keys():
-        raise DataError(f"Supervised training needs {min(missing)!r}: pass splits as (x, y).")
-    target = dataset["train"]["target"]
+        raise DataError(
+            f"Supervised training needs {min(missing)!r}: pass splits as (x, y), or name a "
+            "loader's columns with Dataset(..., columns={'features': ..., 'target': ...})."
+        )
+    target = sample_of(dataset["train"])["target"]
     if kind == "auto":
         labelled = _is_one_per_row(target) and (target.dtype.kind in "biu" or dataset.classes)
         kind = "classification" if labelled or _is_distribution(target) else "regression"
@@ -47,7 +51,7 @@ def infer_task(dataset: Any, kind: str, standardize: bool) -> Task:
     if not standardize:
         return Task(kind, *shapes)
     require(kind == "regression", "standardize_target is for regression; this is classification.")
-    center, spread = _moments(target)
+    center, spread = _moments(all_targets(dataset["train"], "Pass standardize_target=False."))
     center, spread = (np.asarray(x, np.float32) for x in (center, spread + (spread == 0)))
     return Task(kind, *shapes, center, spread)
 
@@ -71,29 +75,33 @@ def check_fit(dataset: Dataset, task: Task, output: Any) -> None:
         f"The model has {width} outputs, but there are {len(dataset.classes or ())} classes.",
     )
     for name, split in dataset.splits.items():
-        if "target" not in split:
-            continue
-        target = split["target"]
-        if not _is_one_per_row(target):
-            if target.shape[1:] != (classes,) or not _is_distribution(target):
-                raise DataError(
-                    f"The {name} targets have shape {target.shape}. For a model with {width} "
-                    f"outputs they must be class numbers [rows], or [rows, {classes}] with rows "
-                    "that sum to 1."
-                )
-        elif bad := first_bad_label(target, classes):
+        if "target" in split:
+            check_targets(name, sample_of(split)["target"], width)
+
+
+def check_targets(name: str, target: np.ndarray, width: int, within: str = "") -> None:
+    """Raises unless a classifier with `width` outputs can learn `target`."""
+    classes = max(width, 2)
+    if not _is_one_per_row(target):
+        if target.shape[1:] != (classes,) or not _is_distribution(target):
             raise DataError(
-                f"Row {bad[0]} of the {name} split has the label {bad[1]}, but a "
-                f"model with {width} outputs takes whole numbers from 0 to {classes - 1}. Number "
-                "the classes from 0, give the model more outputs, or pass task='regression'."
+                f"The {name} targets have shape {target.shape}. For a model with {width} "
+                f"outputs they must be class numbers [rows], or [rows, {classes}] with rows "
+                "that sum to 1."
             )
+    elif bad := first_bad_label(target, classes):
+        raise DataError(
+            f"Row {bad[0]} of {within}the {name} split has the label {bad[1]}, but a "
+            f"model with {width} outputs takes whole numbers from 0 to {classes - 1}. Number "
+            "the classes from 0, give the model more outputs, or pass task='regression'."
+        )
 
 
 def class_weights(dataset: Dataset, chosen: Any, classes: int) -> np.ndarray:
     """Float32 `[classes]`. "balanced" gives each class of the training split an equal share."""
     if isinstance(chosen, str):
         require(chosen == "balanced", f"class_weights cannot be {chosen!r}; try 'balanced'.")
-        target = dataset["train"]["target"]
+        target = all_targets(dataset["train"], "Pass class_weights as numbers.")
         per_row = _is_one_per_row(target)
         counts: Any = sum(
             np.bincount(part.ravel().astype(int), minlength=classes) if per_row else part.sum(0)

@@ -152,6 +152,35 @@ def encode_labels(name: str, target: np.ndarray, classes: Sequence[str]) -> np.n
     return codes.reshape(target.shape)
 
 
+def encode_target(name: str, target: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """`encode_labels`, but booleans stand for 0 and 1 if the classes have other names."""
+    if target.dtype == bool and not {"False", "True"} & set(classes):
+        return target.astype(np.int32)
+    return encode_labels(name, target, classes)
+
+
+def check_row_shape(name: str, key: str, array: np.ndarray, first: np.ndarray) -> None:
+    """Raises unless later rows of a source are shaped like its `first`."""
+    if array.shape[1:] != first.shape[1:]:
+        raise DataError(
+            f"{key!r} of split {name!r} has rows of shape {first.shape[1:]} and of "
+            f"{array.shape[1:]}. Pad or resize all to one shape; true sizes go in 'lengths'."
+        )
+
+
+def cast_like(name: str, key: str, array: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """Later rows of a source in the type of its `first`, if that loses nothing but rounding."""
+    if array.dtype == first.dtype:
+        return array
+    cast = array.astype(first.dtype)
+    if first.dtype.kind in "biu" and not np.array_equal(cast, array):
+        raise DataError(
+            f"{key!r} of split {name!r} starts as {first.dtype} and goes on as {array.dtype}; "
+            "yield one type throughout."
+        )
+    return cast
+
+
 def check_labels(name: str, target: np.ndarray, classes: Sequence[str]) -> None:
     """Raises unless `target` is one-hot `[rows, ..., classes]` or holds positions in `classes`."""
     count = len(classes)

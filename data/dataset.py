@@ -5,15 +5,19 @@ from __future__ import annotations
 import difflib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from trainalgo.data import arrays
+from trainalgo.data.elements import Columns, check_columns, choose_columns, fields, parts_of
 from trainalgo.data.errors import DataError, listing, suggestion
+from trainalgo.data.indexed_rows import first_example, indexed_split
 from trainalgo.data.lazy_rows import MappedRows, blocks, is_streamed, lazily
+from trainalgo.data.libraries import is_indexed, is_source, stated_classes
 from trainalgo.data.splitting import check_shares, split_rows
+from trainalgo.data.streams import Source, Stream
 
 
 class Dataset:
@@ -25,6 +29,15 @@ class Dataset:
     `padding_mask` `[rows, time]`. Numeric NumPy arrays are neither copied nor cast. A target of
     strings or booleans becomes int32 positions in `classes`. Further keywords name further splits.
     Large memory maps are read a block at a time, here and in training.
+
+    A split may also be a PyTorch `DataLoader`, a Hugging Face or Grain data set, an object with
+    `as_numpy_iterator`, or a function that returns an iterator of batches.
+
+    Args:
+        classes: The labels, in the order of the model's outputs.
+        columns: For such sources, from each key of a batch to a column, a list of columns to put
+            side by side, or a position in a tuple. Default: the usual names, such as "image".
+        batched: Whether they yield batches or single examples, where that cannot be seen.
 
     Attributes:
         splits: The arrays, by split and key.
@@ -44,28 +57,60 @@ class Dataset:
         test: Any = None,
         *,
         classes: Iterable[Any] | None = None,
+        columns: Columns | None = None,
+        batched: bool | None = None,
         **more_splits: Any,
     ) -> None:
         keywords = {"validation": validation, "test": test, "classes": classes}
+        keywords |= {"columns": columns, "batched": batched}
         _reject_typos(more_splits, [name for name, value in keywords.items() if value is None])
-        given = {"validation": validation, "test": test, **more_splits}
-        self.splits: dict[str, dict[str, np.ndarray]] = {
-            "train": arrays.as_split("train", train),
-            **{name: arrays.as_split(name, s) for name, s in given.items() if s is not None},
-        }
+        held_out = {"validation": validation, "test": test, **more_splits}
+        given = {"train": train} | {name: s for name, s in held_out.items() if s is not None}
         self.classes: tuple[str, ...] | None = None if classes is None else _as_classes(classes)
         self.preprocessing: Any = None
         self.description: dict[str, Any] = {}
         self.notes: list[str] = []
 
-        self._encode_targets()
+        _check_source_options(given, columns, batched)
+        read = {
+            name: self._open(name, split, columns, batched) if is_source(split) else split
+            for name, split in given.items()
+        }
+        # A stream is checked by its first rows now, and batch by batch later.
+        sources = {name: split for name, split in read.items() if isinstance(split, Source)}
+        self.splits: dict[str, dict[str, np.ndarray]] = {
+            name: arrays.as_split(name, split.sample if name in sources else split)
+            for name, split in read.items()
+        }
+        self._encode_targets(sources)
         for name, split in self.splits.items():
             split.update({key: arrays.as_numbers(name, key, a) for key, a in split.items()})
             arrays.check_alike(name, split, self.splits["train"])
             if self.classes is not None and "target" in split:
                 arrays.check_labels(name, split["target"], self.classes)
+        for name, source in sources.items():
+            self.splits[name] = Stream(source, self.splits[name], self.classes)
 
-    def _encode_targets(self) -> None:
+    def _open(self, name: str, given: Any, columns: Columns | None, batched: bool | None) -> Any:
+        """Another library's data, as a dict of arrays or as a `Source`."""
+        split: Any
+        if is_indexed(given) and not batched:
+            first = fields(first_example(name, given))
+            offered, chosen = list(first), choose_columns(name, first, columns)
+            split = indexed_split(name, given, chosen)
+        else:
+            split = Source(name, given, columns, batched)
+            offered, chosen = split.fields, split.columns
+        if self.classes is None and (names := stated_classes(given, chosen.get("target"))):
+            self.classes = _as_classes(names)
+        used = {part for column in chosen.values() for part in parts_of(column)}
+        if columns is None and (unused := [str(c) for c in offered if c not in used]):
+            self.notes.append(
+                f"Split {name!r}: left out {listing(unused)}, for holding no numbers."
+            )
+        return split
+
+    def _encode_targets(self, sources: Mapping[str, Source]) -> None:
         targets = {name: s["target"] for name, s in self.splits.items() if "target" in s}
         named = [name for name, target in targets.items() if arrays.holds_names(target)]
         if named and self.classes is None:
@@ -74,13 +119,15 @@ class Dataset:
                     f"'target' holds names in split {named[0]!r} but numbers in split "
                     f"{numbered[0]!r}; use one kind, or say which number is which with classes=."
                 )
-            self.classes = arrays.class_names(named[0], targets[named[0]])
+            labels = targets[named[0]]
+            if named[0] in sources and labels.dtype == bool:
+                labels = np.array([False, True])
+            elif named[0] in sources:
+                labels = sources[named[0]].targets("List the labels in classes=.")
+            self.classes = arrays.class_names(named[0], labels)
         for name in named:
-            target, classes = targets[name], self.classes or ()
-            if target.dtype == bool and not {"False", "True"} & set(classes):
-                self.splits[name]["target"] = target.astype(np.int32)  # classes name 0 and 1
-            else:
-                self.splits[name]["target"] = arrays.encode_labels(name, target, classes)
+            encoded = arrays.encode_target(name, targets[name], self.classes or ())
+            self.splits[name]["target"] = encoded
 
     @classmethod
     def from_arrays(
@@ -121,8 +168,9 @@ class Dataset:
         return cls(**splits, classes=whole.classes)
 
     def rows(self, name: str) -> int:
-        """The number of examples in a split."""
-        return len(next(iter(self[name].values())))
+        """The number of examples in a split. Counting those of a stream may take a pass."""
+        split = self[name]
+        return split.rows() if isinstance(split, Stream) else len(next(iter(split.values())))
 
     def __getitem__(self, name: str) -> dict[str, np.ndarray]:
         if name not in self.splits:
@@ -139,13 +187,27 @@ class Dataset:
         return iter(self.splits)
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{name}={self.rows(name):,}" for name in self.splits)
+        sizes = ", ".join(
+            f"{name}=streamed" if isinstance(split, Stream) else f"{name}={self.rows(name):,}"
+            for name, split in self.splits.items()
+        )
         keys = ", ".join(
             f"{key}: {array.dtype}[{', '.join(['rows', *map(str, array.shape[1:])])}]"
             for key, array in self["train"].items()
         )
         classes = "" if self.classes is None else f"; classes: {listing(self.classes, 10)}"
         return f"Dataset({sizes} rows; {keys}{classes})"
+
+
+def _check_source_options(given: Mapping[str, Any], columns: Any, batched: Any) -> None:
+    check_columns(columns)
+    if batched is not None and not isinstance(batched, bool):
+        raise DataError(f"batched takes True, False or None; got {batched!r:.80}.")
+    for name, split in given.items():
+        if isinstance(split, Mapping) and is_source(split.get("train")):
+            raise DataError(f"Split {name!r} is a dict of splits; unpack it: Dataset(**splits).")
+    if (columns, batched) != (None, None) and not any(map(is_source, given.values())):
+        raise DataError("columns and batched are for loaders; name arrays in a dict instead.")
 
 
 def _take(array: np.ndarray, rows: np.ndarray) -> Any:

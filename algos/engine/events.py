@@ -11,11 +11,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tensorboardX import FileWriter, SummaryWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
+from trainalgo.algos.engine import writers
 from trainalgo.algos.engine.files import writing
 
 PREFIX = "events.out.tfevents."
@@ -77,7 +79,7 @@ class _DirectFileWriter(FileWriter):
 
 
 class EventWriter(SummaryWriter):
-    """All of tensorboardX's `add_*` methods, and `write_scalars(step, values)`."""
+    """All of tensorboardX's `add_*` methods, and the usual `write_*` methods of CLU."""
 
     file_writer: Any
 
@@ -99,3 +101,22 @@ class EventWriter(SummaryWriter):
     def write_scalars(self, step: int, scalars: Mapping[str, Any]) -> None:
         values = [Summary.Value(tag=tag, simple_value=float(v)) for tag, v in scalars.items()]
         self._get_file_writer().add_summary(Summary(value=values), step)
+
+    def write_texts(self, step: int, texts: Mapping[str, str]) -> None:
+        for tag, text in texts.items():
+            self.add_text(tag, text, step)
+
+    def write_images(self, step: int, images: Mapping[str, Any]) -> None:
+        """Each is `[height, width, channels]`, or has a leading axis of several."""
+        for tag, image in images.items():
+            layout = "NHWC" if np.ndim(image) == 4 else "HWC"
+            self.add_image(tag, np.asarray(image), step, dataformats=layout)
+
+    def write_histograms(
+        self, step: int, arrays: Mapping[str, Any], num_buckets: Mapping[str, int] | None = None
+    ) -> None:
+        for tag, array in arrays.items():
+            self.add_histogram(tag, np.asarray(array), step, bins=(num_buckets or {}).get(tag, 30))
+
+    def write_hparams(self, hparams: Mapping[str, Any]) -> None:
+        writers.write_hparams(self, hparams)

@@ -45,10 +45,11 @@ def take_batch(window: Window, step: jax.Array, placement: Placement) -> Batch:
 
 
 def to_device(batch: Batch) -> Batch:
-    return jax.device_put(_checked(batch))
+    return jax.device_put(checked(batch))
 
 
-def _checked(batch: Batch) -> Batch:
+def checked(batch: Batch) -> Batch:
+    """As NumPy arrays, none of whose integers are too large for JAX."""
     for name, array in batch.items():
         narrow = jax.dtypes.canonicalize_dtype(array.dtype)
         if array.dtype.kind in "iu" and narrow != array.dtype:
@@ -102,7 +103,7 @@ class Feed:
         }
 
     def _read(self, which: Any) -> Batch:
-        return _checked({name: lazily(array)[which] for name, array in self.split.items()})
+        return checked({name: lazily(array)[which] for name, array in self.split.items()})
 
     def _rows(self, which: slice | np.ndarray) -> Batch:
         """On the devices, divided by rows if they can be."""

@@ -14,6 +14,7 @@ from trainalgo.algos.engine.plan import equations, inner_jaxprs
 from trainalgo.algos.engine.trees import Tree, is_key, to_host
 from trainalgo.algos.engine.watching import is_record
 from trainalgo.data.lazy_rows import LazyRows, is_streamed, lazily
+from trainalgo.data.streams import StreamedColumn
 
 MOST_HASHED_BYTES = 1 << 30
 BLOCK_BYTES = 16 << 20
@@ -30,6 +31,8 @@ def digest(pieces: Iterable[Any]) -> str:
 
 def array_digest(array: Any) -> str:
     """Shape, type and a hash. Past 1 GiB, evenly spaced rows stand in for the whole."""
+    if isinstance(array, StreamedColumn):
+        return _stream_digest(array)
     if is_streamed(array):
         rows = lazily(array)
     else:
@@ -41,6 +44,15 @@ def array_digest(array: Any) -> str:
     span = stride * max(len(rows) * BLOCK_BYTES // max(rows.nbytes, 1), 1)
     blocks = (rows[start : start + span : stride].tobytes() for start in range(0, len(rows), span))
     return f"{array.dtype.name}{list(array.shape)} {digest(blocks)}"
+
+
+def _stream_digest(column: StreamedColumn) -> str:
+    """The first rows count only if they are the same at each reading, as shuffled ones are not."""
+    stream = column.stream
+    if not stream.is_repeatable():
+        return f"streamed {column.dtype.name}{list(column.shape[1:])}"
+    first = array_digest(column[: len(next(iter(stream.sample.values())))])
+    return f"streamed {stream.source.stated_rows} {first}"
 
 
 def weights_signature(tree: Tree) -> list[float]:

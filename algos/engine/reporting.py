@@ -1,16 +1,16 @@
 """What a run tells its writer: curves, hyperparameters and the parameter table."""
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainalgo.algos.engine import hosts
+from trainalgo.algos.engine import hosts, writers
 from trainalgo.algos.engine.bars import Bar
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.optimizers import group_name, group_of, make_updaters
+from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.plan import count_flops
 from trainalgo.algos.engine.trees import count_parameters, named_leaves
 
@@ -134,9 +134,10 @@ class Reporter:
                 writer.add_scalar(tag, value, step)
 
     def text(self, tag: str, text: str, step: int) -> None:
-        if self.enabled and hasattr(self.writer, "add_text"):
+        if self.enabled:
             # Indented, so that Markdown shows a user's names and labels as they are.
-            self.writer.add_text(tag, "\n".join(f"    {line}" for line in text.splitlines()), step)
+            indented = "\n".join(f"    {line}" for line in text.splitlines())
+            writers.write_text(self.writer, tag, indented, step)
 
     def epoch(self, row: Mapping[str, Any]) -> None:
         values = {
@@ -152,7 +153,7 @@ class Reporter:
 
     def matrices(self, split: str, metrics: Mapping[str, Any], step: int) -> None:
         """Small square metrics, such as a confusion matrix, as text."""
-        classes = getattr(self._engine.algo.dataset, "classes", None)
+        classes = data_of(self._engine.algo).classes
         for name, value in metrics.items():
             if np.ndim(value) == 2 and len(value) == len(value.T) <= LARGEST_MATRIX_SHOWN:
                 labels = classes if classes and len(classes) == len(value) else range(len(value))
@@ -164,19 +165,7 @@ class Reporter:
         if not self.enabled or self._engine.algo.execution.debug:
             return
         self.text("parameters", parameter_table(self._engine, self._engine.standard_loss), 0)
-        tensorboardx = sys.modules.get("tensorboardX")
-        if tensorboardx and isinstance(self.writer, tensorboardx.SummaryWriter):
-            plain = {
-                name: value if isinstance(value, int | float | str) else str(value)
-                for name, value in settings.items()
-                if value is not None
-            }
-            # add_hparams would open a second run. With no experiment summary of its own,
-            # TensorBoard compares runs on all their hyperparameters and scalars.
-            _, session_start, _ = tensorboardx.summary.hparams(plain, {})
-            self.writer._get_file_writer().add_summary(session_start, 0)
-        elif hasattr(self.writer, "write_hparams"):
-            self.writer.write_hparams(dict(settings))
+        writers.write_hparams(self.writer, settings)
 
     def flush(self) -> None:
         if self._given is not None and hasattr(self._given, "flush"):

@@ -17,6 +17,7 @@ from trainalgo.algos.engine.options import (
     check_amount,
     check_count,
 )
+from trainalgo.algos.engine.own_data import take_dataset
 from trainalgo.algos.engine.store import UNSET
 from trainalgo.algos.engine.trees import thaw
 from trainalgo.algos.engine.watching import is_tracing
@@ -68,6 +69,8 @@ def reject_keywords(kind: type, unknown: Mapping[str, Any], own: Collection[str]
 def checked(algo: "TrainingAlgo", name: str, value: Any) -> Any:
     """`value` in its usual form, if `name` is one of the engine's settings."""
     match name:
+        case "dataset":
+            take_dataset(algo, value)
         case "batch_size" | "length_buckets":
             check_count(name, value)
         case "epochs":

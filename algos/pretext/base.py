@@ -18,13 +18,15 @@ from trainalgo.algos.encoders import (
 )
 from trainalgo.algos.engine.errors import require, warn
 from trainalgo.algos.engine.options import EarlyStopping, Rule, check_count
+from trainalgo.algos.engine.own_data import data_of, data_or_none, take_dataset
 from trainalgo.algos.engine.settings import reject_keywords
 from trainalgo.algos.engine.trees import Tree
 from trainalgo.algos.predictions import checked_inputs
 from trainalgo.algos.pretext import collapse, settings
 from trainalgo.algos.pretext.corruption import Columns
 from trainalgo.algos.pretext.stopping import StoppingMembers
-from trainalgo.data import DataError, Dataset
+from trainalgo.data import DataError
+from trainalgo.data.streams import sample_of
 
 PROJECTOR = "projector"
 ROWS_PROJECTED = 2000
@@ -64,6 +66,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
     """
 
     decay_scope: Rule = "*pretext*"
+    _is_pretext = True
 
     def __init__(
         self,
@@ -81,21 +84,24 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         self._take_settings(kwargs)
         self._patience = None if patience is None else int(patience)
         self._columns = None if column_widths is None else Columns(tuple(column_widths))
-        vars(self)["dataset"] = dataset  # `heads` may need its shape
-        on_engine = isinstance(dataset, Dataset)
-        if on_engine and "features" not in dataset["train"]:
+        take_dataset(self, dataset)  # `heads` may need its shape
+        try:
+            data = data_or_none(self)
+        except DataError:  # a loop by hand may cope with it; the engine raises this again
+            data = None
+        if data is not None and "features" not in data["train"]:
             raise DataError("Pretext training needs 'features': pass Dataset(train=x).")
         asked = kwargs.get("early_stopping") is not None
         require(
             not asked or patience is _DEFAULT_PATIENCE,
             "Pass patience or early_stopping, not both: EarlyStopping has a patience of its own.",
         )
-        if on_engine and "validation" in dataset:
+        if data is not None and "validation" in data:
             kwargs.setdefault("early_stopping", EarlyStopping(patience=self._patience))
         models = (self._with_heads(model), eval_model and self._with_heads(eval_model))
         super().__init__(logdir, dataset, batch_size, *models, *args, **kwargs)
         self._engine.stopping_asked = asked
-        if on_engine:
+        if data is not None:
             self._note_inputs()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -146,13 +152,13 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
     def columns(self) -> Columns:
         """The data's columns, with the corruptions `swap`, `hide` and `redraw`."""
         require(
-            self._columns or isinstance(self.dataset, Dataset),
+            self._columns or data_or_none(self) is not None,
             "The data is no trainalgo.data.Dataset, so pass column_widths= to describe a row.",
         )
-        return self._columns or Columns.of(self.dataset)
+        return self._columns or Columns.of(data_of(self))
 
     def _note_inputs(self) -> None:
-        shape = self.dataset["train"]["features"].shape[1:]
+        shape = data_of(self)["train"]["features"].shape[1:]
         require(
             self.columns.features == np.prod(shape),
             f"The columns' widths add up to {self.columns.features}, but a row has the shape "
@@ -162,12 +168,12 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         self.memory[MEMORY_KEY] = {
             "feature_shape": shape,
             "has_heads": has_heads,
-            "inputs": tuple(self._sequence_inputs(self.dataset["train"])),
+            "inputs": tuple(self._sequence_inputs(data_of(self)["train"])),
         }
 
     def run(self) -> tuple[Tree, Tree]:
         require(
-            min(self.batch_size, len(self._engine.split("train")["features"])) > 1,
+            min(self.batch_size, len(sample_of(data_of(self)["train"])["features"])) > 1,
             "Pretext training compares and swaps rows, so it needs a batch_size of 2 or more, and "
             "as many rows.",
         )
@@ -184,7 +190,8 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         return result
 
     def _watched_split(self) -> Mapping[str, np.ndarray]:
-        return self.dataset["validation" if "validation" in self.dataset else "train"]
+        data = data_of(self)
+        return sample_of(data["validation" if "validation" in data else "train"])
 
     def _output(self, inputs: Mapping[str, np.ndarray], rows: Any = slice(None)) -> Any:
         named = {name: array[rows] for name, array in self._sequence_inputs(inputs).items()}
@@ -221,8 +228,8 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
 
     def embed(self, features: Any) -> np.ndarray:
         """The encoder's output `[rows, width]`, for whatever `predict` would take."""
-        shape = self.dataset["train"]["features"].shape[1:]
-        inputs = checked_inputs(features, shape, self.dataset.preprocessing)
+        shape = data_of(self)["train"]["features"].shape[1:]
+        inputs = checked_inputs(features, shape, data_of(self).preprocessing)
         return require_embedding(self._output(inputs))
 
     def project(self, features: Any, labels: Any = None, tag: str = "embedding") -> None:
@@ -239,7 +246,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         rows = _spaced(len(inputs["features"]), ROWS_PROJECTED)
         embedding = embedding_in(self._output(inputs, rows))
         if labels is not None:
-            labels, classes = np.asarray(labels)[rows], self.dataset.classes
+            labels, classes = np.asarray(labels)[rows], data_of(self).classes
             names = np.array(classes)[labels] if classes and labels.dtype.kind in "iu" else labels
             labels = [" ".join(str(name).split()) or "?" for name in names]  # one line each
         if embedding is not None:

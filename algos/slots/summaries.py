@@ -6,6 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from trainalgo.algos.engine import writers
+from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.reporting import NullWriter
 from trainalgo.algos.slots import drawing
 from trainalgo.algos.slots.clips import ARRAYS
@@ -46,10 +48,10 @@ def each_slot(out: Arrays, target: str) -> np.ndarray:
 def write_pictures(algo: Any, split: str, clips: int) -> None:
     """Shows the first `clips` of `split`, with frames across and slots down."""
     writer = algo.writer
-    if not clips or isinstance(writer, NullWriter) or not hasattr(writer, "add_image"):
+    if not clips or isinstance(writer, NullWriter) or not writers.takes_images(writer):
         return
     model, variables = slot_model_of(algo)
-    data, target = algo.dataset[split], model.targets[0]
+    data, target = data_of(algo)[split], model.targets[0]
     arrays = {n: np.asarray(data[n][:clips, :ANIMATED_FRAMES]) for n in ARRAYS if n in data}
     names = ("segmentation", "masks", "attention", f"slot_{target}", *model.targets)
     slices = in_slices(model, variables, arrays, names, frames=algo.slice_frames)
@@ -64,22 +66,9 @@ def write_pictures(algo: Any, split: str, clips: int) -> None:
         }
         for name, rows in pictures.items():
             picture = drawing.tile(rows[:, :STILL_FRAMES])
-            writer.add_image(f"{split}_{name}/{index}", picture, algo.step, dataformats="HWC")
+            writers.write_image(writer, f"{split}_{name}/{index}", picture, algo.step)
         films.append(pictures["overview"])
     frames = [drawing.tile(rows) for rows in np.moveaxis(np.stack(films), 2, 0)]
     if len(frames) > 1:
-        _add_animation(writer, f"{split}_animation", frames, algo.step)
-
-
-def _add_animation(writer: Any, tag: str, frames: list[np.ndarray], step: int) -> None:
-    """TensorBoard plays a GIF that is given as an image. `add_video` would need moviepy."""
-    from tensorboardX import SummaryWriter
-    from tensorboardX.proto.summary_pb2 import Summary
-
-    if isinstance(writer, SummaryWriter):
-        height, width, channels = frames[0].shape
         gif = drawing.encode_gif(frames, FRAMES_PER_SECOND)
-        image = Summary.Image(
-            height=height, width=width, colorspace=channels, encoded_image_string=gif
-        )
-        writer.file_writer.add_summary(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
+        writers.write_gif(writer, f"{split}_animation", gif, frames[0].shape, algo.step)

@@ -1,0 +1,41 @@
+"""The `Dataset` that the engine reads. `algo.dataset` stays the object that the user gave."""
+
+import functools
+from typing import Any
+
+from trainalgo.algos.engine.errors import ConfigError
+from trainalgo.algos.engine.watching import Opaque
+from trainalgo.data import Dataset
+from trainalgo.data.foreign import as_dataset
+
+
+class _Converted(Opaque):
+    """Opaque, or a loader's changing insides would retrace the step. A loop by hand needs none."""
+
+    def __init__(self, given: Any, pretext: bool) -> None:
+        self.given, self._pretext = given, pretext
+
+    @functools.cached_property
+    def dataset(self) -> Dataset | None:
+        return as_dataset(self.given, self._pretext)
+
+
+def take_dataset(algo: Any, given: Any) -> None:
+    held = vars(algo).get("_converted")
+    if not isinstance(given, Dataset) and (held is None or held.given is not given):
+        vars(algo)["_converted"] = _Converted(given, getattr(algo, "_is_pretext", False))
+    vars(algo)["dataset"] = given
+
+
+def data_or_none(algo: Any) -> Dataset | None:
+    return algo.dataset if isinstance(vars(algo)["dataset"], Dataset) else algo._converted.dataset
+
+
+def data_of(algo: Any) -> Dataset:
+    if (dataset := data_or_none(algo)) is None:
+        raise ConfigError(
+            f"dataset is a {type(algo.dataset).__name__}, and the engine needs a "
+            "trainalgo.data.Dataset, such as Dataset(train=(x, y)) or Dataset.from_arrays(x, y), "
+            "a loader, a dict of splits, or an object with get_train_ds or get_pretext_ds."
+        )
+    return dataset

@@ -1,0 +1,247 @@
+"""Streamed splits on their way to the device, and finding a run's place in one again."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+
+from trainalgo.algos.engine import feeds, hosts
+from trainalgo.algos.engine.errors import require, warn
+from trainalgo.algos.engine.feeds import EvalFeed, Feed, TrainFeed, Window, checked
+from trainalgo.algos.engine.fingerprints import digest
+from trainalgo.algos.engine.placement import Placement
+from trainalgo.algos.engine.trees import Batch
+from trainalgo.data import DataError
+from trainalgo.data.streams import Stream, rows_in
+
+if TYPE_CHECKING:
+    from trainalgo.algos.engine.core import Engine
+
+# A slow source fills a window only in part, so that signals are answered. No result depends on it.
+WINDOW_SECONDS = 0.25
+
+
+class Place(NamedTuple):
+    """Where a batch starts: the number of its pass, and of its first row in that."""
+
+    index: int  # type: ignore[assignment]
+    row: int
+
+
+class Loaded(NamedTuple):
+    """The steps from `first` to `end`, all of one pass. `rows` is `[window steps, batch, ...]`."""
+
+    first: int
+    end: int
+    place: Place
+    rows: Batch
+    window: Window
+
+
+class StreamFeed(Feed):
+    def _start(
+        self, algo: Any, stream: Stream, size: int, device_mb: float, placement: Placement
+    ) -> None:
+        require(
+            not hosts.several(),
+            f"Split {stream.name!r} is streamed, and several hosts could not agree on its rows. "
+            "Pass arrays, files, a Hugging Face Dataset or a Grain MapDataset without batch().",
+        )
+        self.split, self._settings = dict(stream), (size, device_mb, placement)
+        self.stream, self.placement, self.resident = stream, placement, False
+        self.batch_size = min(size, rows_in(stream.head(size)))
+        self._check_rows = getattr(algo, "_check_streamed", lambda name, rows: None)
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="trainalgo-prefetch")
+
+    def _accepted(self, rows: Batch) -> Batch:
+        self._check_rows(self.stream.name, rows)
+        return checked(rows)
+
+    def _send(self, batch: Batch) -> Batch:
+        return self.placement.rows(jax.device_put(batch))
+
+
+class StreamTrainFeed(StreamFeed, TrainFeed):
+    """The source's rows in its own order, pass after pass, each without its remainder.
+
+    Only the pool's one thread touches `_reader`.
+    """
+
+    def __init__(self, algo: Any, step: int, stream: Stream, size: int, *where: Any) -> None:
+        self._start(algo, stream, size, *where)
+        require(
+            algo.length_buckets == 1,
+            "length_buckets regroups the rows, and those of a streamed split come in their own "
+            "order. Leave it at 1, or pass arrays.",
+        )
+        if self.batch_size == size:
+            self.placement.check_batch(size)
+        self._seed, self.length_buckets, self.edges = algo.seed, 1, ()
+        batch_bytes = sum(array[:1].nbytes for array in stream.sample.values()) * self.batch_size
+        stated = (stream.source.stated_rows or np.inf) // self.batch_size
+        fitting = min(feeds.WINDOW_BYTES // batch_bytes, feeds.WINDOW_STEPS)
+        self._window_steps = max(fitting if not stated < fitting else int(stated), 1)
+        self.go_to(step, [0, 0, None])
+
+    @property
+    def steps_per_pass(self) -> int:  # type: ignore[override]
+        return max(self.stream.rows() // self.batch_size, 1)
+
+    def go_to(self, step: int, mark: list[Any]) -> None:
+        """Makes `step` read the batch of `mark`, which is what `mark()` returned."""
+        self._places, self._expected = {step: Place(*mark[:2])}, (step, mark[2])
+        self._held: Loaded | None = None
+        self._next: tuple[int, Future[Loaded]] | None = None
+        self._pool.submit(setattr, self, "_reader", None).result()
+
+    def mark(self, step: int) -> list[Any]:
+        """The pass, first row and digest of the batch of `step`."""
+        with contextlib.suppress(Exception):  # a broken source must not cost the checkpoint
+            loaded = self._holding(step)
+            return [*self._place_in(loaded, step), self._digest(loaded, step)]
+        if self._held and self._held.first <= step <= self._held.end:
+            return [*self._place_in(self._held, step), None]
+        return [*self._nearest(step)[1], None]
+
+    def _place_in(self, loaded: Loaded, step: int) -> Place:
+        return Place(loaded.place.index, loaded.place.row + (step - loaded.first) * self.batch_size)
+
+    def _digest(self, loaded: Loaded, step: int) -> str:
+        return digest(loaded.rows[key][step - loaded.first].tobytes() for key in sorted(self.split))
+
+    def _nearest(self, step: int) -> tuple[int, Place]:
+        """The place of `step` if its pass is known, and the step at which it was noted."""
+        places = dict(self._places)
+        start = max((known for known in places if known <= step), default=min(places))
+        index, row = places[start]
+        return start, Place(index, max(row + (step - start) * self.batch_size, 0))
+
+    def _full_batches(self, place: Place) -> Iterator[Batch]:
+        batches = self.stream.batches(self.batch_size, place.index, self._seed, place.row)
+        return (batch for batch in batches if rows_in(batch) == self.batch_size)
+
+    def _fill(self, first: int) -> Loaded:
+        # Left unset while it is in use, so that after an exception the pass is opened again.
+        reader, self._reader = self._reader, None
+        if reader is None or reader[0] != first:
+            place = self._nearest(first)[1]
+            reader = (first, place, self._full_batches(place))
+        _, place, batches = reader
+        while not (taken := list(itertools.islice(batches, 1))):
+            if place.row == 0:
+                raise DataError(
+                    f"Pass {place.index} of split 'train' has fewer than {self.batch_size} rows. "
+                    "If its generator is nearly exhausted, make a new one for each pass."
+                )
+            place = self._places[first] = Place(place.index + 1, 0)
+            batches = self._full_batches(place)
+        deadline = time.monotonic() + WINDOW_SECONDS
+        for batch in itertools.islice(batches, self._window_steps - 1):
+            taken.append(batch)
+            if time.monotonic() > deadline:
+                break
+
+        rows = {}
+        for key, like in taken[0].items():
+            rows[key] = np.zeros((self._window_steps, *like.shape), like.dtype)
+            np.stack([batch[key] for batch in taken], out=rows[key][: len(taken)])
+        self._accepted({key: a[: len(taken)].reshape(-1, *a.shape[2:]) for key, a in rows.items()})
+        start = self.placement.whole(jax.device_put(np.int32(first)))
+        loaded = Loaded(
+            first, first + len(taken), place, rows, Window(self._put(rows), None, start)
+        )
+        self._reader: Any = (loaded.end, self._place_in(loaded, loaded.end), batches)
+        return loaded
+
+    def _put(self, rows: Batch) -> Batch:
+        if self.placement.mesh is None:
+            return jax.device_put(rows)
+        flat = {key: array.reshape(-1, *array.shape[2:]) for key, array in rows.items()}
+        numbers = np.arange(rows_in(flat)).reshape(self._window_steps, -1)
+        return self.placement.load(lambda own: {key: a[own] for key, a in flat.items()}, numbers)
+
+    def _holding(self, step: int) -> Loaded:
+        if not (self._held and self._held.first <= step < self._held.end):
+            self.prefetch(step)
+            assert self._next is not None
+            (_, loading), self._next = self._next, None
+            self._held = loading.result()
+        if self._expected[0] == step:
+            (_, expected), self._expected = self._expected, (-1, None)
+            if expected not in (None, self._digest(self._held, step)):
+                warn(
+                    f"The resume is not exact: at step {step}, split 'train' gives other rows than "
+                    "it gave the saved run. Its order or augmentation is random, or its data has "
+                    "changed. Training goes on with these rows."
+                )
+        return self._held
+
+    def prefetch(self, step: int) -> None:
+        if self._next is None or self._next[0] != step:
+            self._next = (step, self._pool.submit(self._fill, step))
+
+    def window(self, step: int) -> tuple[Window, int]:
+        loaded = self._holding(step)
+        return loaded.window, loaded.end
+
+    def batch(self, step: int) -> Batch:
+        loaded = self._holding(step)
+        return self._send({key: rows[step - loaded.first] for key, rows in loaded.rows.items()})
+
+    def one_pass(self, index: int) -> Iterator[Batch]:
+        return (self._send(self._accepted(rows)) for rows in self._full_batches(Place(index, 0)))
+
+
+class StreamEvalFeed(StreamFeed, EvalFeed):
+    def __init__(self, algo: Any, stream: Stream, *settings: Any) -> None:
+        self._start(algo, stream, *settings)
+
+    def __iter__(self) -> Iterator[tuple[jax.Array, Batch]]:
+        batches = enumerate(self.stream.every_row(self.batch_size))
+
+        def load() -> tuple[jax.Array, Batch] | None:
+            for number, batch in batches:
+                first_row = jax.device_put(np.int32(number * self.batch_size))
+                return first_row, self._send(self._accepted(batch))
+            return None
+
+        coming = self._pool.submit(load)
+        while ready := coming.result():
+            coming = self._pool.submit(load)
+            yield ready
+
+
+def train_feed(engine: "Engine", old: TrainFeed | None, split: Batch, *settings: Any) -> TrainFeed:
+    """`settings` are the batch size, device memory and placement. A stream keeps its place."""
+    algo, step = engine.algo, engine.store.step
+    if not isinstance(split, Stream):
+        size, device_mb, placement = settings
+        return TrainFeed(split, size, device_mb, placement, algo.seed, algo.length_buckets)
+    feed = StreamTrainFeed(algo, step, split, *settings)
+    if step and isinstance(old, StreamTrainFeed) and old.stream is split:
+        feed.go_to(step, [*old.mark(step)[:2], None])
+    return feed
+
+
+def eval_feed(engine: "Engine", split: Batch, *settings: Any) -> EvalFeed:
+    if isinstance(split, Stream):
+        return StreamEvalFeed(engine.algo, split, *settings)
+    return EvalFeed(split, *settings)
+
+
+def pack_place(engine: "Engine") -> dict[str, Any]:
+    """The entry that a checkpoint needs if the training split is streamed."""
+    if not isinstance(engine.split("train"), Stream) or not engine.store.step:
+        return {}
+    feed: Any = engine.trainer.feed()
+    return {"stream": feed.mark(engine.store.step)}
+
+
+def unpack_place(engine: "Engine", saved: dict[str, Any]) -> None:
+    if "stream" in saved and isinstance(feed := engine.trainer.feed(), StreamTrainFeed):
+        feed.go_to(engine.store.step, saved["stream"])

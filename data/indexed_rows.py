@@ -1,0 +1,90 @@
+"""Hugging Face and Grain data sets whose examples are read by number, as arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from trainalgo.data import arrays, lazy_rows
+from trainalgo.data.elements import Columns, as_batch, comes_from, parts_of
+from trainalgo.data.errors import DataError
+from trainalgo.data.libraries import ROWS_AT_ONCE
+
+Reader = Callable[[np.ndarray, Columns], arrays.Split]
+
+
+class IndexedRows(lazy_rows.LazyRows):
+    """One column of a source. Its values are checked as they are read."""
+
+    def __init__(self, rows: int, first: np.ndarray, read: Callable[[np.ndarray], Any]) -> None:
+        super().__init__((rows, *first.shape[1:]), first.dtype)
+        self._some = read
+
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        found = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            found[start : start + ROWS_AT_ONCE] = self._some(rows[start : start + ROWS_AT_ONCE])
+        return found
+
+
+def first_example(name: str, source: Any) -> Any:
+    if not len(source):
+        raise DataError(f"Split {name!r} is empty; pass at least one row.")
+    if comes_from(source, "datasets", "Dataset"):
+        return source.with_format(None, source.format["columns"])[0]
+    return source[0]
+
+
+def _reader(name: str, source: Any) -> Reader:
+    if not comes_from(source, "datasets", "Dataset"):
+        return lambda rows, columns: as_batch(
+            name, [source[row] for row in rows.tolist()], columns, batched=False
+        )
+    views: dict[str, Any] = {}
+
+    def read(rows: np.ndarray, columns: Columns) -> arrays.Split:
+        if str(columns) not in views:
+            used = sorted({part for column in columns.values() for part in parts_of(column)})
+            # NumPy's format would turn pictures into bytes, which could not be told from others.
+            plain = [c for c in used if not comes_from(source.features[c], "datasets", "Image")]
+            view = source.with_format(None).select_columns(used)
+            views[str(columns)] = view.with_format("numpy", plain, output_all_columns=True)
+        return as_batch(name, [views[str(columns)][rows.tolist()]], columns, batched=True)
+
+    return read
+
+
+def indexed_split(name: str, source: Any, columns: Columns) -> dict[str, Any]:
+    """Small columns are read now, in one pass. The others stay where they are."""
+    read, count = _reader(name, source), len(source)
+    first = read(np.arange(1), columns)
+
+    def checked(rows: np.ndarray, keys: list[str]) -> arrays.Split:
+        batch = read(rows, {key: columns[key] for key in keys})
+        for key, array in batch.items():
+            arrays.check_row_shape(name, key, array, first[key])
+        return batch
+
+    def lazy(key: str) -> IndexedRows:
+        def some(rows: np.ndarray) -> np.ndarray:
+            try:
+                array = arrays.as_numbers(name, key, checked(rows, [key])[key])
+                return arrays.cast_like(name, key, array, first[key])
+            except DataError as error:
+                raise DataError(f"Among the rows {rows.min()} to {rows.max()}: {error}") from None
+
+        return IndexedRows(count, first[key], some)
+
+    held = [
+        key
+        for key, row in first.items()
+        if row.size == 1
+        or row.dtype.kind in "OUST"
+        or count * row.nbytes <= lazy_rows.MOST_BYTES_IN_MEMORY
+    ]
+    starts = range(0, count if held else 0, ROWS_AT_ONCE)
+    parts = [checked(np.arange(at, min(at + ROWS_AT_ONCE, count)), held) for at in starts]
+    return {
+        key: np.concatenate([part[key] for part in parts]) if key in held else lazy(key)
+        for key in columns
+    }

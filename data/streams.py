@@ -1,0 +1,268 @@
+"""Splits that can only be read from start to end, and are never held whole."""
+
+import itertools
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from trainalgo.data import arrays
+from trainalgo.data.arrays import Split
+from trainalgo.data.elements import Columns, as_batch, choose_columns, fields, is_example
+from trainalgo.data.errors import DataError
+from trainalgo.data.libraries import ENDLESS, open_pass
+
+SAMPLE_ROWS, SAMPLE_BYTES = 2048, 8 << 20
+EXAMPLES_AT_ONCE = 64
+# A source that states no length and goes on for longer is taken to be endless.
+MOST_BATCHES = 100_000
+PATIENT_SECONDS = 30
+
+
+def rows_in(batch: Mapping[str, Any]) -> int:
+    return len(next(iter(batch.values())))
+
+
+def join(batches: Sequence[Split]) -> Split:
+    if len(batches) == 1:
+        return batches[0]
+    return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
+
+
+def rebatched(batches: Iterable[Split], size: int, skip: int = 0) -> Iterator[Split]:
+    """The rows after the first `skip`, in batches of `size`. The last may be short."""
+    waiting: list[Split] = []
+    held = 0
+    for batch in batches:
+        rows = rows_in(batch)
+        start, skip = min(skip, rows), max(skip - rows, 0)
+        while start < rows:
+            end = min(start + size - held, rows)
+            waiting.append({key: array[start:end] for key, array in batch.items()})
+            held, start = held + end - start, end
+            if held == size:
+                yield join(waiting)
+                waiting, held = [], 0
+    if waiting:
+        yield join(waiting)
+
+
+def _reference(iterator: Iterator[Any]) -> Callable[[], Any]:
+    """A weak one if possible, since a loader's workers live as long as its iterator."""
+    try:
+        return weakref.ref(iterator)
+    except TypeError:
+        return lambda: iterator
+
+
+class Source:
+    """Passes over a loader or a function, as batches under the usual keys.
+
+    Attributes:
+        sample: the first rows of the first pass.
+        stated_rows: the rows of a pass, if the library or the sample tells, or `ENDLESS`.
+    """
+
+    def __init__(self, name: str, given: Any, columns: Columns | None, batched: bool | None):
+        if isinstance(given, Iterator):
+            raise DataError(
+                f"Split {name!r} is a {type(given).__name__}, which is exhausted after one pass. "
+                "Pass a function that makes a new one: train=batches, not train=batches()."
+            )
+        self.name, self._given = name, given
+        opened = open_pass(name, given, 0, 0)
+        self._first_iterator = _reference(opened.elements)
+        elements = self._noted(opened.elements)
+        head = list(itertools.islice(elements, 1))
+        if not head:
+            raise self._exhausted()
+        self.fields = list(first := fields(head[0]))
+        self.columns = choose_columns(name, first, columns)
+        if batched is None:
+            batched = opened.batched is not False and not is_example(first, self.columns)
+        self._batched = batched
+        with closing(elements):
+            self.sample, is_all = self._take_sample(itertools.chain(head, elements))
+        self.stated_rows = opened.rows or (rows_in(self.sample) if is_all else None)
+
+    def _exhausted(self) -> DataError:
+        return DataError(
+            f"Split {self.name!r} yielded no rows: it is empty, or its generator is exhausted. "
+            "Pass a function that makes a new generator each time it is called."
+        )
+
+    def _noted(self, elements: Iterator[Any]) -> Generator[Any, None, None]:
+        try:
+            yield from elements
+        except Exception as error:
+            error.add_note(f"Raised by the source of split {self.name!r}.")
+            raise
+
+    def _batches(self, elements: Iterator[Any]) -> Iterator[Split]:
+        size, first = 1 if self._batched else EXAMPLES_AT_ONCE, None
+        # Each is converted at once, before the source can overwrite it.
+        converted = (as_batch(self.name, [e], self.columns, self._batched) for e in elements)
+        filled = filter(rows_in, converted)
+        while some := list(itertools.islice(filled, size)):
+            first = first or some[0]
+            for batch, key in itertools.product(some, first):
+                arrays.check_row_shape(self.name, key, batch[key], first[key])
+            yield join(some)
+        if first is None:
+            raise self._exhausted()
+
+    def _take_sample(self, elements: Iterator[Any]) -> tuple[Split, bool]:
+        taken, rows, size = [], 0, 0
+        for batch in self._batches(elements):
+            taken.append(batch)
+            rows, size = rows + rows_in(batch), size + sum(a.nbytes for a in batch.values())
+            if rows >= SAMPLE_ROWS or size >= SAMPLE_BYTES:
+                return join(taken), False
+        return join(taken), True
+
+    def _elements(self, index: int, seed: int) -> Iterator[Any]:
+        elements = open_pass(self.name, self._given, index, seed).elements
+        if elements is self._first_iterator():
+            raise DataError(
+                f"Split {self.name!r} gives the same iterator again, which is exhausted or partly "
+                "read. Pass a function that makes a new one each time it is called."
+            )
+        return self._noted(elements)
+
+    def batches(self, index: int = 0, seed: int = 0) -> Iterator[Split]:
+        return self._batches(self._elements(index, seed))
+
+    def is_repeatable(self) -> bool:
+        """Whether a second reading starts with the same rows."""
+        again = self._take_sample(self._elements(0, 0))[0]
+        return all(np.array_equal(again[key], array) for key, array in self.sample.items())
+
+    def to_the_end(self, purpose: str, fix: str) -> Iterator[Split]:
+        """The first pass, for a `purpose` that an endless source cannot serve."""
+        if self.stated_rows == ENDLESS:
+            raise DataError(f"Split {self.name!r} is endless, so it cannot be {purpose}. {fix}")
+        for count, batch in enumerate(self.batches()):
+            if count == MOST_BATCHES and self.stated_rows is None:
+                raise DataError(
+                    f"Split {self.name!r} has not ended after {count:,} batches, so it cannot be "
+                    f"{purpose}. {fix}"
+                )
+            yield batch
+
+    def survey(self, purpose: str, fix: str) -> Iterator[Split]:
+        """`to_the_end` before training, when no progress bar shows that it is at work."""
+        deadline = time.monotonic() + PATIENT_SECONDS
+        for batch in self.to_the_end(purpose, fix):
+            if time.monotonic() > deadline:
+                deadline = np.inf
+                message = f"Split {self.name!r} is still being {purpose}, which takes a pass. {fix}"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+            yield batch
+
+    def targets(self, fix: str) -> np.ndarray:
+        if self.stated_rows == rows_in(self.sample):
+            return self.sample["target"]
+        return np.concatenate([b["target"] for b in self.survey("read for its targets", fix)])
+
+
+class StreamedColumn:
+    """One key of a `Stream`: its `dtype`, its `shape` `(None, ...)`, and `[:n]`, its first rows."""
+
+    __slots__ = ("_key", "dtype", "ndim", "shape", "stream")
+
+    def __init__(self, stream: "Stream", key: str) -> None:
+        self.stream, self._key, first = stream, key, stream.sample[key]
+        self.shape, self.dtype, self.ndim = (None, *first.shape[1:]), first.dtype, first.ndim
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise DataError(
+            f"Split {self.stream.name!r} is streamed, so {self._key!r} is no array, and this needs "
+            "one. Pass the split as arrays, or loop over algo.batches(split)."
+        )
+
+    __len__ = __iter__ = __array__ = min = max = _refuse
+    size = property(_refuse)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        first = index[0] if isinstance(index, tuple) else index
+        if not (isinstance(first, slice) and first == slice(first.stop) and (first.stop or 0) > 0):
+            self._refuse()
+        return self.stream.head(first.stop)[self._key][index]
+
+    def __repr__(self) -> str:
+        return f"StreamedColumn({self.dtype}{list(self.shape)})"
+
+
+class Stream(dict[str, Any]):
+    """A split of `StreamedColumn`s. Its batches are checked and encoded as `sample` was."""
+
+    def __init__(self, source: Source, sample: Split, classes: Sequence[str] | None) -> None:
+        self.source, self.name, self.sample, self._classes = source, source.name, sample, classes
+        self._head, self._rows = sample, source.stated_rows
+        self._targets: np.ndarray | None = None
+        self._repeatable: bool | None = None
+        super().__init__({key: StreamedColumn(self, key) for key in sample})
+
+    def _prepared(self, key: str, array: np.ndarray) -> np.ndarray:
+        name, classes = self.name, self._classes if key == "target" else None
+        if classes and arrays.holds_names(array):
+            array = arrays.encode_target(name, array, classes)
+        arrays.check_row_shape(name, key, array, self.sample[key])
+        array = arrays.as_numbers(name, key, array)
+        if classes:
+            arrays.check_labels(name, array, classes)
+        return arrays.cast_like(name, key, array, self.sample[key])
+
+    def _checked(self, batches: Iterable[Split]) -> Iterator[Split]:
+        for number, batch in enumerate(batches):
+            try:
+                batch = {key: self._prepared(key, array) for key, array in batch.items()}
+            except DataError as error:
+                raise DataError(f"In batch {number} of its pass, {error}") from None
+            yield batch
+
+    def batches(self, size: int, index: int = 0, seed: int = 0, skip: int = 0) -> Iterator[Split]:
+        """The pass numbered `index` from row `skip` on. The last batch may be short."""
+        return rebatched(self._checked(self.source.batches(index, seed)), size, skip)
+
+    def every_row(self, size: int) -> Iterator[Split]:
+        batches = self.source.to_the_end("evaluated", "Limit it, as with take() or islice().")
+        return rebatched(self._checked(batches), size)
+
+    def head(self, rows: int) -> Split:
+        """At least the first `rows`, or all if there are fewer."""
+        if rows_in(self._head) < min(rows, self._rows or rows):
+            self._head = next(self.batches(rows))
+        return self._head
+
+    def rows(self) -> int:
+        """Of one pass. If the source does not tell, they are counted once."""
+        if self._rows in (None, ENDLESS):
+            fix = "Pass steps_per_epoch to the algorithm, and it need not be."
+            self._rows = sum(map(rows_in, self.source.survey("counted", fix)))
+        assert self._rows is not None
+        return self._rows
+
+    def targets(self, fix: str) -> np.ndarray:
+        if self._targets is None:
+            self._targets = self._prepared("target", self.source.targets(fix))
+        return self._targets
+
+    def is_repeatable(self) -> bool:
+        if self._repeatable is None:
+            self._repeatable = self.source.is_repeatable()
+        return self._repeatable
+
+
+def sample_of(split: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Arrays that show what a split is like: its own, or the first rows of a stream."""
+    return split.sample if isinstance(split, Stream) else split
+
+
+def all_targets(split: Mapping[str, Any], fix: str) -> np.ndarray:
+    """Those of a stream take a pass; `fix` tells how to do without."""
+    return split.targets(fix) if isinstance(split, Stream) else split["target"]

@@ -1,0 +1,366 @@
+"""Functions, iterables and objects with get_train_ds as data. They need no other library."""
+
+import itertools
+import signal
+import warnings
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from support import assert_close, assert_same, assert_same_run, curves, make, until_done
+
+from trainalgo.algos import (
+    SCARF,
+    ConfigError,
+    Execution,
+    FineTuning,
+    PretextTrainingAlgo,
+    RunDirectoryError,
+    SupervisedTraining,
+    pretrain_and_compare,
+)
+from trainalgo.algos.engine import stream_feeds
+from trainalgo.data import DataError, Dataset, streams
+from trainalgo.models import MLP
+
+X = np.random.default_rng(0).normal(size=(70, 4)).astype(np.float32)
+Y = X @ np.float32([1, -2, 0.5, 0])
+LABELS = (Y > 0).astype(np.int64)
+
+
+def in_batches(*arrays, size=10):
+    return (tuple(a[i : i + size] for a in arrays) for i in range(0, len(arrays[0]), size))
+
+
+def order(epoch):
+    return np.random.default_rng(epoch).permutation(len(X))
+
+
+def shuffled(epoch):
+    return in_batches(X[order(epoch)], Y[order(epoch)])
+
+
+def endless():
+    return itertools.chain.from_iterable(map(shuffled, itertools.count()))
+
+
+@pytest.fixture(autouse=True)
+def small_sample(monkeypatch):
+    """As for a large source, of which the sample is only the start."""
+    monkeypatch.setattr(streams, "SAMPLE_ROWS", 20)
+
+
+def descend(start, batches):
+    """Plain gradient descent on the squared error, in NumPy."""
+    w, b = np.array(start["kernel"][:, 0]), np.array(start["bias"])
+    for rows in batches:
+        error = X[rows] @ w + b - Y[rows]
+        w, b = w - 0.2 * X[rows].T @ error / len(rows), b - 0.2 * error.mean()
+    return {"kernel": w[:, None], "bias": b}
+
+
+SGD = {"optimizer": "sgd", "learning_rate": 0.1}
+
+
+@pytest.mark.parametrize("execution", [Execution(), Execution(debug=True)])
+def test_each_pass_is_regrouped_in_its_own_order_and_evaluation_takes_every_row(execution):
+    algo = make(data={"train": shuffled, "val": shuffled}, execution=execution, **SGD)
+    expected = descend(algo.params, [r for e in (0, 1) for r in order(e)[:64].reshape(4, 16)])
+    algo.run()
+    assert_close(algo.params, expected)
+    error = X @ expected["kernel"][:, 0] + expected["bias"] - Y
+    assert algo.history["validation/mae"][1] == pytest.approx(abs(error).mean(), rel=1e-4)
+    assert [len(batch["target"]) for batch in algo.batches("validation")] == [16] * 4 + [6]
+    assert_same(next(algo.batches())["target"], Y[order(0)[:16]])
+
+
+def test_an_endless_source_goes_on_across_epochs_windows_and_batch_sizes(monkeypatch):
+    monkeypatch.setattr(stream_feeds, "WINDOW_SECONDS", 0)
+    algo = make(data=endless, steps_per_epoch=3, **SGD)
+    rows = np.concatenate([order(0), order(1)])
+    expected = descend(algo.params, [*rows[:96].reshape(6, 16), *rows[96:120].reshape(3, 8)])
+    algo.run()
+    algo.batch_size, algo.epochs = 8, 3
+    algo.run()
+    assert_close(algo.params, expected)
+
+
+def test_an_endless_source_cannot_be_counted_or_evaluated(monkeypatch):
+    monkeypatch.setattr(streams, "MOST_BATCHES", 50)
+    with pytest.raises(DataError, match=r"not ended after 50 batches.*steps_per_epoch"):
+        make(data=endless).run()
+    with pytest.raises(DataError, match="cannot be evaluated"):
+        make(data=Dataset(shuffled, endless)).evaluate()
+
+
+class TfStyle:
+    def __init__(self, repeats=False):
+        self.repeats = repeats
+
+    def cardinality(self):
+        return -1 if self.repeats else -2
+
+    def as_numpy_iterator(self):
+        names = np.where(LABELS, b"yes", b"no").astype(object)
+        for x, name in in_batches(X, names):
+            yield {"image": x, "label": name, "file_name": name}
+
+    def __iter__(self):
+        raise AssertionError("this would yield TensorFlow's tensors")
+
+
+def test_a_tf_data_style_object_with_text_labels():
+    data = Dataset(TfStyle(), TfStyle())
+    assert data.classes == ("no", "yes") and "file_name" in data.notes[0]
+    assert "train=streamed" in repr(data) and data.rows("train") == 70
+    algo = SupervisedTraining(None, data, 16, nn.Dense(2), class_weights="balanced", epochs=1)
+    algo.run()
+    arrays = Dataset((X, LABELS), (X, LABELS))
+    twin = SupervisedTraining(
+        None, arrays, 16, nn.Dense(2), class_weights="balanced", params=algo.params
+    )
+    assert_same(algo.evaluate(), twin.evaluate())
+    with pytest.raises(DataError, match=r"is endless.*classes="):
+        Dataset(TfStyle(repeats=True))
+
+
+@pytest.mark.parametrize("options", [{}, {"steps_per_epoch": 3}])
+def test_a_resume_is_exact_if_the_passes_can_be_repeated(tmp_path, at_steps, options):
+    data = {"train": shuffled, "validation": shuffled}
+    whole = make(data=data, epochs=3, **options)
+    whole.run()
+    at_steps |= dict.fromkeys([4, 7], signal.SIGTERM)
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        resumed, stops = until_done(lambda: make(logdir=tmp_path, data=data, epochs=3, **options))
+    assert stops == [4, 7]
+    assert_same_run(whole, resumed)
+    with pytest.raises(RunDirectoryError, match="data 'train' is different"):
+        other = data | {"train": lambda: in_batches(X, -Y)}
+        make(logdir=tmp_path, data=other, epochs=4, **options).run()
+
+
+def test_a_random_source_is_the_same_run_but_warns_on_resuming(tmp_path):
+    calls = itertools.count()
+
+    def source():
+        return shuffled(next(calls))
+
+    make(logdir=tmp_path, data=source, epochs=1).run()
+    resumed = make(logdir=tmp_path, data=source)
+    with pytest.warns(RuntimeWarning, match="resume is not exact: at step 4"):
+        resumed.run()
+    assert resumed.history["step"].tolist() == [4, 8]
+
+
+def test_an_exhausted_generator_is_an_error():
+    with pytest.raises(DataError, match="generator, which is exhausted after one pass"):
+        Dataset(shuffled(0))
+    once = shuffled(0)
+    with pytest.raises(DataError, match="same iterator again"):
+        make(data=lambda: once).run()
+    shared = shuffled(0)
+    with pytest.raises(DataError, match="yielded no rows"):
+        make(data=lambda: (batch for batch in shared)).run()
+    algo = make(data=lambda epoch: iter(()) if epoch else shuffled(0))
+    with pytest.raises(DataError, match="yielded no rows"):
+        algo.run()
+    assert algo.epoch == 1
+
+
+def test_an_exception_in_the_source_is_raised_and_the_run_can_go_on():
+    broken = True
+
+    def source(epoch):
+        for number, batch in enumerate(shuffled(epoch)):
+            if broken and (epoch, number) == (1, 5):
+                raise OSError("unreadable")
+            yield batch
+
+    algo, whole = make(data=source), make(data=shuffled)
+    with pytest.raises(OSError, match="unreadable") as caught:
+        algo.run()
+    assert "split 'train'" in caught.value.__notes__[0]
+    broken = False
+    algo.run()
+    whole.run()
+    assert_same_run(algo, whole)
+
+
+@pytest.mark.parametrize(
+    ("late", "message"),
+    [
+        ((X[:16] * np.nan, LABELS[:16]), "In batch 7 of its pass, 'features'.* has nan"),
+        ((X[:16, :3], LABELS[:16]), r"rows of shape \(4,\) and of \(3,\)"),
+        ((X[:16], LABELS[:16] + 0.5), "starts as int64"),
+        ((X[:16], LABELS[:16] + 2), "later part of the train split has the label"),
+        ((X[:16], LABELS[:9]), "one number of rows"),
+        ((X[:16],), "lacks 1"),
+    ],
+)
+def test_rows_beyond_the_sample_are_checked(late, message):
+    with pytest.raises(DataError, match=message):
+        make(
+            SupervisedTraining, model=nn.Dense(2), data=lambda: [*in_batches(X, LABELS), late]
+        ).run()
+
+
+def reusing_a_buffer():
+    buffer = np.empty(4, np.float32)
+    for x, y in zip(X, Y, strict=True):
+        buffer[:] = x
+        yield buffer, y
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        (reusing_a_buffer, {}),
+        (lambda: map(list, in_batches(X, Y)), {}),
+        ([{"x": x.tolist(), "y": y, "note": "text"} for x, y in zip(X, Y, strict=True)], {}),
+        (lambda: (({"pixels": x}, y) for x, y in in_batches(X, Y)), {}),
+        (lambda: in_batches(Y, X[:, 0], X[:, 1:]), {"columns": {"features": [1, 2], "target": 0}}),
+        (lambda: zip(X, Y[:, None], strict=True), {"batched": False}),
+    ],
+)
+def test_forms_of_batches_and_examples(source, options):
+    (found,) = Dataset(source, **options)["train"].batches(100)
+    assert found.keys() == {"features", "target"}
+    assert_same((found["features"], found["target"].ravel()), (X, Y))
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: Dataset(lambda: X), "must return an iterator"),
+        (lambda: Dataset(lambda: in_batches(X, Y, Y)), "name them by position"),
+        (lambda: Dataset([{"text": "a", "label": 0}]), "Tokenise"),
+        (lambda: Dataset(TfStyle(), columns={"features": "imag"}), "Did you mean 'image'"),
+        (lambda: Dataset(shuffled, columns=["image"]), "must map each key"),
+        (lambda: Dataset(X, columns={"features": 0}), "are for loaders"),
+        (lambda: Dataset({"train": shuffled}), "unpack it"),
+        (lambda: Dataset(shuffled, (X[:, :2], Y)), "prepare every split the same way"),
+        (lambda: np.mean(Dataset(shuffled)["train"]["target"]), "is streamed"),
+        (lambda: make(data=shuffled, length_buckets=2).run(), "length_buckets regroups"),
+        (lambda: pretrain_and_compare(None, Dataset(TfStyle())), "is streamed"),
+    ],
+)
+def test_what_cannot_work_says_why(attempt, message):
+    with pytest.raises((DataError, ConfigError), match=message):
+        attempt()
+
+
+class Getters:
+    """Its passes end in a short batch, and it changes as it is read."""
+
+    def __init__(self):
+        self.passes = 0
+
+    def _pass(self, rows):
+        self.passes += 1
+        return ({"features": x, "target": y} for x, y in in_batches(X[rows], LABELS[rows], size=16))
+
+    def get_pretext_ds(self):
+        return self._pass(slice(56))
+
+    def get_pretext_validation_ds(self):
+        return self._pass(slice(62, 70))
+
+    def get_train_ds(self):
+        return list(self._pass(slice(32)))
+
+    def get_validation_ds(self):
+        return None
+
+    def get_test_epoch_iterator(self):
+        return self._pass(slice(54, 70))
+
+    def get_example_features(self):
+        return X[:16]
+
+    def get_num_classes(self):
+        return 3
+
+
+@pytest.mark.slow
+def test_pretext_methods_take_the_pretext_splits_and_others_the_labelled_ones():
+    traces = []
+
+    class Counted(SCARF):
+        def _loss(self, params, state, batch, ctx):
+            traces.append(ctx.training)
+            return super()._loss(params, state, batch, ctx)
+
+    data = Getters()
+    pretext = Counted(None, data, 16, MLP(None, (8,)), epochs=3, head_width=8)
+    pretext.run()
+    assert pretext.dataset is data and pretext.step == 3 * 3 and traces.count(True) == 1
+    assert pretext.best_early_stop_loss == pretext.history["validation/loss"].min()
+    tuned = FineTuning(None, data, 16, pretext, epochs=2)
+    tuned.run()
+    assert tuned.step == 2 * 2 and "validation/loss" not in tuned.history
+    assert tuned.evaluate("test")["confusion_matrix"].sum(1).tolist() == [
+        *np.bincount(LABELS[54:], minlength=3)
+    ]
+
+
+class TwoModes(nn.Module):
+    training: bool
+
+    @nn.compact
+    def __call__(self, x, linear_over_features=False):
+        hidden = nn.Dense(8, name="pretext_encoder")(x)
+        hidden = nn.BatchNorm(not self.training, momentum=0.5, name="pretext_batch_norm")(hidden)
+        hidden = nn.Dropout(0.1, deterministic=not self.training)(hidden)
+        return {"pretext": {"reconstruction": nn.Dense(4, name="pretext_decoder")(hidden)}}
+
+
+class OwnLoop(PretextTrainingAlgo):
+    def _loss(self, params, state, features, training):
+        variables = {"params": params, **state}
+        if training:
+            out, state = self.model.apply(
+                variables, features, mutable=["batch_stats"], rngs=self.rngs
+            )
+        else:
+            out = self.eval_model.apply(variables, features)
+        loss = optax.l2_loss(out["pretext"]["reconstruction"], features).mean()
+        return loss, {"state": state, "loss": loss}
+
+    def run(self):
+        params, state, optimizer_state = self.params, self.state, self.optimizer_state
+        gradient_of, steps = self.get_grad_fn(), 0
+        for _ in range(self.epochs):
+            for example in self.dataset.get_pretext_ds():
+                gradients, aux = gradient_of(params, state, jnp.array(example["features"]), True)
+                params, optimizer_state = self.update_model(params, gradients, optimizer_state)
+                state, steps = aux["state"], steps + 1
+                self.update_rngs()
+            (held_out,) = self.dataset.get_pretext_validation_ds()
+            loss, _ = self.loss(params, state, held_out["features"], False)
+            self.writer.write_scalars(steps, {"pretext_validation_loss": loss})
+            if loss < self.best_early_stop_loss:
+                self.best_early_stop_loss, self.patience_counter = loss, 0
+                self.early_stop_params, self.early_stop_state = params, state
+            else:
+                self.patience_counter += 1
+            if self.patience_counter >= self.patience:
+                break
+        return self.early_stop_params, self.early_stop_state
+
+
+def test_a_subclass_with_its_own_loop_over_such_an_object(tmp_path):
+    data, models = Getters(), (TwoModes(training=True), TwoModes(training=False))
+    variables = jax.jit(models[1].init)(jax.random.key(0), data.get_example_features())
+    weights = variables["params"], {"batch_stats": variables["batch_stats"]}
+    algo = OwnLoop(tmp_path, data, 16, *models, 0.05, 200, *weights, None, 0.01, patience=2)
+    params, state = algo.run()
+    steps, losses = zip(*curves(tmp_path)["pretext_validation_loss"], strict=True)
+    assert steps[:2] == (4, 8) and len(losses) == np.argmin(losses) + 3 < 200
+    out = models[1].apply({"params": params, **state}, X[62:])["pretext"]["reconstruction"]
+    assert ((out - X[62:]) ** 2).mean() / 2 == pytest.approx(min(losses), rel=1e-4)
+    assert min(losses) < losses[0] / 2
+    # Without weights, they are initialised from the object's first batch.
+    assert_same(*jax.tree.map(np.shape, (OwnLoop(None, data, 16, *models).params, params)))
