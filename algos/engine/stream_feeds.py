@@ -2,9 +2,10 @@
 
 import contextlib
 import itertools
+import os
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, thread
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -24,6 +25,11 @@ if TYPE_CHECKING:
 
 # A slow source fills a window only in part, so that signals are answered. No result depends on it.
 WINDOW_SECONDS = 0.25
+
+# A loader's worker that was forked from a pool's thread would try to join that thread as it exits,
+# and fail, which PyTorch reports as a crash. Later versions of Python do this themselves.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=getattr(thread, "_threads_queues", {}).clear)
 
 
 class Place(NamedTuple):

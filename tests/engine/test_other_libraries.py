@@ -12,10 +12,10 @@ import flax.linen as nn
 import numpy as np
 import pytest
 from PIL import Image
-from slot_support import tiny
+from slot_support import PLAIN, random_params, tiny
 from support import assert_same, assert_same_run, curves, events, make, until_done
 
-from trainalgo.algos import VIME, SlotAttentionTraining, SupervisedTraining
+from trainalgo.algos import Aux, PretextTrainingAlgo, SlotAttentionTraining, SupervisedTraining
 from trainalgo.algos.slots.summaries import write_pictures
 from trainalgo.data import DataError, Dataset, lazy_rows, streams
 from trainalgo.models import MLP
@@ -174,18 +174,25 @@ def test_a_bad_value_among_lazy_rows_is_found_when_it_is_read():
 @pytest.fixture(scope="module")
 def slots():
     video = np.random.default_rng(0).random((2, 2, 12, 12, 3), np.float32)
-    model = tiny(initial="gaussian", slots=2)
-    return SlotAttentionTraining(None, lambda: [video], 2, model)
+    model = tiny(initial="gaussian", slots=2, **PLAIN)
+    params = random_params(model, video)
+    return SlotAttentionTraining(None, lambda: [video], 2, model, params=params, state={})
 
 
 def picture(logdir, tag):
     return Image.open(io.BytesIO(events(logdir).Tensors(tag)[-1].tensor_proto.string_val[2]))
 
 
+class Shrink(PretextTrainingAlgo):
+    def _loss(self, params, state, batch, ctx):
+        out, state = self.apply(params, state, ctx, batch["features"])
+        return (out**2).mean(), Aux(state)
+
+
 @pytest.mark.parametrize("library", ["tensorboardX", "torch.utils.tensorboard"])
 def test_summary_writers_get_everything(library, tmp_path, slots):
     with importlib.import_module(library).SummaryWriter(str(tmp_path)) as writer:
-        algo = VIME(None, torch_loader(), 16, MLP(None, (8,)), epochs=1, writer=writer)
+        algo = Shrink(None, torch_loader(), 16, nn.Dense(8), epochs=1, writer=writer)
         algo.run()
         slots.writer = writer
         write_pictures(slots, "train", 1)
@@ -196,7 +203,7 @@ def test_summary_writers_get_everything(library, tmp_path, slots):
         [np.float32(algo.history["train/loss"][0])],
     )
     assert b"trainable" in text.tensor_proto.string_val[0]
-    assert b"VIME" in reader.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+    assert b"Shrink" in reader.PluginTagToContent("hparams")["_hparams_/session_start_info"]
     assert np.loadtxt(tmp_path / "00004/embedding/tensors.tsv").shape == (20, 8)
     assert picture(tmp_path, "train_overview/0").width == 24
     assert picture(tmp_path, "train_animation").n_frames == 2

@@ -1,6 +1,7 @@
 """Functions, iterables and objects with get_train_ds as data. They need no other library."""
 
 import itertools
+import multiprocessing
 import signal
 import warnings
 
@@ -153,6 +154,23 @@ def test_a_random_source_is_the_same_run_but_warns_on_resuming(tmp_path):
     with pytest.warns(RuntimeWarning, match="resume is not exact: at step 4"):
         resumed.run()
     assert resumed.history["step"].tolist() == [4, 8]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_worker_that_the_source_forks_exits_cleanly():
+    statuses = []
+
+    def source(epoch):
+        if epoch == 1:  # on the thread that reads ahead
+            worker = multiprocessing.get_context("fork").Process()
+            worker.start()
+            worker.join()
+            statuses.append(worker.exitcode)
+        return shuffled(epoch)
+
+    make(data=source).run()
+    assert statuses == [0]
 
 
 def test_an_exhausted_generator_is_an_error():
