@@ -57,8 +57,8 @@ class Dataset:
         test: Any = None,
         *,
         classes: Iterable[Any] | None = None,
-        columns: Columns | None = None,
-        batched: bool | None = None,
+        columns: Any = None,
+        batched: Any = None,
         **more_splits: Any,
     ) -> None:
         keywords = {"validation": validation, "test": test, "classes": classes}

@@ -65,7 +65,7 @@ def is_indexed(source: Any) -> bool:
 def stated_classes(source: Any, column: Any) -> list[str] | None:
     """The names of a Hugging Face `ClassLabel`."""
     kinds = getattr(source, "features", None)
-    label = kinds.get(column) if isinstance(kinds, dict) and isinstance(column, str) else None
+    label: Any = kinds.get(column) if isinstance(kinds, dict) and isinstance(column, str) else None
     return label.names if comes_from(label, "datasets", "ClassLabel") else None
 
 

@@ -78,6 +78,8 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
     Only the pool's one thread touches `_reader`.
     """
 
+    _reader: tuple[int, Place, Iterator[Batch]] | None  # the next step, its place and its batches
+
     def __init__(self, algo: Any, step: int, stream: Stream, size: int, *where: Any) -> None:
         self._start(algo, stream, size, *where)
         require(
@@ -161,7 +163,7 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         loaded = Loaded(
             first, first + len(taken), place, rows, Window(self._put(rows), None, start)
         )
-        self._reader: Any = (loaded.end, self._place_in(loaded, loaded.end), batches)
+        self._reader = (loaded.end, self._place_in(loaded, loaded.end), batches)
         return loaded
 
     def _put(self, rows: Batch) -> Batch:
