@@ -31,6 +31,7 @@ from trainalgo.algos.engine.options import (
     Schedule,
     check_count,
 )
+from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.reporting import parameter_table
 from trainalgo.algos.engine.sequence_inputs import unwrapped
 from trainalgo.algos.engine.state import Aux, Context, Rngs, TrainState, advance_rngs
@@ -69,7 +70,8 @@ class TrainingAlgo(Members, abc.ABC):
     Args:
         logdir: the folder for TensorBoard events and checkpoints. A run found there is resumed.
             None writes nothing.
-        dataset: a `trainalgo.data.Dataset`.
+        dataset: a `trainalgo.data.Dataset`, a loader, a dict of splits, or an object with
+            `get_train_ds` or `get_pretext_ds`.
         batch_size: rows per update.
         model: a Flax module, Linen or NNX.
         eval_model: its twin for evaluation, if `train=False` is not how it changes mode.
@@ -244,7 +246,7 @@ class TrainingAlgo(Members, abc.ABC):
         return self.params, self.state
 
     def _default_splits(self) -> list[str]:
-        splits = [name for name in self.dataset if name != "train"]
+        splits = [name for name in data_of(self) if name != "train"]
         if self._engine.epochs.only_evaluates:
             return splits
         return [name for name in splits if not re.search(r"(?<![a-z])test", name)]

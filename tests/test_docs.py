@@ -12,7 +12,7 @@ from support import ROOT, assert_same, example
 import trainalgo.algos
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW_PAGES = ("few-labels", "pretext", "slots", "sequences", "sequence-models")
+SLOW_PAGES = ("few-labels", "own-data", "pretext", "slots", "sequences", "sequence-models")
 
 
 @pytest.mark.parametrize(

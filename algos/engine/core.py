@@ -12,16 +12,17 @@ from trainalgo.algos.engine.errors import ConfigError, require, warn
 from trainalgo.algos.engine.evaluator import Evaluator
 from trainalgo.algos.engine.feeds import to_device
 from trainalgo.algos.engine.optimizers import check_effective, check_groups
+from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.placement import Placement, placement_for
 from trainalgo.algos.engine.progress import direction, missing_metric
 from trainalgo.algos.engine.reporting import Reporter
 from trainalgo.algos.engine.session import Session
 from trainalgo.algos.engine.state import Rngs, seeded_rngs
 from trainalgo.algos.engine.store import Store
+from trainalgo.algos.engine.stream_feeds import StreamTrainFeed
 from trainalgo.algos.engine.trainer import Trainer
 from trainalgo.algos.engine.trees import Batch, Tree, as_arrays, thaw
 from trainalgo.algos.engine.watching import Compiler, Opaque
-from trainalgo.data import Dataset
 
 if TYPE_CHECKING:
     from trainalgo.algos.base import TrainingAlgo
@@ -115,13 +116,7 @@ class Engine(Opaque):
         check_groups(self.algo.groups, *weights, self.algo._adapter.aliases())
 
     def split(self, name: str) -> Batch:
-        dataset = self.algo.dataset
-        require(
-            isinstance(dataset, Dataset),
-            f"dataset is a {type(dataset).__name__}, and the engine needs a trainalgo.data.Dataset,"
-            " such as Dataset(train=(x, y)) or Dataset.from_arrays(x, y).",
-        )
-        return dataset[name]
+        return data_of(self.algo)[name]
 
     def batches(self, split: str) -> Iterator[Batch]:
         if split != "train":
@@ -129,6 +124,8 @@ class Engine(Opaque):
         feed = self.trainer.feed()
         # Inside epoch_loop() the order follows the epoch, so that a resumed run repeats none.
         index = self.epochs.progress.epoch if self.epochs.looping else next(self._passes_by_hand)
+        if isinstance(feed, StreamTrainFeed):
+            return feed.one_pass(index)
         steps = range(index * feed.steps_per_pass, (index + 1) * feed.steps_per_pass)
         return map(feed.batch, steps)
 
@@ -149,11 +146,11 @@ class Engine(Opaque):
     def describe(self) -> dict[str, Any]:
         """What `load_run` needs beside the weights, in place of the data and the program."""
         algo = self.algo
-        preprocessing = algo.dataset.preprocessing
+        preprocessing = data_of(algo).preprocessing
         return {
             "model": algo._adapter.recipe(),
             "precision": algo.optimization.precision,
-            "classes": algo.dataset.classes,
+            "classes": data_of(algo).classes,
             "preprocessing": preprocessing and preprocessing.to_dict(),
         }
 
@@ -196,7 +193,7 @@ class Engine(Opaque):
         for column in (column for column in watched if column not in own):
             split = column.partition("/")[0]
             require(
-                split in algo.dataset,
+                split in data_of(algo),
                 f"{column!r} is to be watched, but the data has no {split!r} split. Add one, or "
                 "watch another metric, such as 'train/loss'.",
             )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.metrics import scalars
+from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.progress import OpenEpoch, Progress, column_name
 from trainalgo.algos.engine.replay import TRAIN_EPOCH, Replay
 from trainalgo.algos.engine.trainer import next_multiple
@@ -213,7 +214,7 @@ class Epochs:
         progress.history.append(row)
         try:
             for split in {column.partition("/")[0] for column in self.watched_columns()}:
-                if f"{split}/loss" not in row and split in engine.algo.dataset:
+                if f"{split}/loss" not in row and split in data_of(engine.algo):
                     self.evaluate(split)
             row |= self._algo.epoch_metrics()
             for callback in self._algo.callbacks:

@@ -12,6 +12,7 @@ from trainalgo.algos.engine.metrics import Layout, add_tallies
 from trainalgo.algos.engine.placement import Placement, unplaced
 from trainalgo.algos.engine.state import TrainState
 from trainalgo.algos.engine.step import eval_step
+from trainalgo.algos.engine.stream_feeds import eval_feed
 from trainalgo.algos.engine.trees import Batch, row_count
 from trainalgo.algos.engine.watching import Variant
 from trainalgo.data.lazy_rows import is_streamed
@@ -72,7 +73,7 @@ class Evaluator:
             self._engine.placement,
         )
         if split not in self._feeds or not self._feeds[split].serves(*wanted):
-            self._feeds[split] = EvalFeed(*wanted)
+            self._feeds[split] = eval_feed(self._engine, *wanted)
         return self._feeds[split]
 
     def program(self, batch: Batch) -> tuple[EvalProgram, dict[str, Any]]:

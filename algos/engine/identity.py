@@ -18,6 +18,7 @@ from trainalgo.algos.engine.fingerprints import (
     trace_digest,
     weights_signature,
 )
+from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.trees import shapes
 from trainalgo.algos.engine.user_code import (
     code_digest,
@@ -100,7 +101,7 @@ def take_identity(engine: "Engine", at_start: Values, arguments: Any) -> dict[st
     on_host: list[Any] = []  # the parts of metrics that no trace shows
     if engine.standard_loss:
         programs: list[Any] = [engine.trainer.program()[0]]
-        if held_out := [name for name in algo.dataset.splits if name != "train"]:
+        if held_out := [name for name in data_of(algo).splits if name != "train"]:
             rows = engine.trainer.feed().batch_size
             # A split that the loss cannot take is reported when it is evaluated, if ever.
             with contextlib.suppress(Exception):
@@ -119,11 +120,11 @@ def take_identity(engine: "Engine", at_start: Values, arguments: Any) -> dict[st
     code["model"] = algo.model and code_digest(type(algo.model).__call__)
     data = {
         f"data {split!r}": "; ".join(f"{key} {array_digest(arrays[key])}" for key in sorted(arrays))
-        for split, arrays in algo.dataset.splits.items()
+        for split, arrays in data_of(algo).splits.items()
     }
     others = _described(own_attributes(algo, at_start))
     methods = _methods(algo) | {"a metric's function": on_host}
-    table = algo.dataset.preprocessing
+    table = data_of(algo).preprocessing
     return {
         "preprocessing": table and digest([str(encoding_of(table))]),
         "versions": _versions(),

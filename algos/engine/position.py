@@ -15,6 +15,7 @@ from trainalgo.algos.engine.errors import ConfigError, RunDirectoryError, listed
 from trainalgo.algos.engine.progress import Progress
 from trainalgo.algos.engine.state import TrainState
 from trainalgo.algos.engine.store import UNSET
+from trainalgo.algos.engine.stream_feeds import pack_place, unpack_place
 from trainalgo.algos.engine.trainer import Partial
 from trainalgo.algos.engine.trees import (
     Tree,
@@ -152,6 +153,7 @@ def pack(engine: "Engine", entry: Values) -> dict[str, Any]:
         "attributes": _pack_attributes(attributes.capture(engine.algo), entry),
         "opening": epochs.progress.open and _pack_attributes(epochs.replay.opening, entry),
         "states": [_pack_fields(vars(state)) for state in epochs.replay.states],
+        **pack_place(engine),
     }
 
 
@@ -206,6 +208,7 @@ def unpack(engine: "Engine", saved: dict[str, Any]) -> None:
     epochs.best = saved["best"] and _unpack_fields(saved["best"], train)
     trainer.partial = saved["partial"] and Partial(**saved["partial"])
     trainer.plan, trainer.skipped = saved["plan"], int(train.skipped)
+    unpack_place(engine, saved)
 
 
 @dataclass

@@ -19,6 +19,7 @@ from trainalgo.algos.engine.placement import unplaced
 from trainalgo.algos.engine.plan import choose_loop, count_flops
 from trainalgo.algos.engine.state import TrainState
 from trainalgo.algos.engine.step import train_step
+from trainalgo.algos.engine.stream_feeds import train_feed
 from trainalgo.algos.engine.trees import Tree, copy_tree, global_norm
 from trainalgo.algos.engine.watching import Variant
 
@@ -125,7 +126,7 @@ class Trainer:
         wanted = (split, algo.batch_size, algo.execution.device_data_mb, placement)
         feed = self._feed
         if not (feed and feed.serves(*wanted) and feed.length_buckets == algo.length_buckets):
-            feed = self._feed = TrainFeed(*wanted, algo.seed, algo.length_buckets)
+            feed = self._feed = train_feed(self._engine, feed, *wanted)
         return feed
 
     def program(self) -> tuple[StepProgram, dict[str, Any]]:

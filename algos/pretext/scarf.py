@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.state import Aux, Context
 from trainalgo.algos.engine.trees import Batch, Tree
 from trainalgo.algos.pretext.base import PretextTrainingAlgo
 from trainalgo.algos.pretext.parts import apply_to_each, cosines, cross_entropy, mlp_head
 from trainalgo.algos.pretext.settings import Positive, Share, Size
+from trainalgo.data.streams import Stream
 
 MOST_POOL_VALUES = 1 << 22
 
@@ -24,13 +26,18 @@ class SCARF(PretextTrainingAlgo):
     head_width: Size = 256
     projection_width: Size = 128
     traced_settings = ("corruption", "temperature")
+    _pool: jax.Array | None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._keep_pool()
 
     def _keep_pool(self) -> None:
-        x = self.dataset["train"]["features"]
+        train = data_of(self)["train"]
+        if isinstance(train, Stream):  # its rows may differ at each reading, so a batch stands in
+            self._pool = None
+            return
+        x = train["features"]
         most = max(MOST_POOL_VALUES // self.columns.features, self.batch_size)
         rows = np.random.RandomState(self.seed).permutation(len(x))[:most]
         self._pool = jnp.asarray(x[np.sort(rows)])
@@ -40,7 +47,8 @@ class SCARF(PretextTrainingAlgo):
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
         x = batch["features"]
-        noisy, _ = self.columns.redraw(ctx.rng("redraw"), x, self.corruption, self._pool)
+        pool = x if self._pool is None else self._pool
+        noisy, _ = self.columns.redraw(ctx.rng("redraw"), x, self.corruption, pool)
         (other, clean), state = apply_to_each(self, params, state, ctx, [noisy, x])
         logits = cosines(clean["projector"], other["projector"]) / self.temperature
         return cross_entropy(jnp.eye(len(x)), logits), Aux(state)

@@ -10,12 +10,13 @@ from trainalgo.algos.base import TrainingAlgo
 from trainalgo.algos.engine.errors import nearest, require
 from trainalgo.algos.engine.metrics import Mean
 from trainalgo.algos.engine.options import Optimization, check_amount, check_count
+from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.state import Aux, Context
 from trainalgo.algos.engine.trees import Batch, Tree
 from trainalgo.algos.slots import clips, scores
 from trainalgo.algos.slots.segmenting import MEMORY_KEY
 from trainalgo.algos.slots.summaries import write_pictures
-from trainalgo.data import Dataset
+from trainalgo.data.streams import sample_of
 from trainalgo.models import SlotModel
 
 PAPERS_OPTIMIZATION = Optimization(clip_norm=0.05)
@@ -64,9 +65,8 @@ class SlotAttentionTraining(TrainingAlgo):
             isinstance(self.model, SlotModel),
             f"model must be a SlotModel, such as SAVi(); got {type(self.model).__name__}.",
         )
-        require(isinstance(self.dataset, Dataset), "dataset must be a Dataset; see load_videos.")
-        for split in self.dataset:
-            clips.check_clips(f"the {split} split", self.dataset[split], self.model, targets=True)
+        for name, split in data_of(self).splits.items():
+            clips.check_clips(f"the {name} split", sample_of(split), self.model, targets=True)
 
     def _check(self) -> None:
         self._check_data()
@@ -90,7 +90,7 @@ class SlotAttentionTraining(TrainingAlgo):
             "sampled_pixels needs a dense decoder, and this one is convolutional. Leave it out, "
             "or give the model decoder_strides=().",
         )
-        height, width = self.dataset["train"]["features"].shape[2:4]
+        height, width = data_of(self)["train"]["features"].shape[2:4]
         self.memory[MEMORY_KEY] = {"size": [height, width]}
 
     def model_inputs(self, batch: Batch) -> tuple[Any, ...]:

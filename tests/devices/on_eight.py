@@ -128,3 +128,19 @@ def test_what_cannot_be_split_is_refused_before_training():
         make(batch_size=30, execution=Execution(devices=4)).run()
     with pytest.raises(ConfigError, match=r"sees only 8.*JAX_NUM_CPU_DEVICES=9"):
         make(execution=Execution(devices=9))
+
+
+def test_a_stream_is_divided_among_the_devices():
+    x = np.random.default_rng(0).normal(size=(70, 4))
+
+    def source():
+        return ((x[i : i + 10], x[i : i + 10, 0]) for i in range(0, 70, 10))
+
+    one, eight = (
+        make(data={"train": source, "validation": source}, execution=Execution(devices=count))
+        for count in (1, 8)
+    )
+    assert_close(one.run(), eight.run())
+    assert_close(one.evaluate(), eight.evaluate())
+    window = eight._engine.trainer.feed().window(8)[0]
+    assert window.data["features"].addressable_shards[0].data.shape == (4, 2, 4)
