@@ -14,6 +14,7 @@ import trainalgo.algos
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SLOW_PAGES = (
     "few-labels",
+    "own-data",
     "pretext",
     "scikit-learn",
     "migrating",

@@ -11,7 +11,7 @@ from trainalgo.algos.engine.trees import named_leaves
 Shapes = dict[str, tuple[str, tuple[int, ...]]]
 # Splits have batch sizes of their own, and each may end in a short batch.
 ROW_COUNTS_EXPECTED = 6
-ATTRIBUTES = {"_adapter": "model", "_optimizer_spec": "optimizer"}
+ATTRIBUTES = {"_adapter": "model", "_optimizer_spec": "optimizer", "_converted": "dataset"}
 
 
 def _show(entry: tuple[str, tuple[int, ...]] | None) -> str:
