@@ -2,16 +2,15 @@
 
 import gzip
 import itertools
-import struct
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+from trainalgo.data.checksums import masked_crc
 from trainalgo.data.errors import DataError
 from trainalgo.data.video_clip import decoding
 
@@ -90,25 +89,19 @@ class Example:
         return np.frombuffer(b"".join(self.strings(key)), np.uint8)
 
 
-def _matches(content: bytes, checksum: bytes) -> bool:
-    crc = google_crc32c.value(content)
-    masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-    return checksum == struct.pack("<I", masked)
-
-
 def read_examples(path: Path) -> Iterator[Example]:
     """Each record of a plain or GZIP file, checked against its CRCs."""
     with decoding(path, "a TFRecord file"), path.open("rb") as file:
         start = file.peek(12)
         # A plain file whose first record has 35,615 bytes starts like GZIP too.
-        packed = start.startswith(b"\x1f\x8b") and not _matches(start[:8], start[8:12])
+        packed = start.startswith(b"\x1f\x8b") and masked_crc(start[:8]) != start[8:12]
         stream = gzip.GzipFile(fileobj=file) if packed else file
         for index in itertools.count():
             name = f"Record {index} of {path}"
             with decoding(name, "a TFRecord"):
                 if not (header := stream.read(12)):
                     return
-                if not _matches(header[:8], header[8:]):
+                if masked_crc(header[:8]) != header[8:]:
                     raise ValueError("its length fails the checksum")
                 length = int.from_bytes(header[:8], "little")
                 if length > MAX_RECORD_BYTES:
@@ -119,7 +112,7 @@ def read_examples(path: Path) -> Iterator[Example]:
                 record, checksum = stream.read(length), stream.read(4)
                 if len(checksum) < 4:
                     raise EOFError("the file ends inside it")
-                if not _matches(record, checksum):
+                if masked_crc(record) != checksum:
                     raise ValueError("its content fails the checksum")
                 example = Example(record, name)
             yield example

@@ -1,70 +1,26 @@
-"""A tensorboardX writer whose events are in the file by the time each call returns.
+"""tensorboardX's `SummaryWriter`, on top of a run's own event file."""
 
-tensorboardX's own hands them to a thread whose queue `flush` does not drain, so a killed run
-would have gaps before its last checkpoint, and a full disk would go unreported.
-"""
-
-import re
-import struct
-import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tensorboardX import FileWriter, SummaryWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import masked_crc32c
 
 from trainalgo.algos.engine import writers
-from trainalgo.algos.engine.files import writing
-
-PREFIX = "events.out.tfevents."
+from trainalgo.algos.engine.event_file import EventFile
 
 
-class _EventFile:
-    """Created at the first event, so that a run that is refused leaves nothing behind."""
+class _Unbuffered:
+    """In place of tensorboardX's queue and thread."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._path: Path | None = None
-        self._purge_step: int | None = None
-
-    def restart(self, folder: Path, purge_step: int) -> None:
-        if folder != self.folder or set(folder.glob(f"{PREFIX}*")) - {self._path}:
-            self.folder, self._path, self._purge_step = folder, None, purge_step
-
-    def _create(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        earlier = [path.name for path in self.folder.glob(f"{PREFIX}*")]
-        # TensorBoard reads files in the order of their names, whatever the clocks said.
-        stamps = [int(m[0]) + 1 for name in earlier if (m := re.search(r"\d{10}", name))]
-        self._path = self.folder / f"{PREFIX}{max([int(time.time()), *stamps])}.trainalgo"
-        self.add_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
-        # The first START opens the run; each later one drops the events from its step on.
-        if self._purge_step is not None or not earlier:
-            start = SessionLog(status=SessionLog.START)
-            step = self._purge_step or 0
-            self.add_event(Event(wall_time=time.time(), step=step, session_log=start))
+    def __init__(self, events: EventFile) -> None:
+        self._events = events
 
     def add_event(self, event: Any) -> None:
-        data = event.SerializeToString()
-        pieces = (struct.pack("<Q", len(data)), data)
-        record = b"".join(piece + struct.pack("<I", masked_crc32c(piece)) for piece in pieces)
-        with writing(self.folder):
-            if self._path is None:
-                self._create()
-            assert self._path is not None
-            try:
-                with self._path.open("ab") as file:
-                    file.write(record)
-            except OSError:
-                self._path = None  # readers stop at a torn record, so later events need a new file
-                raise
+        self._events.append(event.SerializeToString())
 
     def get_logdir(self) -> str:
-        return str(self.folder)
+        return str(self._events.folder)
 
     def flush(self) -> None:
         """Nothing is ever buffered."""
@@ -73,8 +29,8 @@ class _EventFile:
 
 
 class _DirectFileWriter(FileWriter):
-    def __init__(self, events: _EventFile) -> None:
-        self.event_writer = events
+    def __init__(self, events: EventFile) -> None:
+        self.event_writer = _Unbuffered(events)
         self._default_metadata: dict[str, Any] = {}
 
 
@@ -83,9 +39,9 @@ class EventWriter(SummaryWriter):
 
     file_writer: Any
 
-    def __init__(self, logdir: Path) -> None:
-        self._events = _EventFile(logdir)
-        super().__init__(str(logdir))
+    def __init__(self, events: EventFile) -> None:
+        self._events = events
+        super().__init__(str(events.folder))
 
     def _get_file_writer(self) -> FileWriter:
         if self.file_writer is None:
@@ -93,18 +49,11 @@ class EventWriter(SummaryWriter):
             self.all_writers = {self.logdir: self.file_writer}
         return self.file_writer
 
-    def restart(self, logdir: Path, purge_step: int) -> None:
-        """Goes on in `logdir`, hiding what earlier processes logged there from `purge_step` on."""
-        self.logdir = str(logdir)
-        self._events.restart(logdir, purge_step)
-
     def write_scalars(self, step: int, scalars: Mapping[str, Any]) -> None:
-        values = [Summary.Value(tag=tag, simple_value=float(v)) for tag, v in scalars.items()]
-        self._get_file_writer().add_summary(Summary(value=values), step)
+        self._events.write_scalars(step, scalars)
 
     def write_texts(self, step: int, texts: Mapping[str, str]) -> None:
-        for tag, text in texts.items():
-            self.add_text(tag, text, step)
+        self._events.write_texts(step, texts)
 
     def write_images(self, step: int, images: Mapping[str, Any]) -> None:
         """Each is `[height, width, channels]`, or has a leading axis of several."""

@@ -18,8 +18,8 @@ from trainalgo.algos.engine.fingerprints import (
     trace_digest,
     weights_signature,
 )
-from trainalgo.algos.engine.snapshots import MISSING
 from trainalgo.algos.engine.own_data import data_of
+from trainalgo.algos.engine.snapshots import MISSING
 from trainalgo.algos.engine.trees import shapes
 from trainalgo.algos.engine.user_code import (
     code_digest,

@@ -9,6 +9,7 @@ import numpy as np
 from trainalgo.algos.engine import hosts, writers
 from trainalgo.algos.engine.bars import Bar
 from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.event_file import EventFile
 from trainalgo.algos.engine.optimizers import group_name, group_of, make_updaters
 from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.plan import count_flops
@@ -87,6 +88,7 @@ class Reporter:
         self._engine = engine
         self._given: Any = None
         self._own: Any = None
+        self._events: EventFile | None = None
         self.muted = False
         self.bar = Bar(lambda: engine.algo.execution.progress and hosts.leads())
 
@@ -96,7 +98,8 @@ class Reporter:
         return has_writer and not self.muted
 
     @property
-    def writer(self) -> Any:
+    def sink(self) -> Any:
+        """Where the engine's own summaries go. Unlike `writer`, it does not load tensorboardX."""
         logdir, replaying = self._engine.session.logdir, self._engine.epochs.replay.active
         if self._given is not None:
             return self._given if hosts.leads() else Unheard(self._given)
@@ -104,10 +107,18 @@ class Reporter:
             return NullWriter()
         if not hosts.leads():
             return Unheard(NullWriter())
+        self._events = self._events or EventFile(logdir)
+        return self._events
+
+    @property
+    def writer(self) -> Any:
+        sink = self.sink
+        if sink is not self._events:
+            return sink
         if self._own is None:
             from trainalgo.algos.engine.events import EventWriter
 
-            self._own = EventWriter(logdir)
+            self._own = EventWriter(sink)
         return self._own
 
     @writer.setter
@@ -120,13 +131,15 @@ class Reporter:
         self._given = writer
 
     def restart(self, logdir: Path, purge_step: int) -> None:
-        if self.writer is self._own:
-            self._own.restart(logdir, purge_step)
+        if (sink := self.sink) is self._events:
+            sink.restart(logdir, purge_step)
+            if self._own is not None:
+                self._own.logdir = str(logdir)
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         if not (self.enabled and values):
             return
-        writer = self.writer
+        writer = self.sink
         if hasattr(writer, "write_scalars"):
             writer.write_scalars(step, dict(values))
         else:
@@ -137,7 +150,7 @@ class Reporter:
         if self.enabled:
             # Indented, so that Markdown shows a user's names and labels as they are.
             indented = "\n".join(f"    {line}" for line in text.splitlines())
-            writers.write_text(self.writer, tag, indented, step)
+            writers.write_text(self.sink, tag, indented, step)
 
     def epoch(self, row: Mapping[str, Any]) -> None:
         values = {
@@ -165,7 +178,7 @@ class Reporter:
         if not self.enabled or self._engine.algo.execution.debug:
             return
         self.text("parameters", parameter_table(self._engine, self._engine.standard_loss), 0)
-        writers.write_hparams(self.writer, settings)
+        writers.write_hparams(self.sink, settings)
 
     def flush(self) -> None:
         if self._given is not None and hasattr(self._given, "flush"):

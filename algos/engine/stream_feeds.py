@@ -240,7 +240,9 @@ def train_feed(engine: "Engine", old: TrainFeed | None, split: Batch, *settings:
     algo, step = engine.algo, engine.store.step
     if not isinstance(split, Stream):
         size, device_mb, placement = settings
-        return TrainFeed(split, size, device_mb, placement, algo.seed, algo.length_buckets, engine.pool)
+        return TrainFeed(
+            split, size, device_mb, placement, algo.seed, algo.length_buckets, engine.pool
+        )
     feed = StreamTrainFeed(algo, step, split, *settings)
     if step and isinstance(old, StreamTrainFeed) and old.stream is split:
         feed.go_to(step, [*old.mark(step)[:2], None])

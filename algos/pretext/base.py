@@ -237,10 +237,8 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
 
         `labels`, `[rows]`, colour the points; class numbers are shown by their names.
         """
-        if not (self._engine.reporter.enabled and hasattr(self.writer, "add_embedding")):
-            return
-        # tensorboardX would list it twice if a finished run were run again.
-        if self.logdir and (self.logdir / f"{self.step:05}" / tag / "tensors.tsv").exists():
+        reporter = self._engine.reporter
+        if not (reporter.enabled and hasattr(reporter.sink, "add_embedding")):
             return
         inputs = features if isinstance(features, Mapping) else {"features": features}
         rows = _spaced(len(inputs["features"]), ROWS_PROJECTED)
@@ -251,7 +249,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
             labels = [" ".join(str(name).split()) or "?" for name in names]  # one line each
         if embedding is not None:
             rounded = embedding.astype(np.float64).round(4)  # it is written as text
-            self.writer.add_embedding(rounded, labels, global_step=self.step, tag=tag)
+            reporter.sink.add_embedding(rounded, labels, global_step=self.step, tag=tag)
 
 
 def _spaced(rows: int, most: int) -> np.ndarray:

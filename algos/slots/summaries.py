@@ -47,8 +47,8 @@ def each_slot(out: Arrays, target: str) -> np.ndarray:
 
 def write_pictures(algo: Any, split: str, clips: int) -> None:
     """Shows the first `clips` of `split`, with frames across and slots down."""
-    writer = algo.writer
-    if not clips or isinstance(writer, NullWriter) or not writers.takes_images(writer):
+    writer = algo.writer if clips else NullWriter()
+    if isinstance(writer, NullWriter) or not writers.takes_images(writer):
         return
     model, variables = slot_model_of(algo)
     data, target = data_of(algo)[split], model.targets[0]

@@ -7,8 +7,7 @@ import optax
 from workloads import DECAY, RATE
 
 from contenders.job import Job, Tree
-from contenders.with_trainalgo import use_cache
-from trainalgo.algos import TrainingAlgo
+from trainalgo.algos import TrainingAlgo, enable_compilation_cache
 from trainalgo.data import Dataset
 
 
@@ -37,7 +36,7 @@ class ByHand(TrainingAlgo):
 
 
 def train(job: Job) -> None:
-    use_cache(job)
+    enable_compilation_cache(job.cache)
     options = {"learning_rate": RATE, "weight_decay": DECAY, "params": job.variables()["params"]}
     algo = ByHand(None, Dataset(job.data()), job.work.batch_size, job.work.model, **options)
     algo.job = job

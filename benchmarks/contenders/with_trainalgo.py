@@ -17,13 +17,6 @@ ALGORITHMS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def use_cache(job: Job) -> None:
-    if hasattr(algos, "enable_compilation_cache"):
-        algos.enable_compilation_cache(job.cache)
-    else:
-        job.use_jax_cache()
-
-
 def report_first_step(job: Job) -> None:
     """Callbacks come only after an epoch, so the first dispatch, and no other, is wrapped."""
     dispatch = Trainer._dispatch
@@ -41,7 +34,7 @@ def train(job: Job) -> None:
     def epoch_done(algo: Any, row: dict[str, Any]) -> None:
         job.epoch_done(lambda: None, lambda: algo.params)  # the row was read from the device
 
-    use_cache(job)
+    algos.enable_compilation_cache(job.cache)
     report_first_step(job)
     work, variables = job.work, job.variables()
     name, options = ALGORITHMS.get(work.kind, ("SupervisedTraining", {}))
