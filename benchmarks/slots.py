@@ -65,9 +65,7 @@ def boxes_held_still(boxes, shape, nearest):
 def build(flags):
     from trainalgo.scripts import train_slot_video as script
 
-    flags = script.read_flags(flags)
-    dataset = script.load_videos(flags.data, seed=flags.seed, options=flags.reading)
-    return script.build(script.with_defaults(flags, dataset), dataset, None)
+    return script.build(*script.load(script.read_flags(flags)), None)
 
 
 def baselines():

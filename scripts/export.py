@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import tyro
-
 from trainalgo import algos
+from trainalgo.scripts.flags import read_arguments
 from trainalgo.scripts.process import as_script
 
 
@@ -23,7 +22,7 @@ class Flags:
 
 def main(argv: list[str] | None = None) -> None:
     with as_script():
-        flags = tyro.cli(Flags, args=argv, prog="trainalgo export")
+        flags = read_arguments(Flags, argv, "trainalgo export")
         import jax
 
         from trainalgo.algos.predictions import MEMORY_KEY

@@ -2,8 +2,11 @@
 
 import argparse
 import ast
+import contextlib
 import dataclasses
+import io
 import json
+import sys
 import typing
 from collections.abc import Collection, Container, Mapping
 from pathlib import Path
@@ -13,6 +16,7 @@ import tyro
 
 from trainalgo.algos import EarlyStopping, Schedule
 from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
+from trainalgo.data import DataError
 
 CONFIG_FORMAT = 1
 CONFIGS = Path(__file__).with_name("configs")
@@ -22,11 +26,14 @@ NOT_RECORDED = (
     "config",
     "max_time",
     "debug",
+    "profile_steps",
     "on_change",
     "devices",
     "shard_parameters",
     "hosts",
 )
+
+PATHS = ("data", "test_data", "unlabelled", "warm_start", "from_run")
 
 F = TypeVar("F")
 FLAT = tyro.conf.OmitArgPrefixes
@@ -120,6 +127,22 @@ def _read_config(defaults: F, path: Path) -> F:
     return _overlay(defaults, values, str(path))
 
 
+def read_arguments(kind: type[F], argv: list[str] | None, program: str, **options: Any) -> F:
+    """`tyro.cli`, except that a value which a dataclass refuses is raised like any mistake."""
+    try:
+        with contextlib.redirect_stderr(io.StringIO()) as complaint:
+            return tyro.cli(kind, args=argv, prog=program, **options)
+    except SystemExit as stop:
+        cause: BaseException | None = stop
+        while cause := cause and cause.__context__:
+            if isinstance(cause, ConfigError | DataError):
+                complaint.truncate(0)
+                raise cause from None
+        raise
+    finally:
+        sys.stderr.write(complaint.getvalue())
+
+
 def parse(
     defaults: F,
     argv: list[str] | None,
@@ -148,7 +171,7 @@ def parse(
     for name, followers in [("model", ["model_args"]), *(follow or {}).items()]:
         if getattr(early, name) not in (None, getattr(base, name)):
             base = dataclasses.replace(base, **{n: getattr(defaults, n) for n in followers})
-    flags: Any = tyro.cli(type(defaults), args=argv, default=base, prog=program)
+    flags: Any = read_arguments(type(defaults), argv, program, default=base)
     fields = {pair.partition("=")[0]: pair for pair in (*base.model_args, *flags.model_args)}
     return dataclasses.replace(flags, model_args=tuple(fields.values()))
 
@@ -167,9 +190,9 @@ def keyword_values(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
     return values
 
 
-def with_full_paths(flags: F, *names: str, built_in: Container[str] = ("digits",)) -> F:
+def with_full_paths(flags: F, built_in: Container[str]) -> F:
     """So that config.json repeats the run from any folder."""
-    paths = {n: path for n in names if (path := getattr(flags, n)) and path not in built_in}
+    paths = {n: p for n, p in vars(flags).items() if n in PATHS and p and p not in built_in}
     full = {name: str(Path(path).expanduser().absolute()) for name, path in paths.items()}
     return dataclasses.replace(flags, **full)  # type: ignore[type-var]
 

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import tyro
-
 from trainalgo import algos
 from trainalgo.algos.engine.errors import require
 from trainalgo.data import ReadOptions
 from trainalgo.scripts import predict_clips
+from trainalgo.scripts.flags import read_arguments
 from trainalgo.scripts.process import as_script
 
 
@@ -53,7 +52,7 @@ class Flags:
 
 def main(argv: list[str] | None = None) -> None:
     with as_script():
-        flags = tyro.cli(Flags, args=argv, prog="trainalgo predict")
+        flags = read_arguments(Flags, argv, "trainalgo predict")
         options = ReadOptions(
             separator=flags.separator,
             encoding=flags.encoding,

@@ -21,6 +21,8 @@ def inherited_fields(model: str, source: Any) -> dict[str, Any]:
     """The fields of the network in the run `source`, which a warm start takes as its defaults."""
     from trainalgo.algos.engine.sequence_inputs import unwrapped
 
+    if source is None:
+        return {}
     network = unwrapped(source.model)
     kinds = {kind: name for name, kind in MODELS.items()}
     found = kinds.get(type(network).__name__)

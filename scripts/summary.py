@@ -33,7 +33,7 @@ def summarize(algo: Any, further: Mapping[str, Mapping[str, float]] | None = Non
         print(verdict)
     if algo.steps == 0 and algo.step and algo.checkpoints.on_change == "continue":
         print("These scores may be of other data, so the run's summary.json is left as it was.")
-    elif not algo.execution.debug:
+    elif algo.logdir and not algo.execution.debug:
         write_json(algo.logdir / "summary.json", summary)
         print(f"Results are in {algo.logdir}")
     if not np.isfinite(summary["train"]["loss"]):

@@ -1,44 +1,49 @@
-"""What the scripts that train on labels share: from their flags to a finished run."""
+"""What the commands that train on labels share."""
 
 import contextlib
-import dataclasses
 import json
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from trainalgo import algos
-from trainalgo.algos import Group, Schedule
+from trainalgo.algos import Group
 from trainalgo.algos.engine.errors import warn
 from trainalgo.data import Dataset
-from trainalgo.data.sequences import BUILT_IN, GENERATORS
-from trainalgo.scripts.flags import KEEP_THE_BEST, F, keyword_values, to_config, with_full_paths
+from trainalgo.data.sequences import GENERATORS
+from trainalgo.scripts.common_flags import LabelFlags
+from trainalgo.scripts.flags import keyword_values
+from trainalgo.scripts.single_run import attachments, training_arguments
+
+MOST_EPOCHS = 150
 
 
-def filled_in(flags: F, defaults: dict[str, Any]) -> F:
-    """With `defaults` in place of None, so that config.json repeats the run in any release."""
-    given: Any = with_full_paths(flags, "data", "test_data", "warm_start", built_in=BUILT_IN)
-    changes = {name: value for name, value in defaults.items() if getattr(given, name) is None}
-    if given.steps is not None:
-        changes.pop("epochs", None)
-        if given.epochs is not None and given.steps:
-            print(f"steps={given.steps} overrides epochs={given.epochs}.")
-    if given.test_data == given.data:
-        warn("--test-data is the training file, so the test scores say nothing about new rows.")
-    if given.steps == 0 and given.warm_start:
+def steps_per_pass(flags: Any, dataset: Dataset) -> int:
+    return max(dataset.rows("train") // flags.batch_size, 1)
+
+
+def epochs_for(steps: int, flags: LabelFlags, dataset: Dataset, fewest: int) -> int:
+    return min(max(math.ceil(steps / steps_per_pass(flags, dataset)), fewest), MOST_EPOCHS)
+
+
+def warm_source(flags: LabelFlags) -> Any:
+    """The run that `--warm-start` names, or None."""
+    return algos.load_run(flags.warm_start) if flags.warm_start else None
+
+
+def comment_on_warm_start(flags: LabelFlags, source: "algos.TrainedRun") -> None:
+    if flags.steps == 0:
         print("To score the earlier run itself, with its own classes and scale, use predict.")
-    return dataclasses.replace(given, **changes)
-
-
-def warn_of_other_split(flags: Any, source: "algos.TrainedRun") -> None:
-    """Another seed divides the same file anew, and holds out rows that the source has learnt."""
     for folder in (source.logdir, source.logdir.parent):  # pre-training lies inside its run
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             config = json.loads((folder / "config.json").read_bytes())
-            generated = flags.data in GENERATORS
-            if config["data"] == flags.data and config["seed"] != flags.seed and not generated:
+            same_file = config["data"] == flags.data and flags.data not in GENERATORS
+            seed = config["data_seed"] if "data_seed" in config else config["seed"]
+            if same_file and seed != flags.data_seed:
                 warn(
-                    f"--warm-start was trained on this data with --seed {config['seed']}, so rows "
-                    "that are held out now were among its training rows, and will score too high."
+                    "--warm-start was trained on another split of this data, so rows that are "
+                    "held out now were among its training rows, and will score too high. Add "
+                    f"--data-seed {seed}."
                 )
             return
 
@@ -61,36 +66,23 @@ def _with_frozen(
 
 
 def build_supervised(
-    flags: Any, dataset: Dataset, logdir: str, model: Any, **own: Any
+    flags: LabelFlags, dataset: Dataset, logdir: str | None, model: Any, **own: Any
 ) -> "algos.SupervisedTraining":
     """`own` adds or replaces arguments. Its groups come after the frozen one."""
     weights: Any = "balanced"
     if flags.class_weights != ("balanced",):
         weights = keyword_values("--class-weights", flags.class_weights) or None
-    # With no validation split there is no best epoch to look for, unless the user asks for one.
-    stops = "validation" in dataset or flags.early_stopping != KEEP_THE_BEST
     groups = own.get("groups", ())
     if flags.freeze:
         groups = _with_frozen(flags.freeze, groups, model, dataset)
-    names = (
-        *("steps", "eval_batch_size", "seed", "mixup", "top_k", "sigmoid"),
-        *("optimizer", "learning_rate", "weight_decay", "label_smoothing"),
-        *("optimization", "execution", "checkpoints"),
-    )
-    arguments: dict[str, Any] = {name: getattr(flags, name) for name in names} | {
-        "epochs": flags.epochs or 0,
+    names = ("mixup", "top_k", "sigmoid", "label_smoothing")
+    arguments = training_arguments(flags, dataset) | {name: getattr(flags, name) for name in names}
+    arguments |= {
         "task": "classification" if dataset.classes else "regression",
         "standardize_target": not dataset.classes,
         "class_weights": weights,
-        "schedule": own.get("schedule") or Schedule(**vars(flags.schedule)),
-        "early_stopping": flags.early_stopping if stops else None,
     }
     arguments |= own | {"groups": groups}
-    algo = algos.SupervisedTraining(logdir, dataset, flags.batch_size, model, **arguments)
-    # An earlier summary would look like the result of a run that has since gone on.
-    algo.attachments = {"config.json": to_config(flags), "summary.json": None}
-    if dataset.preprocessing:
-        algo.attachments["preprocessing.json"] = dataset.preprocessing.to_dict()
-    if flags.logdir is None:
-        print(f"To resume this run, add --logdir {algo.logdir}", flush=True)
+    algo = algos.SupervisedTraining(logdir, dataset, model=model, **arguments)
+    algo.attachments = attachments(flags, dataset)
     return algo

@@ -1,16 +1,16 @@
 """Pre-train on all rows, use the labels, and say whether pre-training was worth it."""
 
 import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from trainalgo import algos
-from trainalgo.algos import Checkpoints, Execution, Optimization
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.pretext import DEFAULT_ENCODER, FINETUNE_RATES
 from trainalgo.data import ReadOptions, TablePreprocessing, load_pool
-from trainalgo.data.loading import POOL_OPTIONS
+from trainalgo.data.loading import BUILT_IN, POOL_OPTIONS
+from trainalgo.scripts.common_flags import CommonFlags
 from trainalgo.scripts.flags import (
     FLAT,
     build_model,
@@ -33,7 +33,7 @@ PRETEXT_FLAGS = (
 
 
 @dataclass(frozen=True)
-class Flags:
+class Flags(CommonFlags):
     """Pre-train on all rows, then probe and fine-tune on the labels, beside three baselines.
 
     The same command on the same --logdir resumes it.
@@ -89,23 +89,16 @@ class Flags:
     finetune_steps: int | None = None
     """The longest run tried on the labels. Default: 20 passes, within 500 to 3,000 steps."""
     seed: int = 0
-    """Decides the splits, the labels that stay, the initial weights and all noise."""
-    logdir: str | None = None
-    """The run directory. Default: a new one under runs/."""
-    config: str | None = None
-    """A run's config.json, whose settings become the defaults."""
+    """Decides the labels that stay, their folds, the initial weights and all noise."""
     reading: Annotated[ReadOptions, FLAT] = POOL_OPTIONS
-    optimization: Annotated[Optimization, FLAT] = field(default_factory=Optimization)
-    execution: Annotated[Execution, FLAT] = field(default_factory=Execution)
-    checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
 
 def with_defaults(flags: Flags) -> Flags:
-    flags = with_full_paths(flags, "data", "unlabelled", "test_data", "from_run")
+    flags = with_full_paths(flags, BUILT_IN)
     files = (a.rpartition(":") for a in flags.algo)
     algo = tuple(f"{Path(f).expanduser().absolute()}:{name}" if f else name for f, _, name in files)
     labels = DIGITS_LABELS if flags.labels is None and flags.data == "digits" else flags.labels
-    return dataclasses.replace(flags, algo=algo, labels=labels)
+    return dataclasses.replace(flags, algo=algo, labels=labels, data_seed=flags.seed_of_data)
 
 
 def pretext_arguments(flags: Flags) -> dict[str, Any]:
@@ -137,7 +130,7 @@ def main(argv: list[str] | None = None) -> None:
             flags.target or (table.target if table else None),
             unlabelled=flags.unlabelled,
             needs_target=flags.labels is not None or earlier is not None,
-            seed=flags.seed,
+            seed=flags.seed_of_data,
             options=flags.reading,
             preprocessing=table,
         )

@@ -7,29 +7,35 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from trainalgo import algos
-from trainalgo.algos import Checkpoints, EarlyStopping, Execution, Hosts, Optimization, Schedule
+from trainalgo.algos import Optimization, Schedule
 from trainalgo.algos.engine.errors import require, warn
 from trainalgo.algos.engine.files import write_json
 from trainalgo.algos.engine.options import check_amount, check_count
 from trainalgo.algos.s5_presets import OptConfig
 from trainalgo.data import Dataset, SequenceOptions, SequencePreprocessing, load_sequences
-from trainalgo.scripts.allocator import keep_freed_memory
+from trainalgo.data.sequences import BUILT_IN
+from trainalgo.scripts.common_flags import LabelFlags
 from trainalgo.scripts.flags import (
     FLAT,
-    KEEP_THE_BEST,
     ScheduleFlags,
     build_model,
     keyword_values,
     parse,
     to_config,
 )
-from trainalgo.scripts.process import as_script, join_hosts, new_logdir
 from trainalgo.scripts.sequence_recipes import MODELS, SETTINGS, inherited_fields, model_defaults
+from trainalgo.scripts.single_run import filled_in, run_command, training_arguments
 from trainalgo.scripts.summary import summarize
-from trainalgo.scripts.supervised_run import build_supervised, filled_in, warn_of_other_split
+from trainalgo.scripts.supervised_run import (
+    build_supervised,
+    comment_on_warm_start,
+    epochs_for,
+    steps_per_pass,
+    warm_source,
+)
 
 PAPERS = ("s5-smnist", "s5-listops", "s5-retrieval", "s5-speech", "fnet-base", "adatape-parity")
-DEFAULT_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 1500, 2, 150
+DEFAULT_STEPS, FEWEST_EPOCHS = 1500, 2
 STEPS_PER_EVALUATED_BATCH = 1 << 15
 BUCKETED_FROM, DEFAULT_BUCKETS = 64, 3
 S5_FLAGS = ("ssm_learning_rate", "opt_config", "dt_global", "test_stride")
@@ -49,14 +55,12 @@ class SequenceSchedule(ScheduleFlags):
 
 
 @dataclass(frozen=True)
-class Flags:
+class Flags(LabelFlags):
     """Train on labelled sequences. The same command on the same --logdir resumes it."""
 
     data: str = "digits"
     """A .ts file, a folder of WAV or IDX files, a table with text, or one of the built-in 'digits',
     'listops' and 'parity'."""
-    test_data: str | None = None
-    """A test set. Default: a seeded share of --data."""
     target: str | None = None
     """The column of a table to predict. Guessed by default."""
     model: Literal["s5", "fnet", "transformer", "adatape"] = "s5"
@@ -65,8 +69,6 @@ class Flags:
     """Fields of the model, as in: width=96 depth=6 bidirectional=true"""
     epochs: int | None = None
     """Default: enough for 1,500 steps, but between 2 and 150."""
-    steps: int | None = None
-    """Overrides --epochs. 0 only evaluates."""
     batch_size: int = 32
     """Examples per update."""
     eval_batch_size: int | None = None
@@ -74,8 +76,6 @@ class Flags:
     length_buckets: int | None = None
     """Batch examples of like length, cut to one of this many lengths; each is compiled. Default: 3
     for S5 and the Transformer on long examples of varying length, otherwise 1."""
-    optimizer: str = "adamw"
-    """adamw, adam (no decay), sgd, momentum, rmsprop, lion or muon."""
     adam_epsilon: float | None = None
     """For adamw. Default: 1e-6 for FNet and the Transformer, otherwise 1e-8."""
     learning_rate: float | None = None
@@ -94,41 +94,20 @@ class Flags:
     """Above 1, also test S5 on every so-many-th step, with and without step_rescale."""
     pretrain_steps: int = 0
     """Steps of masked-token pre-training on the training texts, before the labels are used."""
-    label_smoothing: float = 0.0
-    """The share of each label that is spread over all classes."""
-    sigmoid: bool = False
-    """Score each class against the rest, as the AdaTape paper does, in place of a softmax."""
-    class_weights: tuple[str, ...] = ()
-    """'balanced', or LABEL=WEIGHT pairs."""
-    mixup: float = 0.0
-    """The parameter of mixup's Beta distribution, for series of one length."""
-    top_k: int = 5
-    """With more classes than this, top-k accuracy is reported too."""
     warm_start: str | None = None
     """A run directory, or its pretraining folder, whose parameters are copied wherever they fit.
     Its model's fields become the defaults, and the data is encoded as it was there."""
-    freeze: tuple[str, ...] = ()
-    """Patterns of parameters that are not trained, such as embed."""
-    seed: int = 0
-    """Decides the splits, the initial weights, the order of the data and dropout."""
-    logdir: str | None = None
-    """The run directory. Default: a new one under runs/."""
     config: str | None = None
     """A run's config.json, or a paper's settings: s5-smnist, s5-listops, s5-retrieval, s5-speech,
     fnet-base or adatape-parity."""
     reading: Annotated[SequenceOptions, FLAT] = field(default_factory=SequenceOptions)
     schedule: Annotated[SequenceSchedule, FLAT] = field(default_factory=SequenceSchedule)
     optimization: Annotated[Optimization, FLAT] = CLIPPED
-    early_stopping: Annotated[EarlyStopping, FLAT] = KEEP_THE_BEST
-    execution: Annotated[Execution, FLAT] = field(default_factory=Execution)
-    hosts: Annotated[Hosts, FLAT] = field(default_factory=Hosts)
-    checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
 
 def read_flags(argv: list[str] | None) -> Flags:
     flags = parse(Flags(), argv, "trainalgo train-sequence", PAPERS, FOLLOW)
-    for name in ("batch_size", "test_stride"):
-        check_count(f"--{name.replace('_', '-')}", getattr(flags, name))
+    check_count("--test-stride", flags.test_stride)
     check_count("--pretrain-steps", flags.pretrain_steps, least=0)
     check_amount("--warmup-epochs", flags.warmup_epochs)
     check_amount("--adam-epsilon", flags.adam_epsilon, positive=True)
@@ -146,13 +125,14 @@ def read_flags(argv: list[str] | None) -> Flags:
     return flags
 
 
-def _steps_per_pass(flags: Flags, dataset: Dataset) -> int:
-    return max(dataset.rows("train") // flags.batch_size, 1)
+def _preprocessing(dataset: Dataset) -> SequencePreprocessing:
+    assert isinstance(dataset.preprocessing, SequencePreprocessing)
+    return dataset.preprocessing
 
 
-def with_defaults(flags: Flags, dataset: Dataset, data: SequencePreprocessing) -> Flags:
-    per_pass = _steps_per_pass(flags, dataset)
-    epochs = min(max(math.ceil(DEFAULT_STEPS / per_pass), FEWEST_EPOCHS), MOST_EPOCHS)
+def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
+    data, per_pass = _preprocessing(dataset), steps_per_pass(flags, dataset)
+    epochs = epochs_for(DEFAULT_STEPS, flags, dataset, FEWEST_EPOCHS)
     budget = flags.steps / per_pass if flags.steps is not None else flags.epochs or epochs
     # FNet pads every input to one length, so shorter batches would save it nothing.
     bucketed = flags.model in ("s5", "transformer") and data.ragged and data.length >= BUCKETED_FROM
@@ -166,7 +146,29 @@ def with_defaults(flags: Flags, dataset: Dataset, data: SequencePreprocessing) -
         del defaults["adam_epsilon"]
     if flags.optimizer == "adam":
         defaults["weight_decay"] = 0.0
-    return filled_in(flags, defaults)
+    return filled_in(flags, defaults, BUILT_IN)
+
+
+def load(flags: Flags) -> tuple[Flags, Dataset]:
+    source = warm_source(flags)
+    fields = inherited_fields(flags.model, source) | keyword_values(
+        "--model-args", flags.model_args
+    )
+    apart = flags.model == "s5" and fields.get("paired", True) and not flags.pretrain_steps
+    dataset = load_sequences(
+        flags.data,
+        flags.test_data,
+        flags.target,
+        seed=flags.seed_of_data,
+        options=flags.reading,
+        pairs="apart" if apart else "joined",
+        preprocessing=source and source.preprocessing,
+    )
+    print(*dataset.notes, sep="\n", flush=True)
+    flags = with_defaults(flags, dataset)
+    if source:
+        comment_on_warm_start(flags, source)
+    return flags, dataset
 
 
 def _model(flags: Flags, data: SequencePreprocessing, outputs: int | None, **inherited: Any) -> Any:
@@ -190,9 +192,9 @@ def _optimizer_arguments(flags: Flags) -> dict[str, Any]:
     return arguments
 
 
-def build(
-    flags: Flags, dataset: Dataset, data: SequencePreprocessing, logdir: str, **inherited: Any
-) -> "algos.SupervisedTraining":
+def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SupervisedTraining":
+    """With --pretrain-steps, this carries out the pre-training."""
+    data, source = _preprocessing(dataset), warm_source(flags)
     require(
         flags.test_stride == 1 or ("test" in dataset and data.vocabulary is None),
         "--test-stride needs a test split of measurements or audio; leave it out.",
@@ -201,20 +203,25 @@ def build(
         not flags.pretrain_steps or (data.special_tokens and flags.model != "adatape"),
         "--pretrain-steps is for text or ListOps, with --model fnet, transformer or s5.",
     )
-    warmup = math.ceil((flags.warmup_epochs or 0) * _steps_per_pass(flags, dataset))
+    warmup = math.ceil((flags.warmup_epochs or 0) * steps_per_pass(flags, dataset))
     warmup = flags.schedule.warmup_steps or warmup
     schedule = Schedule(**vars(replace(flags.schedule, warmup_steps=warmup)))
-    model = _model(flags, data, len(dataset.classes or [0]), **inherited)
+    model = _model(
+        flags, data, len(dataset.classes or [0]), **inherited_fields(flags.model, source)
+    )
     if "timesteps" in dataset["train"] and flags.model != "s5":
         warn(f"--model {flags.model} takes the steps as evenly spaced. Only s5 uses timestamps.")
     arguments = _optimizer_arguments(flags)
-    return build_supervised(flags, dataset, logdir, model, schedule=schedule, **arguments)
+    algo = build_supervised(flags, dataset, logdir, model, schedule=schedule, **arguments)
+    if flags.pretrain_steps:
+        source = pretrain(flags, dataset, algo.logdir)
+    if source:
+        algo.warm_start(source)
+    return algo
 
 
-def pretrain(
-    flags: Flags, dataset: Dataset, data: SequencePreprocessing, logdir: Path
-) -> "algos.MaskedTokens":
-    """Its run directory lies inside the other's, and resumes by itself."""
+def _record_pretraining(flags: Flags, logdir: Path) -> None:
+    """The run itself writes config.json only later, and `--steps 0` needs it after an interrupt."""
     config = logdir / "config.json"
     if config.exists() and flags.checkpoints.on_change in ("auto", "error"):
         before = read_flags(["--config", str(config)]).pretrain_steps
@@ -223,60 +230,39 @@ def pretrain(
             f"{logdir} holds a run with --pretrain-steps {before}. Go back to that, or choose "
             "another --logdir.",
         )
-    print(f"Pre-training for {flags.pretrain_steps:,} steps.", flush=True)
-    shared = ["optimizer", "learning_rate", "weight_decay", "eval_batch_size", "seed"]
-    shared += ["optimization", "execution", "checkpoints"]
-    algo = algos.MaskedTokens(
-        logdir / "pretraining",
-        dataset,
-        flags.batch_size,
-        _model(flags, data, None),
-        steps=flags.pretrain_steps,
-        schedule=Schedule("cosine", warmup_steps=flags.pretrain_steps // 10),
-        patience=None,
-        **{name: getattr(flags, name) for name in shared} | _optimizer_arguments(flags),
-    )
-    if not config.exists() and not flags.execution.debug:  # for --steps 0 after an interrupt
+    if not config.exists() and not flags.execution.debug:
         logdir.mkdir(parents=True, exist_ok=True)
         write_json(config, to_config(flags))
+
+
+def pretrain(flags: Flags, dataset: Dataset, logdir: Path | None) -> "algos.MaskedTokens":
+    """Its run directory lies inside the other's, and resumes by itself."""
+    arguments = training_arguments(flags, dataset) | _optimizer_arguments(flags)
+    del arguments["epochs"], arguments["early_stopping"]
+    algo = algos.MaskedTokens(
+        logdir and logdir / "pretraining",
+        dataset,
+        model=_model(flags, _preprocessing(dataset), None),
+        schedule=Schedule("cosine", warmup_steps=flags.pretrain_steps // 10),
+        patience=None,
+        **arguments | {"steps": flags.pretrain_steps},
+    )
+    if logdir:
+        _record_pretraining(flags, logdir)
+    resumed_by = f"; --logdir {logdir} resumes it" if logdir else ""
+    print(f"Pre-training for {flags.pretrain_steps:,} steps{resumed_by}.", flush=True)
     algo.run()
     return algo
 
 
-def main(argv: list[str] | None = None) -> None:
-    with as_script():
-        flags = read_flags(argv)
-        keep_freed_memory()
-        join_hosts(flags)
-        source: Any = algos.load_run(flags.warm_start) if flags.warm_start else None
-        inherited = inherited_fields(flags.model, source) if source else {}
-        paired = (inherited | keyword_values("--model-args", flags.model_args)).get("paired", True)
-        apart = flags.model == "s5" and paired and not flags.pretrain_steps
-        dataset = load_sequences(
-            flags.data,
-            flags.test_data,
-            flags.target,
-            seed=flags.seed,
-            options=flags.reading,
-            pairs="apart" if apart else "joined",
-            preprocessing=source and source.preprocessing,
-        )
-        data = dataset.preprocessing
-        assert isinstance(data, SequencePreprocessing)
-        print(*dataset.notes, sep="\n", flush=True)
-        flags = with_defaults(flags, dataset, data)
-        logdir = flags.logdir or new_logdir(flags.data)
-        algo = build(flags, dataset, data, logdir, **inherited)
-        if source:
-            warn_of_other_split(flags, source)
-        if flags.pretrain_steps:
-            source = pretrain(flags, dataset, data, Path(logdir).expanduser())
-        if source:
-            algo.warm_start(source)
-        algo.run()
-        from trainalgo.algos.strides import strided_scores
+def finish(flags: Flags, algo: "algos.SupervisedTraining") -> None:
+    from trainalgo.algos.strides import strided_scores
 
-        summarize(algo, strided_scores(algo, flags.test_stride) if flags.test_stride > 1 else {})
+    summarize(algo, strided_scores(algo, flags.test_stride) if flags.test_stride > 1 else {})
+
+
+def main(argv: list[str] | None = None) -> None:
+    run_command(argv, read_flags, load, build, finish)
 
 
 if __name__ == "__main__":

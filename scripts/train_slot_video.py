@@ -5,23 +5,14 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple
 
 from trainalgo import algos
-from trainalgo.algos import Checkpoints, EarlyStopping, Execution, Hosts, Optimization, Schedule
+from trainalgo.algos import Optimization, Schedule
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.options import check_amount, check_count
 from trainalgo.data import Dataset, VideoOptions, load_videos
 from trainalgo.data.video_built_in import BUILT_IN
-from trainalgo.scripts.allocator import keep_freed_memory
-from trainalgo.scripts.flags import (
-    FLAT,
-    KEEP_THE_BEST,
-    ScheduleFlags,
-    build_model,
-    keyword_values,
-    parse,
-    to_config,
-    with_full_paths,
-)
-from trainalgo.scripts.process import as_script, join_hosts, new_logdir
+from trainalgo.scripts.common_flags import SingleRunFlags
+from trainalgo.scripts.flags import FLAT, ScheduleFlags, build_model, keyword_values, parse
+from trainalgo.scripts.single_run import attachments, filled_in, run_command, training_arguments
 from trainalgo.scripts.summary import summarize
 
 PAPERS = ("savi-movi", "isa-tetrominoes", "isa-clevr", "slot-attention-clevr6")
@@ -73,14 +64,12 @@ class SlotScheduleFlags(ScheduleFlags):
 
 
 @dataclass(frozen=True)
-class Flags:
+class Flags(SingleRunFlags):
     """Find objects with slot attention. The same command on the same --logdir resumes it."""
 
     data: str = "sprites"
     """Frames, GIFs, videos, .npz files or TFRecords; or the built-in 'sprites' or 'tetrominoes'."""
-    test_data: str | None = None
-    """A test set. Default: a seeded share of --data."""
-    target: tuple[str, ...] = ()
+    target: tuple[str, ...] = ()  # type: ignore[assignment]
     """Any of rgb, flow and depth, with optional weights: rgb flow=0.5. Default: the model's."""
     model: Literal["auto", "conditioned", "unconditioned", "slot-attention", "savi", "isa"] = "auto"
     """The first two are small, the others the papers'. 'auto' conditions videos that have boxes."""
@@ -94,8 +83,6 @@ class Flags:
     """Steps between evaluations. Default: 500, or one pass if --epochs is given."""
     batch_size: int | None = None
     """Clips per update. Default: 8 for the conditioned model, else 4 videos or 16 stills."""
-    eval_batch_size: int | None = None
-    """Clips per batch of evaluation. Default: --batch-size."""
     optimizer: str | None = None
     """Such as adam, adamw or muon. Default: muon, or adam for the papers' models."""
     learning_rate: float | None = None
@@ -114,20 +101,12 @@ class Flags:
     """Default: yes, unless the slots start from its boxes."""
     pictures: int = 3
     """Clips that TensorBoard shows after each epoch."""
-    seed: int = 0
-    """Decides the training clips or the splits, the initial weights and every draw."""
-    logdir: str | None = None
-    """The run directory. Default: a new one under runs/."""
     config: str | None = None
     """A run's config.json, or a paper's settings: savi-movi, isa-tetrominoes, isa-clevr or
     slot-attention-clevr6."""
     reading: Annotated[VideoOptions, FLAT] = field(default_factory=VideoOptions)
     schedule: Annotated[SlotScheduleFlags, FLAT] = field(default_factory=SlotScheduleFlags)
     optimization: Annotated[Optimization, FLAT] = DEFAULT_OPTIMIZATION
-    early_stopping: Annotated[EarlyStopping, FLAT] = KEEP_THE_BEST
-    execution: Annotated[Execution, FLAT] = field(default_factory=Execution)
-    hosts: Annotated[Hosts, FLAT] = field(default_factory=Hosts)
-    checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
 
 def read_flags(argv: list[str] | None) -> Flags:
@@ -151,14 +130,21 @@ def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
     fields = keyword_values("--model-args", flags.model_args)
     if fields.get("decoder_strides"):
         defaults["sampled_pixels"] = 0
-    changes: dict[str, Any] = {n: v for n, v in defaults.items() if getattr(flags, n) is None}
+    changes: dict[str, Any] = {"model": model}
     if flags.schedule.warmup_steps is None:
         changes["schedule"] = dataclasses.replace(flags.schedule, warmup_steps=recipe.warmup_steps)
     if model == "unconditioned" and "slots" not in fields:
         slots = train["boxes"].shape[2] + 1 if "boxes" in train else SLOTS_WITHOUT_BOXES
         changes["model_args"] = (*flags.model_args, f"slots={slots}")
-    flags = with_full_paths(flags, "data", "test_data", built_in=BUILT_IN)
-    return dataclasses.replace(flags, model=model, **changes)
+    return dataclasses.replace(filled_in(flags, defaults, BUILT_IN), **changes)
+
+
+def load(flags: Flags) -> tuple[Flags, Dataset]:
+    seed = flags.seed_of_data
+    dataset = load_videos(flags.data, flags.test_data, seed=seed, options=flags.reading)
+    flags = with_defaults(flags, dataset)
+    print(*dataset.notes, f"The model is {flags.model!r}.", sep="\n", flush=True)
+    return flags, dataset
 
 
 def target_weights(flags: Flags) -> dict[str, Any]:
@@ -196,46 +182,28 @@ def rate_arguments(flags: Flags) -> dict[str, Any]:
 
 
 def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SlotAttentionTraining":
-    # With no validation split there is no best epoch to look for, unless the user asks for one.
-    stops = "validation" in dataset or flags.early_stopping != KEEP_THE_BEST
-    return algos.SlotAttentionTraining(
+    names = ("steps_per_epoch", "pictures", "window_frames", "slice_frames", "score_first_frame")
+    own = {name: getattr(flags, name) for name in names}
+    algo = algos.SlotAttentionTraining(
         logdir,
         dataset,
-        flags.batch_size,
-        slot_model(flags),
-        epochs=flags.epochs or 0,
+        model=slot_model(flags),
         target_weights=target_weights(flags),
         sampled_pixels=flags.sampled_pixels or None,
-        early_stopping=flags.early_stopping if stops else None,
-        **rate_arguments(flags),
-        **{
-            name: getattr(flags, name)
-            for name in (
-                *("steps", "steps_per_epoch", "eval_batch_size", "seed", "pictures"),
-                *("window_frames", "slice_frames", "score_first_frame"),
-                *("optimizer", "weight_decay", "optimization", "execution", "checkpoints"),
-            )
-        },
+        **training_arguments(flags, dataset) | rate_arguments(flags) | own,
     )
+    # So that a clip to be segmented later is read as these were.
+    algo.memory["reading"] = {"fit": flags.reading.fit, "frame_step": flags.reading.frame_step}
+    algo.attachments = attachments(flags, dataset)
+    return algo
+
+
+def finish(flags: Flags, algo: "algos.SlotAttentionTraining") -> None:
+    summarize(algo)
 
 
 def main(argv: list[str] | None = None) -> None:
-    with as_script():
-        flags = read_flags(argv)
-        keep_freed_memory()
-        join_hosts(flags)
-        dataset = load_videos(flags.data, flags.test_data, seed=flags.seed, options=flags.reading)
-        flags = with_defaults(flags, dataset)
-        print(*dataset.notes, f"The model is {flags.model!r}.", sep="\n", flush=True)
-        algo = build(flags, dataset, flags.logdir or new_logdir(flags.data))
-        if flags.logdir is None:
-            print(f"To resume this run, add --logdir {algo.logdir}", flush=True)
-        # So that a clip to be segmented later is read as these were.
-        algo.memory["reading"] = {"fit": flags.reading.fit, "frame_step": flags.reading.frame_step}
-        # An earlier summary would look like the result of a run that has since gone on.
-        algo.attachments = {"config.json": to_config(flags), "summary.json": None}
-        algo.run()
-        summarize(algo)
+    run_command(argv, read_flags, load, build, finish)
 
 
 if __name__ == "__main__":

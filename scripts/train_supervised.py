@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from trainalgo import algos
-from trainalgo.algos import Checkpoints, EarlyStopping, Execution, Hosts, Optimization
+from trainalgo.algos import Schedule
 from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.options import check_count
 from trainalgo.data import (
     Dataset,
     ImagePreprocessing,
@@ -15,17 +14,17 @@ from trainalgo.data import (
     TablePreprocessing,
     load_dataset,
 )
-from trainalgo.scripts.allocator import keep_freed_memory
-from trainalgo.scripts.flags import (
-    FLAT,
-    KEEP_THE_BEST,
-    ScheduleFlags,
-    build_model,
-    parse,
-)
-from trainalgo.scripts.process import as_script, join_hosts, new_logdir
+from trainalgo.data.loading import BUILT_IN
+from trainalgo.scripts.common_flags import LabelFlags
+from trainalgo.scripts.flags import FLAT, ScheduleFlags, build_model, parse
+from trainalgo.scripts.single_run import filled_in, run_command
 from trainalgo.scripts.summary import summarize
-from trainalgo.scripts.supervised_run import build_supervised, filled_in, warn_of_other_split
+from trainalgo.scripts.supervised_run import (
+    build_supervised,
+    comment_on_warm_start,
+    epochs_for,
+    warm_source,
+)
 
 MODELS = {
     "mlp": "MLP",
@@ -37,7 +36,7 @@ MODELS = {
 }
 PAPERS = ("adatape-imagenet",)
 MLP_DEFAULTS = {"hidden": (256, 256), "dropout": 0.1}
-DEFAULT_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 5000, 8, 150
+DEFAULT_STEPS, FEWEST_EPOCHS = 5000, 8
 DEFAULT_CROP = 0.125
 SMALL_TABLE_ROWS, SMALL_TABLE_DECAY = 10_000, 3.0
 
@@ -45,16 +44,12 @@ DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=100)
 
 
 @dataclass(frozen=True)
-class Flags:
+class Flags(LabelFlags):
     """Train a classifier or a regressor. The same command on the same --logdir resumes it."""
 
     data: str = "digits"
     """A table; the built-in 'digits'; or a folder with a sub-folder of images per class, Parquet
     shards, features.npy and target.npy, or IDX files."""
-    test_data: str | None = None
-    """A test set. Default: a seeded share of --data."""
-    target: str | None = None
-    """The column to predict. Default: the last."""
     model: Literal["mlp", "resmlp", "cnn", "resnet", "vit", "adatape"] | None = None
     """mlp and resmlp take tables or images; the others take images. Default: cnn for a folder of
     image files, else mlp."""
@@ -62,14 +57,10 @@ class Flags:
     """Fields of the model, as in: hidden=512,512 dropout=0.2"""
     epochs: int | None = None
     """Default: enough for 5,000 steps, but between 8 and 150."""
-    steps: int | None = None
-    """Overrides --epochs. 0 only evaluates."""
     batch_size: int = 64
     """Rows per update."""
     eval_batch_size: int = 256
     """Rows per batch of evaluation."""
-    optimizer: str = "adamw"
-    """adamw, adam (no decay), sgd, momentum, rmsprop, lion or muon."""
     learning_rate: float = 3e-3
     """The peak of the schedule."""
     weight_decay: float | None = None
@@ -77,37 +68,15 @@ class Flags:
     default rate."""
     label_smoothing: float | None = None
     """Default: 0.1 for images; 0 for tables, whose probabilities tend to be used."""
-    sigmoid: bool = False
-    """Score each class against the rest, as the AdaTape paper does, in place of a softmax."""
-    class_weights: tuple[str, ...] = ()
-    """'balanced', or LABEL=WEIGHT pairs."""
-    mixup: float = 0.0
-    """The parameter of mixup's Beta distribution, such as 0.2."""
     random_crop: float | None = None
     """In training, shift each image by up to this share of its side. Default: 0.125 for a folder
     of image files, unless the model is mlp or resmlp; else 0."""
     random_flip: bool = False
     """In training, mirror half of the images. Good for photographs; wrong for text or digits."""
-    top_k: int = 5
-    """With more classes than this, top-k accuracy is reported too."""
-    warm_start: str | None = None
-    """A run directory whose parameters are copied wherever they fit. A table or images are
-    encoded as they were there."""
-    freeze: tuple[str, ...] = ()
-    """Patterns of parameters that are not trained, such as dense_0."""
-    seed: int = 0
-    """Decides the splits, the initial weights, the order of the data and dropout."""
-    logdir: str | None = None
-    """The run directory. Default: a new one under runs/."""
     config: str | None = None
     """A run's config.json, whose settings become the defaults, or the paper's adatape-imagenet."""
     reading: Annotated[ReadOptions, FLAT] = field(default_factory=ReadOptions)
     schedule: Annotated[ScheduleFlags, FLAT] = DEFAULT_SCHEDULE
-    optimization: Annotated[Optimization, FLAT] = field(default_factory=Optimization)
-    early_stopping: Annotated[EarlyStopping, FLAT] = KEEP_THE_BEST
-    execution: Annotated[Execution, FLAT] = field(default_factory=Execution)
-    hosts: Annotated[Hosts, FLAT] = field(default_factory=Hosts)
-    checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
 
 def read_flags(argv: list[str] | None) -> Flags:
@@ -115,8 +84,6 @@ def read_flags(argv: list[str] | None) -> Flags:
 
 
 def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
-    check_count("--batch-size", flags.batch_size)
-    steps_per_pass = max(dataset.rows("train") // flags.batch_size, 1)
     images = dataset["train"]["features"].ndim > 2
     files = isinstance(dataset.preprocessing, ImagePreprocessing)
     # With little decay, a small table is learnt by heart while the rate is still at its peak.
@@ -130,14 +97,32 @@ def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
         "model": "cnn" if files else "mlp",
         # To a model that sees no neighbours, a shifted image is another image.
         "random_crop": DEFAULT_CROP if files and flags.model not in ("mlp", "resmlp") else 0.0,
-        "epochs": min(max(math.ceil(DEFAULT_STEPS / steps_per_pass), FEWEST_EPOCHS), MOST_EPOCHS),
+        "epochs": epochs_for(DEFAULT_STEPS, flags, dataset, FEWEST_EPOCHS),
         "weight_decay": 0.0 if flags.optimizer == "adam" else decay,
         "label_smoothing": 0.1 if images and dataset.classes else 0.0,
     }
-    return filled_in(flags, defaults)
+    return filled_in(flags, defaults, BUILT_IN)
 
 
-def build(flags: Flags, dataset: Dataset, logdir: str) -> "algos.SupervisedTraining":
+def load(flags: Flags) -> tuple[Flags, Dataset]:
+    source = warm_source(flags)
+    earlier = source and source.preprocessing
+    dataset = load_dataset(
+        flags.data,
+        flags.test_data,
+        flags.target or (earlier and earlier.target),
+        seed=flags.seed_of_data,
+        options=flags.reading,
+        preprocessing=earlier,
+    )
+    print(*dataset.notes, sep="\n", flush=True)
+    flags = with_defaults(flags, dataset)
+    if source:
+        comment_on_warm_start(flags, source)
+    return flags, dataset
+
+
+def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SupervisedTraining":
     name = flags.model or "mlp"
     defaults: dict[str, Any] = MLP_DEFAULTS if name == "mlp" else {}
     if flags.model == "adatape":
@@ -147,33 +132,26 @@ def build(flags: Flags, dataset: Dataset, logdir: str) -> "algos.SupervisedTrain
         defaults = {"patch_size": math.ceil(side / 4), "bank_patch_size": max(side // 7, 1)}
     outputs = len(dataset.classes or ()) or math.prod(dataset["train"]["target"].shape[1:])
     model = build_model(flags, MODELS[name], defaults, outputs=outputs)
-    augmentation = {"random_crop": flags.random_crop or 0.0, "random_flip": flags.random_flip}
-    return build_supervised(flags, dataset, logdir, model, **augmentation)
+    algo = build_supervised(
+        flags,
+        dataset,
+        logdir,
+        model,
+        schedule=Schedule(**vars(flags.schedule)),
+        random_crop=flags.random_crop or 0.0,
+        random_flip=flags.random_flip,
+    )
+    if flags.warm_start:
+        algo.warm_start(flags.warm_start)
+    return algo
+
+
+def finish(flags: Flags, algo: "algos.SupervisedTraining") -> None:
+    summarize(algo)
 
 
 def main(argv: list[str] | None = None) -> None:
-    with as_script():
-        flags = read_flags(argv)
-        keep_freed_memory()
-        join_hosts(flags)
-        source = algos.load_run(flags.warm_start) if flags.warm_start else None
-        earlier: Any = source.preprocessing if source else None
-        dataset = load_dataset(
-            flags.data,
-            flags.test_data,
-            flags.target or (earlier.target if earlier else None),
-            seed=flags.seed,
-            options=flags.reading,
-            preprocessing=earlier,
-        )
-        print(*dataset.notes, sep="\n", flush=True)
-        flags = with_defaults(flags, dataset)
-        algo = build(flags, dataset, flags.logdir or new_logdir(flags.data))
-        if source:
-            warn_of_other_split(flags, source)
-            algo.warm_start(source)
-        algo.run()
-        summarize(algo)
+    run_command(argv, read_flags, load, build, finish)
 
 
 if __name__ == "__main__":

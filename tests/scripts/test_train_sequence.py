@@ -13,7 +13,7 @@ from trainalgo.algos import load_run, predict_file
 from trainalgo.algos.engine.sequence_inputs import sequence_inputs
 from trainalgo.algos.engine.trees import count_parameters
 from trainalgo.data import Dataset, load_sequences
-from trainalgo.scripts import cli, train_supervised
+from trainalgo.scripts import cli, single_run, train_supervised
 from trainalgo.scripts import train_sequence as script
 
 RANDOM = np.random.default_rng(0)
@@ -31,7 +31,7 @@ def read(path):
 @pytest.fixture(autouse=True)
 def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(script, "keep_freed_memory", lambda: None)
+    monkeypatch.setattr(single_run, "keep_freed_memory", lambda: None)
 
 
 def write_texts(path, rows=160, pairs=False):
@@ -138,7 +138,7 @@ def test_a_warm_start_is_the_same_network_on_the_same_encoding(capsys):
         run(f"{start} --warm-start first --model fnet")
     with pytest.raises(SystemExit, match="--tokenizer is not the earlier run's"):
         run(f"{start} --warm-start first --tokenizer bytes")
-    with pytest.warns(RuntimeWarning, match="with --seed 0") as caught:
+    with pytest.warns(RuntimeWarning, match="Add --data-seed 0") as caught:
         head_only = "--steps 2 --seed 1 --freeze embed layer_*"
         run(f"{start} --logdir second --warm-start first/pretraining {head_only}")
     assert len(caught) == 1
@@ -209,12 +209,8 @@ def test_each_papers_model_takes_a_step_at_its_full_size(paper):
     }
     more |= dict.fromkeys(("s5-listops", "adatape-parity"), "--examples 4")
     small = f"--batch-size 1 --checkpoints.keep 0 {more.get(paper, '')}"
-    flags = script.read_flags(["--config", paper, *small.split()])
-    pairs = "apart" if flags.model == "s5" else "joined"
-    data = load_sequences(flags.data, None, flags.target, options=flags.reading, pairs=pairs)
-    algo = script.build(
-        script.with_defaults(flags, data, data.preprocessing), data, data.preprocessing, "run"
-    )
+    flags, data = script.load(script.read_flags(["--config", paper, *small.split()]))
+    algo = script.build(flags, data, None)
     algo.early_stopping = None
     takes_a_step(algo)
     if paper == "fnet-base":  # 82.9 million with the paper's 32,000 tokens

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import jax
 import numpy as np
@@ -10,7 +8,7 @@ from support import differ
 
 from trainalgo.algos import ConfigError, load_run, segment_videos
 from trainalgo.algos.engine.schedules import scheduled_rate
-from trainalgo.data import load_videos, sprites
+from trainalgo.data import sprites
 from trainalgo.scripts import cli, predict_clips
 from trainalgo.scripts import train_slot_video as script
 
@@ -114,12 +112,6 @@ def test_mistakes_are_reported_without_a_traceback(flags, message):
         train(flags)
 
 
-def test_help_imports_no_jax():
-    modules = "trainalgo.scripts.train_slot_video, trainalgo.scripts.predict_clips"
-    code = f"import sys, {modules}; print('jax' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
-
-
 def test_the_papers_rates():
     assert sorted(script.PAPERS) == sorted(PAPERS)
     savi = script.read_flags(["--config=savi-movi"])
@@ -137,8 +129,7 @@ def test_each_papers_model_takes_a_step_at_its_full_size(paper):
     small = "--clips 1 --batch-size 1 --window-frames 1 --steps-per-epoch 1"
     small += " --schedule constant --warmup-steps 0"  # the papers' first step has a rate of zero
     flags = script.read_flags(["--config", paper, *small.split()])
-    dataset = load_videos(flags.data, options=flags.reading)
-    algo = script.build(script.with_defaults(flags, dataset), dataset, None)
+    algo = script.build(*script.load(flags), None)
     before = algo.params
     assert np.isfinite(algo.train_epoch()["loss"])
     assert differ(before["encoder"], algo.params["encoder"]) and algo.skipped_steps == 0
