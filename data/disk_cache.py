@@ -18,7 +18,9 @@ from trainalgo.data.video_clip import decoding
 VERSION = 1
 MOST_HASHED_BYTES = 256 << 20
 MANIFEST = "manifest.json"
-CLIP_ADVICE = "Choose another folder with --cache-dir, or need less room with --size or --clips."
+CLIP_ADVICE = (
+    "Choose another folder with --cache-dir, or need less room with --image-size or --clips."
+)
 
 
 def cache_folder(chosen: str | None, kind: str = "videos") -> Path:

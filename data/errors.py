@@ -1,8 +1,9 @@
 """The package's one exception, and helpers that word its messages."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 
 class DataError(ValueError):
@@ -26,11 +27,16 @@ def restoring(saved: object, known_format: int) -> Iterator[None]:
         ) from error
 
 
+def listed(names: Iterable[Any], most: int = 8, spell: Callable[[Any], str] = str) -> str:
+    """The first few as `a, b and 3 more`."""
+    names = list(names)
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(spell, names[:most])) + rest
+
+
 def listing(items: Iterable[object], limit: int = 8) -> str:
-    """The first `limit` items as `'a', 'b' and 3 more`."""
-    items = list(items)
-    shown = ", ".join(shorten(repr(item)) for item in items[:limit])
-    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+    """`listed` for values from a user's file, which are quoted and cut short."""
+    return listed(items, limit, lambda item: shorten(repr(item)))
 
 
 def shorten(text: str, limit: int = 60) -> str:

@@ -1,6 +1,5 @@
 """Deciding from the training rows what kind each column is, and fitting its encoder."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +9,17 @@ from trainalgo.data.cells import CellReader, Parsed, category_keys, distinct_tex
 from trainalgo.data.encoders import MAX_CATEGORIES, CategoricalColumn, Column, NumericColumn
 from trainalgo.data.errors import DataError, listing
 from trainalgo.data.options import ReadOptions, flag
-from trainalgo.data.spelling import category_key, find_column, real_spellings, tidy, truth_aliases
+from trainalgo.data.spelling import (
+    IDENTIFIER_NAME,
+    category_key,
+    find_column,
+    real_spellings,
+    tidy,
+    truth_aliases,
+)
 
 ROWS_PER_BIN = 100
 TOTAL_BINS = 512
-IDENTIFIER_NAME = re.compile(r"(?i:(^|[^a-z])(id|index)$|^id[^a-z])|[a-z]I[dD]$")
 
 
 class Reading(NamedTuple):

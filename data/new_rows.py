@@ -17,11 +17,10 @@ from trainalgo.data.dataset import one_hot_classes
 from trainalgo.data.errors import DataError, counted, listing
 from trainalgo.data.files import existing_path
 from trainalgo.data.image_preprocessing import ImagePreprocessing
-from trainalgo.data.kinds import IDENTIFIER_NAME
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.sequence_preprocessing import SequencePreprocessing
-from trainalgo.data.spelling import find_column, match_column
+from trainalgo.data.spelling import IDENTIFIER_NAME, find_column, match_column
 from trainalgo.data.table_formats import about, name_columns, read_table
 from trainalgo.data.table_frames import from_frame
 

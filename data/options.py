@@ -1,24 +1,33 @@
-"""`ReadOptions`: the choices that override what the readers would guess."""
+"""`ReadOptions` and its parts: the choices that override what the readers would guess."""
 
 import codecs
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args, get_origin
 
 from trainalgo.data.errors import DataError, listing
 from trainalgo.data.splitting import check_shares
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-CHOICES = {
-    "task": ("auto", "classification", "regression"),
-    "header": ("auto", "yes", "no"),
-    "decimal": ("auto", "point", "comma"),
-    "date_order": ("auto", "day-first", "month-first"),
-}
 
 
 @dataclass(frozen=True)
-class ReadOptions:
-    """How to read and split the data."""
+class Options:
+    """Checks the fields that are one of a few words."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, choices = getattr(self, field.name), get_args(field.type)
+            if get_origin(field.type) is Literal and value not in choices:
+                raise DataError(f"{flag(field.name)} is {value!r}; choose from {listing(choices)}.")
+
+    def values_of(self, part: type["Options"]) -> dict[str, Any]:
+        """The fields that these options inherit from `part`."""
+        return {field.name: getattr(self, field.name) for field in fields(part)}
+
+
+@dataclass(frozen=True)
+class SplitOptions(Options):
+    """What is learnt, and which rows are held out."""
 
     task: Literal["auto", "classification", "regression"] = "auto"
     """What the target is. By default, names and a few whole numbers are classes."""
@@ -26,51 +35,30 @@ class ReadOptions:
     """Share of the rows held out for validation."""
     test_share: float = 0.15
     """Share of the rows held out for the test, when there is no test file."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_shares(**{"--validation-share": self.validation_share})
+        check_shares(**{"--test-share": self.test_share})
+
+
+@dataclass(frozen=True)
+class FileOptions(Options):
+    """How a file is cut into cells."""
+
     separator: str | None = None
     """The character between cells, or 'tab' or 'space'. Detected by default."""
     encoding: str | None = None
     """The text encoding, such as cp1251. Unicode and Western European text is detected."""
     header: Literal["auto", "yes", "no"] = "auto"
     """Whether a row names the columns. Without one they are column_1, column_2 and so on."""
-    decimal: Literal["auto", "point", "comma"] = "auto"
-    """The decimal mark of columns whose values, like 1,234, could be read either way."""
-    date_order: Literal["auto", "day-first", "month-first"] = "auto"
-    """The order of columns whose dates, like 01/02/2024, could be read either way."""
-    numeric: tuple[str, ...] = ()
-    """Columns to read as numbers, even if they look like identifiers."""
-    categorical: tuple[str, ...] = ()
-    """Columns to read as categories, even if they look like numbers, identifiers or free text."""
-    ignore: tuple[str, ...] = ()
-    """Columns to leave out."""
-    numeric_bins: int = 64
-    """The most quantile bins per numeric column; 0 for none. Short and wide tables get fewer."""
-    image_size: int | None = None
-    """The side that a folder's images are resized to. Default: their usual one, at most 64."""
     sheet: str | None = None
     """A workbook's sheet, by name or by position from 1. Default: the first with the table."""
-    not_missing: tuple[str, ...] = ()
-    """Spellings, such as NA, that are real labels or categories and not missing values."""
-    group_by: str | None = None
-    """A column, such as a patient's number. Rows that share a value stay in one split."""
-    time_by: str | None = None
-    """A column of dates or numbers. The latest rows are the test, and the next the validation."""
 
     def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise DataError(f"{flag(name)} is {value!r}; choose from {listing(choices)}.")
-        check_shares(**{"--validation-share": self.validation_share})
-        check_shares(**{"--test-share": self.test_share})
-        if not isinstance(self.numeric_bins, int) or self.numeric_bins < 0:
-            raise DataError(f"--numeric-bins is {self.numeric_bins!r}; use a whole number from 0.")
-        if self.group_by is not None and self.time_by is not None:
-            raise DataError("--group-by and --time-by divide the rows differently; give one.")
-        for name in ("sheet", "group_by", "time_by"):
-            if (value := getattr(self, name)) is not None:  # perhaps a number, from Python
-                object.__setattr__(self, name, str(value))
-        for name in ("numeric", "categorical", "ignore", "not_missing"):
-            names = getattr(self, name)  # a list from JSON, or one bare name
-            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))
+        super().__post_init__()
+        if self.sheet is not None:  # perhaps a number, from Python
+            object.__setattr__(self, "sheet", str(self.sheet))
         if self.separator is not None:
             separator = SEPARATOR_NAMES.get(self.separator, self.separator)
             if len(separator) != 1 or separator in '"\r\n':
@@ -88,6 +76,51 @@ class ReadOptions:
                 ) from None
 
 
+@dataclass(frozen=True)
+class CellOptions(FileOptions):
+    """How a table's cells are read."""
+
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    """The decimal mark of columns whose values, like 1,234, could be read either way."""
+    date_order: Literal["auto", "day-first", "month-first"] = "auto"
+    """The order of columns whose dates, like 01/02/2024, could be read either way."""
+
+
+@dataclass(frozen=True)
+class ReadOptions(CellOptions, SplitOptions):
+    """How to read and split the data."""
+
+    numeric: tuple[str, ...] = ()
+    """Columns to read as numbers, even if they look like identifiers."""
+    categorical: tuple[str, ...] = ()
+    """Columns to read as categories, even if they look like numbers, identifiers or free text."""
+    ignore: tuple[str, ...] = ()
+    """Columns to leave out."""
+    numeric_bins: int = 64
+    """The most quantile bins per numeric column; 0 for none. Short and wide tables get fewer."""
+    image_size: int | None = None
+    """The side that a folder's images are resized to. Default: their usual one, at most 64."""
+    not_missing: tuple[str, ...] = ()
+    """Spellings, such as NA, that are real labels or categories and not missing values."""
+    group_by: str | None = None
+    """A column, such as a patient's number. Rows that share a value stay in one split."""
+    time_by: str | None = None
+    """A column of dates or numbers. The latest rows are the test, and the next the validation."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.numeric_bins, int) or self.numeric_bins < 0:
+            raise DataError(f"--numeric-bins is {self.numeric_bins!r}; use a whole number from 0.")
+        if self.group_by is not None and self.time_by is not None:
+            raise DataError("--group-by and --time-by divide the rows differently; give one.")
+        for name in ("group_by", "time_by"):
+            if (value := getattr(self, name)) is not None:  # perhaps a number, from Python
+                object.__setattr__(self, name, str(value))
+        for name in ("numeric", "categorical", "ignore", "not_missing"):
+            names = getattr(self, name)  # a list from JSON, or one bare name
+            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))
+
+
 def flag(field: str) -> str:
-    """The command-line spelling of a field of `ReadOptions`."""
+    """The command-line spelling of an option."""
     return "--" + field.replace("_", "-")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainalgo.data.errors import DataError, listing
+from trainalgo.data.spelling import IDENTIFIER_NAME
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,8 +25,6 @@ def check_output(out: Path, source: Any, columns: Collection[str] | None = None)
 
     Once the new `columns` are known, a file is kept too if it has others beside identifiers.
     """
-    from trainalgo.data.kinds import IDENTIFIER_NAME
-
     if out.suffix.lower() not in (".csv", ".tsv"):
         raise DataError(f"--out {out} must end in .csv or .tsv.")
     if not out.is_file():

@@ -2,15 +2,14 @@
 
 import re
 from dataclasses import dataclass, fields
-from typing import Literal
 
 from trainalgo.data.errors import DataError, listing
-from trainalgo.data.options import ReadOptions, flag
+from trainalgo.data.options import FileOptions, ReadOptions, SplitOptions, flag
 from trainalgo.data.splitting import check_shares
 from trainalgo.data.tokens import BYTE_VOCABULARY
 
 SHARES = ("validation_share", "test_share")
-TEXT = ("text", "tokenizer", "vocabulary_size", "separator", "encoding", "header")
+TEXT = ("text", "tokenizer", "vocabulary_size", "separator", "encoding", "header", "sheet")
 # Each kind of data, as messages call it, and the options that it takes.
 KINDS = {
     "series": ("time series", (*SHARES, "max_length", "encoding", "task")),
@@ -33,15 +32,9 @@ LEAST = {
 
 
 @dataclass(frozen=True)
-class SequenceOptions:
+class SequenceOptions(FileOptions, SplitOptions):
     """How to read and split the sequences."""
 
-    task: Literal["auto", "classification", "regression"] = "auto"
-    """What the target is. By default, names and a few whole numbers are classes."""
-    validation_share: float = 0.1
-    """Share of the examples held out for validation."""
-    test_share: float = 0.15
-    """Share of the examples held out for the test, when there is no test file."""
     max_length: int | None = None
     """The most steps or tokens kept of an example. By default only outliers are cut."""
     text: tuple[str, ...] = ()
@@ -61,15 +54,9 @@ class SequenceOptions:
     """Training examples to generate: by default 96,000 of listops and 64,000 of parity."""
     length: int | None = None
     """The longest generated example: by default 128 for listops and 32 for parity."""
-    separator: str | None = None
-    """The character between cells, or 'tab' or 'space'. Detected by default."""
-    encoding: str | None = None
-    """The text encoding, such as cp1251. Unicode and Western European text is detected."""
-    header: Literal["auto", "yes", "no"] = "auto"
-    """Whether a row names the columns. Without one they are column_1, column_2 and so on."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "separator", self.for_tables().separator)
+        super().__post_init__()
         for name, least in LEAST.items():
             value = getattr(self, name)
             if value is None and name != "vocabulary_size":
@@ -95,14 +82,7 @@ class SequenceOptions:
 
     def for_tables(self) -> ReadOptions:
         """The options that the readers of tables and targets share with these."""
-        return ReadOptions(
-            task=self.task,
-            validation_share=self.validation_share,
-            test_share=self.test_share,
-            separator=self.separator,
-            encoding=self.encoding,
-            header=self.header,
-        )
+        return ReadOptions(**self.values_of(SplitOptions), **self.values_of(FileOptions))
 
     def share_to_test(self, has_test: bool) -> float:
         """The share to hold out, which is 0 for data that has its own test examples."""

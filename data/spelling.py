@@ -1,4 +1,4 @@
-"""When two pieces of text mean the same column, category or missing value."""
+"""When two pieces of text mean the same column, category or missing value, or an identifier."""
 
 import re
 import unicodedata
@@ -12,6 +12,10 @@ NO_NUMBER = MISSING | {"-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "mi
 
 TRUTH = dict.fromkeys(["true", "yes", "t", "T", "y", "Y", "1"], True)
 TRUTH |= dict.fromkeys(["false", "no", "f", "F", "n", "N", "0"], False)
+
+IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[^a-z])(id|idx|index|uid|uuid|guid|qid)\d*$|^id[^a-z])|[a-z]I[dD]$"
+)
 
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}([.,]0{1,2}|\.0{4,}|\.\d+e[+-]\d\d)?", re.ASCII)
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\x1a\u200b\ufeff]")

@@ -13,14 +13,12 @@ from trainalgo.data.errors import DataError, counted, listing
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.spelling import find_column, match_column, real_spellings
-from trainalgo.data.table_formats import about, name_columns, read_table
+from trainalgo.data.table_formats import about
 from trainalgo.data.table_leaks import leak_notes
 from trainalgo.data.table_notes import describe_columns, describe_overlap, description
 from trainalgo.data.table_sources import Source, Table, read_another, read_first, stacked
 from trainalgo.data.table_splits import note_test_overlap, split_table
 from trainalgo.data.targets import Target, fit_target, note_skipped, read_target
-
-__all__ = ["about", "load_table", "name_columns", "read_table"]
 
 
 def load_table(

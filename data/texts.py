@@ -9,12 +9,11 @@ import pandas as pd
 
 from trainalgo.data.errors import DataError, counted, lines, listing
 from trainalgo.data.options import ReadOptions
-from trainalgo.data.spelling import find_column, match_column
+from trainalgo.data.spelling import IDENTIFIER_NAME, find_column, match_column
 from trainalgo.data.table_formats import about, name_columns, read_table
 
 SAMPLE_ROWS = 2000
 TARGET_NAME = re.compile(r"(?i)(^|[^a-z])(label|class|target|category|sentiment)")
-IDENTIFIER_NAME = re.compile(r"(?i:(^|[^a-z])(id|idx|index|uid|uuid|guid|qid)\d*$)|[a-z]I[dD]$")
 
 
 class Columns(NamedTuple):

@@ -136,7 +136,7 @@ def _library() -> Any:
         import tokenizers
     except ImportError:
         raise DataError(
-            "Text needs the tokenizers package. Install it with pip install 'trainalgo[text]', "
-            "or use --tokenizer bytes."
+            "Text needs the tokenizers package. Run pip install tokenizers, or install the 'text' "
+            "extra, or use --tokenizer bytes."
         ) from None
     return tokenizers

@@ -28,15 +28,17 @@ def generate_splits(name: str, seed: int, options: VideoOptions) -> dict[str, Sp
             rows = min(clips, HELD_OUT_CLIPS) if share is None else max(1, round(share * clips))
             plan[split] = (rows, split_seed)
     try:
-        sample = generator.generate(1, seed=0, size=options.size, frames=options.frames and 1)
+        sample = generator.generate(1, seed=0, size=options.image_size, frames=options.frames and 1)
         clip_bytes = sum(array.nbytes for array in sample.values()) * (options.frames or 1)
         if (total := clip_bytes * sum(rows for rows, _ in plan.values())) > MAX_BYTES:
             raise ValueError(
                 f"It would take {total / 2**30:,.0f} GiB of memory, and the limit is "
-                f"{MAX_BYTES >> 30}. Lower --clips, --size or --frames."
+                f"{MAX_BYTES >> 30}. Lower --clips, --image-size or --frames."
             )
         splits = {
-            split: generator.generate(rows, seed=own_seed, size=options.size, frames=options.frames)
+            split: generator.generate(
+                rows, seed=own_seed, size=options.image_size, frames=options.frames
+            )
             for split, (rows, own_seed) in plan.items()
         }
     except ValueError as error:

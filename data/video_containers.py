@@ -49,9 +49,10 @@ def read_video(path: Path, notes: Notes) -> Iterator[Clip]:
         if stream is None:
             raise DataError(f"{path} has no picture track; remove it.")
         check_frames(path, stream.frames)
-        if stream.width and stream.height:  # some formats tell only once a frame is decoded
-            check_pixels(path, stream.height, stream.width)
-        stream.codec_context.options = dict(DECODER_OPTIONS)
+        codec = stream.codec_context
+        if codec.width and codec.height:  # some formats tell only once a frame is decoded
+            check_pixels(path, codec.height, codec.width)
+        codec.options = dict(DECODER_OPTIONS)
         rate = stream.average_rate or stream.guessed_rate
         rate = float(rate) if rate else None
         yield Clip(str(path), _frames(path, container, stream, rate, notes), rate)

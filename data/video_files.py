@@ -32,7 +32,7 @@ def read_splits(
     for name in ("train", "validation", "test"):
         if name in groups:
             stores[name] = store = decode(groups[name], options)
-            options = replace(options, size=store.size)
+            options = replace(options, image_size=store.size)
             notes.append(_summary(groups[name], store, name if len(groups) > 1 else None))
             remarks = store.notes | remarks
     notes += remarks.values()

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal
 
-from trainalgo.data.errors import DataError, listing
-from trainalgo.data.options import flag
+from trainalgo.data.errors import DataError
+from trainalgo.data.options import Options, flag
 from trainalgo.data.splitting import check_shares
 
-FITS = ("pad", "crop", "stretch")
 # Labels are stored in one byte, hence 255 objects.
 RANGES = {
-    "size": (1, 1024),
+    "image_size": (1, 1024),
     "frames": (1, 1024),
     "frame_step": (1, 100_000),
     "max_objects": (1, 255),
@@ -21,10 +20,10 @@ RANGES = {
 
 
 @dataclass(frozen=True)
-class VideoOptions:
+class VideoOptions(Options):
     """How to read and split the clips. What is left out takes the source's own default."""
 
-    size: int | None = None
+    image_size: int | None = None
     """Height and width of a frame, in pixels. Files default to 64, or their own size if smaller."""
     fit: Literal["pad", "crop", "stretch"] = "pad"
     """How a frame becomes square: padded and masked, cropped at its centre, or stretched."""
@@ -44,6 +43,7 @@ class VideoOptions:
     """Where decoded clips are kept. By default trainalgo/videos in the user's cache folder."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name, (low, high) in RANGES.items():
             value = getattr(self, name)
             if value is None and name != "frame_step":
@@ -53,8 +53,6 @@ class VideoOptions:
                     f"{flag(name)} is {value!r}; use a whole number from {low} to {high:,}."
                 )
             object.__setattr__(self, name, int(value))  # a NumPy integer is not JSON
-        if self.fit not in FITS:
-            raise DataError(f"--fit is {self.fit!r}; choose from {listing(FITS)}.")
         shares = {flag(name): getattr(self, name) for name in ("validation_share", "test_share")}
         check_shares(**{name: share for name, share in shares.items() if share is not None})
         if self.cache_dir is not None:

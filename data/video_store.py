@@ -50,7 +50,7 @@ def decode(sources: list[Source], options: VideoOptions) -> Store:
     content = fingerprint(lambda: (path for source in sources for path in source.files()))
     key = [
         content,
-        options.size,
+        options.image_size,
         options.fit,
         options.frame_step,
         options.max_objects,
@@ -131,7 +131,7 @@ class _Writer:
     """Appends frames with plain writes: a full disk would crash a write to a memory map."""
 
     def __init__(self, folder: Path, stack: ExitStack, options: VideoOptions, notes: Notes) -> None:
-        self._options, self._notes, self._size = options, notes, options.size
+        self._options, self._notes, self._size = options, notes, options.image_size
         self._files = {
             k: stack.enter_context((folder / k).open("wb")) for k in (*DTYPES, "lengths")
         }

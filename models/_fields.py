@@ -22,7 +22,7 @@ def _is_count(value: Any, minimum: int) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum
 
 
-def _bad_field(model: nn.Module, field: str, remedy: str) -> ValueError:
+def bad_field(model: nn.Module, field: str, remedy: str) -> ValueError:
     value = getattr(model, field)
     return ValueError(f"{type(model).__name__} got {field}={value!r}; use {remedy}.")
 
@@ -32,7 +32,7 @@ def check_counts(model: nn.Module, *fields: str, minimum: int = 1) -> None:
     for field in fields:
         value = getattr(model, field)
         if not _is_count(value, minimum):
-            raise _bad_field(model, field, f"an integer of at least {minimum}")
+            raise bad_field(model, field, f"an integer of at least {minimum}")
         object.__setattr__(model, field, int(value))
 
 
@@ -48,13 +48,13 @@ def check_sizes(model: nn.Module, field: str, *, allow_empty: bool = False) -> N
         and all(_is_count(size, 1) for size in sizes)
     ):
         kind = "a tuple" if allow_empty else "a non-empty tuple"
-        raise _bad_field(model, field, f"{kind} of positive integers")
+        raise bad_field(model, field, f"{kind} of positive integers")
     object.__setattr__(model, field, tuple(int(size) for size in sizes))
 
 
 def check_choice(model: nn.Module, field: str, choices: Collection[str | None]) -> None:
     if getattr(model, field) not in list(choices):
-        raise _bad_field(model, field, f"one of {', '.join(map(repr, choices))}")
+        raise bad_field(model, field, f"one of {', '.join(map(repr, choices))}")
 
 
 def check_optional_counts(model: nn.Module, *fields: str) -> None:
@@ -64,7 +64,7 @@ def check_optional_counts(model: nn.Module, *fields: str) -> None:
 def check_flags(model: nn.Module, *fields: str) -> None:
     for field in fields:
         if not isinstance(getattr(model, field), bool):
-            raise _bad_field(model, field, "True or False")
+            raise bad_field(model, field, "True or False")
 
 
 def check_numbers(
@@ -75,14 +75,14 @@ def check_numbers(
         finite = isinstance(value, Real) and math.isfinite(value)
         if not (finite and value >= least and (value > 0 or not positive)):
             bound = " above 0" if positive else f" of at least {least:g}" * (least > -math.inf)
-            raise _bad_field(model, field, f"a finite number{bound}")
+            raise bad_field(model, field, f"a finite number{bound}")
         object.__setattr__(model, field, float(value))
 
 
 def check_dropout(model: nn.Module, field: str = "dropout") -> None:
     rate = getattr(model, field)
     if not (isinstance(rate, Real) and 0 <= float(rate) < 1):
-        raise _bad_field(model, field, "the share of units to drop, at least 0 and below 1")
+        raise bad_field(model, field, "the share of units to drop, at least 0 and below 1")
     object.__setattr__(model, field, float(rate))
 
 

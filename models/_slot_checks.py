@@ -1,7 +1,5 @@
 """Checks of a slot model's fields and inputs."""
 
-import math
-from numbers import Real
 from typing import Any
 
 from trainalgo.models import _fields
@@ -15,7 +13,7 @@ MOST_SLOTS = 256  # masks are stored in one byte
 
 def _require(model: Any, condition: object, field: str, remedy: str) -> None:
     if not condition:
-        raise _fields._bad_field(model, field, remedy)
+        raise _fields.bad_field(model, field, remedy)
 
 
 def check_fields(model: Any) -> None:
@@ -27,13 +25,8 @@ def check_fields(model: Any) -> None:
     _fields.check_sizes(model, "decoder_strides", allow_empty=True)
     _fields.check_choice(model, "initial", INITIAL)
     _fields.check_choice(model, "invariance", INVARIANCES)
-    for field in ("learn_poses", "original", "moments"):
-        _require(model, isinstance(getattr(model, field), bool), field, "True or False")
-    for field in ("locality", "mask_locality", "grid_gain", "head_scale"):
-        value = getattr(model, field)
-        is_amount = isinstance(value, Real) and 0 <= float(value) < math.inf
-        _require(model, is_amount, field, "a finite number, 0 or more")
-        object.__setattr__(model, field, float(value))
+    _fields.check_flags(model, "learn_poses", "original", "moments")
+    _fields.check_numbers(model, "locality", "mask_locality", "grid_gain", "head_scale", least=0)
 
     targets = model.targets
     known = isinstance(targets, tuple | list) and all(name in list(CHANNELS) for name in targets)

@@ -28,8 +28,7 @@ class MLP(nn.Module):
     activation: str = "relu"
 
     def __post_init__(self) -> None:
-        if self.outputs is not None:
-            _fields.check_counts(self, "outputs")
+        _fields.check_optional_counts(self, "outputs")
         _fields.check_sizes(self, "hidden", allow_empty=self.outputs is not None)
         _fields.check_dropout(self)
         _fields.check_choice(self, "norm", NORMS)

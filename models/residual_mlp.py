@@ -46,8 +46,7 @@ class ResidualMLP(nn.Module):
     activation: str = "relu"
 
     def __post_init__(self) -> None:
-        if self.outputs is not None:
-            _fields.check_counts(self, "outputs")
+        _fields.check_optional_counts(self, "outputs")
         _fields.check_counts(self, "width", "depth", "expansion")
         _fields.check_dropout(self)
         _fields.check_choice(self, "norm", NORMS)

@@ -23,7 +23,7 @@ class CommonFlags:
     model_args: tuple[str, ...] = ()
     """Fields of the model, as in: width=96 depth=6"""
     epochs: int | None = None
-    """The budget, in passes over the training rows."""
+    """The budget, in epochs."""
     steps: int | None = None
     """Overrides --epochs. 0 only evaluates."""
     batch_size: int | None = None
@@ -61,8 +61,14 @@ class CommonFlags:
 class SingleRunFlags(CommonFlags):
     """Of the commands that train one model."""
 
+    steps_per_epoch: int | None = None
+    """Steps between evaluations. Default: one pass."""
     early_stopping: Annotated[EarlyStopping, FLAT] = KEEP_THE_BEST
     hosts: Annotated[Hosts, FLAT] = field(default_factory=Hosts)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("--steps-per-epoch", self.steps_per_epoch, optional=True)
 
 
 @dataclass(frozen=True)

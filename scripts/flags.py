@@ -1,13 +1,11 @@
-"""From command-line flags and `config.json` to a dataclass, and back."""
+"""From command-line flags to a dataclass, and from its NAME=VALUE pairs to a model."""
 
 import argparse
 import ast
 import contextlib
 import dataclasses
 import io
-import json
 import sys
-import typing
 from collections.abc import Collection, Container, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -15,23 +13,9 @@ from typing import Annotated, Any, TypeVar
 import tyro
 
 from trainalgo.algos import EarlyStopping, Schedule
-from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
+from trainalgo.algos.engine.errors import ConfigError, nearest, require
 from trainalgo.data import DataError
-
-CONFIG_FORMAT = 1
-CONFIGS = Path(__file__).with_name("configs")
-# They concern one invocation, and would do harm if a repeat inherited them.
-NOT_RECORDED = (
-    "logdir",
-    "config",
-    "max_time",
-    "debug",
-    "profile_steps",
-    "on_change",
-    "devices",
-    "shard_parameters",
-    "hosts",
-)
+from trainalgo.scripts.config import find_config, read_config
 
 PATHS = ("data", "test_data", "unlabelled", "warm_start", "from_run")
 
@@ -49,82 +33,6 @@ class ScheduleFlags(Schedule):
 
 # A cosine schedule does its best work at the end, so by default the budget is used up.
 KEEP_THE_BEST = EarlyStopping(patience=None)
-
-
-def to_config(flags: Any) -> dict[str, Any]:
-    recorded = dataclasses.asdict(
-        flags, dict_factory=lambda items: {k: v for k, v in items if k not in NOT_RECORDED}
-    )
-    return {"format": CONFIG_FORMAT, **recorded}
-
-
-def _fits(value: Any, kind: Any) -> bool:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is typing.Literal:
-        return value in arguments
-    if origin is tuple:
-        return isinstance(value, list) and all(_fits(item, arguments[0]) for item in value)
-    if origin is not None:
-        return any(_fits(value, option) for option in arguments)
-    return type(value) is kind or (kind is float and type(value) is int)
-
-
-def _wanted(kind: Any) -> str:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is typing.Literal:
-        return f"one of {', '.join(map(json.dumps, arguments))}"
-    if origin is tuple:
-        return 'a list of strings, each as on the command line, such as ["dropout=0.2"]'
-    if origin is not None:
-        return " or ".join(map(_wanted, arguments))
-    return {int: "a whole number", float: "a number", str: "a string", bool: "true or false"}.get(
-        kind, "null"
-    )
-
-
-def _overlay(flags: Any, values: Any, where: str) -> Any:
-    kinds, changes = typing.get_type_hints(type(flags)), {}
-    require(
-        isinstance(values, dict), f"{where} must be a JSON object, with any of: {listed(kinds)}."
-    )
-    for name, value in values.items():
-        if name not in kinds:
-            homes = [
-                g for g, kind in kinds.items() if name in getattr(kind, "__dataclass_fields__", ())
-            ]
-            hint = f"It belongs inside {homes[0]!r}." if homes else nearest(name, kinds)
-            raise ConfigError(f"{where} has an unknown setting {name!r}. {hint}")
-        if dataclasses.is_dataclass(kinds[name]):
-            changes[name] = _overlay(getattr(flags, name), value, f"{where}: {name}")
-        else:
-            wanted = _wanted(kinds[name])
-            require(_fits(value, kinds[name]), f"{where}: {name} must be {wanted}, not {value!r}.")
-            changes[name] = tuple(value) if isinstance(value, list) else value
-    return dataclasses.replace(flags, **changes)
-
-
-def _find_config(name: str, papers: Collection[str]) -> Path:
-    if Path(name).exists() or not papers or Path(name).stem != name:
-        return Path(name)
-    hint = nearest(name, papers)
-    if (CONFIGS / f"{name}.json").exists():
-        hint = "It belongs to another of the train- commands; their --help names it."
-    require(name in papers, f"--config {name} is no file, nor a paper's settings. {hint}")
-    return CONFIGS / f"{name}.json"
-
-
-def _read_config(defaults: F, path: Path) -> F:
-    path = path / "config.json" if path.is_dir() else path
-    try:
-        values = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"--config {path} cannot be read as JSON: {error}.") from error
-    version = values.pop("format", CONFIG_FORMAT) if isinstance(values, dict) else CONFIG_FORMAT
-    require(
-        isinstance(version, int) and version <= CONFIG_FORMAT,
-        f"{path} has format {version!r}; this trainalgo reads up to {CONFIG_FORMAT}. Upgrade it.",
-    )
-    return _overlay(defaults, values, str(path))
 
 
 def read_arguments(kind: type[F], argv: list[str] | None, program: str, **options: Any) -> F:
@@ -164,7 +72,7 @@ def parse(
         early.config = early.logdir  # evaluating a run needs none of its flags repeated
     base: Any = defaults
     if early.config:
-        base = _read_config(defaults, _find_config(early.config, papers))
+        base = read_config(defaults, find_config(early.config, papers))
     # What the file says about the budget or the model's fields must not outlive a flag's change.
     if early.epochs or early.steps:
         base = dataclasses.replace(base, epochs=None, steps=None)

@@ -1,13 +1,14 @@
 """Apply a trained run to a new file."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Annotated
 
 from trainalgo import algos
 from trainalgo.algos.engine.errors import require
 from trainalgo.data import ReadOptions
+from trainalgo.data.options import CellOptions
 from trainalgo.scripts import predict_clips
-from trainalgo.scripts.flags import read_arguments
+from trainalgo.scripts.flags import FLAT, read_arguments
 from trainalgo.scripts.process import as_script
 
 
@@ -36,31 +37,13 @@ class Flags:
     1. Default: the clip's own."""
     embed: bool = False
     """Write a pretext run's embeddings in place of predictions."""
-    separator: str | None = None
-    """The character between cells, or 'tab' or 'space'. Detected by default."""
-    encoding: str | None = None
-    """The text encoding, such as cp1251. Unicode and Western European text is detected."""
-    header: Literal["auto", "yes", "no"] = "auto"
-    """Whether a row names the columns."""
-    decimal: Literal["auto", "point", "comma"] = "auto"
-    """The decimal mark of values, like 1,234, that could be read either way."""
-    date_order: Literal["auto", "day-first", "month-first"] = "auto"
-    """The order of dates, like 01/02/2024, that could be read either way."""
-    sheet: str | None = None
-    """A workbook's sheet, by name or by position from 1. Default: the first with the table."""
+    reading: Annotated[CellOptions, FLAT] = field(default_factory=CellOptions)
 
 
 def main(argv: list[str] | None = None) -> None:
     with as_script():
         flags = read_arguments(Flags, argv, "trainalgo predict")
-        options = ReadOptions(
-            separator=flags.separator,
-            encoding=flags.encoding,
-            header=flags.header,
-            sheet=flags.sheet,
-            decimal=flags.decimal,
-            date_order=flags.date_order,
-        )
+        options = ReadOptions(**vars(flags.reading))
         run = algos.load_run(flags.run)
         if not run.finished:
             print(f"This run has not ended; these are its weights at step {run.step}.")

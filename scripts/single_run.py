@@ -19,13 +19,14 @@ from trainalgo.algos.engine.errors import warn
 from trainalgo.data import Dataset
 from trainalgo.scripts.allocator import keep_freed_memory
 from trainalgo.scripts.common_flags import SingleRunFlags
-from trainalgo.scripts.flags import KEEP_THE_BEST, F, to_config, with_full_paths
+from trainalgo.scripts.config import to_config
+from trainalgo.scripts.flags import KEEP_THE_BEST, F, with_full_paths
 from trainalgo.scripts.process import as_script, join_hosts, new_logdir
 
 # Each has the name of the argument of `TrainingAlgo` that it is.
 ARGUMENTS = (
     *("batch_size", "steps", "eval_batch_size", "optimizer", "learning_rate", "weight_decay"),
-    *("seed", "optimization", "execution", "checkpoints"),
+    *("steps_per_epoch", "seed", "optimization", "execution", "checkpoints"),
 )
 
 

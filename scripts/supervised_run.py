@@ -18,12 +18,12 @@ from trainalgo.scripts.single_run import attachments, training_arguments
 MOST_EPOCHS = 150
 
 
-def steps_per_pass(flags: Any, dataset: Dataset) -> int:
-    return max(dataset.rows("train") // flags.batch_size, 1)
+def epoch_steps(flags: Any, dataset: Dataset) -> int:
+    return flags.steps_per_epoch or max(dataset.rows("train") // flags.batch_size, 1)
 
 
 def epochs_for(steps: int, flags: LabelFlags, dataset: Dataset, fewest: int) -> int:
-    return min(max(math.ceil(steps / steps_per_pass(flags, dataset)), fewest), MOST_EPOCHS)
+    return min(max(math.ceil(steps / epoch_steps(flags, dataset)), fewest), MOST_EPOCHS)
 
 
 def warm_source(flags: LabelFlags) -> Any:

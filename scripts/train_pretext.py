@@ -6,17 +6,19 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from trainalgo import algos
+from trainalgo.algos import Schedule
 from trainalgo.algos.engine.errors import require
-from trainalgo.algos.pretext import DEFAULT_ENCODER, FINETUNE_RATES
-from trainalgo.data import ReadOptions, TablePreprocessing, load_pool
+from trainalgo.algos.pretext import DEFAULT_ENCODER, FINETUNE_RATES, WARMUP_STEPS
+from trainalgo.data import Dataset, ReadOptions, TablePreprocessing, load_pool
 from trainalgo.data.loading import BUILT_IN, POOL_OPTIONS
 from trainalgo.scripts.common_flags import CommonFlags
+from trainalgo.scripts.config import to_config
 from trainalgo.scripts.flags import (
     FLAT,
+    ScheduleFlags,
     build_model,
     keyword_values,
     parse,
-    to_config,
     with_full_paths,
 )
 from trainalgo.scripts.process import as_script, new_logdir
@@ -26,9 +28,10 @@ ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
     "resmlp": ("ResidualMLP", {"width": 192, "norm": "batch", "dropout": 0.0}),
 }
 DIGITS_LABELS = 100
+DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=WARMUP_STEPS)
 PRETEXT_FLAGS = (
     *("epochs", "steps", "batch_size", "eval_batch_size", "patience"),
-    *("optimizer", "learning_rate", "weight_decay", "optimization"),
+    *("optimizer", "learning_rate", "weight_decay", "schedule", "optimization"),
 )
 
 
@@ -40,7 +43,7 @@ class Flags(CommonFlags):
     """
 
     data: str = "digits"
-    """A delimited table, a folder of IDX files, or the built-in 'digits'. Rows with an empty
+    """A table, a folder of IDX files, or the built-in 'digits'. Rows with an empty
     target are used without labels."""
     unlabelled: str | None = None
     """A second table, whose rows are used without labels."""
@@ -75,7 +78,7 @@ class Flags(CommonFlags):
     optimizer: str = "adamw"
     """For pre-training: adamw, adam (no decay), sgd, momentum, rmsprop or lion."""
     learning_rate: float | None = None
-    """The peak of pre-training's cosine schedule. Default: 0.005."""
+    """The peak of pre-training's schedule. Default: 0.005."""
     weight_decay: float | None = None
     """In pre-training. Default: 0.1."""
     folds: int | None = None
@@ -91,14 +94,35 @@ class Flags(CommonFlags):
     seed: int = 0
     """Decides the labels that stay, their folds, the initial weights and all noise."""
     reading: Annotated[ReadOptions, FLAT] = POOL_OPTIONS
+    schedule: Annotated[ScheduleFlags, FLAT] = DEFAULT_SCHEDULE
 
 
-def with_defaults(flags: Flags) -> Flags:
-    flags = with_full_paths(flags, BUILT_IN)
+def read_flags(argv: list[str] | None) -> Flags:
+    flags = with_full_paths(parse(Flags(), argv, "trainalgo train-pretext"), BUILT_IN)
     files = (a.rpartition(":") for a in flags.algo)
     algo = tuple(f"{Path(f).expanduser().absolute()}:{name}" if f else name for f, _, name in files)
     labels = DIGITS_LABELS if flags.labels is None and flags.data == "digits" else flags.labels
     return dataclasses.replace(flags, algo=algo, labels=labels, data_seed=flags.seed_of_data)
+
+
+def read_data(flags: Flags, earlier: "algos.TrainedRun | None") -> Dataset:
+    table: Any = earlier.preprocessing if earlier else None
+    dataset = load_pool(
+        flags.data,
+        flags.test_data,
+        flags.target or (table.target if table else None),
+        unlabelled=flags.unlabelled,
+        needs_target=flags.labels is not None or earlier is not None,
+        seed=flags.seed_of_data,
+        options=flags.reading,
+        preprocessing=table,
+    )
+    print(*dataset.notes, sep="\n", flush=True)
+    if isinstance(dataset.preprocessing, TablePreprocessing) and not dataset.preprocessing.target:
+        print("No --target: every column is a feature, and the result is embeddings.")
+    if flags.reading.group_by or flags.reading.time_by:
+        print("Only the test is split so: the folds mix the other rows, and may score high.")
+    return dataset
 
 
 def pretext_arguments(flags: Flags) -> dict[str, Any]:
@@ -112,6 +136,7 @@ def pretext_arguments(flags: Flags) -> dict[str, Any]:
     for name in own.keys() & (vars(flags).keys() | {"dataset", "task", "attachments"}):
         require(False, f"--algo-args is for a method's own settings, and {name} is not one.")
     settings = {name: v for name in PRETEXT_FLAGS if (v := getattr(flags, name)) is not None}
+    settings["schedule"] = Schedule(**vars(flags.schedule))
     kind, defaults = ENCODERS[flags.model]
     encoder = build_model(flags, kind, defaults, outputs=None)
     return (
@@ -121,27 +146,9 @@ def pretext_arguments(flags: Flags) -> dict[str, Any]:
 
 def main(argv: list[str] | None = None) -> None:
     with as_script("Stopped. Finished stages are saved; the same --logdir resumes."):
-        flags = with_defaults(parse(Flags(), argv, "trainalgo train-pretext"))
+        flags = read_flags(argv)
         earlier = algos.load_run(flags.from_run) if flags.from_run else None
-        table: Any = earlier.preprocessing if earlier else None
-        dataset = load_pool(
-            flags.data,
-            flags.test_data,
-            flags.target or (table.target if table else None),
-            unlabelled=flags.unlabelled,
-            needs_target=flags.labels is not None or earlier is not None,
-            seed=flags.seed_of_data,
-            options=flags.reading,
-            preprocessing=table,
-        )
-        print(*dataset.notes, sep="\n", flush=True)
-        if (
-            isinstance(dataset.preprocessing, TablePreprocessing)
-            and not dataset.preprocessing.target
-        ):
-            print("No --target: every column is a feature, and the result is embeddings.")
-        if flags.reading.group_by or flags.reading.time_by:
-            print("Only the test is split so: the folds mix the other rows, and may score high.")
+        dataset = read_data(flags, earlier)
         arguments = pretext_arguments(flags)
         logdir = flags.logdir or new_logdir(flags.data)
         if flags.logdir is None:

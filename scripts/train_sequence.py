@@ -15,22 +15,16 @@ from trainalgo.algos.s5_presets import OptConfig
 from trainalgo.data import Dataset, SequenceOptions, SequencePreprocessing, load_sequences
 from trainalgo.data.sequences import BUILT_IN
 from trainalgo.scripts.common_flags import LabelFlags
-from trainalgo.scripts.flags import (
-    FLAT,
-    ScheduleFlags,
-    build_model,
-    keyword_values,
-    parse,
-    to_config,
-)
+from trainalgo.scripts.config import to_config
+from trainalgo.scripts.flags import FLAT, ScheduleFlags, build_model, keyword_values, parse
 from trainalgo.scripts.sequence_recipes import MODELS, SETTINGS, inherited_fields, model_defaults
 from trainalgo.scripts.single_run import filled_in, run_command, training_arguments
 from trainalgo.scripts.summary import summarize
 from trainalgo.scripts.supervised_run import (
     build_supervised,
     comment_on_warm_start,
+    epoch_steps,
     epochs_for,
-    steps_per_pass,
     warm_source,
 )
 
@@ -131,9 +125,9 @@ def _preprocessing(dataset: Dataset) -> SequencePreprocessing:
 
 
 def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
-    data, per_pass = _preprocessing(dataset), steps_per_pass(flags, dataset)
+    data, per_epoch = _preprocessing(dataset), epoch_steps(flags, dataset)
     epochs = epochs_for(DEFAULT_STEPS, flags, dataset, FEWEST_EPOCHS)
-    budget = flags.steps / per_pass if flags.steps is not None else flags.epochs or epochs
+    budget = flags.steps / per_epoch if flags.steps is not None else flags.epochs or epochs
     # FNet pads every input to one length, so shorter batches would save it nothing.
     bucketed = flags.model in ("s5", "transformer") and data.ragged and data.length >= BUCKETED_FROM
     defaults: dict[str, Any] = SETTINGS[flags.model] | {
@@ -203,7 +197,7 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.Supervis
         not flags.pretrain_steps or (data.special_tokens and flags.model != "adatape"),
         "--pretrain-steps is for text or ListOps, with --model fnet, transformer or s5.",
     )
-    warmup = math.ceil((flags.warmup_epochs or 0) * steps_per_pass(flags, dataset))
+    warmup = math.ceil((flags.warmup_epochs or 0) * epoch_steps(flags, dataset))
     warmup = flags.schedule.warmup_steps or warmup
     schedule = Schedule(**vars(replace(flags.schedule, warmup_steps=warmup)))
     model = _model(

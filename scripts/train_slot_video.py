@@ -182,7 +182,7 @@ def rate_arguments(flags: Flags) -> dict[str, Any]:
 
 
 def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SlotAttentionTraining":
-    names = ("steps_per_epoch", "pictures", "window_frames", "slice_frames", "score_first_frame")
+    names = ("pictures", "window_frames", "slice_frames", "score_first_frame")
     own = {name: getattr(flags, name) for name in names}
     algo = algos.SlotAttentionTraining(
         logdir,

@@ -14,6 +14,7 @@ from trainalgo.algos.comparison.stages import Outcome
 PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01)
 LEAVES, ROUNDS = (6, 31), (10, 20, 40, 70, 100)
 MOST_FEATURES_PER_SPLIT = 64
+FEWEST_VALUES_FOR_THREADS = 1 << 18
 
 Trial = Callable[[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]], Iterator[np.ndarray]]
 
@@ -70,6 +71,7 @@ def linear_model(rows: Labelled, metric: Metric) -> Outcome:
 
 def boosted_trees(rows: Labelled, metric: Metric, seed: int) -> Outcome:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+    from threadpoolctl import threadpool_limits  # it comes with scikit-learn
 
     classifies = rows.kind == "classification"
 
@@ -93,4 +95,6 @@ def boosted_trees(rows: Labelled, metric: Metric, seed: int) -> Outcome:
                     yield _in_all_classes(model, found, rows)
 
     grid = [{"leaves": leaves, "rounds": rounds} for leaves in LEAVES for rounds in ROUNDS]
-    return _tuned(rows, metric, grid, trial)
+    # On few rows OpenMP's threads mostly wait for one another, and on a busy machine they spin.
+    with threadpool_limits(1 if rows.features.size < FEWEST_VALUES_FOR_THREADS else None, "openmp"):
+        return _tuned(rows, metric, grid, trial)

@@ -14,7 +14,7 @@ import numpy as np
 from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
 from trainalgo.algos.engine.optimizers import is_opaque
 from trainalgo.algos.engine.options import Schedule
-from trainalgo.algos.pretext import METHODS
+from trainalgo.algos.pretext import METHODS, WARMUP_STEPS
 from trainalgo.algos.pretext.base import PretextTrainingAlgo
 from trainalgo.algos.pretext.settings import declared
 from trainalgo.data import Dataset
@@ -92,7 +92,7 @@ def settings_for(
         settings.setdefault("steps", min(affordable, MOST_EPOCHS * epoch))
     if not is_opaque(settings.get("optimizer")):
         settings.setdefault("learning_rate", DEFAULT_RATE)
-        settings.setdefault("schedule", Schedule("cosine", warmup_steps=100))
+        settings.setdefault("schedule", Schedule("cosine", warmup_steps=WARMUP_STEPS))
         has_scope = method.heads is not PretextTrainingAlgo.heads
         decays = has_scope and settings.get("optimizer") != "adam"
         settings.setdefault("weight_decay", DEFAULT_DECAY if decays else 0.0)

@@ -17,3 +17,4 @@ METHODS = {
 DEFAULT_METHOD = "q_match"
 DEFAULT_ENCODER = {"hidden": (256, 256, 256), "norm": "batch"}
 FINETUNE_RATES = (2e-4, 1e-3, 5e-3)
+WARMUP_STEPS = 100

@@ -12,9 +12,9 @@ from trainalgo.algos.pretext.settings import Positive, Size
 
 
 class IMix(PretextTrainingAlgo):
-    """Each row keeps the larger part of a Beta(`alpha`, `alpha`) split with a random partner."""
+    """Each row keeps the larger part of a Beta(`mixup`, `mixup`) split with a random partner."""
 
-    alpha: Positive = 1.0
+    mixup: Positive = 1.0
     temperature: Positive = 0.1
     head_width: Size = 256
     projection_width: Size = 128
@@ -26,10 +26,10 @@ class IMix(PretextTrainingAlgo):
     def _draw(self, ctx: Context, rows: int) -> tuple[jax.Array, jax.Array]:
         """Each row's own share and its partner, both `[batch]`."""
         key = ctx.rng("share")
-        if self.alpha == 1:  # the same distribution, without rejection sampling's loops
+        if self.mixup == 1:  # the same distribution, without rejection sampling's loops
             share = jax.random.uniform(key, (rows,))
         else:
-            share = jax.random.beta(key, self.alpha, self.alpha, (rows,))
+            share = jax.random.beta(key, self.mixup, self.mixup, (rows,))
         return jnp.maximum(share, 1 - share), jax.random.permutation(ctx.rng("partner"), rows)
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:

@@ -12,12 +12,12 @@ from trainalgo.algos.pretext.settings import Amount, Share, Size
 
 
 class VIME(PretextTrainingAlgo):
-    """The mask's cross-entropy, summed over columns, plus `alpha` times the mean squared error."""
+    """The mask's cross-entropy, summed over columns, plus the weighted mean squared error."""
 
     corruption: Share = 0.4
-    alpha: Amount = 100.0
+    reconstruction_weight: Amount = 100.0  # the paper's alpha
     head_width: Size = 256
-    traced_settings = ("corruption", "alpha")
+    traced_settings = ("corruption", "reconstruction_weight")
 
     def heads(self) -> dict[str, nn.Module]:
         return {
@@ -31,4 +31,4 @@ class VIME(PretextTrainingAlgo):
         detection = optax.sigmoid_binary_cross_entropy(out["detector"], mask).sum(-1)
         error = ((out["decoder"] - as_rows(batch["features"])) ** 2).mean(-1)
         metrics = {"mask_loss": detection, "reconstruction_loss": error}
-        return (detection + self.alpha * error).mean(), Aux(state, metrics)
+        return (detection + self.reconstruction_weight * error).mean(), Aux(state, metrics)

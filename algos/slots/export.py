@@ -23,9 +23,9 @@ def _read(run: TrainedRun, data: str) -> tuple[dict[str, np.ndarray], float | No
     """The clip, sized as the run's own were."""
     size = max(run.memory[MEMORY_KEY]["size"])
     if data in BUILT_IN:
-        test = load_videos(data, options=VideoOptions(size=size, clips=1))["test"]
+        test = load_videos(data, options=VideoOptions(image_size=size, clips=1))["test"]
         return {name: array[0] for name, array in test.items()}, None
-    return read_clip(data, VideoOptions(size=size, **run.memory.get("reading", {})))
+    return read_clip(data, VideoOptions(image_size=size, **run.memory.get("reading", {})))
 
 
 def _check_output(folder: Path, data: str) -> None:

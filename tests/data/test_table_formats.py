@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from trainalgo.data import DataError, ReadOptions, TablePreprocessing, load_dataset, load_pool
-from trainalgo.data.tables import read_table
+from trainalgo.data.table_formats import read_table
 
 ROWS = range(24)
 FRAME = pd.DataFrame(

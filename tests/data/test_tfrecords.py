@@ -204,7 +204,7 @@ def test_clevr_is_cropped(tmp_path, monkeypatch):
     monkeypatch.setattr(record_writer, "crc32c", google_crc32c.value)  # its own takes seconds here
     record, image, labels = scene(240, 320, 11)
     path = write(tmp_path / "clevr.tfrecords", [record], packed=True)
-    train = load(path, size=192, **WHOLE)["train"]
+    train = load(path, image_size=192, **WHOLE)["train"]
     assert np.array_equal(train["features"][0, 0], image[29 : 29 + 192, 64 : 64 + 192])
     assert np.array_equal(train["segmentations"][0, 0], labels[29 : 29 + 192, 64 : 64 + 192])
     assert load(path, **WHOLE).description["size"] == 128

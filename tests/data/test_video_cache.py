@@ -55,7 +55,8 @@ def test_clips_are_decoded_once_whatever_the_seed_rows_or_place(tmp_path, cache,
 
 
 @pytest.mark.parametrize(
-    "change", [{"size": 4}, {"fit": "crop"}, {"frame_step": 2}, {"max_objects": 1}, {"clips": 5}]
+    "change",
+    [{"image_size": 4}, {"fit": "crop"}, {"frame_step": 2}, {"max_objects": 1}, {"clips": 5}],
 )
 def test_options_that_change_the_frames_decode_again(tmp_path, decoded, change):
     load(path := save(tmp_path / "a.npz"))

@@ -303,7 +303,7 @@ def test_a_folder_may_mix_formats(tmp_path):
     Image.fromarray(VIDEO[0]).save(tmp_path / "preview.jpg")
     save_frames(tmp_path / "c" / "d", VIDEO)
     np.save(tmp_path / "e.npy", VIDEO[:2])
-    data = load(tmp_path, size=16)
+    data = load(tmp_path, image_size=16)
     assert data["train"]["padding_mask"].any((2, 3)).sum(1).tolist() == [12, 12, 5, 2]
     assert said(data, "preview.jpg")
 

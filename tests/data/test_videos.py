@@ -64,7 +64,7 @@ def test_no_seed_trains_on_generated_clips_that_are_held_out(name):
 
 
 def test_options_reach_the_generator():
-    data = load("sprites", clips=8, size=16, frames=3, max_objects=2, test_share=0.25)
+    data = load("sprites", clips=8, image_size=16, frames=3, max_objects=2, test_share=0.25)
     assert data["train"]["boxes"].shape == (8, 3, 2, 4) and data.rows("test") == 2
     assert data["train"]["segmentations"].max() == 2
     assert json.loads(json.dumps(data.description))["size"] == 16
@@ -75,7 +75,7 @@ def test_options_reach_the_generator():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: VideoOptions(size=0), "--size is 0"),
+        (lambda: VideoOptions(image_size=0), "--image-size is 0"),
         (lambda: VideoOptions(frames=2.5), "--frames is 2.5"),
         (lambda: VideoOptions(max_objects=256), "--max-objects .* 1 to 255"),
         (lambda: VideoOptions(fit="zoom"), "choose from 'pad'"),
@@ -85,7 +85,7 @@ def test_options_reach_the_generator():
         (lambda: load("sprites", "x"), "takes no --test-data"),
         (lambda: load("sprites", seed=-1), "seed is -1"),
         (lambda: load("sprites", frame_step=2), "--frame-step applies to files"),
-        (lambda: load("sprites", size=2), "cannot be generated.*size"),
+        (lambda: load("sprites", image_size=2), "cannot be generated.*size"),
         (lambda: load("sprites", clips=10**7), "GiB of memory.*Lower --clips"),
         (lambda: load(np.zeros(3)), "takes a path"),
     ],
@@ -116,7 +116,7 @@ def test_ground_truth_moves_with_the_pixels(tmp_path, fit, shown, box, motion, b
         depth=5.0 - mask,
         **given,
     )
-    clip, _ = read_clip(tmp_path / "a.npz", VideoOptions(size=16, fit=fit))
+    clip, _ = read_clip(tmp_path / "a.npz", VideoOptions(image_size=16, fit=fit))
     expected = np.zeros((16, 16), bool)
     expected[box[0] : box[2], box[1] : box[3]] = True
     assert np.array_equal(clip["segmentations"][0], 2 * expected)
@@ -139,7 +139,7 @@ def test_a_box_that_is_cropped_away_is_absent(tmp_path):
 
 def test_shrinking_averages_fine_stripes(tmp_path):
     np.save(tmp_path / "a.npy", np.tile(np.uint8([0, 0, 0, 200]), (1, 128, 32)))
-    pixels = read_clip(tmp_path / "a.npy", VideoOptions(size=16))[0]["features"]
+    pixels = read_clip(tmp_path / "a.npy", VideoOptions(image_size=16))[0]["features"]
     assert (pixels[:, :, 1:-1] == 50).all()
 
 
@@ -246,7 +246,7 @@ def test_ground_truth_that_a_clip_lacks_is_left_out(tmp_path, lacking):
 
 def test_read_clip_reads_one_clip_whole(tmp_path):
     path = tagged(tmp_path / "a.npz", 1, 30)
-    clip, rate = read_clip(path, VideoOptions(frames=6, size=4))
+    clip, rate = read_clip(path, VideoOptions(frames=6, image_size=4))
     assert clip["features"].shape == (30, 4, 4, 3) and rate is None
     np.savez(tmp_path / "b.npz", video=np.zeros((3, 2, 8, 8, 3), np.uint8))
     for several in (tmp_path, tmp_path / "b.npz"):

@@ -113,7 +113,7 @@ def test_every_stage_resumes_to_the_same_result(done, tmp_path, at_steps, monkey
         ({"labels": 40}, "labels was 30 and is now 40"),
         ({"algo": "dino"}, "algo was vime"),
         ({"data": Dataset((X, Y))}, "data 'train' is different"),
-        ({"alpha": 2.0}, "alpha was 100.0"),
+        ({"reconstruction_weight": 2.0}, "reconstruction_weight was 100.0"),
     ],
 )
 def test_a_different_comparison_changes_nothing_in_the_folder(done, change, message):
@@ -143,8 +143,8 @@ def test_more_labels_reuse_an_encoder_for_numbers(done, tmp_path):
 @pytest.mark.slow
 def test_other_settings_move_aside_whole_and_a_longer_budget_keeps_the_old_networks(done, tmp_path):
     first = shutil.copytree(done.logdir, tmp_path / "run")
-    with pytest.warns(RuntimeWarning, match="alpha was 100.0.*run-2"):
-        other = compare(first, alpha=2.0, checkpoints=Checkpoints(on_change="new"))
+    with pytest.warns(RuntimeWarning, match="reconstruction_weight was 100.0.*run-2"):
+        other = compare(first, reconstruction_weight=2.0, checkpoints=Checkpoints(on_change="new"))
     assert other.logdir == tmp_path / "run-2"
     assert (first / "summary.json").read_bytes() == (done.logdir / "summary.json").read_bytes()
     longer = compare(first, steps=60)
@@ -302,8 +302,8 @@ def test_the_verdict_follows_the_paired_interval(metric, interval, expected):
         ({"labels": 0.01}, "At least 5 labels are needed, not 1"),
         ({"folds": 31}, "Use fewer folds"),
         ({"metric": "rmse"}, "no metric 'rmse' for classification"),
-        ({"alfa": 1}, "Did you mean 'alpha'"),
-        ({"xyz": 1}, "Its own settings are: corruption, alpha"),
+        ({"reconstruction": 1}, "Did you mean 'reconstruction_weight'"),
+        ({"xyz": 1}, "Its own settings are: corruption, reconstruction_weight"),
         ({"data": Dataset((X, Y - 1))}, "split called 'unlabelled'"),
         ({"corruption": 2}, "between 0 and 1"),
         ({"finetune_rates": []}, "empty"),

@@ -77,7 +77,7 @@ def vime(a, ctx, p, still):
     noisy, mask = a.columns.swap(ctx.rng("swap"), X, a.corruption)
     guess = 1 / (1 + np.exp(-project(p, noisy, "detector")))
     detection = -np.log(np.where(mask, guess, 1 - guess)).sum() / ROWS
-    return detection + a.alpha * np.mean((project(p, noisy, "decoder") - X) ** 2)
+    return detection + a.reconstruction_weight * np.mean((project(p, noisy, "decoder") - X) ** 2)
 
 
 def tabnet(a, ctx, p, still):

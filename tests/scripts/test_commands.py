@@ -1,32 +1,33 @@
 """What all commands have in common: their flags, their errors and their four functions."""
 
 import dataclasses
-import importlib
+import inspect
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_same, differ
+from support import ROOT, assert_same, differ
 
-from trainalgo.scripts import cli, train_sequence, train_slot_video, train_supervised
+from trainalgo import algos, data
+from trainalgo.algos.pretext import METHODS
+from trainalgo.algos.pretext.settings import declared
+from trainalgo.scripts import cli, train_pretext, train_sequence, train_slot_video, train_supervised
 
+TRAINING = ("train-supervised", "train-pretext", "train-sequence", "train-slot-video")
 SMALL = {
     train_supervised: "--model-args hidden=4",
     train_sequence: "--data parity --examples 40 --length 4 --model-args width=4 depth=1",
-    train_slot_video: "--size 8 --frames 2 --clips 4",
+    train_slot_video: "--image-size 8 --frames 2 --clips 4",
 }
 
 
 @pytest.fixture(autouse=True)
 def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def script_of(command):
-    return importlib.import_module(f"trainalgo.scripts.{command.replace('-', '_')}")
 
 
 def load(script, flags):
@@ -87,3 +88,79 @@ def test_an_unknown_flag_has_status_2(capsys):
     with pytest.raises(SystemExit, match=r"^2$"):
         cli.main(["train-supervised", "--epoch", "3"])
     assert "--epoch" in capsys.readouterr().err
+
+
+def flags_of(command, capsys):
+    with pytest.raises(SystemExit):
+        cli.main([command, "--help"])
+    plain = re.sub(r"\x1b\[[0-9;]*m", "", capsys.readouterr().out)
+    return set(re.findall(r"(?m)^\S? {1,2}(--[\w.-]+)", plain))
+
+
+def test_the_manuals_common_flags_are_in_every_training_command(capsys):
+    page = (ROOT / "docs" / "scripts.md").read_text(encoding="utf-8")
+    rows = "".join(re.findall(r"(?m)^\| `--.*", page))
+    common = set(re.findall(r"--[a-z][\w-]+", rows))
+    assert len(common) > 20
+    for command in TRAINING:
+        assert common <= flags_of(command, capsys), command
+
+
+@pytest.mark.parametrize(
+    ("script", "kind"),
+    [
+        (train_supervised, "SupervisedTraining"),
+        (train_sequence, "SupervisedTraining"),
+        (train_slot_video, "SlotAttentionTraining"),
+    ],
+)
+def test_a_flag_sets_the_argument_of_its_name(script, kind):
+    given = "--batch-size 2 --eval-batch-size 3 --steps 7 --steps-per-epoch 5 --seed 11"
+    given += " --learning-rate 0.25 --weight-decay 0.5 --clip-norm 9 --checkpoints.keep 1"
+    given += " --patience 4 --no-progress"
+    given += " --window-frames 1 --pictures 2" if script is train_slot_video else " --top-k 3"
+    flags, dataset = load(script, given)
+    algo = script.build(flags, dataset, None)
+    names = {*inspect.signature(algos.TrainingAlgo).parameters}
+    names |= {*inspect.signature(getattr(algos, kind)).parameters}
+    translated = {"model", "optimizer", "schedule", "class_weights", "epochs", "score_first_frame"}
+    shared = names & vars(flags).keys() - translated
+    assert len(shared) > 12
+    assert {name: getattr(algo, name) for name in shared} == {n: vars(flags)[n] for n in shared}
+
+
+def test_options_that_share_a_name_share_a_meaning():
+    """Sharing another name is a decision: --algo-args gives a setting to all that have it."""
+    methods = [getattr(algos, name) for name in METHODS.values()]
+    names = [name for method in methods for name in declared(method, algos.PretextTrainingAlgo)]
+    assert {name for name in names if names.count(name) > 1} == {
+        *("corruption", "temperature", "teacher_temperature", "momentum"),
+        *("head_width", "projection_width"),
+    }
+    tables, sequences, videos = (
+        set(vars(kind())) for kind in (data.ReadOptions, data.SequenceOptions, data.VideoOptions)
+    )
+    shares = {"validation_share", "test_share"}
+    assert tables & sequences == shares | {"task", "separator", "encoding", "header", "sheet"}
+    assert tables & videos == shares | {"image_size"}
+
+
+@pytest.mark.parametrize(
+    ("script", "run"),
+    [(train_supervised, "format-1/run"), (train_sequence, "preprocessing-1/s5")],
+)
+def test_a_config_without_a_data_seed_splits_by_its_seed(script, run):
+    flags = script.read_flags(["--config", str(ROOT / "tests/fixtures" / run), "--seed", "4"])
+    assert flags.seed_of_data == 4
+
+
+def test_the_other_spellings_of_format_1_are_read():
+    Path("video.json").write_text('{"format": 1, "reading": {"size": 12}}')
+    assert train_slot_video.read_flags(["--config", "video.json"]).reading.image_size == 12
+    for methods, wanted in {
+        "vime": ["reconstruction_weight=2"],
+        "all": ["reconstruction_weight=2", "mixup=2"],
+        "mine.py:Mine": ["alpha=2"],
+    }.items():
+        Path("c.json").write_text(json.dumps({"algo": [methods], "algo_args": ["alpha=2", "a=1"]}))
+        assert train_pretext.read_flags(["--config", "c.json"]).algo_args == (*wanted, "a=1")

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
+from quick_compiles import unoptimised
 from support import differ
 
 from trainalgo.algos import ConfigError, load_run, segment_videos
@@ -40,8 +41,11 @@ def save_gif(path, frames):
 
 
 @pytest.mark.slow
+@unoptimised()
 def test_a_run_is_summarised_and_segments_a_clip():
-    train(f"--size 12 --frames 2 --clips 8 --steps 3 --logdir run --target rgb flow=0.5 {TINY}")
+    train(
+        f"--image-size 12 --frames 2 --clips 8 --steps 3 --logdir run --target rgb flow=0.5 {TINY}"
+    )
     summary = read("run/summary.json")
     test = summary["test"]
     assert (summary["steps"], read("run/config.json")["model"]) == (3, "conditioned")
@@ -77,12 +81,13 @@ def test_a_run_is_summarised_and_segments_a_clip():
 
 
 @pytest.mark.slow
+@unoptimised()
 def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again(tmp_path):
     (tmp_path / "clips").mkdir()
     for index in range(6):
         video = sprites.generate(1, seed=index, size=24, frames=4 + index)["features"][0]
         save_gif(f"clips/{index}.gif", video[:, : 12 * (1 + index % 2)])
-    train(f"--data clips --size 12 --steps 2 --logdir run --device-data-mb 0 {TINY}")
+    train(f"--data clips --image-size 12 --steps 2 --logdir run --device-data-mb 0 {TINY}")
     summary = read("run/summary.json")
     assert list(summary["test"]) == ["loss", "rgb_loss"]
     train("--logdir run --steps 0")
@@ -99,7 +104,7 @@ def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again
     ("flags", "message"),
     [
         ("--config savi", "no file, nor a paper's settings"),
-        (f"--size 12 --frames 2 --clips 2 --target rgb=0 {TINY}", "nothing to learn"),
+        (f"--image-size 12 --frames 2 --clips 2 --target rgb=0 {TINY}", "nothing to learn"),
         ("--data tetrominoes --clips 2 --target flow", "no 'flow' to predict"),
         ("--clips 2 --target colour", "'rgb', 'flow' and 'depth'"),
         ("--clips 2 --model-args slot=3", "Did you mean 'slots'"),
