@@ -198,5 +198,5 @@ def test_bytes_do_not_depend_on_how_accents_and_spaces_were_saved():
 def test_without_the_library_bytes_still_work(monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     assert load(MESSAGES).rows("train") == 12
-    with pytest.raises(DataError, match=r"trainalgo\[text\].*--tokenizer bytes"):
+    with pytest.raises(DataError, match=r"pip install tokenizers.*--tokenizer bytes"):
         load(MESSAGES, tokenizer=None)

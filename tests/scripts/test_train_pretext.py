@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -7,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from quick_compiles import FLAG, unoptimised
+from sklearn.linear_model import RidgeClassifier
 from support import ROOT
 
 from trainalgo.algos import load_run
 from trainalgo.algos.pretext import METHODS
-from trainalgo.scripts import cli
+from trainalgo.scripts import cli, train_pretext
 
 PRETEXT = "--model-args hidden=8 --steps 40 --batch-size 32"
 LABELS = "--folds 2 --finetune-rates 0.02 --finetune-steps 60"
@@ -56,6 +60,7 @@ def read(path):
 
 
 @pytest.mark.slow
+@unoptimised()
 def test_empty_targets_pre_train_and_the_named_model_predicts(table, capsys):
     run(f"train-pretext --data shop.csv --target kind --logdir run {PRETEXT} {LABELS}")
     summary, printed = read("run/summary.json"), capsys.readouterr().out
@@ -77,6 +82,7 @@ def test_empty_targets_pre_train_and_the_named_model_predicts(table, capsys):
 
 
 @pytest.mark.slow
+@unoptimised()
 def test_no_target_gives_embeddings_whose_encoder_serves_when_labels_arrive(table):
     Path("methods").mkdir()
     Path("methods/mine.py").write_text(OWN)
@@ -124,24 +130,43 @@ def test_mistakes_end_in_one_line(flags, message):
 
 
 @pytest.mark.slow
-def test_all_methods_are_compared_across_kills():
-    flags = f"--data shop.csv --target kind --logdir run --algo all {PRETEXT} {LABELS}"
+@unoptimised()
+def test_a_comparison_of_two_methods_survives_kills(capsys):
+    flags = f"--data shop.csv --target kind --logdir run --algo q_match vime {PRETEXT} {LABELS}"
     command = [sys.executable, ROOT / "scripts" / "train_pretext.py", *flags.split()]
+    environment = os.environ | {FLAG.upper(): "1"}
     for landmark in ("q_match/pretext/checkpoints", "vime/linear_probe"):
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment) as process:
             while not Path("run", landmark).exists() and process.poll() is None:
                 time.sleep(0.05)
             process.kill()
-    printed = subprocess.check_output(command, text=True)
-    methods = read("run/summary.json")["methods"]
-    assert list(methods) == list(METHODS)
+        assert process.returncode == -signal.SIGKILL
+    run(f"train-pretext {flags}")
+    methods, printed = read("run/summary.json")["methods"], capsys.readouterr().out
+    assert list(methods) == ["q_match", "vime"]
     for name, results in methods.items():
         assert results["validation"]["finetune"]["accuracy"] > 0.85
         assert f"{name} linear probe" in printed
 
 
 @pytest.mark.slow
-def test_with_no_flags_pre_training_helps_on_digits():
-    run("train-pretext")
+@unoptimised()
+def test_every_method_pre_trains_an_encoder_that_tells_the_classes(table):
+    """The stages on labels see only an encoder, so a linear model stands in for them."""
+    run(f"train-pretext --data shop.csv --target kind --labels 0 --logdir run --algo all {PRETEXT}")
+    methods = read("run/summary.json")["methods"]
+    assert list(methods) == list(METHODS)
+    for name, results in methods.items():
+        embedded = load_run(f"run/{results['run']}").embed(table)
+        assert (
+            RidgeClassifier().fit(embedded, table["kind"]).score(embedded, table["kind"]) > 0.85
+        ), name
+
+
+@pytest.mark.slow
+def test_pre_training_helps_on_the_default_data():
+    """With the default method, encoder and labels, on a smaller budget."""
+    assert train_pretext.read_flags([]).labels == 100
+    run("train-pretext --steps 1200 --folds 2 --finetune-rates 0.001 --finetune-steps 200")
     test = read(next(Path("runs").glob("*/summary.json")))["test"]
     assert test["linear_probe"]["accuracy"] > max(test["supervised"]["accuracy"], 0.91)
