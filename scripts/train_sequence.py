@@ -233,13 +233,14 @@ def pretrain(flags: Flags, dataset: Dataset, logdir: Path | None) -> "algos.Mask
     """Its run directory lies inside the other's, and resumes by itself."""
     arguments = training_arguments(flags, dataset) | _optimizer_arguments(flags)
     del arguments["epochs"], arguments["early_stopping"]
+    arguments["steps"] = flags.pretrain_steps
     algo = algos.MaskedTokens(
         logdir and logdir / "pretraining",
         dataset,
         model=_model(flags, _preprocessing(dataset), None),
         schedule=Schedule("cosine", warmup_steps=flags.pretrain_steps // 10),
         patience=None,
-        **arguments | {"steps": flags.pretrain_steps},
+        **arguments,
     )
     if logdir:
         _record_pretraining(flags, logdir)
