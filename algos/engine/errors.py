@@ -1,9 +1,11 @@
 """The exceptions that training raises, and helpers for wording them."""
 
-import difflib
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+
+from trainalgo.data.errors import listed as listed
+from trainalgo.data.errors import suggestion
 
 REQUEUE_STATUS = 75  # EX_TEMPFAIL in sysexits.h
 
@@ -46,15 +48,7 @@ class RunPaused(SystemExit):
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that suggests the closest known name, or lists them all."""
     names = sorted(known)
-    if close := difflib.get_close_matches(name, names, n=1):
-        return f"Did you mean {close[0]!r}?"
-    return f"Choose from: {listed(names, most=30)}."
-
-
-def listed(names: Iterable[str], most: int = 8) -> str:
-    names = list(names)
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    return suggestion(name, names).strip() or f"Choose from: {listed(names, most=30)}."
 
 
 def warn(message: str) -> None:
