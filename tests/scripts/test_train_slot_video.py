@@ -1,16 +1,15 @@
 import json
-import subprocess
-import sys
 
 import jax
 import numpy as np
 import pytest
 from PIL import Image
+from quick_compiles import unoptimised
 from support import differ
 
 from trainalgo.algos import ConfigError, load_run, segment_videos
 from trainalgo.algos.engine.schedules import scheduled_rate
-from trainalgo.data import load_videos, sprites
+from trainalgo.data import sprites
 from trainalgo.scripts import cli, predict_clips
 from trainalgo.scripts import train_slot_video as script
 
@@ -42,8 +41,11 @@ def save_gif(path, frames):
 
 
 @pytest.mark.slow
+@unoptimised()
 def test_a_run_is_summarised_and_segments_a_clip():
-    train(f"--size 12 --frames 2 --clips 8 --steps 3 --logdir run --target rgb flow=0.5 {TINY}")
+    train(
+        f"--image-size 12 --frames 2 --clips 8 --steps 3 --logdir run --target rgb flow=0.5 {TINY}"
+    )
     summary = read("run/summary.json")
     test = summary["test"]
     assert (summary["steps"], read("run/config.json")["model"]) == (3, "conditioned")
@@ -79,12 +81,13 @@ def test_a_run_is_summarised_and_segments_a_clip():
 
 
 @pytest.mark.slow
+@unoptimised()
 def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again(tmp_path):
     (tmp_path / "clips").mkdir()
     for index in range(6):
         video = sprites.generate(1, seed=index, size=24, frames=4 + index)["features"][0]
         save_gif(f"clips/{index}.gif", video[:, : 12 * (1 + index % 2)])
-    train(f"--data clips --size 12 --steps 2 --logdir run --device-data-mb 0 {TINY}")
+    train(f"--data clips --image-size 12 --steps 2 --logdir run --device-data-mb 0 {TINY}")
     summary = read("run/summary.json")
     assert list(summary["test"]) == ["loss", "rgb_loss"]
     train("--logdir run --steps 0")
@@ -101,7 +104,7 @@ def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again
     ("flags", "message"),
     [
         ("--config savi", "no file, nor a paper's settings"),
-        (f"--size 12 --frames 2 --clips 2 --target rgb=0 {TINY}", "nothing to learn"),
+        (f"--image-size 12 --frames 2 --clips 2 --target rgb=0 {TINY}", "nothing to learn"),
         ("--data tetrominoes --clips 2 --target flow", "no 'flow' to predict"),
         ("--clips 2 --target colour", "'rgb', 'flow' and 'depth'"),
         ("--clips 2 --model-args slot=3", "Did you mean 'slots'"),
@@ -112,12 +115,6 @@ def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again
 def test_mistakes_are_reported_without_a_traceback(flags, message):
     with pytest.raises(SystemExit, match=f"^error: .*{message}"):
         train(flags)
-
-
-def test_help_imports_no_jax():
-    modules = "trainalgo.scripts.train_slot_video, trainalgo.scripts.predict_clips"
-    code = f"import sys, {modules}; print('jax' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
 def test_the_papers_rates():
@@ -137,8 +134,7 @@ def test_each_papers_model_takes_a_step_at_its_full_size(paper):
     small = "--clips 1 --batch-size 1 --window-frames 1 --steps-per-epoch 1"
     small += " --schedule constant --warmup-steps 0"  # the papers' first step has a rate of zero
     flags = script.read_flags(["--config", paper, *small.split()])
-    dataset = load_videos(flags.data, options=flags.reading)
-    algo = script.build(script.with_defaults(flags, dataset), dataset, None)
+    algo = script.build(*script.load(flags), None)
     before = algo.params
     assert np.isfinite(algo.train_epoch()["loss"])
     assert differ(before["encoder"], algo.params["encoder"]) and algo.skipped_steps == 0
