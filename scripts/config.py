@@ -58,7 +58,7 @@ def _wanted(kind: Any) -> str:
     )
 
 
-def _overlay(flags: Any, values: Any, where: str) -> Any:
+def with_settings(flags: Any, values: Any, where: str) -> Any:
     kinds, changes = typing.get_type_hints(type(flags)), {}
     require(
         isinstance(values, dict), f"{where} must be a JSON object, with any of: {listed(kinds)}."
@@ -71,7 +71,7 @@ def _overlay(flags: Any, values: Any, where: str) -> Any:
             hint = f"It belongs inside {homes[0]!r}." if homes else nearest(name, kinds)
             raise ConfigError(f"{where} has an unknown setting {name!r}. {hint}")
         if dataclasses.is_dataclass(kinds[name]):
-            changes[name] = _overlay(getattr(flags, name), value, f"{where}: {name}")
+            changes[name] = with_settings(getattr(flags, name), value, f"{where}: {name}")
         else:
             wanted = _wanted(kinds[name])
             require(_fits(value, kinds[name]), f"{where}: {name} must be {wanted}, not {value!r}.")
@@ -118,4 +118,4 @@ def read_config(defaults: Any, path: Path) -> Any:
         isinstance(version, int) and version <= CONFIG_FORMAT,
         f"{path} has format {version!r}; this trainalgo reads up to {CONFIG_FORMAT}. Upgrade it.",
     )
-    return _overlay(defaults, _renamed(defaults, values), str(path))
+    return with_settings(defaults, _renamed(defaults, values), str(path))

@@ -9,7 +9,7 @@ from trainalgo.data import ReadOptions
 from trainalgo.data.options import CellOptions
 from trainalgo.scripts import predict_clips
 from trainalgo.scripts.flags import FLAT, read_arguments
-from trainalgo.scripts.process import as_script
+from trainalgo.scripts.process import as_script, prepare_process
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class Flags:
 def main(argv: list[str] | None = None) -> None:
     with as_script():
         flags = read_arguments(Flags, argv, "trainalgo predict")
+        prepare_process()
         options = ReadOptions(**vars(flags.reading))
         run = algos.load_run(flags.run)
         if not run.finished:

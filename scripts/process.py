@@ -15,12 +15,15 @@ from typing import Any, NoReturn
 from trainalgo.algos.engine import hosts
 from trainalgo.algos.engine.errors import (
     REQUEUE_STATUS,
+    ConfigError,
     DifferentRun,
     DivergenceError,
     RunDirectoryError,
     require,
+    warn,
 )
 from trainalgo.algos.engine.signals import SIGNALS
+from trainalgo.scripts.allocator import keep_freed_memory
 
 INTERRUPT_STATUS, LINGER_SECONDS = 130, 5
 LOST_HOST = "The hosts could not compute together; one may be gone. The same commands resume."
@@ -29,6 +32,18 @@ LOST_HOST = "The hosts could not compute together; one may be gone. The same com
 def new_logdir(data: str) -> str:
     name = Path(data).name.partition(".")[0] or "run"
     return str(Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"))
+
+
+def prepare_process() -> None:
+    """What a library must leave alone, and a script may set. Call it before JAX computes."""
+    from trainalgo.algos.compilation_cache import enable_compilation_cache
+
+    keep_freed_memory()
+    if os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() not in ("0", "false"):
+        try:
+            enable_compilation_cache()
+        except ConfigError as error:
+            warn(f"Compiling without a cache. {error} Set JAX_COMPILATION_CACHE_DIR to name one.")
 
 
 def join_hosts(flags: Any) -> None:

@@ -17,11 +17,10 @@ from typing import Any
 from trainalgo.algos import EarlyStopping
 from trainalgo.algos.engine.errors import warn
 from trainalgo.data import Dataset
-from trainalgo.scripts.allocator import keep_freed_memory
 from trainalgo.scripts.common_flags import SingleRunFlags
 from trainalgo.scripts.config import to_config
 from trainalgo.scripts.flags import KEEP_THE_BEST, F, with_full_paths
-from trainalgo.scripts.process import as_script, join_hosts, new_logdir
+from trainalgo.scripts.process import as_script, join_hosts, new_logdir, prepare_process
 
 # Each has the name of the argument of `TrainingAlgo` that it is.
 ARGUMENTS = (
@@ -39,7 +38,7 @@ def run_command(
 ) -> None:
     with as_script():
         flags = read_flags(argv)
-        keep_freed_memory()
+        prepare_process()
         join_hosts(flags)
         flags, dataset = load(flags)
         algo = build(flags, dataset, flags.logdir or new_logdir(flags.data))

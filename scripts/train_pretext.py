@@ -21,7 +21,7 @@ from trainalgo.scripts.flags import (
     parse,
     with_full_paths,
 )
-from trainalgo.scripts.process import as_script, new_logdir
+from trainalgo.scripts.process import as_script, new_logdir, prepare_process
 
 ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
     "mlp": ("MLP", DEFAULT_ENCODER),
@@ -147,6 +147,7 @@ def pretext_arguments(flags: Flags) -> dict[str, Any]:
 def main(argv: list[str] | None = None) -> None:
     with as_script("Stopped. Finished stages are saved; the same --logdir resumes."):
         flags = read_flags(argv)
+        prepare_process()
         earlier = algos.load_run(flags.from_run) if flags.from_run else None
         dataset = read_data(flags, earlier)
         arguments = pretext_arguments(flags)

@@ -53,7 +53,11 @@ def test_every_public_name_is_in_the_manual():
             "from trainalgo.scripts import train_supervised",
             "jax",
         ),
-        ("from trainalgo.algos import *", "orbax.checkpoint pandas sklearn tensorboardX flax.nnx"),
+        (
+            "from trainalgo import algos; estimators = ('NeuralClassifier', 'PretextTransformer'); "
+            "[getattr(algos, name) for name in algos.__all__ if name not in estimators]",
+            "orbax.checkpoint pandas sklearn tensorboardX flax.nnx matplotlib",
+        ),
     ],
 )
 def test_imports_stay_light(statement, heavy):

@@ -164,7 +164,7 @@ jax.monitoring.register_event_listener(lambda name, **_: misses.append("misses" 
 make().run()
 print(sum(misses))
 """
-    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    environment = {k: v for k, v in os.environ.items() if "_CACHE_" not in k}
     environment["XDG_CACHE_HOME"] = str(tmp_path)
     command = [sys.executable, "-c", program]
     cold, warm = (

@@ -13,7 +13,7 @@ from trainalgo.algos import load_run, predict_file
 from trainalgo.algos.engine.sequence_inputs import sequence_inputs
 from trainalgo.algos.engine.trees import count_parameters
 from trainalgo.data import Dataset, load_sequences
-from trainalgo.scripts import cli, single_run, train_supervised
+from trainalgo.scripts import cli, train_supervised
 from trainalgo.scripts import train_sequence as script
 
 RANDOM = np.random.default_rng(0)
@@ -31,7 +31,6 @@ def read(path):
 @pytest.fixture(autouse=True)
 def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(single_run, "keep_freed_memory", lambda: None)
 
 
 def write_texts(path, rows=160, pairs=False):

@@ -1,0 +1,194 @@
+"""Train many seeds and settings on one compilation, or find a learning rate."""
+
+import argparse
+import contextlib
+import dataclasses
+import functools
+import importlib
+import inspect
+import io
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from trainalgo.algos.engine.errors import DivergenceError, nearest, require
+from trainalgo.algos.engine.progress import column_name, direction
+from trainalgo.scripts.config import with_settings
+from trainalgo.scripts.flags import keyword_values
+from trainalgo.scripts.process import as_script, new_logdir, prepare_process
+
+COMMANDS = ("train-supervised", "train-sequence", "train-slot-video")
+# The data is read once, and these would have to change it, or are the sweep's own.
+FIXED = ("data", "test_data", "target", "data_seed", "warm_start", "logdir", "config", "model")
+EXAMPLE = "trainalgo sweep train-supervised --seeds 3 --over learning-rate=1e-3,1e-2 --epochs 20"
+
+
+def read_flags(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
+    """The sweep's own flags, and those that are left for the command."""
+    parser = argparse.ArgumentParser(
+        "trainalgo sweep",
+        description=f"{__doc__} The same command on the same --logdir resumes it.",
+        epilog=f"Any other flag goes to the command, as in: {EXAMPLE}",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add(
+        "command",
+        nargs="?",
+        default=COMMANDS[0],
+        help=f"{', '.join(COMMANDS)}, or FILE.py:FUNCTION for your own build(logdir, seed). "
+        "It comes first. Default: %(default)s.",
+    )
+    add(
+        "--over",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=A,B",
+        help="A flag of the command, model.FIELD, or a setting of your algorithm, and its values.",
+    )
+    add("--seeds", type=int, default=3, help="How many, from the command's --seed on. Default: 3.")
+    add("--at-once", type=int, help="Runs in one vmapped step. Default: 1 on a CPU.")
+    add("--logdir", help="The folder for the runs. Default: a new one under runs/.")
+    add("--range-test", metavar="PICTURE", help="Only plot the loss against a rising rate.")
+    arguments = sys.argv[1:] if argv is None else argv
+    if arguments[:1] and arguments[0].startswith("-"):  # or a flag's value would pass for it
+        arguments = [COMMANDS[0], *arguments]
+    return parser.parse_known_args(arguments)
+
+
+def read_grid(pairs: list[str]) -> dict[str, list[Any]]:
+    grid = {}
+    for pair in pairs:
+        name, _, values = pair.partition("=")
+        name = name.replace("-", "_")
+        require(name and values, f"--over takes NAME=A,B, such as mixup=0,0.2; got {pair!r}.")
+        require(name not in grid, f"--over names {name} twice. List its values once.")
+        # A value may hold commas within brackets, as in model.hidden=(64,64),(128,)
+        parsed = keyword_values("--over", (f"values=[{values}]",))["values"]
+        words = (keyword_values("--over", (f"v={word}",))["v"] for word in values.split(","))
+        grid[name] = list(parsed if isinstance(parsed, tuple) else words)
+    return grid
+
+
+def own_function(command: str) -> Callable[..., Any]:
+    file, _, name = command.rpartition(":")
+    require(
+        file.endswith(".py"),
+        f"A sweep cannot run {command!r}. {nearest(command, COMMANDS)} For a pretext method or "
+        "your own algorithm, name a function that builds it, as in my_run.py:build.",
+    )
+    require(Path(file).is_file(), f"There is no file {file}.")
+    sys.path.insert(0, str(Path(file).absolute().parent))  # as `python FILE` would
+    names = runpy.run_path(file, run_name=Path(file).stem)
+    functions = [known for known, value in names.items() if inspect.isfunction(value)]
+    require(callable(names.get(name)), f"{file} has no {name!r}. {nearest(name, functions)}")
+    return names[name]
+
+
+class Command:
+    """A training command as the `build` of a sweep. Each member's config.json repeats it alone."""
+
+    def __init__(self, name: str, arguments: list[str], grid: dict[str, list[Any]]) -> None:
+        self._script = importlib.import_module(f"trainalgo.scripts.{name.replace('-', '_')}")
+        self.flags = self._script.read_flags(arguments)
+        require(not self.flags.hosts.several, "A sweep runs on one host.")
+        plain = {n for n, v in vars(self.flags).items() if not dataclasses.is_dataclass(v)}
+        for setting, values in grid.items():
+            require(setting not in FIXED, f"{setting} must be the same throughout a sweep.")
+            require(
+                setting in plain or setting.startswith("model."),
+                f"{name} has no flag {setting!r} to sweep. {nearest(setting, plain - {*FIXED})}",
+            )
+            for value in values:
+                self._flags_with({setting: value})
+        self._built: dict[int, Any] = {}
+
+    def _flags_with(self, values: dict[str, Any]) -> Any:
+        fields = {n.removeprefix("model."): v for n, v in values.items() if n.startswith("model.")}
+        own = {n: v for n, v in values.items() if not n.startswith("model.")}
+        added = [*self.flags.model_args, *(f"{n}={v!r}" for n, v in fields.items())]
+        return with_settings(self.flags, own | {"model_args": added}, "--over")
+
+    @functools.cached_property
+    def dataset(self) -> Any:
+        self.flags, dataset = self._script.load(self.flags)
+        return dataset
+
+    def build(self, logdir: Path | None, seed: int, **values: Any) -> Any:
+        dataset = self.dataset
+        flags = self._flags_with(values | {"seed": seed})
+        algo = self._script.build(flags, dataset, logdir and str(logdir))
+        self._built[id(algo)] = flags
+        return algo
+
+    def finish(self, algo: Any) -> None:
+        with contextlib.redirect_stdout(io.StringIO()):  # test scores are not for choosing by
+            self._script.finish(self._built.pop(id(algo)), algo)
+
+
+def find_rate(algo: Any, picture: str) -> None:
+    require(
+        Path(picture).suffix in (".png", ".pdf", ".svg") and Path(picture).parent.is_dir(),
+        f"--range-test takes a .png, .pdf or .svg file in a folder that exists; got {picture!r}.",
+    )
+    found = algo.find_learning_rate()
+    print(f"Suggested learning rate: {found.suggestion:.2g}", flush=True)
+    found.plot().savefig(picture)
+    print(f"The plot is in {picture}")
+
+
+def show(table: Any, metric: str, mode: str) -> None:
+    """The best setting first, if the metric is there to tell."""
+    held_out = [name for name in table if name.startswith("validation/")]
+    names = [name for name in held_out or table if "/" in name and not name.endswith("_std")]
+    if (column := column_name(metric)) in table:
+        table = table.sort_values(column, ascending=direction(column, mode) < 0)
+        names = [column, *(name for name in names if name != column)]
+    shown = table[["seeds", "diverged"]].copy()
+    for place, name in enumerate(names[:3]):
+        pairs = zip(table[name], table[f"{name}_std"], table["seeds"], strict=True)
+        cells = [f"{m:.4f}" + f" +- {s:.4f}" * (n > 1) if n else "-" for m, s, n in pairs]
+        shown.insert(place, name, cells)
+    has_settings = any(table.index.names)
+    print(shown.reset_index(drop=not has_settings).to_string(index=False))
+
+
+def main(argv: list[str] | None = None) -> None:
+    with as_script():
+        flags, rest = read_flags(argv)
+        grid, hooks = read_grid(flags.over), {}
+        require(flags.seeds > 0, f"--seeds must be 1 or more; got {flags.seeds}.")
+        require(not (flags.range_test and grid), "--range-test takes no --over.")
+        name, first_seed, watched = flags.command, 0, ("validation/loss", "auto")
+        if flags.command in COMMANDS:
+            command = Command(flags.command, rest, grid)
+            prepare_process()
+            build, hooks = command.build, {"after": command.finish, "passed": list(grid)}
+            name, first_seed = command.flags.data, command.flags.seed
+            watched = (command.flags.early_stopping.metric, command.flags.early_stopping.mode)
+        else:
+            prepare_process()
+            build = own_function(flags.command)
+            require(not rest, f"{' '.join(rest)} has no meaning for {flags.command}. Use --over.")
+        if flags.range_test:
+            return find_rate(build(logdir=None, seed=first_seed), flags.range_test)
+
+        from trainalgo.algos.sweeps.run import Sweep
+
+        logdir = flags.logdir or new_logdir(name)
+        seeds = range(first_seed, first_seed + flags.seeds)
+        sweep = Sweep(build, logdir, seeds, flags.at_once, grid, **hooks)  # type: ignore[arg-type]
+        if flags.logdir is None:
+            print(f"To resume this sweep, add --logdir {logdir}", flush=True)
+        table = sweep.run()
+        show(table, *watched)
+        print(f"Results are in {logdir}")
+        if not table["seeds"].any():
+            raise DivergenceError("Every run diverged. Lower the learning rate.")
+
+
+if __name__ == "__main__":
+    main()

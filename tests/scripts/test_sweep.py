@@ -1,0 +1,72 @@
+import json
+
+import numpy as np
+import pytest
+from support import assert_same
+
+from trainalgo.algos import load_run
+from trainalgo.scripts import sweep, train_supervised
+
+SMALL = ["--steps", "12", "--model-args", "hidden=8", "--optimizer", "sgd"]
+OWN = """
+from support import make
+
+def build(logdir, seed):
+    return make(logdir=logdir, seed=seed, optimizer="sgd")
+"""
+
+
+def test_members_share_a_split_and_repeat_alone_from_their_config(tmp_path, capsys):
+    over = ["--over", "learning-rate=1e-4,1", "--seeds", "2", "--logdir", str(tmp_path / "all")]
+    sweep.main(["train-supervised", *SMALL, *over])
+    header, best, worst, _ = capsys.readouterr().out.splitlines()[-4:]
+    folders = [tmp_path / "all" / f"learning_rate=1,seed={seed}" for seed in (0, 1)]
+    losses = [json.loads((f / "summary.json").read_text())["validation"]["loss"] for f in folders]
+    assert header.split()[:2] == ["learning_rate", "validation/loss"]
+    assert [float(best.split()[0]), float(worst.split()[0])] == [1, 1e-4]
+    assert f"{np.mean(losses):.4f} +- {np.std(losses, ddof=1):.4f}" in best
+
+    config = json.loads((folders[1] / "config.json").read_text())
+    assert (config["seed"], config["data_seed"]) == (1, 0)
+    train_supervised.main(["--config", str(folders[1]), "--logdir", str(tmp_path / "alone")])
+    assert_same(load_run(tmp_path / "alone").params, load_run(folders[1]).params)
+
+
+def test_a_users_own_algorithm_and_its_range_test(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)  # so that the script's addition is undone
+    (tmp_path / "mine.py").write_text(OWN)
+    sweep.main(["mine.py:build", "--over", "scale=1,2.0", "--seeds", "1", "--logdir", "all"])
+    members = json.loads((tmp_path / "all/sweep.json").read_text())["members"]
+    once, twice = (member["scores"]["validation/loss"] for member in members)
+    assert twice == pytest.approx(2 * once, rel=0.1)
+
+    sweep.main(["mine.py:build", "--range-test", "rates.png"])
+    assert 1e-3 < float(capsys.readouterr().out.splitlines()[-2].split()[-1]) < 0.1
+    assert (tmp_path / "rates.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_values_are_numbers_words_or_tuples():
+    pairs = ["a-b=1e-3,2", "optimizer=sgd,lion", "model.hidden=(8,8),(4,)", "norm=None,batch"]
+    assert sweep.read_grid(pairs) == {
+        "a_b": [1e-3, 2],
+        "optimizer": ["sgd", "lion"],
+        "model.hidden": [(8, 8), (4,)],
+        "norm": [None, "batch"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--over learning_rat=1,2", "Did you mean 'learning_rate'"),
+        ("--over learning_rate", "NAME=A,B"),
+        ("--over learning_rate=fast", "must be a number"),
+        ("--over data=a,b", "same throughout"),
+        ("train-pretext", "my_run.py:build"),
+        ("missing.py:build", "no file"),
+    ],
+)
+def test_mistakes(arguments, message):
+    with pytest.raises(SystemExit, match=message):
+        sweep.main(arguments.split())
