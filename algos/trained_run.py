@@ -16,13 +16,16 @@ from trainalgo.algos import encoders
 from trainalgo.algos.comparison import RECORD
 from trainalgo.algos.engine.adapters import Adapter, adapt
 from trainalgo.algos.engine.checkpoints import CheckpointFolder
-from trainalgo.algos.engine.errors import RunDirectoryError, require
+from trainalgo.algos.engine.errors import RunDirectoryError, listed, require
 from trainalgo.algos.engine.files import local_path
 from trainalgo.algos.engine.inference import in_batches
 from trainalgo.algos.engine.position import final_weights, nest
+from trainalgo.algos.engine.progress import Standing
 from trainalgo.algos.engine.sequence_inputs import sequence_inputs
 from trainalgo.algos.engine.state import Context, Rngs
-from trainalgo.algos.engine.trees import Tree
+from trainalgo.algos.engine.trees import Tree, count_parameters
+from trainalgo.algos.plots.card import Facts
+from trainalgo.algos.plots.shown import Shown
 from trainalgo.algos.predictions import MEMORY_KEY, Predicting, Preprocessing, Task, checked_inputs
 from trainalgo.data import ImagePreprocessing, SequencePreprocessing, TablePreprocessing
 
@@ -33,7 +36,7 @@ BATCH_SIZE, VALUES_PER_BATCH = 512, 1 << 17
 
 
 @dataclass(repr=False, eq=False)
-class TrainedRun(Predicting):
+class TrainedRun(Predicting, Shown):
     """What `load_run` returns. `predict` serves supervised runs, and `embed` pretext ones.
 
     Attributes:
@@ -61,11 +64,24 @@ class TrainedRun(Predicting):
     logdir: Path = field(kw_only=True)
     _rngs: Rngs = field(kw_only=True)
     _precision: str = field(kw_only=True)
+    _kept: Standing | None = field(default=None, kw_only=True)
     _load_encoder: "Callable[[], TrainedRun] | None" = field(default=None, kw_only=True)
 
-    def __repr__(self) -> str:
-        model = type(self.model).__name__ if self.model is not None else None
-        return f"TrainedRun(step={self.step}, finished={self.finished}, model={model})"
+    def _facts(self) -> Facts:
+        epoch = self.history["epoch"].iloc[-1] if len(self.history) else 0
+        details = {"Model": "not built in; pass model= to load_run"} if self.model is None else {}
+        return Facts(
+            name=type(self).__name__,
+            model=self.model,
+            parameters=count_parameters(self.params),
+            status="finished" if self.finished else "unfinished",
+            progress=f"epoch {epoch:,}, step {self.step:,}",
+            share=1 if self.finished else None,
+            history=self.history.to_dict("records"),  # type: ignore[arg-type]
+            kept=self._kept,
+            logdir=self.logdir,
+            details=details | {"Classes": listed(self.classes or (), most=10)},
+        )
 
     @functools.cached_property
     def _adapter(self) -> Adapter:
@@ -218,4 +234,7 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
         logdir=folder,
         _rngs=nest(train["rngs"]),
         _precision=described["precision"],
+        _kept=Standing(**saved["progress"]["early"])
+        if saved["best"] and not saved["returned"]
+        else None,
     )

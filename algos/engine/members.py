@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import optax
 
 from trainalgo.algos.engine.adapters import Adapter, adapt
-from trainalgo.algos.engine.errors import ConfigError
+from trainalgo.algos.engine.errors import ConfigError, require
 from trainalgo.algos.engine.optimizers import Updater, check_optimizer, is_opaque
 from trainalgo.algos.engine.options import (
     Checkpoints,
@@ -19,8 +19,11 @@ from trainalgo.algos.engine.options import (
 )
 from trainalgo.algos.engine.settings import Stored
 from trainalgo.algos.engine.state import Rngs, TrainState
-from trainalgo.algos.engine.trees import Tree, same_leaves
-from trainalgo.algos.engine.watching import Watched
+from trainalgo.algos.engine.trees import Tree, count_parameters, same_leaves
+from trainalgo.algos.engine.watching import Watched, is_tracing
+from trainalgo.algos.plots.card import Facts
+from trainalgo.algos.plots.shown import Shown
+from trainalgo.data import Dataset
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
 
 
-class Members(Watched):
+class Members(Watched, Shown):
     """The attributes of `TrainingAlgo`. Assigning one takes effect on the next step, or raises."""
 
     _engine: "Engine"
@@ -177,3 +180,43 @@ class Members(Watched):
     @property
     def _plateau_scale(self) -> float:
         return self._engine.epochs.progress.plateau_scale
+
+    def _facts(self) -> Facts:
+        # Whatever was read here would count as a setting of the step.
+        require(not is_tracing(self), "An algorithm cannot be shown inside a compiled function.")
+        engine = self._engine
+        progress, step = engine.epochs.progress, engine.store.step
+        by_hand = engine.hand._calls
+        unit, limit = engine.epochs.budget
+        done = progress.epoch - progress.cut_short if unit == "epochs" else step
+        words = f"epoch {progress.epoch:,}, step {step:,} of {limit:,}"
+        if unit == "epochs":
+            words = f"epoch {done:,} of {limit:,}, step {step:,}"
+        share = min(done / limit, 1) if limit else None
+        if by_hand and not step and not progress.epoch:  # such a loop has its own budget
+            words, share = f"{by_hand:,} updates", None
+
+        if engine.session.token is not None:
+            status = "training"
+        elif step or progress.epoch:
+            ended = progress.open is None and engine.epochs.end_reason()
+            status = "unfinished" if not ended else "finished" if done >= limit else "stopped early"
+        else:
+            status = "trained by hand" if by_hand else "not started"
+        details = {}
+        if isinstance(data := self.dataset, Dataset):
+            details["Rows"] = ", ".join(f"{name} {data.rows(name):,}" for name in data)
+        if skipped := engine.trainer.skipped:
+            details["Skipped"] = f"{skipped:,} steps that were not finite"
+        return Facts(
+            name=type(self).__name__,
+            model=self.model,
+            parameters=count_parameters(engine.store.peek("params")),
+            status=status,
+            progress=words,
+            share=share,
+            history=progress.history,
+            kept=progress.early if engine.epochs.best and self.early_stopping else None,
+            logdir=self.logdir,
+            details=details,
+        )
