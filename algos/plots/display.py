@@ -1,5 +1,6 @@
 """A figure that a notebook shows exactly once, whether or not it is the value of its cell."""
 
+import contextlib
 import io
 import sys
 from typing import Any
@@ -11,25 +12,31 @@ from trainalgo.algos.engine.bars import in_notebook
 SHARPNESS = 2  # pixels per screen point
 
 
+def _cell_events() -> Any:
+    return sys.modules["IPython"].get_ipython().events
+
+
 class NotebookFigure(Figure):
-    _shown = False
+    def show_when_cell_ends(self) -> None:
+        """As pyplot's figures are, unless it has been displayed or saved by then."""
+        if in_notebook():
+            _cell_events().register("post_execute", self._show_now)
+
+    def _stop_waiting(self) -> None:
+        if in_notebook():
+            with contextlib.suppress(ValueError):
+                _cell_events().unregister("post_execute", self._show_now)
+
+    def _show_now(self) -> None:
+        self._stop_waiting()
+        sys.modules["IPython"].display.display(self)
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        self._stop_waiting()  # or a callback that saves one each epoch would flood the cell
+        super().savefig(*args, **kwargs)
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        self._shown, file = True, io.BytesIO()
+        file = io.BytesIO()
         self.savefig(file, format="png", dpi=SHARPNESS * self.dpi)
         # Only the width, so that a narrow page scales the picture without squeezing it.
         return {"image/png": file.getvalue()}, {"image/png": {"width": round(self.bbox.width)}}
-
-    def show_when_cell_ends(self) -> None:
-        """As pyplot's figures are, unless the cell has displayed it by then."""
-        if not in_notebook():
-            return
-        ipython = sys.modules["IPython"]
-        events = ipython.get_ipython().events
-
-        def show() -> None:
-            events.unregister("post_execute", show)
-            if not self._shown:
-                ipython.display.display(self)
-
-        events.register("post_execute", show)

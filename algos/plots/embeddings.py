@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Method = Literal["tsne", "pca"]
 MOST_POINTS, MOST_COLORS, PERPLEXITY = 2000, 10, 30
+MOST_EXACT = 300  # for so few points, t-SNE's approximation mostly waits for its threads
 
 
 def plot_embeddings(source: Any, split: Any = None, *, method: Method = "tsne") -> "Figure":
@@ -69,7 +70,8 @@ def _flatten(embedded: np.ndarray, method: Method) -> tuple[np.ndarray, str]:
     from sklearn.manifold import TSNE
 
     if method == "tsne":
-        tsne = TSNE(perplexity=min(PERPLEXITY, (rows - 1) / 3), random_state=0)
+        kind = "exact" if rows <= MOST_EXACT else "barnes_hut"
+        tsne = TSNE(perplexity=min(PERPLEXITY, (rows - 1) / 3), method=kind, random_state=0)
         return tsne.fit_transform(embedded), f"t-SNE of {rows:,} embeddings"
     pca = PCA(2, random_state=0)
     points, share = pca.fit_transform(embedded), pca.explained_variance_ratio_.sum()
