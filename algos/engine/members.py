@@ -189,10 +189,10 @@ class Members(Watched, Shown):
         by_hand = engine.hand._calls
         unit, limit = engine.epochs.budget
         done = progress.epoch - progress.cut_short if unit == "epochs" else step
-        words = f"epoch {progress.epoch:,}, step {step:,} of {limit:,}"
+        share, of = (min(done / limit, 1), f" of {limit:,}") if limit else (None, "")
+        words = f"epoch {progress.epoch:,}, step {step:,}{of}"
         if unit == "epochs":
-            words = f"epoch {done:,} of {limit:,}, step {step:,}"
-        share = min(done / limit, 1) if limit else None
+            words = f"epoch {done:,}{of}, step {step:,}"
         if by_hand and not step and not progress.epoch:  # such a loop has its own budget
             words, share = f"{by_hand:,} updates", None
 

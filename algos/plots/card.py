@@ -107,7 +107,7 @@ def _latest(history: Sequence[Row]) -> str:
     # Losses first, since a long list is cut.
     names = sorted(values, key=lambda name: not name.endswith("/loss"))
     shown = [name for name in names if not math.isnan(values[name]) or name.endswith("/loss")]
-    return ", ".join(f"{name} {values[name]:.4g}" for name in shown[:MOST_LATEST])
+    return ", ".join(f"{name}\xa0{values[name]:.4g}" for name in shown[:MOST_LATEST])
 
 
 def as_line(facts: Facts) -> str:

@@ -18,8 +18,8 @@ MOST_CLASSES = 30
 def plot_confusion(source: Any, split: Any = None, *, normalize: bool = False) -> "Figure":
     """The confusion matrix: true classes down, predicted ones across.
 
-    A cell's colour is its share of the true class, so that rare classes show too. Of more than 30
-    classes, those that take part in the most mistakes are drawn.
+    A cell's colour follows its share of the true class, so that rare classes show too. Of more
+    than 30 classes, those that take part in the most mistakes are drawn.
 
     Args:
         source: a `SupervisedTraining` that classifies, or a run of one from `load_run`.
@@ -55,11 +55,11 @@ def plot_confusion(source: Any, split: Any = None, *, normalize: bool = False) -
     cell = max(0.3, 0.1 + 0.075 * (3 if normalize else len(str(counts.max()))))
     side = max(2.4, cell * len(shown)) + 0.8 + 0.07 * longest
     figure, (panel,) = new_figure(width=side, height=side)
-    panel.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    panel.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)  # so that a few mistakes show
     for (row, column), share in np.ndenumerate(shares):
         if count := counts[row, column]:
             text = str(count) if not normalize else f"{share:.0%}" if share > 0.005 else "<1%"
-            color = "white" if share > 0.6 else "black"
+            color = "white" if share > 0.4 else "black"
             panel.text(column, row, text, ha="center", va="center", size=8, color=color, **PLAIN)
     slant: Any = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if longest > 3 else {}
     panel.set_xticks(range(len(names)), names, **slant, **PLAIN)

@@ -90,6 +90,13 @@ def test_the_card_follows_a_run():
     assert "stopped early" in repr(algo)
 
 
+def test_a_loop_by_hand_counts_its_updates():
+    algo = make()
+    for _ in range(3):
+        algo.update_model(algo.params, algo.params, algo.optimizer_state)
+    assert "trained by hand, 3 updates" in repr(algo)
+
+
 def test_a_card_names_the_kept_epoch_and_keeps_text_as_text(classifier):
     loss = classifier.history["validation/loss"]
     best = f"validation/loss {loss.min():.4g} at epoch {loss.idxmin() + 1}, whose weights are kept"
@@ -167,7 +174,7 @@ def test_the_confusion_matrix_is_scikit_learns(classifier):
     by_name = plot_confusion(load_run(classifier.logdir), (x, np.array(LABELS)[y]))
     for figure in (plot_confusion(classifier), by_name):
         assert written(figure) == {at: str(n) for at, n in np.ndenumerate(counts) if n}
-        np.testing.assert_allclose(figure.axes[0].images[0].get_array(), shares)
+        np.testing.assert_allclose(figure.axes[0].images[0].get_array() ** 2, shares)
         assert texts(figure.axes[0].get_yticklabels()) == list(LABELS)
     draw(figure)
     figure = plot_confusion(classifier, (x, np.eye(3)[y]), normalize=True)

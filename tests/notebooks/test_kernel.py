@@ -163,6 +163,18 @@ def test_a_cell_that_failed_can_be_mended_in_the_same_folder(kernel, tmp_path):
     assert folders(tmp_path) == ["run"]
 
 
+def test_an_object_follows_a_loss_that_autoreload_replaces(kernel, tmp_path):
+    module, source = tmp_path / "mine.py", SETUP + CELL.partition("algo = ")[0]
+    module.write_text(source)
+    kernel.run("%load_ext autoreload\n%autoreload 1\n%aimport mine")
+    kernel.run("algo = mine.Fit(None, data, 8, nn.Dense(1))")
+    before = kernel.value("algo.evaluate()['loss']")
+    module.write_text(source.replace(".mean()", ".mean() + 100"))
+    os.utime(module, (0, module.stat().st_mtime + 2))
+    assert kernel.value("algo.evaluate()['loss']") == pytest.approx(before + 100)
+    kernel.run("%autoreload 0")
+
+
 def test_running_out_of_time_leaves_the_kernel_alive(kernel):
     seen = kernel.run(CELL.replace("Execution()", "Execution(max_time=1e-9)"), raises="RunPaused")
     assert "Paused by max_time" in seen.text
