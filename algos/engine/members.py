@@ -186,7 +186,7 @@ class Members(Watched, Shown):
         require(not is_tracing(self), "An algorithm cannot be shown inside a compiled function.")
         engine = self._engine
         progress, step = engine.epochs.progress, engine.store.step
-        by_hand = engine.hand._calls
+        by_hand = engine.hand.calls
         unit, limit = engine.epochs.budget
         done = progress.epoch - progress.cut_short if unit == "epochs" else step
         share, of = (min(done / limit, 1), f" of {limit:,}") if limit else (None, "")
