@@ -86,7 +86,7 @@ def _scatter(panel: "Axes", points: np.ndarray, target: Any, classes: Classes) -
     is_number, is_whole = target.size == len(target), target.dtype.kind in "iub"
     is_shares = target.ndim == 2 and target.min() >= 0 and np.allclose(target.sum(-1), 1, atol=1e-3)
     if is_number and not (is_whole or classes):
-        dots = panel.scatter(*points.T, c=target.ravel(), **style)
+        dots = panel.scatter(points[:, 0], points[:, 1], c=target.ravel(), **style)
         panel.figure.colorbar(dots, ax=panel, label="target")
     elif is_number or is_shares:
         labels = class_numbers(target)
