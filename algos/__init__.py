@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from trainalgo.algos.estimators.classifier import NeuralClassifier
     from trainalgo.algos.estimators.transformer import PretextTransformer
     from trainalgo.algos.file_predictions import predict_file
+    from trainalgo.algos.plots.confusion import plot_confusion
+    from trainalgo.algos.plots.embeddings import plot_embeddings
+    from trainalgo.algos.plots.slots import plot_slots
     from trainalgo.algos.pretext.base import PretextTrainingAlgo
     from trainalgo.algos.pretext.dino import DINO
     from trainalgo.algos.pretext.i_mix import IMix
@@ -96,6 +99,9 @@ __all__ = [
     "l2_normalize",
     "load_run",
     "mean_iou",
+    "plot_confusion",
+    "plot_embeddings",
+    "plot_slots",
     "predict_file",
     "pretrain_and_compare",
     "s5_groups",
@@ -117,6 +123,7 @@ _MODULES = {
     "estimators.classifier": ("NeuralClassifier",),
     "estimators.transformer": ("PretextTransformer",),
     "file_predictions": ("predict_file",),
+    **{f"plots.{kind}": (f"plot_{kind}",) for kind in ("confusion", "embeddings", "slots")},
     "pretext.base": ("PretextTrainingAlgo",),
     "pretext.masked_tokens": ("MaskedTokens",),
     **{f"pretext.{module}": (name,) for module, name in _METHODS.items()},

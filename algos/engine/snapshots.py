@@ -69,7 +69,8 @@ def snapshot(value: Any, depth: int = 0) -> Any:
     if isinstance(value, float | complex | np.generic):
         return repr(value)  # NaN must equal itself
     if isinstance(value, types.MethodType):
-        return Same(value.__func__)
+        # IPython's autoreload swaps the code inside the same function.
+        return Same(value.__func__), Same(getattr(value.__func__, "__code__", None))
     if isinstance(value, np.ndarray) and value.nbytes <= LARGEST_COMPARED_BYTES:
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, set | frozenset):
