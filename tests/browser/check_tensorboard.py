@@ -40,7 +40,7 @@ CELLS_BESIDE = """(cells, name) => {
 
 def train(runs):
     digits = load_dataset("digits")
-    clips = load_videos("sprites", options=VideoOptions(clips=4, size=16, frames=2))
+    clips = load_videos("sprites", options=VideoOptions(clips=4, image_size=16, frames=2))
     slots = SlotModel(iterations=1, predictor_heads=0)
     algos = {
         f"supervised-{rate}": SupervisedTraining(
