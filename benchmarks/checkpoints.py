@@ -38,8 +38,6 @@ def count_time(owner, name: str, label: str) -> None:
 def main(seconds: float) -> None:
     work = dataclasses.replace(WORKLOADS["small-mlp"], steps_per_epoch=4)
     start = time.perf_counter()
-    checkpoints._checkpointer()
-    spent["importing Orbax"] = time.perf_counter() - start
     count_time(session, "take_identity", "fingerprinting, with the step's one trace")
     count_time(session.Session, "_save_is_due", "asking whether to save")
     count_time(session.Session, "save", "encoding")

@@ -5,25 +5,21 @@
 
 import hashlib
 import json
-import logging
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-
 from trainalgo.algos.engine import hosts
+from trainalgo.algos.engine.array_files import load_arrays, save_arrays
 from trainalgo.algos.engine.encoding import Unencodable, decode, encode
 from trainalgo.algos.engine.errors import RunDirectoryError, warn
 from trainalgo.algos.engine.files import sync, writing
 
-FORMAT = 1
-MANIFEST, STATE, HISTORY, ARRAYS = "manifest.json", "state.json", "history.jsonl", "arrays"
+FORMAT = 2
+MANIFEST, STATE, HISTORY = "manifest.json", "state.json", "history.jsonl"
 
 
 class Damaged(Exception):
@@ -62,49 +58,6 @@ class Background:
         if error is not None:
             raise error
         return result
-
-
-def _checkpointer(alone: bool = True) -> Any:
-    """`alone`, it waits for no other host."""
-    import orbax.checkpoint as ocp
-
-    options = ocp.options.MultiprocessingOptions()
-    if alone and hosts.several():
-        own = jax.process_index()
-        options = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=options)
-    return ocp.Checkpointer(handler, multiprocessing_options=options)
-
-
-def _restore(path: Path) -> dict[str, np.ndarray]:
-    """As NumPy arrays, whatever devices they were saved from."""
-    import orbax.checkpoint as ocp
-
-    reader = _checkpointer()
-    names = reader.metadata(path).item_metadata.tree
-    return reader.restore(path, restore_args={name: ocp.RestoreArgs(np.ndarray) for name in names})
-
-
-def _save_arrays(path: Path, arrays: dict[str, Any]) -> None:
-    """Each host writes its own part of the arrays that span them."""
-    hosts.greatest([0])  # until the leader has cleared the folder
-    spanning = {k: a for k, a in arrays.items() if not getattr(a, "is_fully_addressable", True)}
-    local = jax.device_get({name: a for name, a in arrays.items() if name not in spanning})
-    _checkpointer(alone=False).save(path, local | spanning)
-
-
-@contextmanager
-def _without_orbax_logs() -> Iterator[None]:
-    """It logs a failure's traceback several times over, and then raises it as well."""
-
-    def is_foreign(record: logging.LogRecord) -> bool:
-        return "orbax" not in record.pathname
-
-    logging.getLogger("absl").addFilter(is_foreign)
-    try:
-        yield
-    finally:
-        logging.getLogger("absl").removeFilter(is_foreign)
 
 
 def _checksums(folder: Path) -> dict[str, str]:
@@ -174,10 +127,6 @@ class CheckpointFolder:
             self.path.mkdir(exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
 
-    def warm_up(self) -> None:
-        """Imports Orbax while the step compiles, so that the first save does not wait for it."""
-        self.background.start(_checkpointer)
-
     def load(self) -> dict[str, Any] | None:
         """The newest checkpoint that is whole, or None if there has never been one."""
         self._damaged, problems = [], []
@@ -207,7 +156,7 @@ class CheckpointFolder:
             if found.get(name) != digest:
                 raise Damaged(f"{name} is {'truncated or altered' if name in found else 'missing'}")
         # On the thread, since Orbax runs an event loop and a notebook's main thread has one.
-        self.background.start(lambda: _restore(folder / ARRAYS))
+        self.background.start(lambda: load_arrays(folder))
         contents = decode(json.loads((folder / STATE).read_bytes()), self.background.wait())
         lines = (folder / HISTORY).read_bytes().splitlines()
         return contents | {"history": [decode(json.loads(line), {}) for line in lines]}
@@ -232,19 +181,19 @@ class CheckpointFolder:
         if hosts.leads():
             self._write(manifest, files, arrays, keep)
         else:
-            with writing(self.path, Exception), _without_orbax_logs():
-                _save_arrays(self.path / "partial" / ARRAYS, arrays)
+            with writing(self.path, Exception):
+                save_arrays(self.path / "partial", arrays)
         hosts.greatest([0])  # none goes on, or exits, before the checkpoint is whole
 
     def _write(
         self, manifest: dict[str, Any], files: dict[str, list[bytes]], arrays: Any, keep: int
     ) -> None:
         scratch = self.path / "partial"
-        with writing(self.path, Exception), _without_orbax_logs():
+        with writing(self.path, Exception):
             try:
                 shutil.rmtree(scratch, ignore_errors=True)
                 scratch.mkdir(parents=True)
-                _save_arrays(scratch / ARRAYS, arrays)
+                save_arrays(scratch, arrays)
                 for name, pieces in files.items():
                     (scratch / name).write_bytes(b"".join(pieces))
                 manifest["files"] = _checksums(scratch)

@@ -129,8 +129,6 @@ class Session:
         is_new, saved = self._entry is None, None
         if self._folder is not None:
             if is_new or not engine.store.step:  # until it has trained, the run can be mended
-                if algo.checkpoints.keep and not algo.execution.debug:
-                    self._folder.warm_up()
                 self._identity = take_identity(engine, self._at_start, self._arguments)
             if self._known not in (None, self._folder.listing()):
                 saved = self._find_own_run()

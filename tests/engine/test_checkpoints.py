@@ -13,6 +13,8 @@ from support import assert_same, assert_same_run, make
 from trainalgo.algos import Checkpoints, EarlyStopping, RunDirectoryError, load_run
 from trainalgo.algos.engine import checkpoints
 
+pytestmark = pytest.mark.optimised  # bits must repeat in the programs that users get
+
 EVERY_EPOCH = Checkpoints(every_epochs=1)
 
 
@@ -59,10 +61,6 @@ def logdir(original, tmp_path):
     return shutil.copytree(original.logdir, tmp_path / "run")
 
 
-def largest_array_file(folder):
-    return max((p for p in folder.glob("arrays/**/d/*")), key=lambda p: p.stat().st_size)
-
-
 def flip_a_bit(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
@@ -75,9 +73,9 @@ def replace_text(path, old, new):
 
 
 DAMAGE = {
-    "truncated arrays": lambda d: os.truncate(largest_array_file(d), 10),
-    "flipped bit": lambda d: flip_a_bit(largest_array_file(d)),
-    "missing arrays": lambda d: shutil.rmtree(d / "arrays"),
+    "truncated arrays": lambda d: os.truncate(d / "arrays.npz", 10),
+    "flipped bit": lambda d: flip_a_bit(d / "arrays.npz"),
+    "missing arrays": lambda d: (d / "arrays.npz").unlink(),
     "edited state": lambda d: replace_text(d / "state.json", '"epoch": 3', '"epoch": 2'),
     "lost history": lambda d: os.truncate(d / "history.jsonl", 0),
     "empty manifest": lambda d: os.truncate(d / "manifest.json", 0),
@@ -103,9 +101,9 @@ def test_with_no_whole_checkpoint_the_run_does_not_start_over(logdir):
 
 
 def test_a_newer_format_is_refused(logdir):
-    replace_text(logdir / "checkpoints/000003/manifest.json", '"format": 1', '"format": 2')
+    replace_text(logdir / "checkpoints/000003/manifest.json", '"format": 2', '"format": 3')
     for action in (make(logdir=logdir, epochs=3).run, lambda: load_run(logdir)):
-        with pytest.raises(RunDirectoryError, match=r"has format 2.*Upgrade"):
+        with pytest.raises(RunDirectoryError, match=r"has format 3.*Upgrade"):
             action()
 
 
@@ -135,7 +133,7 @@ def test_a_full_disk_is_reported_and_spares_earlier_checkpoints(
     assert_same(load_run(logdir).params, algo.params)
 
 
-@pytest.mark.parametrize("logs", [True, False], ids=["events", "orbax"])
+@pytest.mark.parametrize("logs", [True, False], ids=["events", "arrays"])
 def test_a_write_that_the_system_refuses_is_reported(logdir, logs, capsys):
     algo = make(logdir=logdir, epochs=4, writer=None if logs else make().writer)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
