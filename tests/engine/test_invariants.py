@@ -1,4 +1,4 @@
-"""The six promises that docs/engine.md lists."""
+"""The six promises that docs/architecture.md lists."""
 
 import dataclasses
 import functools
@@ -26,6 +26,8 @@ from trainalgo.algos import (
 )
 from trainalgo.algos.engine import trainer
 from trainalgo.data import Dataset
+
+pytestmark = pytest.mark.optimised  # bits must repeat in the programs that users get
 
 
 def test_vmapping_the_step_over_seeds_matches_solo_runs(net):

@@ -32,6 +32,8 @@ from trainalgo.algos import (
 )
 from trainalgo.algos.engine import session, trainer
 
+pytestmark = pytest.mark.optimised  # bits must repeat in the programs that users get
+
 
 def without_speed(logged):
     return {tag: points for tag, points in logged.items() if not tag.startswith("speed/")}
