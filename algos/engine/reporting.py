@@ -113,7 +113,7 @@ class Reporter:
     @property
     def writer(self) -> Any:
         sink = self.sink
-        if sink is not self._events:
+        if not isinstance(sink, EventFile):
             return sink
         if self._own is None:
             from trainalgo.algos.engine.events import EventWriter
@@ -131,7 +131,7 @@ class Reporter:
         self._given = writer
 
     def restart(self, logdir: Path, purge_step: int) -> None:
-        if (sink := self.sink) is self._events:
+        if isinstance(sink := self.sink, EventFile):
             sink.restart(logdir, purge_step)
             if self._own is not None:
                 self._own.logdir = str(logdir)
