@@ -71,7 +71,7 @@ def linear_model(rows: Labelled, metric: Metric) -> Outcome:
 
 def boosted_trees(rows: Labelled, metric: Metric, seed: int) -> Outcome:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-    from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
+    from threadpoolctl import threadpool_limits
 
     classifies = rows.kind == "classification"
 

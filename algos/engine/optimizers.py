@@ -243,9 +243,18 @@ class Updater:
         return updates, {"count": state["count"] + 1, "groups": inner}
 
     def step(
-        self, params: Tree, gradients: Tree, state: Tree, allowed: Any = True, **extra: Any
+        self,
+        params: Tree,
+        gradients: Tree,
+        state: Tree,
+        allowed: Any = True,
+        guard: bool = True,
+        **extra: Any,
     ) -> Stepped:
-        """Updates, unless the gradient is not finite or `allowed` is false."""
+        """Updates, unless the gradient is not finite or `allowed` is false.
+
+        Without `guard` it updates regardless, and the caller undoes what was not to be `applied`.
+        """
         # JAX's gradient for a complex parameter is the conjugate of the direction of ascent.
         gradients = jax.tree.map(jnp.conj, keep(gradients, self.trainable))
         norm = clipped_norm = global_norm(gradients)
@@ -262,9 +271,8 @@ class Updater:
 
         # Choosing between old and new values afterwards would cost a copy of Adam's moments.
         finite = allowed & jnp.isfinite(norm)
-        free, state = jax.lax.cond(
-            finite, move, lambda *old: old, keep(params, self.trainable), state
-        )
+        old = (keep(params, self.trainable), state)
+        free, state = jax.lax.cond(finite, move, lambda *old: old, *old) if guard else move(*old)
         return Stepped(fill(params, free), state, finite, norm, clipped_norm)
 
 

@@ -18,7 +18,16 @@ from trainalgo.algos.engine.optimizers import (
     make_updaters,
 )
 from trainalgo.algos.engine.state import TrainState, make_context
-from trainalgo.algos.engine.trees import Batch, Tree, choose, conform, fill, keep, row_count
+from trainalgo.algos.engine.trees import (
+    Batch,
+    Tree,
+    choose,
+    conform,
+    fill,
+    global_norm,
+    keep,
+    row_count,
+)
 from trainalgo.algos.engine.watching import overriding
 
 if TYPE_CHECKING:
@@ -63,10 +72,16 @@ def _moving_average(average: Tree, params: Tree, decay: float, count: jax.Array)
     return jax.tree.map(blend, average, params)
 
 
+def _inexact_leaves(tree: Tree) -> list[jax.Array]:
+    return [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
+
+
 def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[TrainState, Report]:
     """Runs every phase on `batch`. If anything is non-finite, only the counters change."""
     updaters = make_updaters(algo, train.params)
     several = len(updaters) > 1
+    # A phase can guard its own update, but what may fail after it must undo that update too.
+    undoes = several or bool(_inexact_leaves(train.algo_state))
     held = keep(train.state, frozen_state(algo.groups, train.params, train.state))
     params, state, optimizer_states = train.params, train.state, []
     tallies: dict[str, Tally] = {}
@@ -91,6 +106,7 @@ def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[T
             gradients,
             optimizer_state,
             finite & jnp.isfinite(loss),
+            guard=several or not undoes,  # a later phase must not start from NaN
             value=loss,
             value_fn=value_fn,
         )
@@ -111,9 +127,8 @@ def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[T
         "Return what init_algo_state returned, with new values.",
     )
     # NaN only: an infinity can be meant, as the start of a running minimum is.
-    inexact = [x for x in jax.tree.leaves(algo_state) if jnp.issubdtype(x.dtype, jnp.inexact)]
-    for leaf in inexact:
-        finite &= ~jnp.isnan(leaf).any()
+    if leaves := _inexact_leaves(algo_state):
+        finite &= ~jnp.isnan(global_norm(leaves))  # quicker on a CPU than a test of each value
     ema_params = train.ema_params
     if algo.optimization.ema_decay is not None:
         updates = train.step - train.skipped + 1
@@ -121,8 +136,7 @@ def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[T
 
     moved = {"params": params, "optimizer_state": join_phases(updaters, optimizer_states)}
     updated = replace(train, state=state, algo_state=algo_state, ema_params=ema_params)
-    # A phase guards its own update, but what fails after it must undo that update too.
-    if several or inexact:
+    if undoes:
         updated = choose(finite, replace(updated, **moved), train)
     else:
         updated = replace(choose(finite, updated, train), **moved)

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 # A request to stop waits for at most two chunks. Their length never changes the result.
 CHUNK_SECONDS = 0.25
+# A slow step tends to have much scratch space, which a CPU maps anew for each dispatch.
+SLOW_STEP_SECONDS, SLOW_CHUNK_FACTOR = 0.01, 4
 
 
 def next_multiple(step: int, every: int) -> int:
@@ -178,10 +180,12 @@ class Trainer:
             window, window_end = self._window(feed, running)
             (self.pace,) = hosts.greatest([self.pace])  # so that all end their chunks together
             log_step = min(end, next_multiple(store.step, log_every))
+            pace = (self.seat or self).pace
+            near = log_step - store.step <= 1.5 * pace  # leave no short chunk over
             stop = min(
                 log_step,
                 window_end,
-                store.step + (self.seat or self).pace,
+                log_step if near else store.step + pace,
                 session.next_save_step(),
                 engine.profiler.next_stop(store.step),
             )
@@ -244,7 +248,8 @@ class Trainer:
         chunk.gauges.block_until_ready()
         now = time.perf_counter()
         seconds, self._clock = max(now - self._clock, 1e-9), now
-        fitting = int(CHUNK_SECONDS * chunk.steps / seconds)
+        slow = seconds > SLOW_STEP_SECONDS * chunk.steps and self.plan == "compiled"
+        fitting = int(CHUNK_SECONDS * (SLOW_CHUNK_FACTOR if slow else 1) * chunk.steps / seconds)
         self.pace = max(1, min(fitting, 8 * self.pace))
         self._unlogged = [self._unlogged[0] + chunk.steps, self._unlogged[1] + seconds]
         self._engine.reporter.bar.advance(chunk.end)

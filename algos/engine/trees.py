@@ -56,12 +56,7 @@ def global_norm(tree: Tree) -> jax.Array:
     def squares(leaf: jax.Array) -> jax.Array:
         if jnp.iscomplexobj(leaf):
             return squares(leaf.real) + squares(leaf.imag)
-        squared = jnp.square(leaf.astype(jnp.float32))
-        if leaf.ndim > 1:  # a CPU vectorises this product, but adds up a whole array one by one
-            squared = jnp.tensordot(
-                jnp.ones(len(leaf), jnp.float32), squared, 1, precision="highest"
-            )
-        return squared.sum()
+        return jnp.square(leaf.astype(jnp.float32).ravel()).sum()
 
     return jnp.sqrt(sum(map(squares, jax.tree.leaves(tree)), start=jnp.float32(0)))
 

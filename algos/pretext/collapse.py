@@ -1,5 +1,8 @@
 """Whether embeddings still tell rows apart. A collapsed model's loss looks steady and healthy."""
 
+import functools
+from typing import Any
+
 import numpy as np
 
 ROWS_MEASURED = 512
@@ -16,6 +19,13 @@ def spread(vectors: np.ndarray) -> float:
     return float(np.sqrt(directions.var(0).sum()))
 
 
+@functools.cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 def effective_rank(vectors: np.ndarray) -> float:
     """The exponential of the entropy of the singular values of `[rows, width]`, centred.
 
@@ -24,8 +34,10 @@ def effective_rank(vectors: np.ndarray) -> float:
     if not np.isfinite(vectors).all():
         return float("nan")
     centred = vectors - vectors.mean(0, dtype=np.float64)
-    gram = centred.T @ centred if len(centred) > centred.shape[1] else centred @ centred.T
-    values = np.sqrt(np.linalg.eigvalsh(gram).clip(0))
+    # BLAS's own threads would go on spinning, and slow the steps that follow.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        gram = centred.T @ centred if len(centred) > centred.shape[1] else centred @ centred.T
+        values = np.sqrt(np.linalg.eigvalsh(gram).clip(0))
     values = values[values > 1e-6 * np.abs(vectors).max()]
     if not values.size:
         return 0.0

@@ -43,8 +43,8 @@ class QMatch(PretextTrainingAlgo):
             clean, _ = self.columns.swap(ctx.rng("teacher"), clean, self.teacher_corruption)
         teacher = self._direction(self.apply(own["teacher"], state, ctx, clean)[0]["projector"])
         out, state = self.apply(params, state, ctx, noisy)
-        truth = jax.nn.softmax(teacher @ own["queue"].T / self.teacher_temperature)
-        logits = self._direction(out["projector"]) @ own["queue"].T / self.temperature
+        truth = jax.nn.softmax((teacher / self.teacher_temperature) @ own["queue"].T)
+        logits = (self._direction(out["projector"]) / self.temperature) @ own["queue"].T
         return cross_entropy(truth, logits), Aux(state, extras=teacher)
 
     def after_update(self, algo_state: Tree, params: Tree, aux: Aux) -> Tree:

@@ -97,8 +97,8 @@ class QMatch:
         queue = state["queue"]
         teacher, _ = project(state["teacher"], batch["features"])
         student, changed = project(params, self.corrupt(key, batch["features"]))
-        truth = jax.nn.softmax(teacher @ queue.T / self.teacher_temperature)
-        loss = optax.softmax_cross_entropy(student @ queue.T / self.temperature, truth).mean()
+        truth = jax.nn.softmax((teacher / self.teacher_temperature) @ queue.T)
+        loss = optax.softmax_cross_entropy((student / self.temperature) @ queue.T, truth).mean()
         return loss, state | changed | {"queue": jnp.concatenate([teacher, queue])[: len(queue)]}
 
     def after_update(self, state: Tree, params: Tree) -> Tree:

@@ -145,9 +145,7 @@ def test_bfloat16_computes_narrow_and_keeps_weights_wide(net):
     narrow = make(model=net(), optimization=Optimization(precision="bfloat16"), **options)
     jaxpr = jax.make_jaxpr(narrow.get_step_fn())(narrow.train_state, next(narrow.batches()))
     products = [e for e, _ in equations(jaxpr) if e.primitive.name == "dot_general"]
-    assert {e.invars[0].aval.dtype.name for e in products if e.invars[0].aval.ndim > 1} == {
-        "bfloat16"
-    }
+    assert {e.invars[0].aval.dtype.name for e in products if e.outvars[0].aval.ndim} == {"bfloat16"}
     result = narrow.run()
     assert {leaf.dtype.name for leaf in jax.tree.leaves(result)} == {"float32"}
     assert_close(result, make(model=net(), **options).run(), 0.03)
