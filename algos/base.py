@@ -5,7 +5,7 @@ import functools
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -190,7 +190,8 @@ class TrainingAlgo(Members, abc.ABC):
         require(
             "features" in batch,
             f"The data has {sorted(batch)} but no 'features' to initialise the model with. "
-            "Override model_inputs(batch), or pass params.",
+            "Name them, as in Dataset(..., columns={'features': [...]}), override "
+            "model_inputs(batch), or pass params.",
         )
         return (batch["features"],)
 
@@ -238,6 +239,10 @@ class TrainingAlgo(Members, abc.ABC):
         if splits is None:
             splits = self._default_splits()
         splits = [splits] if isinstance(splits, str) else splits
+        require(
+            isinstance(splits, Collection) and all(isinstance(name, str) for name in splits),
+            "fit takes the names of the splits to evaluate. The data goes to the constructor.",
+        )
         for split in splits:
             self._engine.split(split)
         for _ in self._engine.epochs.loop(own_body=False):

@@ -1,6 +1,7 @@
 """From a supervised model's outputs to classes, probabilities and numbers."""
 
 import abc
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,9 @@ import numpy as np
 from trainalgo.algos.engine.errors import listed, require, warn
 from trainalgo.algos.engine.sequence_inputs import sequence_inputs, unwrapped
 from trainalgo.data import DataError, Dataset, SequencePreprocessing, TablePreprocessing
+from trainalgo.data.elements import comes_from
 from trainalgo.data.image_preprocessing import ImagePreprocessing, holds_images
+from trainalgo.data.streams import Stream, StreamedColumn
 
 MEMORY_KEY = "supervised"
 Preprocessing = TablePreprocessing | SequencePreprocessing | ImagePreprocessing
@@ -60,6 +63,11 @@ def checked_inputs(
     An array holds features as they were in training, and a dict a whole split. A DataFrame, or for
     sequences a list, holds raw examples for the preprocessing.
     """
+    is_loader = comes_from(given, "torch", "DataLoader") or inspect.isfunction(given)
+    require(
+        preprocessing or not (is_loader or isinstance(given, Stream | StreamedColumn)),
+        "Predictions take arrays, not a loader or a streamed split. Pass one batch at a time.",
+    )
     is_raw = hasattr(given, "columns") or (
         isinstance(preprocessing, SequencePreprocessing) and isinstance(given, list | tuple | str)
     )

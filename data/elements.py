@@ -15,6 +15,7 @@ USUAL_NAMES = {
     "features": ("features", "image", "img", "pixel_values", "input_ids", "inputs", "input", "x"),
     "target": ("target", "label", "labels", "y"),
 }
+ROW_NUMBERS = ("id", "idx", "index")
 
 
 def comes_from(value: Any, package: str, name: str) -> bool:
@@ -77,9 +78,11 @@ def choose_columns(name: str, first: Mapping[Any, Any], given: Columns | None) -
             "dict, or name them by position: columns={'features': 0, 'target': 1, 'weight': 2}."
         )
     others = [column for column in others if _is_numeric(first[column])]
-    if "features" not in chosen and len(others) == 1:
-        chosen["features"] = others.pop()
-    if not others and "features" not in chosen:
+    informative = [column for column in others if column.lower() not in ROW_NUMBERS]
+    if "features" not in chosen and len(informative) == 1:
+        chosen["features"] = informative[0]
+        others.remove(informative[0])
+    if not informative and "features" not in chosen:
         raise DataError(
             f"Split {name!r} has no numbers to learn from among {listing(map(str, first))}. "
             "Tokenise or encode its columns first."

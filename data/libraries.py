@@ -33,7 +33,10 @@ def is_source(value: Any) -> bool:
     if comes_from(value, "datasets", "Dataset") or comes_from(value, "torch", "Dataset"):
         return True
     if isinstance(value, list):
-        return bool(value) and isinstance(value[0], Mapping)
+        first = value[0] if value else None
+        parts = first if isinstance(first, tuple | list) else ()
+        # Arrays of one shape would be the rows of one example.
+        return isinstance(first, Mapping) or len({getattr(a, "shape", ()) for a in parts[:3]}) > 1
     plain = isinstance(value, Mapping | Sequence | Set | MappingView | type)
     if plain or hasattr(value, "__array__") or hasattr(value, "toarray"):
         return False

@@ -1,6 +1,7 @@
 """Checks of the models' fields and inputs, so that mistakes surface with their remedy."""
 
 import math
+import warnings
 from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import Any
@@ -111,5 +112,12 @@ def as_images(model: nn.Module, x: jax.Array) -> jax.Array:
             f"{type(model).__name__} expects images, [batch, height, width, channels] or "
             f"[batch, height, width], but got shape {x.shape}; reshape the input to one of "
             "these, or use MLP for flat features."
+        )
+    if x.ndim == 4 and x.shape[1] in (1, 3) and min(x.shape[2:]) >= 8:
+        warnings.warn(
+            f"{type(model).__name__} takes the channels last, but images of shape {x.shape[1:]} "
+            "seem to have them first, as in PyTorch. If so, use np.moveaxis(images, 1, -1).",
+            RuntimeWarning,
+            stacklevel=2,
         )
     return x[..., None] if x.ndim == 3 else x

@@ -22,6 +22,7 @@ from trainalgo.scripts.process import as_script, new_logdir, prepare_process
 COMMANDS = ("train-supervised", "train-sequence", "train-slot-video")
 # The data is read once, and these would have to change it, or are the sweep's own.
 FIXED = ("data", "test_data", "target", "data_seed", "warm_start", "logdir", "config", "model")
+GROUPS = ("schedule", "optimization", "early_stopping")
 EXAMPLE = "trainalgo sweep train-supervised --seeds 3 --over learning-rate=1e-3,1e-2 --epochs 20"
 
 
@@ -47,7 +48,7 @@ def read_flags(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
         action="extend",
         default=[],
         metavar="NAME=A,B",
-        help="A flag of the command, model.FIELD, or a setting of your algorithm, and its values.",
+        help="A training flag, model.FIELD, or a setting of your algorithm, and its values.",
     )
     add("--seeds", type=int, default=3, help="How many, from the command's --seed on. Default: 3.")
     add("--at-once", type=int, help="Runs in one vmapped step. Default: 1 on a CPU.")
@@ -95,12 +96,19 @@ class Command:
         self._script = importlib.import_module(f"trainalgo.scripts.{name.replace('-', '_')}")
         self.flags = self._script.read_flags(arguments)
         require(not self.flags.hosts.several, "A sweep runs on one host.")
+        self._places = {
+            "schedule" if field == "shape" else field: (group, field)
+            for group in GROUPS
+            for field in vars(getattr(self.flags, group))
+        }
         plain = {n for n, v in vars(self.flags).items() if not dataclasses.is_dataclass(v)}
+        plain = plain - {"seed"} | self._places.keys()
         for setting, values in grid.items():
+            require(setting != "seed", "Choose the seeds with --seeds COUNT and --seed FIRST.")
             require(setting not in FIXED, f"{setting} must be the same throughout a sweep.")
             require(
                 setting in plain or setting.startswith("model."),
-                f"{name} has no flag {setting!r} to sweep. {nearest(setting, plain - {*FIXED})}",
+                f"A sweep of {name} cannot vary {setting!r}. {nearest(setting, plain - {*FIXED})}",
             )
             for value in values:
                 self._flags_with({setting: value})
@@ -108,9 +116,13 @@ class Command:
 
     def _flags_with(self, values: dict[str, Any]) -> Any:
         fields = {n.removeprefix("model."): v for n, v in values.items() if n.startswith("model.")}
+        nested: dict[str, Any] = {}
         own = {n: v for n, v in values.items() if not n.startswith("model.")}
+        for name in own.keys() & self._places.keys():
+            group, field = self._places[name]
+            nested.setdefault(group, {})[field] = own.pop(name)
         added = [*self.flags.model_args, *(f"{n}={v!r}" for n, v in fields.items())]
-        return with_settings(self.flags, own | {"model_args": added}, "--over")
+        return with_settings(self.flags, own | nested | {"model_args": added}, "--over")
 
     @functools.cached_property
     def dataset(self) -> Any:

@@ -184,7 +184,7 @@ class Comparison:
             )
         yield from summary["cautions"]
         where = f", in {self.logdir / summary['model']}" if self.logdir else ""
-        user = "predict.py and load_run use" if self.logdir else "Comparison.model is"
+        user = "trainalgo predict and load_run use" if self.logdir else "Comparison.model is"
         network = "network trained from scratch" if summary["chosen"] == SCRATCH else None
         yield (
             f"{user} the best network in validation: the {network or title(summary['chosen'])}"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from trainalgo.algos.engine import hosts
 from trainalgo.algos.engine.errors import DifferentRun, listed, require, warn
 from trainalgo.algos.engine.files import writing
-from trainalgo.algos.engine.fingerprints import digest
+from trainalgo.algos.engine.fingerprints import UNCOMPARED, digest
 from trainalgo.algos.engine.identity import compare
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ def admit(engine: "Engine", saved: dict[str, Any], identity: dict[str, Any], pol
         raise DifferentRun(logdir, refusals, usable)
     changes = found.certain + found.possible
     doubts = changes + found.upgraded
+    if progress["finished"] and any(UNCOMPARED in entry for entry in identity["data"].values()):
+        doubts.append("its data, a stream in random order, could not be compared")
     if saved["steered"]:
         doubts.append(f"it was changed by hand: {listed(saved['steered'])}")
     if doubts:

@@ -26,7 +26,7 @@ from trainalgo.algos.engine.stopwatch import Stopwatch
 from trainalgo.algos.engine.store import Store
 from trainalgo.algos.engine.stream_feeds import StreamTrainFeed
 from trainalgo.algos.engine.trainer import Trainer
-from trainalgo.algos.engine.trees import Batch, Tree, as_arrays, thaw
+from trainalgo.algos.engine.trees import Batch, Tree, as_arrays, shapes, thaw
 from trainalgo.algos.engine.watching import Compiler
 
 if TYPE_CHECKING:
@@ -175,6 +175,7 @@ class Engine(Opaque):
             return run(*args, **kwargs)
         self.profiler.check()
         with self.stopwatch.running(), self.session.running(arguments=(args, kwargs)):
+            first = self.store.peek("params")
             result = run(*args, **kwargs)
             last = self.store.peek("params")
             self.epochs.settle(returned=True)
@@ -184,6 +185,8 @@ class Engine(Opaque):
             if chosen and type(result) is tuple and len(result) == 2 and result[0] is last:
                 result = chosen["params"], chosen["state"]
             self.session.save_returned(result)
+            if self.hand.calls and last is first:
+                self._adopt(result)
         if self.store.step or self.hand.calls:
             self.reporter.bar.note(str(self.stopwatch))
         self.profiler.warn_if_missed()
@@ -194,6 +197,15 @@ class Engine(Opaque):
                 "run() used none of fit(), epoch_loop() and train_epoch()."
             )
         return result
+
+    def _adopt(self, result: Any) -> None:
+        """A loop by hand may keep its weights in local variables, and only return them."""
+        if type(result) is tuple and len(result) == 2:
+            params, state = result
+            if shapes(params) == shapes(self.store.peek("params")):
+                self.algo.params = params
+                if isinstance(state, Mapping):
+                    self.algo.state = state
 
     def check_watched_metrics(self, will_compute_all: bool) -> None:
         """Before training, rather than after an epoch. Callbacks may add columns of their own."""

@@ -20,6 +20,7 @@ MOST_HASHED_BYTES = 1 << 30
 BLOCK_BYTES = 16 << 20
 MOST_ITEMS_SHOWN = 16
 DEEPEST = 6
+UNCOMPARED = "streamed at random"
 
 
 def digest(pieces: Iterable[Any]) -> str:
@@ -50,7 +51,7 @@ def _stream_digest(column: StreamedColumn) -> str:
     """The first rows count only if they are the same at each reading, as shuffled ones are not."""
     stream = column.stream
     if not stream.is_repeatable():
-        return f"streamed {column.dtype.name}{list(column.shape[1:])}"
+        return f"{UNCOMPARED} {column.dtype.name}{list(column.shape[1:])}"
     first = array_digest(column[: len(next(iter(stream.sample.values())))])
     return f"streamed {stream.source.stated_rows} {first}"
 

@@ -19,6 +19,7 @@ from trainalgo.algos.engine.errors import RunPaused, warn
 from trainalgo.algos.engine.feeds import Window
 from trainalgo.algos.engine.signals import Signals
 from trainalgo.algos.engine.state import TrainState
+from trainalgo.algos.engine.stopwatch import TRAINING, Stopwatch
 from trainalgo.algos.engine.trees import same_leaves
 
 if TYPE_CHECKING:
@@ -85,8 +86,9 @@ class Seat:
     ) -> Any:
         """`StepProgram.advance`, called on the run's thread."""
         request = self.request = _Request(program, inputs, window, count, (train, totals))
-        self._idle.set()
-        self._go.acquire()
+        with self.engine.stopwatch.doing(None):
+            self._idle.set()
+            self._go.acquire()
         self.request = None
         if self.error is not None:
             raise self.error
@@ -96,8 +98,8 @@ class Seat:
 class Gang:
     """`lanes` is fixed, so that runs can end or join without a compilation or a change of bits."""
 
-    def __init__(self, lanes: int) -> None:
-        self._lanes = lanes
+    def __init__(self, lanes: int, stopwatch: Stopwatch) -> None:
+        self._lanes, self._stopwatch = lanes, stopwatch
         self._vmapped: dict[StepProgram, Any] = {}
 
     def run(self, jobs: Sequence[tuple["Engine", Callable[[], None]]]) -> None:
@@ -114,8 +116,10 @@ class Gang:
                         own.requested = own.requested or signals.requested
                         own.requested = own.requested or ("SIGINT" if failed else None)
                         if seat.request is None or not seat.request.count:
-                            seat.resume()
-                    self._serve([seat for seat in live if not seat.done])
+                            with self._stopwatch.doing(None):  # the run has its own
+                                seat.resume()
+                    with self._stopwatch.doing(TRAINING):
+                        self._serve([seat for seat in live if not seat.done])
         finally:
             for seat in seats:
                 while not seat.done:  # a second Ctrl-C, or a step that failed

@@ -43,7 +43,14 @@ def call_loss(
     """Calls a standard loss, checks its result, and fills in the aux's state and weight."""
     current = {"params": params, "state": state, "step": ctx.step, "algo_state": ctx.algo_state}
     with overriding(algo, rngs=ctx._streams(), **jax.lax.stop_gradient(current)):
-        result = loss_fn(params, state, dict(batch), replace(ctx))  # a fresh count of model calls
+        try:
+            result = loss_fn(params, state, dict(batch), replace(ctx))  # a fresh count of calls
+        except (TypeError, AttributeError) as error:
+            error.add_note(
+                "The engine calls _loss(params, state, batch, ctx), where batch is a dict. A _loss "
+                "with other arguments serves only a loop by hand."
+            )
+            raise
     require(
         isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Aux),
         "On the engine, _loss must return a pair: `return loss, Aux(state, metrics={...})`. "

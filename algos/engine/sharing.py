@@ -12,15 +12,19 @@ _pool: ContextVar[dict[Any, Any] | None] = ContextVar("trainalgo_pool", default=
 def shared_compilation() -> Iterator[None]:
     """Algorithms of one class that are constructed within it compile their steps only once.
 
-    Their models, their shapes and whatever `_loss` reads from `self` must be equal, or they compile
-    as usual. The seed, the learning rate, the weight decay and `traced_settings` may differ.
-    Globals that `_loss` reads, and the data's arrays, must not change within the block.
+    Their models, their shapes and whatever `_loss` reads must be equal, or they compile as usual.
+    The seed, the learning rate, the weight decay and `traced_settings` may differ. The data's
+    arrays, and the globals of other modules, must not change within the block.
     """
     token = _pool.set(current_pool())
     try:
         yield
     finally:
         _pool.reset(token)
+
+
+def is_sharing() -> bool:
+    return _pool.get() is not None
 
 
 def current_pool() -> dict[Any, Any]:

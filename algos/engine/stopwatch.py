@@ -38,7 +38,8 @@ class Stopwatch:
         thread = threading.get_ident()
 
         def listen(event: str, start_time: float, end_time: float, **_: Any) -> None:
-            if event.startswith("/jax/core/compile/") and threading.get_ident() == thread:
+            counts = self._activity and threading.get_ident() == thread
+            if counts and event.startswith("/jax/core/compile/"):
                 self._compiled(start_time, end_time - start_time)
 
         self.seconds = dict.fromkeys(ACTIVITIES, 0.0)
@@ -61,13 +62,18 @@ class Stopwatch:
         self._since += uncounted
 
     @contextmanager
-    def doing(self, activity: str) -> Iterator[None]:
+    def doing(self, activity: str | None) -> Iterator[None]:
+        """None pauses the watch."""
         before = self._activity
         self._switch(before and activity)  # outside `running`, nothing is counted
         try:
             yield
         finally:
             self._switch(before)
+
+    def add(self, other: "Stopwatch") -> None:
+        for activity, seconds in other.seconds.items():
+            self.seconds[activity] += seconds
 
     def __str__(self) -> str:
         parts = ", ".join(f"{name} {seconds:.1f}" for name, seconds in self.seconds.items())

@@ -79,6 +79,11 @@ def code_digest(*candidates: Any) -> str:
     return digest(piece for f in functions for piece in _pieces(f)) if functions else ""
 
 
+def outer_values(candidates: Iterable[Any]) -> list[dict[str, Any]]:
+    """All that the functions read from outside."""
+    return [_outer_values(function) for function in _with_neighbours(candidates)]
+
+
 def outer_numbers(candidates: Iterable[Any]) -> dict[str, str]:
     """The numbers that the functions read from outside, but for names that start with "_"."""
     return {

@@ -7,6 +7,7 @@ any other is remembered, and the function is traced again once it has changed.
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,7 +16,9 @@ import jax
 import numpy as np
 
 from trainalgo.algos.engine.recompiles import Recompiles
+from trainalgo.algos.engine.sharing import is_sharing
 from trainalgo.algos.engine.snapshots import MISSING, Opaque, Same, snapshot
+from trainalgo.algos.engine.user_code import outer_values
 
 T = TypeVar("T")
 VARIANTS_KEPT = 4
@@ -107,10 +110,14 @@ def _still_is(owner: Watched, name: str, seen: Any) -> bool:
 class Variant:
     """The programs that hold for one combination of attribute values."""
 
-    def __init__(self, owner: Watched, numbers: tuple[str, ...], arrays: frozenset[str]) -> None:
+    def __init__(
+        self, owner: Watched, numbers: tuple[str, ...], arrays: frozenset[str], shared: bool
+    ) -> None:
         self.owner, self.numbers, self.arrays = owner, numbers, arrays
         self.reads: dict[str, Any] = {}
         self.programs: dict[Hashable, Any] = {}
+        self.shared = shared
+        self.surroundings: Any = None
 
     def inputs(self) -> dict[str, Any]:
         """The current values of the attributes that are passed in rather than baked in."""
@@ -138,9 +145,21 @@ class Variant:
             # If the change was inside an object, its replacement can still be noticed.
             held = {name: seen for name, seen in recording.objects.items() if same(name, seen)}
             self.reads |= held | steady
+            if self.shared:
+                self.surroundings = self._surroundings(self.owner)
             return result
 
         return watched
+
+    def _surroundings(self, owner: Any) -> Any:
+        """The globals of the owner's traced methods and of its model's."""
+        methods = [vars(kind).get(name) for kind in type(owner).__mro__ for name in self.reads]
+        model = vars(type(vars(owner)["_adapter"].model)).values()
+        return snapshot(outer_values([*methods, *model]))
+
+    def suits(self, owner: Watched) -> bool:
+        """For a new owner, which would have been traced with the globals as they are now."""
+        return self.surroundings == self._surroundings(owner)
 
     def changed(self, owner: Watched) -> list[str]:
         return [name for name, seen in self.reads.items() if not _still_is(owner, name, seen)]
@@ -171,18 +190,24 @@ class Compiler:
     ) -> None:
         self._owner, self._numbers, self._arrays = owner, numbers, frozenset(arrays)
         self._variants, self._recompiles = variants, recompiles
+        self._shared = is_sharing()
         self._latest: Variant | None = None
+        self._taken: weakref.WeakSet[Variant] = weakref.WeakSet()
 
     def _holding(self, numbers: tuple[str, ...]) -> Variant | None:
-        known = next((v for v in self._variants if v.holds(self._owner, numbers)), None)
-        if known:
-            known.owner = self._owner
-        return known
+        for known in self._variants:
+            if known.holds(self._owner, numbers) and (
+                known in self._taken or known.suits(self._owner)
+            ):
+                known.owner = self._owner
+                self._taken.add(known)
+                return known
+        return None
 
     def obstacles(self) -> list[str]:
         """The attributes for which the owner cannot use the latest variant."""
         holds = self._holding(self._numbers()) or not self._variants
-        return [] if holds else self._variants[0].changed(self._owner)
+        return [] if holds else self._variants[0].changed(self._owner) or ["a global"]
 
     def use(
         self, key: Hashable, build: Callable[[Variant], Any], call: Callable[[Any, Any], T]
@@ -192,7 +217,7 @@ class Compiler:
         variant = self._holding(numbers)
         if variant is None and self._recompiles and self._latest in self._variants:
             self._recompiles.attributes_changed(self._latest.changed(self._owner))
-        variant = variant or Variant(self._owner, numbers, self._arrays)
+        variant = variant or Variant(self._owner, numbers, self._arrays, self._shared)
         while True:
             try:
                 if key not in variant.programs:
@@ -202,10 +227,11 @@ class Compiler:
             except _NeedsInputs as needed:
                 if variant in self._variants:
                     self._variants.remove(variant)
-                variant = Variant(self._owner, numbers, variant.arrays | needed.names)
+                variant = Variant(self._owner, numbers, variant.arrays | needed.names, self._shared)
         if variant not in self._variants:
             self._variants[:] = [variant, *self._variants[: VARIANTS_KEPT - 1]]
         self._latest = variant
+        self._taken.add(variant)
         return result
 
     def get(self, key: Hashable, build: Callable[[Variant], T]) -> tuple[T, dict[str, Any]]:

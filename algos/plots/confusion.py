@@ -32,6 +32,9 @@ def plot_confusion(source: Any, split: Any = None, *, normalize: bool = False) -
         "A confusion matrix needs a SupervisedTraining, or what load_run returns for one; got a "
         f"{type(source).__name__}.",
     )
+    require(
+        normalize in (True, False), "normalize is True, for shares of the true class, or False."
+    )
     require(source._task()[0].kind == "classification", "Regression has no confusion matrix.")
     arrays, classes = rows_to_show(source, split)
     require("target" in arrays, "These rows have no 'target'. Pass (features, target).")

@@ -54,7 +54,7 @@ def plot_curves(facts: Facts, metrics: Sequence[str]) -> "Figure":
     require(
         curves,
         "There are no curves yet: history gets a row at the end of each epoch of fit(), "
-        "epoch_loop() or train_epoch(). Call run() first.",
+        "epoch_loop() or train_epoch(). Run one of those; a loop by hand leaves none.",
     )
     panels = _panels(curves, metrics)
     titles = list(panels) if metrics else list(panels)[:MOST_PANELS]

@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.errors import require, warn
+from trainalgo.algos.engine.own_data import data_or_none
 from trainalgo.data import DataError, Dataset
+from trainalgo.data.streams import Stream, join, rows_in
 
 Classes = tuple[str, ...] | None
+MOST_STREAMED_ROWS, MOST_STREAMED_BYTES = 100_000, 512 << 20
 
 
 def rows_to_show(source: Any, split: Any) -> tuple[dict[str, np.ndarray], Classes]:
@@ -16,25 +19,40 @@ def rows_to_show(source: Any, split: Any) -> tuple[dict[str, np.ndarray], Classe
     `split` is the name of one of an algorithm's splits, or whatever `Dataset` takes as one. None
     is the validation split, or failing that the training split.
     """
-    dataset = getattr(source, "dataset", None)
+    dataset = data_or_none(source) if hasattr(source, "_engine") else None
     classes = getattr(source if dataset is None else dataset, "classes", None)
     if split is None or isinstance(split, str):
         require(
-            isinstance(dataset, Dataset),
+            dataset is not None,
             "Only an algorithm with a Dataset has splits to choose from. Pass the rows too, such "
             "as data['test'].",
         )
         assert dataset is not None
         default = "validation" if "validation" in dataset else "train"
-        return dataset[default if split is None else split], classes
+        return _as_arrays(dataset[default if split is None else split]), classes
     require(not isinstance(split, Dataset), "Pass one split, such as data['test'], not all.")
+    if isinstance(split, Stream):
+        return _as_arrays(split), classes
     try:
         given = Dataset(split, classes=classes)
     except DataError as error:
         text = str(error).replace("split 'train'", "the split").replace("Split 'train'", "It")
         raise DataError(f"These rows cannot be plotted. {text}") from None
     require("features" in given["train"], f"The split needs 'features', not {[*given['train']]}.")
-    return given["train"], given.classes
+    return _as_arrays(given["train"]), given.classes
+
+
+def _as_arrays(split: dict[str, Any]) -> dict[str, np.ndarray]:
+    if not isinstance(split, Stream):
+        return split
+    taken, rows, size = [], 0, 0
+    for batch in split.batches(256):
+        if rows >= MOST_STREAMED_ROWS or size >= MOST_STREAMED_BYTES:
+            warn(f"The plot is of the first {rows:,} rows of the streamed split {split.name!r}.")
+            break
+        taken.append(batch)
+        rows, size = rows + rows_in(batch), size + sum(array.nbytes for array in batch.values())
+    return join(taken)
 
 
 def class_numbers(target: Any) -> np.ndarray:

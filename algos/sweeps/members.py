@@ -57,6 +57,9 @@ def _plain(name: str, value: Any) -> Any:
 def list_members(seeds: int | Iterable[int], grid: Mapping[str, Any]) -> list[Member]:
     """Every combination, the seeds of one setting together."""
     require("seed" not in grid, "Pass the seeds as seeds=, such as seeds=3 or seeds=[4, 5].")
+    require(
+        "max_time" not in grid, "Give the algorithm execution=Execution(max_time=...) in build."
+    )
     if not isinstance(seeds, Iterable):
         check_count("seeds", seeds)
         seeds = range(seeds)
@@ -67,6 +70,8 @@ def list_members(seeds: int | Iterable[int], grid: Mapping[str, Any]) -> list[Me
             f"{name} must list the values to try, as in {name}=[{values!r:.40}].",
         )
         axis = axes[name] = [_plain(name, value) for value in values]
+        if set(map(type, axis)) == {int, float}:  # so that 0 and 0.0 name one folder
+            axis[:] = map(float, axis)
         require(axis, f"{name} is empty. List the values to try.")
         require(
             len(set(axis)) == len({_spelt(value).casefold() for value in axis}) == len(axis),

@@ -19,6 +19,7 @@ from trainalgo.algos.engine.gang import Gang
 from trainalgo.algos.engine.options import check_count
 from trainalgo.algos.engine.recompiles import ATTRIBUTES
 from trainalgo.algos.engine.sharing import shared_compilation
+from trainalgo.algos.engine.stopwatch import Stopwatch
 from trainalgo.algos.sweeps import table
 from trainalgo.algos.sweeps.members import Builder, Member, list_members
 
@@ -93,34 +94,44 @@ class Sweep:
         self._build = Builder(build, self._members, self._root, passed)
         self._at_once, self._after = at_once, after
         self._warned: set[str] = set()
+        self._watch = Stopwatch()
         self.steps, self.has_trained = 0, False
 
     def run(self) -> "pd.DataFrame":
         self._started = time.monotonic()
         if self._root:
             table.check_folder(self._root)
-        with shared_compilation():
-            first = self._build(self._members[0])
-            lanes, shown = self._lanes(first), first.execution.progress and hosts.leads()
-            self.bar = Bar(lambda: shown)
-            manner = f"{lanes} at once" if lanes > 1 else "in turn"
-            where = first._engine.placement
-            self.bar.note(f"Sweeping {len(self._members)} runs, {manner}. Devices: {where}.")
-            self.bar.open(0, len(self._members) * first._total_steps)
-            try:
-                with locked(self._root) if self._root else nullcontext():
-                    self._train_all([first], lanes)
-            except (KeyboardInterrupt, RunPaused):
-                self.bar.note("Paused. " + "The same call resumes the sweep." * bool(self._root))
-                raise
-            finally:
-                self.bar.close()
+        with shared_compilation(), self._watch.running():
+            self._start_and_train()
+        self.bar.note(str(self._watch))
         if diverged := [member for member in self._members if member.error]:
             warn(
                 f"{len(diverged)} of {len(self._members)} runs diverged, and are left out of the "
                 f"means: {listed((member.name for member in diverged), most=4)}."
             )
+        for name in table.without_effect(self._members):
+            warn(
+                f"Every value of {name} gave the same scores. If the constructor or build derives "
+                f"something from it, give build an argument called {name}."
+            )
         return table.summarize(self._members)
+
+    def _start_and_train(self) -> None:
+        first = self._build(self._members[0])
+        lanes, shown = self._lanes(first), first.execution.progress and hosts.leads()
+        self.bar = Bar(lambda: shown)
+        manner = f"{lanes} at once" if lanes > 1 else "in turn"
+        where = first._engine.placement
+        self.bar.note(f"Sweeping {len(self._members)} runs, {manner}. Devices: {where}.")
+        self.bar.open(0, len(self._members) * first._total_steps)
+        try:
+            with locked(self._root) if self._root else nullcontext():
+                self._train_all([first], lanes)
+        except (KeyboardInterrupt, RunPaused):
+            self.bar.note("Paused. " + "The same call resumes the sweep." * bool(self._root))
+            raise
+        finally:
+            self.bar.close()
 
     def _lanes(self, algo: TrainingAlgo) -> int:
         engine, execution = algo._engine, algo.execution
@@ -144,7 +155,7 @@ class Sweep:
         return -(-len(self._members) // rounds)
 
     def _train_all(self, built: list[TrainingAlgo], lanes: int) -> None:
-        gang = Gang(lanes)
+        gang = Gang(lanes, self._watch)
         for start in range(0, len(self._members), lanes):
             members = self._members[start : start + lanes]
             built += map(self._build, members[len(built) :])
@@ -156,7 +167,8 @@ class Sweep:
             if lanes > 1:
                 gang.run(jobs)
             else:
-                jobs[0][1]()
+                with self._watch.doing(None):
+                    jobs[0][1]()
 
     def _train(self, member: Member, algo: TrainingAlgo) -> None:
         engine = algo._engine
@@ -180,6 +192,7 @@ class Sweep:
         finally:
             engine.reporter.bar = Bar(lambda: algo.execution.progress and hosts.leads())
         member.run = algo.logdir or algo
+        self._watch.add(engine.stopwatch)
         losses = [name for name in ("validation/loss", "train/loss") if name in member.scores]
         outcome = f"{losses[0]} {member.scores[losses[0]]:.4g}" if losses else "done"
         self.bar.note(f"{member.name}: {'diverged' if member.error else outcome}")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainalgo.algos.engine.errors import RunDirectoryError
+from trainalgo.algos.engine.errors import DivergenceError, RunDirectoryError
 from trainalgo.algos.engine.files import write_json
 from trainalgo.algos.sweeps.members import Member
 
@@ -19,11 +19,27 @@ FORMAT, RECORD = 1, "sweep.json"
 def scores_of(history: list[dict[str, Any]], best_epoch: int | None) -> dict[str, float]:
     """The numbers of the best epoch or, without early stopping, of the last."""
     row = next((row for row in history if row["epoch"] == best_epoch), history[-1])
+    for name in ("validation/loss", "train/loss"):
+        if not np.isfinite(row.get(name, 0)):  # early stopping may end it before the guard does
+            raise DivergenceError(f"Its {name} is {row[name]}.")
     return {
         name: float(value)
         for name, value in row.items()
         if name != "step" and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf"
     }
+
+
+def without_effect(members: list[Member]) -> list[str]:
+    """The settings whose values all gave the very same scores."""
+    idle = []
+    for name in members[0].values:
+        alike: dict[Any, list[Any]] = {}
+        for member in members:
+            others = (member.seed, *(v for n, v in member.values.items() if n != name))
+            alike.setdefault(others, []).append(member.scores)
+        if all(s[0] and s[1:] and s.count(s[0]) == len(s) for s in alike.values()):
+            idle.append(name)
+    return idle
 
 
 def summarize(members: list[Member]) -> "pd.DataFrame":

@@ -70,6 +70,7 @@ def test_the_classifier_is_supervised_training_on_scaled_rows(fitted):
     np.testing.assert_allclose(fitted.predict_proba(TABLE), algo.predict_proba(SCALED), atol=1e-4)
 
 
+@pytest.mark.optimised  # as the fixture was
 def test_sharing_a_compilation_shares_no_data_or_weights(fitted):
     with shared_compilation():
         classifier(random_state=1).fit(TABLE[::-1] ** 2, NAMES)

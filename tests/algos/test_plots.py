@@ -218,7 +218,7 @@ def test_embeddings_keep_their_geometry_and_labels():
 
 @pytest.mark.slow
 def test_slots_are_drawn_with_their_own_masks():
-    data = load_videos("sprites", options=VideoOptions(clips=2, size=12, frames=8))
+    data = load_videos("sprites", options=VideoOptions(clips=2, image_size=12, frames=8))
     algo = SlotAttentionTraining(None, data, 2, tiny())
     clips = data["test"]
     masks = segment_videos(algo, clips["features"], clips["boxes"][:, 0])

@@ -184,6 +184,40 @@ def test_build_takes_the_settings_that_it_names():
     assert [runs[0].params["layers_0"]["bias"].size for runs in table["runs"]] == [2, 3]
 
 
+WEIGHT = {"value": 1.0}
+
+
+class Weighted(Regression):
+    def _loss(self, params, state, batch, ctx):
+        loss, aux = super()._loss(params, state, batch, ctx)
+        return WEIGHT["value"] * loss, aux
+
+
+def test_a_setting_that_goes_through_a_global_takes_effect():
+    def build(logdir, seed, weight):
+        WEIGHT["value"] = weight
+        return make(Weighted, logdir, seed=seed, learning_rate=0)
+
+    once, hundredfold = sweep(build, weight=[1.0, 100.0])["validation/loss"]
+    assert hundredfold == pytest.approx(100 * once)
+
+
+def test_a_setting_without_effect_is_reported():
+    class Unused(Regression):
+        temperature = 1.0
+
+    with pytest.warns(RuntimeWarning, match="Every value of temperature gave the same"):
+        sweep(builder(Unused), temperature=[1, 2])
+
+
+@pytest.mark.filterwarnings("ignore:Skipped")
+def test_early_stopping_does_not_hide_a_divergence(capsys):
+    build = builder(optimizer="sgd", early_stopping=EarlyStopping(patience=1))
+    with pytest.warns(RuntimeWarning, match="1 of 2 runs diverged"):
+        sweep(build, learning_rate=[0.01, 1e30])
+    assert capsys.readouterr().err.splitlines()[-1].startswith("Took ")
+
+
 def test_compiling_again_is_reported():
     def build(logdir, seed):
         return make(logdir=logdir, seed=seed, optimizer=optax.sgd(0.1))

@@ -68,7 +68,7 @@ def test_hyperparameters_and_the_parameter_table_are_in_the_same_run(tmp_path):
     table = curves(tmp_path)["parameters/text_summary"][0][1].decode().splitlines()
     assert table[1].split() == ["bias", "(1,)", "float32", "1", "bias", "no"]
     assert table[2].split() == ["kernel", "(4,", "1)", "float32", "4", "default", "yes"]
-    flops = 2 * (2 * 16 * 4) + 2 * 5  # the layer, its kernel's gradient, and the gradient's norm
+    flops = 2 * (2 * 16 * 4)  # the layer, and its kernel's gradient
     assert table[-1].strip() == f"5 parameters, 5 trainable; {flops} FLOPs per step"
 
 
@@ -97,7 +97,7 @@ def test_other_writers_get_the_scalars():
 def test_a_log_file_gets_a_few_plain_lines(capsys, monkeypatch):
     monkeypatch.setattr(bars, "SECONDS_BETWEEN_LINES", 1e6)
     make(epochs=30).run()
-    devices, line = capsys.readouterr().err.splitlines()
+    devices, line, _ = capsys.readouterr().err.splitlines()
     assert devices.startswith("Devices: ")
     assert line.startswith("epoch 30: 100% 120/120")
     assert "validation/loss=" in line
@@ -113,7 +113,7 @@ def test_a_terminal_or_notebook_gets_one_live_bar(place, monkeypatch):
     monkeypatch.setattr(bars, "in_notebook", lambda: place == "notebook")
     monkeypatch.setitem(sys.modules, "ipywidgets", None)
     make().run()
-    assert stream.getvalue().count("\n") == 2  # the devices, and the bar
+    assert stream.getvalue().count("\n") == 3  # the devices, the bar and the time
     assert "8/8" in stream.getvalue().split("\r")[-1]
 
 

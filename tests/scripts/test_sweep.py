@@ -20,7 +20,7 @@ def test_members_share_a_split_and_repeat_alone_from_their_config(tmp_path, caps
     over = ["--over", "learning-rate=1e-4,1", "--seeds", "2", "--logdir", str(tmp_path / "all")]
     sweep.main(["train-supervised", *SMALL, *over])
     header, best, worst, _ = capsys.readouterr().out.splitlines()[-4:]
-    folders = [tmp_path / "all" / f"learning_rate=1,seed={seed}" for seed in (0, 1)]
+    folders = [tmp_path / "all" / f"learning_rate=1.0,seed={seed}" for seed in (0, 1)]
     losses = [json.loads((f / "summary.json").read_text())["validation"]["loss"] for f in folders]
     assert header.split()[:2] == ["learning_rate", "validation/loss"]
     assert [float(best.split()[0]), float(worst.split()[0])] == [1, 1e-4]
@@ -63,6 +63,9 @@ def test_values_are_numbers_words_or_tuples():
         ("--over learning_rate", "NAME=A,B"),
         ("--over learning_rate=fast", "must be a number"),
         ("--over data=a,b", "same throughout"),
+        ("--over warmup-steps=-1,2", "warmup_steps must be a whole number"),
+        ("--over schedule=cosine,cosin", "no factor 'cosin'"),
+        ("--over seed=1,2", "--seeds COUNT"),
         ("train-pretext", "my_run.py:build"),
         ("missing.py:build", "no file"),
     ],

@@ -67,7 +67,7 @@ def test_empty_targets_pre_train_and_the_named_model_predicts(table, capsys):
     assert (summary["data"]["rows"], summary["pretext_rows"]) == (300, 291)
     assert summary["labels"] == {"used": 51, "held_out": 51, "folds": 2, "test": 9}
     assert all(summary["test"][k]["accuracy"] > 0.8 for k in ("linear_probe", "finetune"))
-    assert "no clear difference" in printed and "predict.py and load_run use" in printed
+    assert "no clear difference" in printed and "trainalgo predict and load_run use" in printed
     assert read("run/preprocessing.json")["target"] == "kind"
 
     run("predict --run run --data shop.csv --out out.csv")
