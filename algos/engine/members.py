@@ -24,6 +24,7 @@ from trainalgo.algos.engine.watching import Watched, is_tracing
 from trainalgo.algos.plots.card import Facts
 from trainalgo.algos.plots.shown import Shown
 from trainalgo.data import Dataset
+from trainalgo.data.streams import Stream
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -205,7 +206,12 @@ class Members(Watched, Shown):
             status = "trained by hand" if by_hand else "not started"
         details = {}
         if isinstance(data := self.dataset, Dataset):
-            details["Rows"] = ", ".join(f"{name} {data.rows(name):,}" for name in data)
+            details["Rows"] = ", ".join(
+                f"{name} streamed"
+                if isinstance(data[name], Stream)
+                else f"{name} {data.rows(name):,}"
+                for name in data
+            )
         if skipped := engine.trainer.skipped:
             details["Skipped"] = f"{skipped:,} steps that were not finite"
         return Facts(

@@ -143,7 +143,7 @@ def test_curves_take_whatever_callbacks_add():
         row |= {"rare": 2.0} if row["epoch"] == 2 else {"lost": np.inf}
 
     algo = make(epochs=3, callbacks=add)
-    with pytest.raises(ConfigError, match=r"no curves yet.*run\(\)"):
+    with pytest.raises(ConfigError, match=r"no curves yet.*fit\(\)"):
         algo.plot()
     algo.run()
     figure = algo.plot(LABELS[0], "rare", "lost")

@@ -1,5 +1,7 @@
 """Habits from other frameworks: each works, or is told what to do."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -64,3 +66,8 @@ def test_mistakes_are_named():
         Dataset([{"idx": 0, "text": "a", "label": 1}])
     with pytest.warns(RuntimeWarning, match="channels last"):
         jax.eval_shape(CNN(2).init, jax.random.key(0), np.ones((2, 3, 16, 16), "f"))
+
+
+def test_the_card_does_not_count_a_stream():
+    algo = classifier(Dataset(lambda: itertools.cycle(BATCHES)))
+    assert "train streamed" in algo._repr_html_()
