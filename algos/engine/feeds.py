@@ -1,5 +1,6 @@
 """Rows on their way to the device: resident if they fit, otherwise prefetched in windows."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -16,6 +17,10 @@ from trainalgo.data.lazy_rows import is_streamed, lazily
 
 WINDOW_BYTES = 32 << 20
 WINDOW_STEPS = 128
+# On a CPU, a quick step can spend a fifth of its time waiting for scattered rows. A split beyond
+# the caches is therefore gathered on the thread, if enough of its batches fit into a small window.
+CACHED_BYTES, SMALL_WINDOW_BYTES = 4 << 20, 8 << 20
+ALIGNMENT = 64
 
 
 class Window(NamedTuple):
@@ -77,6 +82,18 @@ def _permutation(random: np.random.RandomState, count: int) -> np.ndarray:
     return rows
 
 
+def _take(array: Any, which: slice | np.ndarray) -> np.ndarray:
+    """`array[which]`. Gathered rows are aligned so that JAX on a CPU need not copy them again."""
+    plain = isinstance(array, np.ndarray) and array.flags.c_contiguous  # or `take` copies it all
+    if isinstance(which, slice) or not plain:
+        return array[which]
+    size = which.size * array[:1].nbytes
+    space = np.empty(size + ALIGNMENT, np.uint8)
+    rows = space[-space.ctypes.data % ALIGNMENT :][:size].view(array.dtype)
+    rows = rows.reshape(*which.shape, *array.shape[1:])
+    return array.take(which, 0, rows, mode="clip")  # the default mode goes through a buffer
+
+
 class Feed:
     """Batches of one split. `serves` tells when a change of data or settings outdates it."""
 
@@ -108,7 +125,7 @@ class Feed:
         }
 
     def _read(self, which: Any) -> Batch:
-        return checked({name: lazily(array)[which] for name, array in self.split.items()})
+        return checked({name: _take(lazily(array), which) for name, array in self.split.items()})
 
     def _rows(self, which: slice | np.ndarray) -> Batch:
         """On the devices, divided by rows if they can be."""
@@ -142,16 +159,27 @@ class TrainFeed(Feed):
         self._seed, self.length_buckets = seed, length_buckets
         self._buckets = Buckets(split, length_buckets) if length_buckets > 1 else None
         self.edges = self._buckets.edges if self._buckets else ()
-        self.steps_per_pass = self._window_steps = self.rows // self.batch_size
-        if not self.resident:
-            batch_bytes = _byte_count(split) // self.rows * self.batch_size
-            fitting = max(WINDOW_BYTES // max(batch_bytes, 1), 1)
-            self._window_steps = min(fitting, WINDOW_STEPS, self.steps_per_pass)
+        self.steps_per_pass = self.rows // self.batch_size
+        self._window_steps = self._size_windows()
         self._data: Batch | None = None
         self._shared = {} if pool is None else pool
         self._shuffled: tuple[int, np.ndarray] | None = None
         self._current: tuple[int, Window] | None = None  # each with its first step
         self._coming: tuple[int, Future[Window]] | None = None
+
+    def _size_windows(self) -> int:
+        """The steps of a window. It also gives up resident rows where those are slower."""
+        size = _byte_count(self.split)
+        batch_bytes = max(size // self.rows * self.batch_size, 1)
+        one_cpu = jax.default_backend() == "cpu" and self.placement.mesh is None
+        if not self.resident:
+            most = min(max(WINDOW_BYTES // batch_bytes, 1), WINDOW_STEPS)
+        elif one_cpu and size > CACHED_BYTES and SMALL_WINDOW_BYTES // batch_bytes >= WINDOW_STEPS:
+            most, self.resident = SMALL_WINDOW_BYTES // batch_bytes, False
+        else:
+            return self.steps_per_pass
+        # Equal windows, so that the last of a pass reads few rows in vain.
+        return math.ceil(self.steps_per_pass / math.ceil(self.steps_per_pass / most))
 
     def _order(self, step: int) -> np.ndarray:
         """Row numbers `[steps_per_pass, batch]` of the pass that `step` lies in."""
@@ -180,15 +208,11 @@ class TrainFeed(Feed):
         order = self._order(first)
         if self.resident:
             data = self._data = self._data or self._resident_rows()
-        else:
-            # A pass's last window wraps around, so that all windows have one shape.
-            steps = first + np.arange(self._window_steps)
-            if self.placement.mesh is not None:
-                data = self._rows(order[steps % self.steps_per_pass])
-                return Window(data, None, self.placement.whole(np.array(first, np.int32)))
-            data = self._rows(order[steps % self.steps_per_pass].ravel())
-            order = np.arange(len(steps) * self.batch_size, dtype=np.int32).reshape(len(steps), -1)
-        return Window(data, *self.placement.whole(jax.device_put((order, np.int32(first)))))
+            return Window(data, *self.placement.whole(jax.device_put((order, np.int32(first)))))
+        # A pass's last window wraps around, so that all windows have one shape.
+        data = self._rows(order[(first + np.arange(self._window_steps)) % self.steps_per_pass])
+        put = jax.device_put if self.placement.mesh is None else self.placement.whole
+        return Window(data, None, put(np.array(first, np.int32)))
 
     def _span(self, step: int) -> tuple[int, int]:
         offset = step % self.steps_per_pass

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 CHUNK_SECONDS = 0.25
 # A slow step tends to have much scratch space, which a CPU maps anew for each dispatch.
 SLOW_STEP_SECONDS, SLOW_CHUNK_FACTOR = 0.01, 4
+POLL_SECONDS = 0.002
 
 
 def next_multiple(step: int, every: int) -> int:
@@ -207,8 +208,9 @@ class Trainer:
 
     def _window(self, feed: TrainFeed, running: Chunk | None) -> tuple[Window, int]:
         step = self._engine.store.step
-        if running and not feed.is_ready(step):  # only once the device is idle is it waiting
-            running.gauges.block_until_ready()
+        # Only once the device is idle is it waiting. Rows that come sooner must be queued at once.
+        while running and not feed.is_ready(step) and not running.gauges.is_ready():
+            time.sleep(POLL_SECONDS)
         with self._engine.stopwatch.doing(WAITING):
             return feed.window(step)
 

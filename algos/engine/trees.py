@@ -12,6 +12,7 @@ from trainalgo.algos.engine.errors import ConfigError, listed, require
 
 Tree = Any
 Batch = dict[str, Any]
+SMALL_LEAF = 1 << 14
 
 
 def path_parts(path: tuple[Any, ...]) -> list[str]:
@@ -52,13 +53,15 @@ def choose(condition: Any, new: Tree, old: Tree) -> Tree:
 
 def global_norm(tree: Tree) -> jax.Array:
     """The float32 L2 norm over all leaves, real or complex."""
-
-    def squares(leaf: jax.Array) -> jax.Array:
-        if jnp.iscomplexobj(leaf):
-            return squares(leaf.real) + squares(leaf.imag)
-        return jnp.square(leaf.astype(jnp.float32).ravel()).sum()
-
-    return jnp.sqrt(sum(map(squares, jax.tree.leaves(tree)), start=jnp.float32(0)))
+    parts = [
+        part.astype(jnp.float32).ravel()
+        for leaf in jax.tree.leaves(tree)
+        for part in ((leaf.real, leaf.imag) if jnp.iscomplexobj(leaf) else (leaf,))
+    ]
+    # Each sum is a few kernels to compile and launch, which costs more than copying a small leaf.
+    if small := [part for part in parts if part.size < SMALL_LEAF]:
+        parts = [jnp.concatenate(small), *(part for part in parts if part.size >= SMALL_LEAF)]
+    return jnp.sqrt(sum((jnp.square(part).sum() for part in parts), start=jnp.float32(0)))
 
 
 def count_parameters(tree: Tree) -> int:

@@ -1,5 +1,7 @@
 """Q-Match (Mulc and Dwibedi, 2023): match a clean row's distribution over a queue of others."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,11 @@ from trainalgo.algos.engine.trees import Batch, Tree, l2_normalize
 from trainalgo.algos.pretext.base import PretextTrainingAlgo
 from trainalgo.algos.pretext.parts import cross_entropy, follow, mlp_head
 from trainalgo.algos.pretext.settings import Positive, Share, Size
+
+
+@functools.partial(jax.jit, static_argnums=1)  # one compilation, in place of one per operation
+def _random_directions(key: jax.Array, shape: tuple[int, int]) -> jax.Array:
+    return l2_normalize(jax.random.normal(key, shape))
 
 
 class QMatch(PretextTrainingAlgo):
@@ -30,8 +37,8 @@ class QMatch(PretextTrainingAlgo):
         return {"projector": mlp_head(self.head_width, self.projection_width)}
 
     def init_algo_state(self, params: Tree, key: jax.Array) -> Tree:
-        queue = jax.random.normal(key, (self.queue_size, self.projection_width))
-        return {"teacher": params, "queue": l2_normalize(queue)}
+        queue = _random_directions(key, (self.queue_size, self.projection_width))
+        return {"teacher": params, "queue": queue}
 
     def _direction(self, projection: jax.Array) -> jax.Array:
         return l2_normalize(projection - projection.mean(0) if self.centered else projection)

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 
 import flax.linen as nn
 import jax
@@ -13,14 +14,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from support import ROOT, Regression, assert_close, assert_same, make
+from support import ROOT, Regression, assert_close, assert_same, make, regression_data
 
 from trainalgo.algos import ConfigError, Execution, TrainingAlgo, compilation_cache
-from trainalgo.algos.engine import stopwatch
+from trainalgo.algos.engine import feeds, stopwatch
 from trainalgo.algos.engine.adapters import adapt
 from trainalgo.algos.engine.event_file import EventFile
 from trainalgo.algos.engine.plan import choose_loop
 from trainalgo.algos.engine.state import Context, seeded_rngs
+from trainalgo.algos.engine.trees import SMALL_LEAF, global_norm
+from trainalgo.data import Dataset
 
 
 @pytest.mark.parametrize(
@@ -63,6 +66,45 @@ def test_nnx_convolutions_too():
     ours = jax.jit(lambda x: adapter.apply(*adapter.own_weights(), ctx, (x,), {})[0])
     assert_close(ours(x), layer(x), 1e-4)
     assert choose_loop(ours.trace(x).jaxpr) == "compiled"
+
+
+def test_the_norm_over_small_large_and_complex_leaves_is_numpys():
+    random = np.random.default_rng(0)
+    sizes = [(), (0,), (3, 5), (SMALL_LEAF - 1,), (2, SMALL_LEAF)]
+    leaves = [random.normal(size=size).astype("f") for size in sizes]
+    leaves += [leaves[2] * (1 + 2j), leaves[4] * 1j, leaves[2].astype(jnp.bfloat16)]
+    for tree in ([], leaves[:3], leaves[4:5], leaves):
+        exact = sum(np.square(abs(leaf.astype(complex))).sum() for leaf in tree) ** 0.5
+        np.testing.assert_allclose(jax.jit(global_norm)(tree), exact, rtol=1e-5)
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+def test_rows_beyond_the_caches_are_gathered_ahead_with_the_same_result(layout, monkeypatch):
+    train = regression_data(rows=16 * 7 + 3)["train"]
+    data = Dataset((train["features"].copy(layout), train["target"].astype(np.float64)))
+    resident = make(data=data, epochs=3)
+    resident.run()
+    batch_bytes = 16 * 5 * 4
+    for name, value in (
+        ("CACHED_BYTES", 0),
+        ("WINDOW_STEPS", 2),
+        ("SMALL_WINDOW_BYTES", 6 * batch_bytes),
+    ):
+        monkeypatch.setattr(feeds, name, value)
+    ahead = make(data=data, epochs=3)
+    assert_close(ahead.run(), (resident.params, resident.state), 1e-6)
+    feed = ahead._engine.trainer.feed()
+    if jax.default_backend() == "cpu":
+        assert [feed.window(step)[1] for step in (0, 4, 7)] == [4, 7, 11]
+        assert make(data=data, batch_size=64)._engine.trainer.feed().resident  # too few would fit
+
+
+def test_a_window_is_queued_while_the_device_is_still_busy():
+    answers = iter([False, False, True])
+    feed = SimpleNamespace(is_ready=lambda step: next(answers), window=lambda step: "rows")
+    endless = SimpleNamespace(gauges=SimpleNamespace(is_ready=lambda: False))
+    assert make()._engine.trainer._window(feed, endless) == "rows"
+    assert next(answers, None) is None
 
 
 def test_each_second_goes_to_one_activity(monkeypatch):
