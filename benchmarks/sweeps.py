@@ -28,7 +28,7 @@ def train(way: str, folder: str) -> dict[str, object]:
     from trainalgo.data import Dataset
 
     work = WORKLOADS["small-mlp"]
-    data = Dataset.from_arrays(*work.arrays(), validation=0.02)
+    data = Dataset.from_arrays(*work.arrays(), validation_share=0.02)
 
     def build(logdir, seed, learning_rate):
         settings = {"learning_rate": learning_rate, "steps": STEPS, "seed": seed}

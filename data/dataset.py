@@ -135,19 +135,19 @@ class Dataset:
         features: Any,
         target: Any = None,
         *,
-        validation: float = 0.1,
-        test: float = 0.0,
+        validation_share: float = 0.1,
+        test_share: float = 0.0,
         seed: int = 0,
         stratify: bool | None = None,
     ) -> Dataset:
         """Divides `features` `[rows, ...]` and `target` `[rows, ...]` into seeded splits.
 
-        `validation` and `test` are shares of all rows; 0 leaves that split out. `stratify` keeps
+        The shares are of all rows, and 0 leaves that split out. `stratify` keeps
         each class's proportion in every split, and at least one row of it in `train`. By default
         it is on for targets that look like classes: names, one-hot rows, or integers that repeat.
         The rows are copied, but those of a memory map above 32 MiB stay on disk, as `MappedRows`.
         """
-        check_shares(validation=validation, test=test)
+        check_shares(validation_share=validation_share, test_share=test_share)
         if stratify is not None and not isinstance(stratify, bool | np.bool_):
             raise DataError("stratify takes True, False or None; the classes come from target.")
         whole = cls(features if target is None else (features, target))
@@ -157,10 +157,14 @@ class Dataset:
             strata = _strata(split.get("target"), sure=bool(stratify or whole.classes))
         if stratify and strata is None:
             raise DataError("stratify=True needs a target with one class per row.")
-        if validation == test == 0:
+        if validation_share == test_share == 0:
             return whole
         parts = split_rows(
-            whole.rows("train"), validation=validation, test=test, seed=seed, strata=strata
+            whole.rows("train"),
+            validation=validation_share,
+            test=test_share,
+            seed=seed,
+            strata=strata,
         )
         splits = {
             name: {k: _take(a, rows) for k, a in split.items()} for name, rows in parts.items()

@@ -17,13 +17,13 @@ from trainalgo.algos.engine.options import (
     Optimization,
     Schedule,
 )
+from trainalgo.algos.engine.own_data import data_if_read
 from trainalgo.algos.engine.settings import Stored
 from trainalgo.algos.engine.state import Rngs, TrainState
 from trainalgo.algos.engine.trees import Tree, count_parameters, same_leaves
 from trainalgo.algos.engine.watching import Watched, is_tracing
 from trainalgo.algos.plots.card import Facts
 from trainalgo.algos.plots.shown import Shown
-from trainalgo.data import Dataset
 from trainalgo.data.streams import Stream
 
 if TYPE_CHECKING:
@@ -205,7 +205,7 @@ class Members(Watched, Shown):
         else:
             status = "trained by hand" if by_hand else "not started"
         details = {}
-        if isinstance(data := self.dataset, Dataset):
+        if (data := data_if_read(self)) is not None:
             details["Rows"] = ", ".join(
                 f"{name} streamed"
                 if isinstance(data[name], Stream)

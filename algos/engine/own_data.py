@@ -31,6 +31,12 @@ def data_or_none(algo: Any) -> Dataset | None:
     return algo.dataset if isinstance(vars(algo)["dataset"], Dataset) else algo._converted.dataset
 
 
+def data_if_read(algo: Any) -> Dataset | None:
+    """For a look that must not start a loader."""
+    given = vars(algo)["dataset"]
+    return given if isinstance(given, Dataset) else vars(algo._converted).get("dataset")
+
+
 def data_of(algo: Any) -> Dataset:
     if (dataset := data_or_none(algo)) is None:
         raise ConfigError(

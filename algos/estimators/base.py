@@ -116,7 +116,7 @@ class NetworkEstimator(BaseEstimator):
         if share is None:
             share = DEFAULT_SHARE if len(x) >= FEWEST_ROWS_TO_SPLIT else 0.0
         return Dataset.from_arrays(
-            self._scaled(x), labels, validation=share, seed=seed, stratify=labels is not None
+            self._scaled(x), labels, validation_share=share, seed=seed, stratify=labels is not None
         )
 
     def _scaled(self, x: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from trainalgo.data import Dataset
 from trainalgo.models import MLP
 
 x, y = load_digits(return_X_y=True)
-data = Dataset.from_arrays(x / 16, y, validation=0.2)
+data = Dataset.from_arrays(x / 16, y, validation_share=0.2)
 
 
 def objective(trial):

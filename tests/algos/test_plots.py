@@ -254,3 +254,9 @@ def test_what_cannot_be_plotted_is_explained(classifier):
     for message, call in cases.items():
         with pytest.raises((ConfigError, DataError), match=message):
             call()
+
+
+def test_the_card_counts_the_rows_of_a_dict_of_splits():
+    x, y = np.ones((40, 4), "f"), np.ones(40, "f")
+    algo = make(data={"train": (x[:32], y[:32]), "validation": (x[32:], y[32:])})
+    assert "train 32, validation 8" in algo._repr_html_()

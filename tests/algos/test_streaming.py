@@ -46,7 +46,7 @@ def write(kind, folder):
         for row, label in enumerate(LABELS):
             (folder / str(label)).mkdir(exist_ok=True)
             Image.fromarray(PIXELS[row]).save(folder / str(label) / f"{row:02}.png")
-    return Dataset.from_arrays(PIXELS / np.float32(255), LABELS, test=0.15)
+    return Dataset.from_arrays(PIXELS / np.float32(255), LABELS, test_share=0.15)
 
 
 def build(data, logdir=None, **options):

@@ -114,7 +114,7 @@ def test_bad_input_is_named(arguments, message):
 
 def test_from_arrays_partitions_in_proportion():
     labels = np.repeat(["a", "b", "rare"], [800, 200, 1])
-    data = Dataset.from_arrays(np.arange(1001), labels, validation=0.1, test=0.2)
+    data = Dataset.from_arrays(np.arange(1001), labels, validation_share=0.1, test_share=0.2)
     counts = {name: np.bincount(data[name]["target"], minlength=3).tolist() for name in data}
     assert counts == {"train": [560, 140, 1], "validation": [80, 20, 0], "test": [160, 40, 0]}
     assert sorted(np.concatenate([data[name]["features"] for name in data])) == list(range(1001))
@@ -124,9 +124,9 @@ def test_from_arrays_partitions_in_proportion():
 
 def test_from_arrays_follows_the_seed():
     def held_out(**arguments):
-        return Dataset.from_arrays(np.arange(100), test=0.2, **arguments)["test"]["features"]
+        return Dataset.from_arrays(np.arange(100), test_share=0.2, **arguments)["test"]["features"]
 
-    assert held_out(seed=1).tolist() == held_out(seed=1, validation=0.3).tolist()
+    assert held_out(seed=1).tolist() == held_out(seed=1, validation_share=0.3).tolist()
     assert held_out(seed=1).tolist() != held_out(seed=2).tolist()
 
 
@@ -135,14 +135,14 @@ def test_from_arrays_with_many_small_classes_or_none():
     assert pairs.rows("validation") == 20
     assert len(set(pairs["train"]["target"])) == 100
     assert Dataset.from_arrays(np.arange(200), np.arange(200)).rows("validation") == 20
-    assert list(Dataset.from_arrays(X, validation=0)) == ["train"]
+    assert list(Dataset.from_arrays(X, validation_share=0)) == ["train"]
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"validation": 20}, "share of the rows"),
-        ({"validation": 0.5, "test": 0.5}, "no rows to train on"),
+        ({"validation_share": 20}, "validation_share is 20, but must be a share of the rows"),
+        ({"validation_share": 0.5, "test_share": 0.5}, "no rows to train on"),
         ({"target": list("abcdef")}, "too few"),
         ({"stratify": True}, "needs a target"),
         ({"seed": -1}, "seed is -1"),

@@ -78,7 +78,7 @@ def test_a_mapped_file_does_not_stay_resident(tmp_path, monkeypatch):
 def test_from_arrays_splits_a_map_as_it_does_an_array(tmp_path):
     one_hot = np.eye(3)[LABELS]
     files = mapped(tmp_path / "x.npy", VALUES), mapped(tmp_path / "y.npy", one_hot)
-    ours, theirs = (Dataset.from_arrays(*a, test=0.2) for a in (files, (VALUES, one_hot)))
+    ours, theirs = (Dataset.from_arrays(*a, test_share=0.2) for a in (files, (VALUES, one_hot)))
     for split in theirs:
         for key, array in theirs[split].items():
             assert isinstance(ours[split][key], MappedRows)
@@ -109,7 +109,7 @@ def test_a_digest_does_not_depend_on_where_the_rows_are(tmp_path, monkeypatch):
 )
 def test_a_folder_of_arrays_is_split_as_the_arrays_are(tmp_path, target, classes):
     data = load_dataset(saved(tmp_path, VALUES.astype(">f8"), target), seed=4)
-    expected = Dataset.from_arrays(VALUES, LABELS.astype(np.int32), test=0.15, seed=4)
+    expected = Dataset.from_arrays(VALUES, LABELS.astype(np.int32), test_share=0.15, seed=4)
     assert data.classes == classes and data.description["rows"] == 300
     for split in expected:
         for key, array in expected[split].items():
