@@ -10,6 +10,7 @@ from trainalgo.algos.engine.errors import DifferentRun, listed, require, warn
 from trainalgo.algos.engine.files import writing
 from trainalgo.algos.engine.fingerprints import UNCOMPARED, digest
 from trainalgo.algos.engine.identity import compare
+from trainalgo.algos.engine.progress import Progress
 
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
@@ -25,8 +26,10 @@ def _budget_conflicts(engine: "Engine", saved: dict[str, Any]) -> list[str]:
     done = begun if unit == "epochs" else saved["step"]
     if limit < done:
         return [f"it has had {done} {unit}, more than the {limit} asked for"]
-    if schedule and schedule.follows_budget and epochs.total_steps() < saved["total_steps"]:
-        return [f"its schedule spans {saved['total_steps']} steps, not {epochs.total_steps()}"]
+    if schedule and schedule.follows_budget:
+        total = epochs.budget_in_steps(Progress.from_dict(saved["progress"]).stretch)
+        if total < saved["total_steps"]:
+            return [f"its schedule spans {saved['total_steps']} steps, not {total}"]
     return []
 
 

@@ -37,6 +37,12 @@ class Bar:
                 kind = importlib.import_module("tqdm.notebook").tqdm
             self._live = kind(total=total, initial=step, unit="step", dynamic_ncols=True)
 
+    def resize(self, total: int) -> None:
+        if self._total is not None:
+            self._total = total
+        if self._live is not None:
+            self._live.total = total
+
     def advance(self, step: int) -> None:
         if self._total is None:
             return

@@ -24,7 +24,6 @@ from trainalgo.algos.engine.snapshots import Opaque
 from trainalgo.algos.engine.state import Rngs, seeded_rngs
 from trainalgo.algos.engine.stopwatch import Stopwatch
 from trainalgo.algos.engine.store import Store
-from trainalgo.algos.engine.stream_feeds import StreamTrainFeed
 from trainalgo.algos.engine.trainer import Trainer
 from trainalgo.algos.engine.trees import Batch, Tree, as_arrays, shapes, thaw
 from trainalgo.algos.engine.watching import Compiler
@@ -139,10 +138,7 @@ class Engine(Opaque):
         feed = self.trainer.feed()
         # Inside epoch_loop() the order follows the epoch, so that a resumed run repeats none.
         index = self.epochs.progress.epoch if self.epochs.looping else next(self._passes_by_hand)
-        if isinstance(feed, StreamTrainFeed):
-            return feed.one_pass(index)
-        steps = range(index * feed.steps_per_pass, (index + 1) * feed.steps_per_pass)
-        return map(feed.batch, steps)
+        return feed.one_pass(index)
 
     @property
     def standard_loss(self) -> bool:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.metrics import scalars
 from trainalgo.algos.engine.own_data import data_of
-from trainalgo.algos.engine.progress import OpenEpoch, Progress, column_name
+from trainalgo.algos.engine.progress import OpenEpoch, Progress, Stretch, column_name
 from trainalgo.algos.engine.replay import TRAIN_EPOCH, Replay
 from trainalgo.algos.engine.stopwatch import EVALUATING, TRAINING
-from trainalgo.algos.engine.trainer import next_multiple
+from trainalgo.data.streams import Stream
 
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
@@ -38,8 +38,24 @@ class Epochs:
         return self._algo.steps_per_epoch or self._engine.trainer.feed().steps_per_pass
 
     def total_steps(self) -> int:
-        steps = self._algo.steps
-        return self._algo.epochs * self.steps_per_epoch() if steps is None else steps
+        return self.budget_in_steps(self.progress.stretch)
+
+    def budget_in_steps(self, stretch: Stretch | None) -> int:
+        algo = self._algo
+        if algo.steps is not None:
+            return algo.steps
+        return stretch.total_steps(algo.epochs) if stretch else algo.epochs * self.steps_per_epoch()
+
+    def _next_boundary(self) -> int:
+        """Where an epoch that begins now will end."""
+        engine, progress = self._engine, self.progress
+        streamed = isinstance(engine.split("train"), Stream)  # it keeps its own place
+        lengths = (self.steps_per_epoch(), 0 if streamed else engine.trainer.feed().steps_per_pass)
+        before, done = progress.stretch or Stretch(*lengths), progress.epoch - progress.cut_short
+        progress.stretch = before.followed_by(*lengths, engine.store.step, done)
+        if progress.stretch is not before:
+            engine.reporter.bar.resize(self.total_steps())
+        return progress.stretch.boundary(engine.store.step)
 
     @property
     def budget(self) -> list[Any]:
@@ -154,9 +170,7 @@ class Epochs:
     def _train(self) -> dict[str, Any]:
         engine, epoch = self._engine, self.progress.open
         assert epoch is not None
-        end = boundary = epoch.boundary = epoch.boundary or next_multiple(
-            engine.store.step, self.steps_per_epoch()
-        )
+        end = boundary = epoch.boundary = epoch.boundary or self._next_boundary()
         if self.looping and self._algo.steps is not None:
             end = min(end, self._algo.steps)
         idle = end <= engine.store.step and engine.trainer.partial is None

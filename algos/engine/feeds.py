@@ -141,6 +141,8 @@ class TrainFeed(Feed):
     Each pass leaves out its remainder, different rows each time, so every batch is full.
     """
 
+    _shift = 0
+
     def __init__(
         self,
         split: Batch,
@@ -181,9 +183,17 @@ class TrainFeed(Feed):
         # Equal windows, so that the last of a pass reads few rows in vain.
         return math.ceil(self.steps_per_pass / math.ceil(self.steps_per_pass / most))
 
+    def shift_passes(self, shift: int) -> None:
+        """Has a pass begin at each step that, with `shift` added, is a multiple of its length."""
+        if shift != self._shift:
+            self._shift, self._current, self._coming = shift, None, None
+
+    def _offset(self, step: int) -> int:
+        return (step + self._shift) % self.steps_per_pass
+
     def _order(self, step: int) -> np.ndarray:
         """Row numbers `[steps_per_pass, batch]` of the pass that `step` lies in."""
-        index, shuffled = step // self.steps_per_pass, self._shuffled
+        index, shuffled = max(step + self._shift, 0) // self.steps_per_pass, self._shuffled
         if shuffled is None or shuffled[0] != index:
             # RandomState, because NumPy promises never to change its stream.
             random = np.random.RandomState([self._seed, index])
@@ -194,7 +204,10 @@ class TrainFeed(Feed):
         return shuffled[1]
 
     def batch(self, step: int) -> Batch:
-        return self._rows(self._order(step)[step % self.steps_per_pass])
+        return self._rows(self._order(step)[self._offset(step)])
+
+    def one_pass(self, index: int) -> Iterator[Batch]:
+        return map(self._rows, self._order(index * self.steps_per_pass - self._shift))
 
     def _resident_rows(self) -> Batch:
         """Runs that share their compilation share this copy too."""
@@ -210,12 +223,13 @@ class TrainFeed(Feed):
             data = self._data = self._data or self._resident_rows()
             return Window(data, *self.placement.whole(jax.device_put((order, np.int32(first)))))
         # A pass's last window wraps around, so that all windows have one shape.
-        data = self._rows(order[(first + np.arange(self._window_steps)) % self.steps_per_pass])
+        steps = self._offset(first) + np.arange(self._window_steps)
+        data = self._rows(order[steps % self.steps_per_pass])
         put = jax.device_put if self.placement.mesh is None else self.placement.whole
         return Window(data, None, put(np.array(first, np.int32)))
 
     def _span(self, step: int) -> tuple[int, int]:
-        offset = step % self.steps_per_pass
+        offset = self._offset(step)
         first = step - offset % self._window_steps
         return first, min(first + self._window_steps, step - offset + self.steps_per_pass)
 

@@ -80,6 +80,40 @@ class OpenEpoch:
 
 
 @dataclass
+class Stretch:
+    """The epochs since their length last changed, as it does with the batch size or the data.
+
+    Attributes:
+        epoch_steps, pass_steps: the steps of an epoch, and of a pass; the latter is 0 for a stream.
+        step, epochs: how many were done when it began.
+        shift: added to a step, it makes the passes begin at multiples of `pass_steps`.
+    """
+
+    epoch_steps: int
+    pass_steps: int
+    step: int = 0
+    epochs: int = 0
+    shift: int = 0
+
+    def boundary(self, step: int) -> int:
+        """The end of the epoch that `step` lies in."""
+        return step + self.epoch_steps - (step - self.step) % self.epoch_steps
+
+    def total_steps(self, epochs: int) -> int:
+        return self.step + max(epochs - self.epochs, 0) * self.epoch_steps
+
+    def followed_by(self, epoch_steps: int, pass_steps: int, step: int, epochs: int) -> "Stretch":
+        """The stretch of an epoch that begins at `step`. A pass of another length begins anew."""
+        if (epoch_steps, pass_steps) == (self.epoch_steps, self.pass_steps):
+            return self
+        shift = self.shift
+        if pass_steps != self.pass_steps:
+            begun = math.ceil((step + shift) / self.pass_steps) if self.pass_steps else 0
+            shift = begun * pass_steps - step
+        return Stretch(epoch_steps, pass_steps, step, epochs, shift)
+
+
+@dataclass
 class Progress:
     """The host's half of a run's state.
 
@@ -88,6 +122,7 @@ class Progress:
         cut_short: those of them that a budget in steps ended early. A budget in epochs omits them.
         loop: which of the run's `epoch_loop` calls is current.
         stopped_under: the budget at which `stop()` or `break` ended the loop. Another lifts it.
+        stretch: that of the latest epoch.
     """
 
     epoch: int = 0
@@ -100,8 +135,10 @@ class Progress:
     early: Standing = field(default_factory=Standing)
     plateau: Standing = field(default_factory=Standing)
     plateau_scale: float = 1.0
+    stretch: Stretch | None = None
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Progress":
-        nested = {name: Standing(**saved[name]) for name in ("early", "plateau")}
-        return cls(**{**saved, **nested, "open": saved["open"] and OpenEpoch(**saved["open"])})
+        kinds = {"early": Standing, "plateau": Standing, "open": OpenEpoch, "stretch": Stretch}
+        nested = {name: kind(**saved[name]) for name, kind in kinds.items() if saved.get(name)}
+        return cls(**saved | nested)

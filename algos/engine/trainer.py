@@ -105,6 +105,9 @@ class Chunk:
     logged: bool
     weight_norms: jax.Array | None
 
+    def is_done(self) -> bool:
+        return self.gauges.is_ready()  # type: ignore[attr-defined]
+
 
 @dataclass
 class Partial:
@@ -143,6 +146,8 @@ class Trainer:
         feed = self._feed
         if not (feed and feed.serves(*wanted) and feed.length_buckets == algo.length_buckets):
             feed = self._feed = train_feed(self._engine, feed, *wanted)
+        if stretch := self._engine.epochs.progress.stretch:
+            feed.shift_passes(stretch.shift)
         return feed
 
     def program(self) -> tuple[StepProgram, dict[str, Any]]:
@@ -209,7 +214,7 @@ class Trainer:
     def _window(self, feed: TrainFeed, running: Chunk | None) -> tuple[Window, int]:
         step = self._engine.store.step
         # Only once the device is idle is it waiting. Rows that come sooner must be queued at once.
-        while running and not feed.is_ready(step) and not running.gauges.is_ready():
+        while running and not feed.is_ready(step) and not running.is_done():
             time.sleep(POLL_SECONDS)
         with self._engine.stopwatch.doing(WAITING):
             return feed.window(step)

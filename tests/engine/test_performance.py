@@ -102,7 +102,7 @@ def test_rows_beyond_the_caches_are_gathered_ahead_with_the_same_result(layout, 
 def test_a_window_is_queued_while_the_device_is_still_busy():
     answers = iter([False, False, True])
     feed = SimpleNamespace(is_ready=lambda step: next(answers), window=lambda step: "rows")
-    endless = SimpleNamespace(gauges=SimpleNamespace(is_ready=lambda: False))
+    endless = SimpleNamespace(is_done=lambda: False)
     assert make()._engine.trainer._window(feed, endless) == "rows"
     assert next(answers, None) is None
 
