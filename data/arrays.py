@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trainalgo.data.errors import DataError, listing, shorten
-from trainalgo.data.lazy_rows import LazyRows, blocks
+from trainalgo.data.lazy_rows import LazyRows, blocks, select
 
 Split = dict[str, np.ndarray]
 
@@ -83,6 +83,8 @@ def as_numbers(name: str, key: str, array: np.ndarray) -> np.ndarray:
     # Extension types such as bfloat16 have the kind of a structured array, but can be cast.
     if not np.can_cast(array.dtype, np.clongdouble):
         raise _not_numeric(where, 0, array[:1].ravel().tolist()[0])
+    if not array.dtype.isnative:  # as FITS and some HDF5 files hold it, and JAX refuses it
+        array = select(array, None, array.dtype.newbyteorder("="))
     if array.dtype.kind in "biu" or isinstance(array, LazyRows):
         return array
 

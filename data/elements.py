@@ -46,6 +46,8 @@ def fields(element: Any) -> Mapping[Any, Any]:
     """The parts of an example or a batch by name, or those of a tuple by position."""
     if isinstance(element, Mapping):
         return element
+    if comes_from(element, "pandas", "DataFrame") and all(isinstance(c, str) for c in element):
+        return {column: element[column].to_numpy() for column in element}
     if hasattr(element, "_asdict"):
         return element._asdict()
     # A DataLoader turns tuples into lists.

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from support import assert_close, assert_same, assert_same_run, curves, make, until_done
 
@@ -382,3 +383,21 @@ def test_a_subclass_with_its_own_loop_over_such_an_object(tmp_path):
     assert min(losses) < losses[0] / 2
     # Without weights, they are initialised from the object's first batch.
     assert_same(*jax.tree.map(np.shape, (OwnLoop(None, data, 16, *models).params, params)))
+
+
+def test_dataframes_are_read_by_their_column_names():
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(y=Y)
+    chunks = Dataset(
+        lambda: (frame[start : start + 10] for start in range(0, 70, 10)),
+        columns={"features": list("abcd"), "target": "y"},
+    )
+    assert_same(make(data=chunks).run(), make(data=Dataset(lambda: in_batches(X, Y))).run())
+
+
+def test_big_endian_arrays_train_and_predict_like_others():
+    def trained(x, y):
+        algo = SupervisedTraining(None, Dataset((x, y)), 16, MLP(2, ()), epochs=1)
+        algo.run()
+        return algo.predict_proba(x)
+
+    assert_same(trained(X.astype(">f4"), LABELS.astype(">i2")), trained(X, LABELS))
