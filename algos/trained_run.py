@@ -216,7 +216,10 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
         return _load_comparison(folder, model)
     saved = CheckpointFolder(folder).load()
     if saved is None:
-        raise RunDirectoryError(f"{logdir} holds no checkpoint. Name the logdir of a run.")
+        raise RunDirectoryError(
+            f"{logdir} holds no checkpoint. Name the logdir of a run. One that diverged early "
+            "has none, nor has one whose run() uses neither fit() nor epoch_loop()."
+        )
     train, described = saved["train"], saved["description"]
     weights, memory = final_weights(saved), saved["attributes"]["values"]["memory"]
     return TrainedRun(

@@ -50,7 +50,7 @@ def read_flags(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
         metavar="NAME=A,B",
         help="A training flag, model.FIELD, or a setting of your algorithm, and its values.",
     )
-    add("--seeds", type=int, default=3, help="How many, from the command's --seed on. Default: 3.")
+    add("--seeds", type=int, default=3, help="How many, from --seed on. Default: 3.")
     add("--at-once", type=int, help="Runs in one vmapped step. Default: 1 on a CPU.")
     add("--logdir", help="The folder for the runs. Default: a new one under runs/.")
     add("--range-test", metavar="PICTURE", help="Only plot the loss against a rising rate.")
@@ -165,7 +165,8 @@ def show(table: Any, metric: str, mode: str) -> None:
         cells = [f"{m:.4f}" + f" +- {s:.4f}" * (n > 1) if n else "-" for m, s, n in pairs]
         shown.insert(place, name, cells)
     has_settings = any(table.index.names)
-    print(shown.reset_index(drop=not has_settings).to_string(index=False))
+    shown = shown.reset_index(drop=not has_settings)
+    print(shown.to_string(index=False, float_format="{:g}".format))
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -184,6 +185,10 @@ def main(argv: list[str] | None = None) -> None:
         else:
             prepare_process()
             build = own_function(flags.command)
+            seeding = argparse.ArgumentParser("trainalgo sweep", allow_abbrev=False)
+            seeding.add_argument("--seed", type=int, default=0)
+            given, rest = seeding.parse_known_args(rest)
+            first_seed = given.seed
             require(not rest, f"{' '.join(rest)} has no meaning for {flags.command}. Use --over.")
         if flags.range_test:
             return find_rate(build(logdir=None, seed=first_seed), flags.range_test)

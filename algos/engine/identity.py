@@ -142,6 +142,7 @@ def take_identity(engine: "Engine", at_start: Values, arguments: Any) -> dict[st
         "initial": weights_signature((weights, store.peek("rngs"))),
         "initial_given": engine.weights_given,
         "trace": trace,
+        "traced": sorted(set(algo.traced_settings)),
         "code": {name: hashed for name, hashed in code.items() if hashed},
         "methods": {name: code_digest(*versions) for name, versions in methods.items()},
         "numbers": outer_numbers(
@@ -199,7 +200,13 @@ def compare(saved: dict[str, Any], now: dict[str, Any], steered: bool) -> Differ
     if saved["trace"] and now["trace"] and not found.upgraded:
         if saved["trace"] != now["trace"] and (edited or not found.certain):
             culprit = " and ".join(edited) or "_loss, the model, the optimiser or what they call"
-            found.certain.append(f"the step computes something else: {culprit} changed")
+            change = f"the step computes something else: {culprit} changed"
+            if not edited and saved.get("traced", now["traced"]) != now["traced"]:
+                change = (
+                    f"traced_settings was {tuple(saved['traced'])} and is now "
+                    f"{tuple(now['traced'])} (a sweep adds those that it varies)"
+                )
+            found.certain.append(change)
     elif edited:
         (found.certain if found.upgraded or not saved["trace"] else found.possible).append(
             f"{' and '.join(edited)} changed"

@@ -1,5 +1,6 @@
 """The members of a sweep: their settings, their folders, and building each."""
 
+import dis
 import inspect
 import itertools
 import numbers
@@ -10,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from trainalgo.algos.base import TrainingAlgo
-from trainalgo.algos.engine.errors import ConfigError, nearest, require
+from trainalgo.algos.engine.errors import ConfigError, nearest, require, warn
 from trainalgo.algos.engine.identity import own_attributes
 from trainalgo.algos.engine.options import check_count
 from trainalgo.algos.engine.settings import PLAIN
+from trainalgo.algos.engine.user_code import own_function
 
 
 @dataclass
@@ -34,11 +36,14 @@ class Member:
 
     @property
     def name(self) -> str:
-        pairs = [*self.values.items(), ("seed", self.seed)]
+        """It depends neither on the order of the settings nor on the other members."""
+        pairs = [*sorted(self.values.items()), ("seed", self.seed)]
         return ",".join(f"{name}={_spelt(value)}" for name, value in pairs)
 
 
 def _spelt(value: Any) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")  # so that 0 and 0.0 name one folder
     return re.sub(r"[^\w.+-]+", "_", str(value)).strip("_")
 
 
@@ -70,8 +75,6 @@ def list_members(seeds: int | Iterable[int], grid: Mapping[str, Any]) -> list[Me
             f"{name} must list the values to try, as in {name}=[{values!r:.40}].",
         )
         axis = axes[name] = [_plain(name, value) for value in values]
-        if set(map(type, axis)) == {int, float}:  # so that 0 and 0.0 name one folder
-            axis[:] = map(float, axis)
         require(axis, f"{name} is empty. List the values to try.")
         require(
             len(set(axis)) == len({_spelt(value).casefold() for value in axis}) == len(axis),
@@ -123,12 +126,13 @@ class Builder:
             "MyAlgo(logdir, data, 128, model, seed=seed).",
         )
         assigned = [name for name in member.values if name not in passed]
+        usual = {name: getattr(algo, name, None) for name in assigned}
         if self._traced is None:
             self._check_values(algo, assigned)
         for name in assigned:
             setattr(algo, name, member.values[name])
         if self._traced is None:
-            self._traced = self._find_traceable(algo, member)
+            self._traced = self._find_traceable(algo, member, usual)
         elif self._traced:
             algo.traced_settings = (*algo.traced_settings, *self._traced)
         return algo
@@ -146,27 +150,58 @@ class Builder:
                 f"{type(algo).__name__} has no setting {name!r}. {nearest(name, known)} To use it "
                 f"yourself, give build an argument called {name}.",
             )
+            usual = getattr(algo, name, None)
             for value in self._values(name):
+                require(
+                    not (isinstance(value, str) and type(usual) in (int, float)),
+                    f"{name} is a number, but its values include the text {value!r}. If that is "
+                    f"meant, give build an argument called {name}.",
+                )
                 setattr(algo, name, value)
+            if _constructor_uses(type(algo), name):
+                warn(
+                    f"{type(algo).__name__}.__init__ uses {name}, which the sweep assigns only "
+                    f"afterwards. If it derives something from it, give build an argument called "
+                    f"{name}, and pass that on."
+                )
 
-    def _find_traceable(self, algo: TrainingAlgo, member: Member) -> tuple[str, ...]:
-        """Makes swept numbers inputs of the step, unless the loss branches on them."""
+    def _find_traceable(
+        self, algo: TrainingAlgo, member: Member, usual: dict[str, Any]
+    ) -> tuple[str, ...]:
+        """Makes swept numbers inputs of the step, unless the loss branches on them.
+
+        A lone value too: a member must stay the same run when others join it.
+        """
         declared = algo.traced_settings
         for name, value in member.values.items():
             values, held = self._values(name), getattr(algo, name, None)
-            if name in ("learning_rate", "weight_decay", *declared) or len(values) == 1:
+            if name in ("learning_rate", "weight_decay", *declared):
                 continue
             before = algo.traced_settings
             kinds = set(map(type, values))
-            fractions = float in kinds or isinstance(getattr(type(algo), name, None), float)
+            default = usual.get(name, getattr(type(algo), name, None))
+            fractions = float in kinds or isinstance(default, float)
             own = name not in PLAIN and isinstance(held, numbers.Real) and held == value
             if own and fractions and kinds <= {int, float}:
                 algo.traced_settings = (*before, name)
                 if _traces(algo):
                     continue
                 algo.traced_settings = before
-            self.one_program = False
+            self.one_program &= len(values) == 1
         return algo.traced_settings[len(declared) :]
+
+
+def _constructor_uses(kind: type, name: str) -> bool:
+    """Whether a user's `__init__` does more with `name` than to store it."""
+    for function in (own_function(vars(base).get("__init__")) for base in kind.__mro__):
+        as_argument = 0
+        for step in dis.get_instructions(function) if function else ():
+            names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
+                as_argument += names.count(name)
+            if as_argument > 1 or (step.opname == "LOAD_ATTR" and name in names):
+                return True
+    return False
 
 
 def _traces(algo: TrainingAlgo) -> bool:

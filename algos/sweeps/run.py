@@ -122,7 +122,8 @@ class Sweep:
         self.bar = Bar(lambda: shown)
         manner = f"{lanes} at once" if lanes > 1 else "in turn"
         where = first._engine.placement
-        self.bar.note(f"Sweeping {len(self._members)} runs, {manner}. Devices: {where}.")
+        runs = f"{len(self._members)} runs, {manner}" if self._members[1:] else "one run"
+        self.bar.note(f"Sweeping {runs}. Devices: {where}.")
         self.bar.open(0, len(self._members) * first._total_steps)
         try:
             with locked(self._root) if self._root else nullcontext():

@@ -98,7 +98,7 @@ def test_members_match_their_solo_runs_on_one_compilation(at_once, tmp_path, com
     assert len(lengths) > 1, "some members must stop before others"
     record = json.loads((tmp_path / "sweep.json").read_text())
     assert record["format"] == 1
-    assert record["members"][-1]["run"] == "learning_rate=0.02,scale=2.0,seed=5"
+    assert record["members"][-1]["run"] == "learning_rate=0.02,scale=2,seed=5"
 
 
 @ways
@@ -216,6 +216,53 @@ def test_early_stopping_does_not_hide_a_divergence(capsys):
     with pytest.warns(RuntimeWarning, match="1 of 2 runs diverged"):
         sweep(build, learning_rate=[0.01, 1e30])
     assert capsys.readouterr().err.splitlines()[-1].startswith("Took ")
+
+
+def test_further_values_leave_the_earlier_members_as_they_are(tmp_path, at_steps):
+    first = sweep(builder(), tmp_path, scale=[2], weight_decay=[0])
+    sweep(builder(), tmp_path, scale=[0.5], weight_decay=[0])
+    at_steps.update(dict.fromkeys(range(9), Crash))
+    both = sweep(builder(), tmp_path, weight_decay=[0.0], scale=[0.5, 2.0])
+    assert both["validation/loss"].iloc[1] == first["validation/loss"].iloc[0]
+    assert len(list(tmp_path.glob("*seed=0"))) == 2
+
+    again = builder()(tmp_path / "scale=2,weight_decay=0,seed=0", 0)
+    again.scale = 2.0
+    with pytest.raises(RunDirectoryError, match=r"traced_settings was \('scale',\) and is now"):
+        again.run()
+    again = builder()(again.logdir, 0)
+    again.scale, again.traced_settings = 2.0, ("scale",)
+    again.run()
+    assert again.step == 8
+
+
+def test_a_constructor_that_derives_from_a_setting_is_reported():
+    class Stores(Regression):
+        def __init__(self, *args, scale=1.0, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.scale = scale
+
+    class FromArgument(Regression):
+        def __init__(self, *args, scale=1.0, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.scale, self.half = scale, scale / 2
+
+    class FromAttribute(Stores):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.half = self.scale / 2
+
+    for kind in (FromArgument, FromAttribute):
+        with pytest.warns(RuntimeWarning, match="__init__ uses scale"):
+            sweep(builder(kind, epochs=1), scale=[4.0])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        sweep(builder(Stores, epochs=1), scale=[4.0])
+
+
+def test_text_among_a_numbers_values_is_refused():
+    with pytest.raises(ConfigError, match=r"scale is a number.*the text 'O\.3'"):
+        sweep(builder(), scale=[0.1, "O.3"])
 
 
 def test_compiling_again_is_reported():

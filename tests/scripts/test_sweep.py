@@ -20,7 +20,7 @@ def test_members_share_a_split_and_repeat_alone_from_their_config(tmp_path, caps
     over = ["--over", "learning-rate=1e-4,1", "--seeds", "2", "--logdir", str(tmp_path / "all")]
     sweep.main(["train-supervised", *SMALL, *over])
     header, best, worst, _ = capsys.readouterr().out.splitlines()[-4:]
-    folders = [tmp_path / "all" / f"learning_rate=1.0,seed={seed}" for seed in (0, 1)]
+    folders = [tmp_path / "all" / f"learning_rate=1,seed={seed}" for seed in (0, 1)]
     losses = [json.loads((f / "summary.json").read_text())["validation"]["loss"] for f in folders]
     assert header.split()[:2] == ["learning_rate", "validation/loss"]
     assert [float(best.split()[0]), float(worst.split()[0])] == [1, 1e-4]
@@ -36,8 +36,11 @@ def test_a_users_own_algorithm_and_its_range_test(tmp_path, monkeypatch, capsys)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)  # so that the script's addition is undone
     (tmp_path / "mine.py").write_text(OWN)
-    sweep.main(["mine.py:build", "--over", "scale=1,2.0", "--seeds", "1", "--logdir", "all"])
+    sweep.main(
+        ["mine.py:build", "--over", "scale=1,2.0", "--seeds", "1", "--logdir", "all", "--seed", "4"]
+    )
     members = json.loads((tmp_path / "all/sweep.json").read_text())["members"]
+    assert [member["run"] for member in members] == ["scale=1,seed=4", "scale=2,seed=4"]
     once, twice = (member["scores"]["validation/loss"] for member in members)
     assert twice == pytest.approx(2 * once, rel=0.1)
 
