@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from contextlib import nullcontext
@@ -21,12 +22,15 @@ def compilation_cache(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-@pytest.fixture(autouse=True)
-def quick_compiles(request):
-    """Compiling is most of a quick test's time, and this takes a third off it."""
-    marked = {marker.name for marker in request.node.iter_markers()} & {"slow", "optimised"}
-    with nullcontext() if marked else unoptimised():
-        yield
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A hook, since a fixture would come too late for the fixtures that a module shares."""
+    with nullcontext() if item.get_closest_marker("optimised") else unoptimised():
+        return (yield)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all the imported libraries
 
 
 @pytest.fixture(params=["linen", "nnx"])

@@ -77,6 +77,7 @@ def test_examples_are_short_and_use_the_public_interface(path):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_vae_beats_independent_pixels_and_anneals():
     algo = example("vae")(None)
     algo.run()
@@ -91,6 +92,7 @@ def test_the_vae_beats_independent_pixels_and_anneals():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_mean_teacher_learns_from_few_labels():
     algo = example("mean_teacher")(None)
     assert algo.evaluate("test")["teacher_accuracy"] < 0.3
@@ -99,6 +101,7 @@ def test_the_mean_teacher_learns_from_few_labels():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_student_learns_from_a_teacher_that_stays_frozen():
     algo = example("distillation")(None)
     teacher = np.array(algo.teacher_params["head"]["kernel"])
@@ -108,6 +111,7 @@ def test_the_student_learns_from_a_teacher_that_stays_frozen():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_gan_covers_the_ring():
     algo = example("gan")(None)
     algo.run()

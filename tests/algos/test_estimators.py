@@ -70,7 +70,6 @@ def test_the_classifier_is_supervised_training_on_scaled_rows(fitted):
     np.testing.assert_allclose(fitted.predict_proba(TABLE), algo.predict_proba(SCALED), atol=1e-4)
 
 
-@pytest.mark.optimised  # as the fixture was
 def test_sharing_a_compilation_shares_no_data_or_weights(fitted):
     with shared_compilation():
         classifier(random_state=1).fit(TABLE[::-1] ** 2, NAMES)
@@ -160,6 +159,7 @@ def test_a_search_tunes_a_pipeline_of_both():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_defaults_beat_logistic_regression_on_digits():
     x, y = load_digits(return_X_y=True)
     folds = StratifiedShuffleSplit(1, test_size=1 / 3, random_state=0)

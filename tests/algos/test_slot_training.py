@@ -4,7 +4,6 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
-from quick_compiles import unoptimised
 from sklearn.metrics import adjusted_rand_score
 from slot_support import PLAIN, random_params, tiny
 from support import assert_close, assert_same_run, events
@@ -117,7 +116,6 @@ def test_windows_start_at_multiples_of_their_length_and_avoid_padding():
 
 
 @pytest.mark.slow
-@unoptimised()
 def test_a_resumed_run_has_the_same_bits_and_tensorboard_shows_it(tmp_path):
     arrays, model = clips(), tiny(initial="gaussian", slots=3, targets=("rgb", "flow"), **PLAIN)
     options = {"steps_per_epoch": 2, "window_frames": 2, "sampled_pixels": 50, "pictures": 2}
@@ -158,7 +156,6 @@ def test_bfloat16_reaches_the_products_and_leaves_poses_in_float32(fields):
 
 
 @pytest.mark.slow
-@unoptimised()
 def test_a_step_has_finite_gradients_beside_padding_and_ignores_its_content(padded):
     _, arrays, _ = padded
     algo = make(arrays, tiny(invariance="tsr", relative_mlp=4, predictor_heads=2))

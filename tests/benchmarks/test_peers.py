@@ -10,6 +10,7 @@ FIVE = {"trainalgo", "jax", "keras", "torch", "lightning"}
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_all_five_contenders_reach_the_same_loss(tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -33,7 +33,7 @@ def start():
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         pair = []
         for index in (0, 1):
-            given = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+            given = os.environ | {"JAX_PLATFORMS": "cpu"}
             given |= {
                 name: value.format(address=address, index=index)
                 for name, value in environment.items()

@@ -56,6 +56,7 @@ def test_each_notebook_is_checked_and_stored_without_outputs():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.optimised
 def test_a_notebook_runs_and_learns(path, tmp_path, monkeypatch):
     import nbclient
     import nbformat

@@ -14,7 +14,7 @@ from support import assert_same, curves
 
 from trainalgo.algos import load_run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.optimised]
 
 KILLS = int(os.environ.get("TRAINALGO_KILLS", "4"))
 # Patience and the budget grow with the kills, so that the run outlasts them.

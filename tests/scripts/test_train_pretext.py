@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -9,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from quick_compiles import FLAG, unoptimised
 from sklearn.linear_model import RidgeClassifier
 from support import ROOT
 
@@ -60,7 +58,6 @@ def read(path):
 
 
 @pytest.mark.slow
-@unoptimised()
 def test_empty_targets_pre_train_and_the_named_model_predicts(table, capsys):
     run(f"train-pretext --data shop.csv --target kind --logdir run {PRETEXT} {LABELS}")
     summary, printed = read("run/summary.json"), capsys.readouterr().out
@@ -82,7 +79,6 @@ def test_empty_targets_pre_train_and_the_named_model_predicts(table, capsys):
 
 
 @pytest.mark.slow
-@unoptimised()
 def test_no_target_gives_embeddings_whose_encoder_serves_when_labels_arrive(table):
     Path("methods").mkdir()
     Path("methods/mine.py").write_text(OWN)
@@ -130,13 +126,11 @@ def test_mistakes_end_in_one_line(flags, message):
 
 
 @pytest.mark.slow
-@unoptimised()
 def test_a_comparison_of_two_methods_survives_kills(capsys):
     flags = f"--data shop.csv --target kind --logdir run --algo q_match vime {PRETEXT} {LABELS}"
     command = [sys.executable, ROOT / "scripts" / "train_pretext.py", *flags.split()]
-    environment = os.environ | {FLAG.upper(): "1"}
     for landmark in ("q_match/pretext/checkpoints", "vime/linear_probe"):
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment) as process:
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             while not Path("run", landmark).exists() and process.poll() is None:
                 time.sleep(0.05)
             process.kill()
@@ -150,7 +144,6 @@ def test_a_comparison_of_two_methods_survives_kills(capsys):
 
 
 @pytest.mark.slow
-@unoptimised()
 def test_every_method_pre_trains_an_encoder_that_tells_the_classes(table):
     """The stages on labels see only an encoder, so a linear model stands in for them."""
     run(f"train-pretext --data shop.csv --target kind --labels 0 --logdir run --algo all {PRETEXT}")
@@ -164,6 +157,7 @@ def test_every_method_pre_trains_an_encoder_that_tells_the_classes(table):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_pre_training_helps_on_the_default_data():
     """With the default method, encoder and labels, on a smaller budget."""
     assert train_pretext.read_flags([]).labels == 100

@@ -4,7 +4,6 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
-from quick_compiles import unoptimised
 from support import differ
 
 from trainalgo.algos import ConfigError, load_run, segment_videos
@@ -41,7 +40,6 @@ def save_gif(path, frames):
 
 
 @pytest.mark.slow
-@unoptimised()
 def test_a_run_is_summarised_and_segments_a_clip():
     train(
         f"--image-size 12 --frames 2 --clips 8 --steps 3 --logdir run --target rgb flow=0.5 {TINY}"
@@ -81,7 +79,6 @@ def test_a_run_is_summarised_and_segments_a_clip():
 
 
 @pytest.mark.slow
-@unoptimised()
 def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again(tmp_path):
     (tmp_path / "clips").mkdir()
     for index in range(6):
@@ -142,6 +139,7 @@ def test_each_papers_model_takes_a_step_at_its_full_size(paper):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_default_model_finds_the_sprites_better_than_their_colours_do():
     train("--steps 500 --clips 1024 --logdir run --pictures 0")
     test = read("run/summary.json")["test"]
