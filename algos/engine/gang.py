@@ -24,7 +24,7 @@ from trainalgo.algos.engine.trees import same_leaves
 
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
-    from trainalgo.algos.engine.trainer import StepProgram
+    from trainalgo.algos.engine.step_program import StepProgram
 
 
 @dataclass

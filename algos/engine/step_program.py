@@ -1,0 +1,65 @@
+"""The training step as programs that the device runs: one step, or a loop of many."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trainalgo.algos.engine.buckets import cut_to_fit
+from trainalgo.algos.engine.feeds import TrainFeed, Window, take_batch
+from trainalgo.algos.engine.metrics import Layout, add_tallies
+from trainalgo.algos.engine.placement import unplaced
+from trainalgo.algos.engine.plan import choose_loop, count_flops
+from trainalgo.algos.engine.state import TrainState
+from trainalgo.algos.engine.step import train_step
+from trainalgo.algos.engine.watching import Variant
+
+
+class StepProgram:
+    """The traced step, and the executable of each plan, compiled when it is first used."""
+
+    def __init__(self, variant: Variant, train: TrainState, feed: TrainFeed) -> None:
+        self.variant = variant
+        step = jax.jit(variant.watch(train_step))
+        traced = step.trace(*unplaced((variant.inputs(), train)), feed.spec())
+        edges, placement = feed.edges, feed.placement
+        report = traced.out_info[1]
+        self.jaxpr = traced.jaxpr
+        self.flops, self.plan = count_flops(self.jaxpr), choose_loop(self.jaxpr)
+        # The tiniest steps come thousands to the second, and logging would be a real share of them.
+        self.log_every_steps = 1000 if self.flops < 1e7 else 100
+        self.layout = Layout(report.tallies)
+        self.gauge_names = names = sorted(report.gauges)
+
+        def single(inputs: Any, train: TrainState, totals: Any, window: Window) -> Any:
+            def update(batch: Any) -> Any:
+                new, report = step(inputs, train, batch)
+                gauges = jnp.stack(
+                    [jnp.asarray(report.gauges[name], jnp.float32) for name in names]
+                )
+                return placement.state(new), *placement.whole(
+                    (add_tallies(totals, report.tallies), gauges)
+                )
+
+            return cut_to_fit(update, take_batch(window, train.step, placement), edges)
+
+        def many(inputs: Any, train: TrainState, totals: Any, window: Window, count: Any) -> Any:
+            start = (train, totals, jnp.zeros(len(names), jnp.float32))
+            return jax.lax.fori_loop(
+                0, count, lambda _, carry: single(inputs, carry[0], carry[1], window), start
+            )
+
+        self.many = many
+        self._single = jax.jit(single, donate_argnums=1)
+        self._many = jax.jit(many, donate_argnums=1)
+        self.plans_compiled: set[str] = set()
+
+    def advance(
+        self, plan: str, inputs: Any, train: TrainState, totals: Any, window: Window, count: int
+    ) -> tuple[TrainState, jax.Array, jax.Array]:
+        if plan == "compiled":
+            return self._many(inputs, train, totals, window, np.int32(count))
+        for _ in range(count):
+            train, totals, gauges = self._single(inputs, train, totals, window)
+        return train, totals, gauges
