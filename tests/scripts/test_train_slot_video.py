@@ -126,6 +126,7 @@ def test_the_papers_rates():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize("paper", PAPERS)
 def test_each_papers_model_takes_a_step_at_its_full_size(paper):
     small = "--clips 1 --batch-size 1 --window-frames 1 --steps-per-epoch 1"
