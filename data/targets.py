@@ -127,7 +127,7 @@ def _class_names(column: pd.Series, real: frozenset[str]) -> tuple[str, ...]:
     """The commonest spelling of each label; in numeric order if all are whole numbers."""
     codes, text = distinct_text(column)
     counts: Counter[str] = Counter()
-    for cell, count in zip(text.tolist(), np.bincount(codes), strict=True):
+    for cell, count in zip(text.tolist(), np.bincount(codes).tolist(), strict=True):
         counts[tidy(cell)] += count
     names: dict[str, str] = {}
     for spelling, _ in counts.most_common():
