@@ -2,7 +2,7 @@
 
 import abc
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from trainalgo.algos.engine.errors import listed, require, warn
 from trainalgo.algos.engine.sequence_inputs import sequence_inputs, unwrapped
 from trainalgo.data import DataError, Dataset, SequencePreprocessing, TablePreprocessing
 from trainalgo.data.elements import comes_from
+from trainalgo.data.frame_columns import in_order
 from trainalgo.data.image_preprocessing import ImagePreprocessing, holds_images
 from trainalgo.data.streams import Stream, StreamedColumn
 
@@ -32,6 +33,7 @@ class Task:
         center, spread: a regression model's output is `(target - center) / spread`.
         sigmoid: each class was scored against the rest, not by a softmax.
         inputs: what the model got beside the features, such as "lengths".
+        columns: the names of the features, if they came as a DataFrame.
     """
 
     kind: str
@@ -41,6 +43,7 @@ class Task:
     spread: Any = 1.0
     sigmoid: bool = False
     inputs: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
 
 
 def class_logits(outputs: Any) -> jax.Array:
@@ -56,12 +59,16 @@ def log_probabilities(logits: jax.Array, task: Task) -> jax.Array:
 
 
 def checked_inputs(
-    given: Any, trained: tuple[int, ...], preprocessing: Preprocessing | None
+    given: Any,
+    trained: tuple[int, ...],
+    preprocessing: Preprocessing | None,
+    columns: Sequence[str],
 ) -> dict[str, np.ndarray]:
     """Arrays `[rows, ...]` by name, for a model of examples shaped `trained`.
 
     An array holds features as they were in training, and a dict a whole split. A DataFrame, or for
-    sequences a list, holds raw examples for the preprocessing.
+    sequences a list, holds raw examples for the preprocessing; without one, a DataFrame's
+    columns are put in the order `columns`.
     """
     is_loader = comes_from(given, "torch", "DataLoader") or inspect.isfunction(given)
     require(
@@ -77,6 +84,9 @@ def checked_inputs(
     if isinstance(given, Mapping):
         require("features" in given, f"A dict of inputs needs 'features'; it has {list(given)}.")
         given = {name: array for name, array in given.items() if name != "target"}
+        given["features"] = in_order(given["features"], columns)
+    else:
+        given = in_order(given, columns)
     try:
         inputs = Dataset(given)["train"]  # the same checks as for training
     except DataError as error:
@@ -120,7 +130,7 @@ class Predicting(abc.ABC):
 
     def _outputs(self, features: Any) -> np.ndarray:
         task, _, preprocessing = self._task()
-        inputs = checked_inputs(features, task.feature_shape, preprocessing)
+        inputs = checked_inputs(features, task.feature_shape, preprocessing, task.columns)
         check_tokens(self.model, inputs["features"])
         if missing := [name for name in task.inputs if name not in inputs]:
             warn(

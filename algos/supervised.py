@@ -136,7 +136,8 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             self._weights(max(math.prod(output.shape[1:]), 2))
         # With one logit, the softmax over it and zero is the sigmoid already.
         sigmoid = bool(self.sigmoid) and math.prod(output.shape[1:]) > 1
-        return replace(task, sigmoid=sigmoid, inputs=tuple(named))
+        columns = data._frame_columns.get("features", ())
+        return replace(task, sigmoid=sigmoid, inputs=tuple(named), columns=columns)
 
     def _check_streamed(self, split: str, rows: Batch) -> None:
         """What `_checked_task` could only look for in the first rows of a stream."""

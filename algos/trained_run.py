@@ -137,7 +137,8 @@ class TrainedRun(Predicting, Shown):
     def embed(self, features: Any) -> np.ndarray:
         """The pre-trained encoder's output `[rows, width]`, for what `predict` would take."""
         run, shape = self._pretext_run()
-        inputs = checked_inputs(features, shape, run.preprocessing)
+        columns = run.memory[encoders.MEMORY_KEY].get("columns", ())
+        inputs = checked_inputs(features, shape, run.preprocessing, columns)
         output = run.infer(inputs["features"], **sequence_inputs(run.model, inputs))
         return encoders.require_embedding(output)
 

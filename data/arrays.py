@@ -16,8 +16,8 @@ BLOCK_VALUES = 1 << 22
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-def as_split(name: str, split: Any) -> Split:
-    """A dict, `(x, y)`, `(x, y, extras)` or bare array as a dict of `[rows, ...]` arrays."""
+def by_key(name: str, split: Any) -> Mapping[str, Any]:
+    """A dict, `(x, y)`, `(x, y, extras)` or bare array as a dict."""
     if isinstance(split, tuple):
         if len(split) not in (2, 3) or (len(split) == 3 and not isinstance(split[2], Mapping)):
             raise DataError(
@@ -27,11 +27,14 @@ def as_split(name: str, split: Any) -> Split:
         extras = split[2] if len(split) == 3 else {}
         if clash := {"features", "target"} & set(extras):
             raise DataError(f"The extras of split {name!r} repeat {listing(clash)}; rename them.")
-        split = {"features": split[0], "target": split[1], **extras}
-    elif not isinstance(split, Mapping):
-        split = {"features": split}
+        return {"features": split[0], "target": split[1], **extras}
+    return split if isinstance(split, Mapping) else {"features": split}
 
-    arrays = {key: _as_array(name, key, value) for key, value in split.items() if value is not None}
+
+def as_split(name: str, split: Any) -> Split:
+    """Whatever `by_key` takes, as a dict of `[rows, ...]` arrays."""
+    given = by_key(name, split).items()
+    arrays = {key: _as_array(name, key, value) for key, value in given if value is not None}
     lengths = {key: len(array) for key, array in arrays.items()}
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{key!r} has {rows:,}" for key, rows in lengths.items())

@@ -13,6 +13,7 @@ import numpy as np
 from trainalgo.data import arrays
 from trainalgo.data.elements import Columns, check_columns, choose_columns, fields, parts_of
 from trainalgo.data.errors import DataError, listing, suggestion
+from trainalgo.data.frame_columns import column_names, in_order
 from trainalgo.data.indexed_rows import first_example, indexed_split
 from trainalgo.data.lazy_rows import MappedRows, blocks, is_streamed, lazily
 from trainalgo.data.libraries import is_indexed, is_source, stated_classes
@@ -70,10 +71,13 @@ class Dataset:
         self.preprocessing: Any = None
         self.description: dict[str, Any] = {}
         self.notes: list[str] = []
+        self._frame_columns: dict[str, tuple[str, ...]] = {}  # by key, as first met
 
         _check_source_options(given, columns, batched)
-        read = {
-            name: self._open(name, split, columns, batched) if is_source(split) else split
+        read: dict[str, Any] = {
+            name: self._open(name, split, columns, batched)
+            if is_source(split)
+            else {key: self._aligned(key, a) for key, a in arrays.by_key(name, split).items()}
             for name, split in given.items()
         }
         # A stream is checked by its first rows now, and batch by batch later.
@@ -91,6 +95,11 @@ class Dataset:
         for name, source in sources.items():
             self.splits[name] = Stream(source, self.splits[name], self.classes)
 
+    def _aligned(self, key: str, value: Any) -> Any:
+        if names := column_names(value):
+            return in_order(value, self._frame_columns.setdefault(key, names))
+        return value
+
     def _open(self, name: str, given: Any, columns: Columns | None, batched: bool | None) -> Any:
         """Another library's data, as a dict of arrays or as a `Source`."""
         split: Any
@@ -99,7 +108,7 @@ class Dataset:
             offered, chosen = list(first), choose_columns(name, first, columns)
             split = indexed_split(name, given, chosen)
         else:
-            split = Source(name, given, columns, batched)
+            split = Source(name, given, columns, batched, self._frame_columns)
             offered, chosen = split.fields, split.columns
         if self.classes is None and (names := stated_classes(given, chosen.get("target"))):
             self.classes = _as_classes(names)
@@ -169,7 +178,9 @@ class Dataset:
         splits = {
             name: {k: _take(a, rows) for k, a in split.items()} for name, rows in parts.items()
         }
-        return cls(**splits, classes=whole.classes)
+        divided = cls(**splits, classes=whole.classes)
+        divided._frame_columns = whole._frame_columns
+        return divided
 
     def rows(self, name: str) -> int:
         """The number of examples in a split. Counting those of a stream may take a pass."""

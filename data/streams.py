@@ -14,6 +14,7 @@ from trainalgo.data import arrays
 from trainalgo.data.arrays import Split
 from trainalgo.data.elements import Columns, as_batch, choose_columns, fields, is_example
 from trainalgo.data.errors import DataError
+from trainalgo.data.frame_columns import column_names, in_order
 from trainalgo.data.libraries import ENDLESS, open_pass
 
 SAMPLE_ROWS, SAMPLE_BYTES = 2048, 8 << 20
@@ -62,12 +63,21 @@ def _reference(iterator: Iterator[Any]) -> Callable[[], Any]:
 class Source:
     """Passes over a loader or a function, as batches under the usual keys.
 
+    `frame_columns` holds the order of a DataFrame's columns by key, and gains those that it lacks.
+
     Attributes:
         sample: the first rows of the first pass.
         stated_rows: the rows of a pass, if the library or the sample tells, or `ENDLESS`.
     """
 
-    def __init__(self, name: str, given: Any, columns: Columns | None, batched: bool | None):
+    def __init__(
+        self,
+        name: str,
+        given: Any,
+        columns: Columns | None,
+        batched: bool | None,
+        frame_columns: dict[str, tuple[str, ...]],
+    ):
         if isinstance(given, Iterator):
             raise DataError(
                 f"Split {name!r} is a {type(given).__name__}, which is exhausted after one pass. "
@@ -82,6 +92,11 @@ class Source:
             raise self._exhausted()
         self.fields = list(first := fields(head[0]))
         self.columns = choose_columns(name, first, columns)
+        self._orders = {
+            column: frame_columns.setdefault(key, names)
+            for key, column in self.columns.items()
+            if isinstance(column, str | int) and (names := column_names(first[column]))
+        }
         if batched is None:
             batched = opened.batched is not False and not is_example(first, self.columns)
         self._batched = batched
@@ -102,10 +117,20 @@ class Source:
             error.add_note(f"Raised by the source of split {self.name!r}.")
             raise
 
+    def _aligned(self, element: Any) -> Mapping[Any, Any]:
+        parts = fields(element)
+        frames = self._orders.keys() & parts if self._orders else ()
+        return (
+            {**parts, **{c: in_order(parts[c], self._orders[c]) for c in frames}}
+            if frames
+            else parts
+        )
+
     def _batches(self, elements: Iterator[Any]) -> Iterator[Split]:
         size, first = 1 if self._batched else EXAMPLES_AT_ONCE, None
         # Each is converted at once, before the source can overwrite it.
-        converted = (as_batch(self.name, [e], self.columns, self._batched) for e in elements)
+        aligned = map(self._aligned, elements)
+        converted = (as_batch(self.name, [e], self.columns, self._batched) for e in aligned)
         filled = filter(rows_in, converted)
         while some := list(itertools.islice(filled, size)):
             first = first or some[0]
@@ -238,6 +263,10 @@ class Stream(dict[str, Any]):
         if rows_in(self._head) < min(rows, self._rows or rows):
             self._head = next(self.batches(rows))
         return self._head
+
+    def counted_rows(self) -> int | None:
+        """`rows()`, if that is known without a pass."""
+        return None if self._rows == ENDLESS else self._rows
 
     def rows(self) -> int:
         """Of one pass. If the source does not tell, they are counted once."""

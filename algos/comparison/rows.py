@@ -31,7 +31,7 @@ def check_splits(dataset: Any) -> None:
 
 def like(dataset: Dataset, **splits: Any) -> Dataset:
     twin = Dataset(**splits, classes=dataset.classes)
-    twin.preprocessing = dataset.preprocessing
+    twin.preprocessing, twin._frame_columns = dataset.preprocessing, dataset._frame_columns
     return twin
 
 

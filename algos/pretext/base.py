@@ -169,6 +169,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
             "feature_shape": shape,
             "has_heads": has_heads,
             "inputs": tuple(self._sequence_inputs(data_of(self)["train"])),
+            "columns": data_of(self)._frame_columns.get("features", ()),
         }
 
     def run(self) -> tuple[Tree, Tree]:
@@ -228,8 +229,12 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
 
     def embed(self, features: Any) -> np.ndarray:
         """The encoder's output `[rows, width]`, for whatever `predict` would take."""
-        shape = data_of(self)["train"]["features"].shape[1:]
-        inputs = checked_inputs(features, shape, data_of(self).preprocessing)
+        data = data_of(self)
+        shape, columns = (
+            data["train"]["features"].shape[1:],
+            data._frame_columns.get("features", ()),
+        )
+        inputs = checked_inputs(features, shape, data.preprocessing, columns)
         return require_embedding(self._output(inputs))
 
     def project(self, features: Any, labels: Any = None, tag: str = "embedding") -> None:
