@@ -72,22 +72,35 @@ def stated_classes(source: Any, column: Any) -> list[str] | None:
     return label.names if comes_from(label, "datasets", "ClassLabel") else None
 
 
-def _takes_epoch(function: Callable[..., Any]) -> bool:
+def _call(name: str, function: Callable[..., Any], epoch: int) -> Any:
     try:
-        parameters = inspect.signature(function).parameters
-    except ValueError:  # some built-in functions have no signature
-        return False
-    return "epoch" in parameters
+        signature = inspect.signature(function)
+    except ValueError:  # some built-in functions have none
+        return function()
+    arguments = {"epoch": epoch} if "epoch" in signature.parameters else {}
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise DataError(
+            f"The function of split {name!r} is called with no argument but `epoch`: {error}. "
+            "Supply the others with functools.partial."
+        ) from None
+    return function(**arguments)
 
 
 def open_pass(name: str, source: Any, index: int, seed: int) -> Pass:
     """The pass numbered `index`. Where the library allows, its order follows from the two."""
     if callable(source) and not isinstance(source, Iterable):
-        made = source(epoch=index) if _takes_epoch(source) else source()
+        made = _call(name, source, index)
         if not isinstance(made, list | tuple) and (callable(made) or not is_source(made)):
             raise DataError(
                 f"The function of split {name!r} returned a {type(made).__name__}; it must "
                 "return an iterator of batches."
+            )
+        if isinstance(made, tuple) and len({len(getattr(a, "shape", ())) for a in made}) > 1:
+            raise DataError(
+                f"The function of split {name!r} returned one batch; it must return an iterator "
+                "of batches. Yield it, or pass the arrays themselves."
             )
         return open_pass(name, made, index, seed)
     if comes_from(source, "torch", "DataLoader"):

@@ -96,6 +96,7 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         if self.batch_size == size:
             self.placement.check_batch(size)
         self._seed, self.length_buckets, self.edges = algo.seed, 1, ()
+        self._epochs_are_passes = algo.steps_per_epoch is None
         batch_bytes = sum(array[:1].nbytes for array in stream.sample.values()) * self.batch_size
         stated = (stream.source.stated_rows or np.inf) // self.batch_size
         fitting = min(feeds.WINDOW_BYTES // batch_bytes, feeds.WINDOW_STEPS)
@@ -139,6 +140,16 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         batches = self.stream.batches(self.batch_size, place.index, self._seed, place.row)
         return (batch for batch in batches if rows_in(batch) == self.batch_size)
 
+    def _check_length(self, end: Place) -> None:
+        counted = self.stream.counted_rows()
+        if self._epochs_are_passes and counted and not 0 <= counted - end.row < self.batch_size:
+            self._epochs_are_passes = False
+            warn(
+                f"Pass {end.index} of split 'train' gave {end.row // self.batch_size:,} batches "
+                f"and the first {counted // self.batch_size:,}. Every epoch has the length of the "
+                "first, so epochs and passes no longer line up. Set steps_per_epoch to choose it."
+            )
+
     def _fill(self, first: int) -> Loaded:
         # Left unset while it is in use, so that after an exception the pass is opened again.
         reader, self._reader = self._reader, None
@@ -152,6 +163,7 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
                     f"Pass {place.index} of split 'train' has fewer than {self.batch_size} rows. "
                     "If its generator is nearly exhausted, make a new one for each pass."
                 )
+            self._check_length(place)
             place = self._places[first] = Place(place.index + 1, 0)
             batches = self._full_batches(place)
         deadline = time.monotonic() + WINDOW_SECONDS

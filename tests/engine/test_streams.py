@@ -174,6 +174,26 @@ def test_a_worker_that_the_source_forks_exits_cleanly():
     assert statuses == [0]
 
 
+@pytest.mark.parametrize("later", [48, 80])
+def test_a_pass_of_another_length_is_reported(later):
+    def source(epoch):
+        rows = np.arange(later if epoch else 70) % 70
+        return in_batches(X[rows], Y[rows])
+
+    with pytest.warns(RuntimeWarning, match=f"Pass 1 .* {later // 16} batches and the first 4"):
+        make(data=source, epochs=3).run()
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        make(data=source, epochs=3, steps_per_epoch=4).run()
+        make(data=shuffled, epochs=3).run()
+
+
+def test_a_function_of_the_wrong_kind_is_named():
+    with pytest.raises(DataError, match=r"no argument but `epoch`.*'size'"):
+        Dataset(lambda size: in_batches(X, Y, size=size))
+    with pytest.raises(DataError, match="returned one batch"):
+        Dataset(lambda: (X, Y))
+
+
 def test_an_exhausted_generator_is_an_error():
     with pytest.raises(DataError, match="generator, which is exhausted after one pass"):
         Dataset(shuffled(0))
