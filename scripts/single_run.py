@@ -7,7 +7,8 @@ Each is four functions, which `run_command` calls in turn:
     build(flags, dataset, logdir) -> algo  ready to run; `logdir` may be None
     finish(flags, algo)                    what follows `run()`
 
-A sweep loads once, and builds many times with other flags.
+A sweep loads once, and builds many times with other flags. It fills in the defaults of each with
+the command's `with_defaults(flags, dataset)`.
 """
 
 import dataclasses

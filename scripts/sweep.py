@@ -9,11 +9,11 @@ import inspect
 import io
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from trainalgo.algos.engine.errors import DivergenceError, nearest, require
+from trainalgo.algos.engine.errors import DivergenceError, listed, nearest, require
 from trainalgo.algos.engine.progress import column_name, direction
 from trainalgo.scripts.config import with_settings
 from trainalgo.scripts.flags import keyword_values
@@ -23,6 +23,7 @@ COMMANDS = ("train-supervised", "train-sequence", "train-slot-video")
 # The data is read once, and these would have to change it, or are the sweep's own.
 FIXED = ("data", "test_data", "target", "data_seed", "warm_start", "logdir", "config", "model")
 GROUPS = ("schedule", "optimization", "early_stopping")
+LOSS_SETTINGS = ("label_smoothing", "sigmoid", "class_weights", "auxiliary_weight", "l2_penalty")
 EXAMPLE = "trainalgo sweep train-supervised --seeds 3 --over learning-rate=1e-3,1e-2 --epochs 20"
 
 
@@ -113,6 +114,7 @@ class Command:
             for value in values:
                 self._flags_with({setting: value})
         self._built: dict[int, Any] = {}
+        self._defaults: dict[str, list[Any]] = {}
 
     def _flags_with(self, values: dict[str, Any]) -> Any:
         fields = {n.removeprefix("model."): v for n, v in values.items() if n.startswith("model.")}
@@ -126,15 +128,30 @@ class Command:
 
     @functools.cached_property
     def dataset(self) -> Any:
-        self.flags, dataset = self._script.load(self.flags)
+        loaded, dataset = self._script.load(self.flags)
+        self.flags = dataclasses.replace(self.flags, data_seed=loaded.data_seed)
         return dataset
 
     def build(self, logdir: Path | None, seed: int, **values: Any) -> Any:
         dataset = self.dataset
-        flags = self._flags_with(values | {"seed": seed})
+        given = self._flags_with(values | {"seed": seed})
+        # A default may follow a swept flag, and the member must be what the command trains alone.
+        with contextlib.redirect_stdout(io.StringIO()):  # `load` has said it
+            flags = self._script.with_defaults(given, dataset)
+        for name in (name for name, value in vars(given).items() if value is None):
+            self._defaults.setdefault(name, []).append(getattr(flags, name))
         algo = self._script.build(flags, dataset, logdir and str(logdir))
         self._built[id(algo)] = flags
         return algo
+
+    def note_differing_defaults(self) -> None:
+        for name, values in self._defaults.items():
+            if len(set(values)) > 1:
+                print(
+                    f"The default of {name} follows the swept flags, and was "
+                    f"{listed(dict.fromkeys(map(str, values)))}. "
+                    f"Give --{name.replace('_', '-')} to hold it."
+                )
 
     def finish(self, algo: Any) -> None:
         with contextlib.redirect_stdout(io.StringIO()):  # test scores are not for choosing by
@@ -150,6 +167,15 @@ def find_rate(algo: Any, picture: str) -> None:
     print(f"Suggested learning rate: {found.suggestion:.2g}", flush=True)
     found.plot().savefig(picture)
     print(f"The plot is in {picture}")
+
+
+def comparable(watched: tuple[str, str], swept: Iterable[str], table: Any) -> tuple[str, str]:
+    """The metric to rank by and its mode: not a loss that each setting defines in its own way."""
+    changing = [name for name in swept if name in LOSS_SETTINGS]
+    if changing and column_name(watched[0]).endswith("/loss") and "validation/accuracy" in table:
+        print(f"Ranked by accuracy, since the loss itself depends on {listed(changing)}.")
+        return "validation/accuracy", "max"
+    return watched
 
 
 def show(table: Any, metric: str, mode: str) -> None:
@@ -175,6 +201,7 @@ def main(argv: list[str] | None = None) -> None:
         grid, hooks = read_grid(flags.over), {}
         require(flags.seeds > 0, f"--seeds must be 1 or more; got {flags.seeds}.")
         require(not (flags.range_test and grid), "--range-test takes no --over.")
+        command = None
         name, first_seed, watched = flags.command, 0, ("validation/loss", "auto")
         if flags.command in COMMANDS:
             command = Command(flags.command, rest, grid)
@@ -201,7 +228,9 @@ def main(argv: list[str] | None = None) -> None:
         if flags.logdir is None:
             print(f"To resume this sweep, add --logdir {logdir}", flush=True)
         table = sweep.run()
-        show(table, *watched)
+        if command:
+            command.note_differing_defaults()
+        show(table, *comparable(watched, grid, table))
         print(f"Results are in {logdir}")
         if not table["seeds"].any():
             raise DivergenceError("Every run diverged. Lower the learning rate.")

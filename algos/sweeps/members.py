@@ -137,6 +137,15 @@ class Builder:
             algo.traced_settings = (*algo.traced_settings, *self._traced)
         return algo
 
+    def advice_on(self, name: str) -> str:
+        """For a setting that had no effect."""
+        if name in self._passed:
+            return "It was passed to build, so see that build and the algorithm use it."
+        return (
+            "If the constructor or build derives something from it, give build an argument "
+            f"called {name}."
+        )
+
     def _values(self, name: str) -> list[Any]:
         return list(dict.fromkeys(member.values[name] for member in self._members))
 

@@ -110,10 +110,7 @@ class Sweep:
                 f"means: {listed((member.name for member in diverged), most=4)}."
             )
         for name in table.without_effect(self._members):
-            warn(
-                f"Every value of {name} gave the same scores. If the constructor or build derives "
-                f"something from it, give build an argument called {name}."
-            )
+            warn(f"Every value of {name} gave the same scores. {self._build.advice_on(name)}")
         return table.summarize(self._members)
 
     def _start_and_train(self) -> None:

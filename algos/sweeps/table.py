@@ -50,6 +50,7 @@ def summarize(members: list[Member]) -> "pd.DataFrame":
     for member in members:
         settings.setdefault(tuple(member.values.values()), []).append(member)
     metrics = dict.fromkeys(name for member in members for name in member.scores)
+    metrics = metrics or dict.fromkeys(("validation/loss", "train/loss"))  # all diverged
     rows = []
     for seeds in settings.values():
         ended = [member.scores for member in seeds if member.error is None]

@@ -208,6 +208,14 @@ def test_a_setting_without_effect_is_reported():
 
     with pytest.warns(RuntimeWarning, match="Every value of temperature gave the same"):
         sweep(builder(Unused), temperature=[1, 2])
+    with pytest.warns(RuntimeWarning, match="It was passed to build"):
+        sweep(lambda logdir, seed, width: builder()(logdir, seed), width=[1, 2])
+
+
+@pytest.mark.filterwarnings("ignore:Skipped", "ignore:1 of 1 runs diverged")
+def test_the_losses_are_nan_if_all_diverge():
+    table = sweep(builder(optimizer="sgd"), learning_rate=[1e30])
+    assert table["validation/loss"].isna().all() and list(table["diverged"]) == [1]
 
 
 @pytest.mark.filterwarnings("ignore:Skipped")

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import assert_same
 
@@ -30,6 +31,27 @@ def test_members_share_a_split_and_repeat_alone_from_their_config(tmp_path, caps
     assert (config["seed"], config["data_seed"]) == (1, 0)
     train_supervised.main(["--config", str(folders[1]), "--logdir", str(tmp_path / "alone")])
     assert_same(load_run(tmp_path / "alone").params, load_run(folders[1]).params)
+
+
+def test_a_default_that_follows_a_swept_flag_is_the_solo_commands(tmp_path, capsys):
+    table = tmp_path / "rows.csv"
+    table.write_text("size,kind\n" + "".join(f"{i / 7},{'ab'[i % 2]}\n" for i in range(99)))
+    given = ["--data", str(table), "--target", "kind", *SMALL[:4], "--logdir"]
+    sweep.main([*given, str(tmp_path / "all"), "--seeds", "1", "--over", "learning-rate=3e-3,0.1"])
+    assert "weight_decay follows the swept flags, and was 3.0" in capsys.readouterr().out
+    train_supervised.main([*given, str(tmp_path / "alone"), "--learning-rate", "0.1"])
+    member = tmp_path / "all" / "learning_rate=0.1,seed=0"
+    assert (member / "config.json").read_text() == (tmp_path / "alone/config.json").read_text()
+    assert_same(load_run(tmp_path / "alone").params, load_run(member).params)
+
+
+def test_a_setting_that_is_part_of_the_loss_is_ranked_by_accuracy(capsys):
+    scores = {"validation/loss": [0.5, 1.4], "validation/accuracy": [0.88, 0.9]}
+    scores |= {f"{name}_std": 0 for name in scores} | {"seeds": 1, "diverged": 0}
+    for name, best in {"label_smoothing": "0.3", "mixup": "0"}.items():
+        table = pd.DataFrame(scores, pd.Index([0, 0.3], name=name))
+        sweep.show(table, *sweep.comparable(("validation/loss", "auto"), [name], table))
+        assert capsys.readouterr().out.splitlines()[-2].split()[0] == best
 
 
 def test_a_users_own_algorithm_and_its_range_test(tmp_path, monkeypatch, capsys):
