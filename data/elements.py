@@ -8,6 +8,7 @@ import numpy as np
 
 from trainalgo.data.arrays import Split
 from trainalgo.data.errors import DataError, listing, suggestion
+from trainalgo.data.files import is_frame
 
 # From each key of a batch to its column, or to the columns that are put side by side.
 Columns = Mapping[str, Any]
@@ -46,7 +47,7 @@ def fields(element: Any) -> Mapping[Any, Any]:
     """The parts of an example or a batch by name, or those of a tuple by position."""
     if isinstance(element, Mapping):
         return element
-    if comes_from(element, "pandas", "DataFrame") and all(isinstance(c, str) for c in element):
+    if is_frame(element) and all(isinstance(c, str) for c in element):
         return {column: element[column].to_numpy() for column in element}
     if hasattr(element, "_asdict"):
         return element._asdict()

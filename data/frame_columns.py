@@ -4,13 +4,13 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from trainalgo.data.elements import comes_from
 from trainalgo.data.errors import listing
+from trainalgo.data.files import is_frame
 
 
 def column_names(value: Any) -> tuple[str, ...]:
     """Empty, unless `value` is a DataFrame whose columns have distinct names."""
-    names = tuple(value.columns) if comes_from(value, "pandas", "DataFrame") else ()
+    names = tuple(value.columns) if is_frame(value) else ()
     named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
     return tuple(map(str, names)) if named else ()
 

@@ -119,12 +119,10 @@ class Source:
 
     def _aligned(self, element: Any) -> Mapping[Any, Any]:
         parts = fields(element)
-        frames = self._orders.keys() & parts if self._orders else ()
-        return (
-            {**parts, **{c: in_order(parts[c], self._orders[c]) for c in frames}}
-            if frames
-            else parts
-        )
+        for column, order in self._orders.items():
+            if column in parts:  # `as_batch` reports one that is missing
+                parts = {**parts, column: in_order(parts[column], order)}
+        return parts
 
     def _batches(self, elements: Iterator[Any]) -> Iterator[Split]:
         size, first = 1 if self._batched else EXAMPLES_AT_ONCE, None

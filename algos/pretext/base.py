@@ -230,10 +230,8 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
     def embed(self, features: Any) -> np.ndarray:
         """The encoder's output `[rows, width]`, for whatever `predict` would take."""
         data = data_of(self)
-        shape, columns = (
-            data["train"]["features"].shape[1:],
-            data._frame_columns.get("features", ()),
-        )
+        shape = data["train"]["features"].shape[1:]
+        columns = data._frame_columns.get("features", ())
         inputs = checked_inputs(features, shape, data.preprocessing, columns)
         return require_embedding(self._output(inputs))
 
