@@ -1,0 +1,55 @@
+"""The programs whose runs are stored in `fixtures/release-0.1`. They must stay as they are."""
+
+import numpy as np
+
+from trainalgo.algos import Aux, QMatch, SupervisedTraining, TrainingAlgo
+from trainalgo.data import Dataset
+from trainalgo.models import MLP
+
+X = np.sin(np.arange(320, dtype=np.float32) ** 1.5).reshape(80, 4)
+Y = (X[:, 0] > X[:, 1]).astype(np.int32)
+DECAY = 0.5
+
+
+class Decaying(TrainingAlgo):
+    def _loss(self, params, state, batch, ctx):
+        out, state = self.apply(params, state, ctx, batch["features"])
+        return ((out[:, 0] - batch["target"]) ** 2).mean(), Aux(state)
+
+    def run(self):
+        self.seen = []
+        for epoch in self.epoch_loop():
+            self.learning_rate *= DECAY
+            self.train_epoch()
+            self.seen.append(epoch)
+            self.memory["loss"] = self.evaluate("validation")["loss"]
+        return self.params, self.state
+
+
+def arrays():
+    return Dataset((X[:64], Y[:64]), (X[64:], Y[64:]))
+
+
+def batches():
+    for start in range(0, 64, 8):
+        yield X[start : start + 8], Y[start : start + 8]
+
+
+def paused(logdir, **options):
+    model = MLP(1, hidden=(4,), dropout=0.1)
+    return Decaying(logdir, arrays(), 16, model, learning_rate=0.1, epochs=3, **options)
+
+
+def streamed(logdir, **options):
+    data = Dataset(batches, (X[64:], Y[64:]))
+    return SupervisedTraining(logdir, data, 16, MLP(2, hidden=(4,)), epochs=3, **options)
+
+
+def pretext(logdir, epochs):
+    encoder = MLP(None, hidden=(4,), norm="batch")
+    sizes = {"queue_size": 16, "head_width": 4, "projection_width": 4}
+    return QMatch(logdir, arrays(), 16, encoder, epochs=epochs, **sizes)
+
+
+def member(logdir, seed):
+    return SupervisedTraining(logdir, arrays(), 16, MLP(2, hidden=(4,)), epochs=2, seed=seed)
