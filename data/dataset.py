@@ -6,6 +6,7 @@ import difflib
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,19 @@ from trainalgo.data.lazy_rows import MappedRows, blocks, is_streamed, lazily
 from trainalgo.data.libraries import is_indexed, is_source, stated_classes
 from trainalgo.data.splitting import check_shares, split_rows
 from trainalgo.data.streams import Source, Stream
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """What the splits were held out by, which any further division of them must respect too.
+
+    Attributes:
+        groups: By split, int64 `[rows]`. Rows with one number belong on one side.
+        times: By split, int64 `[rows]`. Larger numbers are later.
+    """
+
+    groups: dict[str, np.ndarray] = field(default_factory=dict)
+    times: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 class Dataset:
@@ -44,6 +58,7 @@ class Dataset:
         splits: The arrays, by split and key.
         classes: The label that each integer target stands for, or None if there are no names.
         preprocessing: What turned a table, image files or raw sequences into `features`, or None.
+        holdout: The group and time of each row, if the splits were made by them, or None.
         description: What `load_dataset` read, as plain JSON values; otherwise empty.
         notes: Sentences for the user on what was understood and what was guessed.
 
@@ -69,6 +84,7 @@ class Dataset:
         given = {"train": train} | {name: s for name, s in held_out.items() if s is not None}
         self.classes: tuple[str, ...] | None = None if classes is None else _as_classes(classes)
         self.preprocessing: Any = None
+        self.holdout: Holdout | None = None
         self.description: dict[str, Any] = {}
         self.notes: list[str] = []
         self._frame_columns: dict[str, tuple[str, ...]] = {}  # by key, as first met

@@ -14,12 +14,17 @@ from trainalgo.data.splitting import split_rows
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "development"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 IMAGE_NAME = re.compile(r"(?i)\.(png|jpe?g|jpe|jfif|gif|webp|bmp|tiff?|p[bgpn]m|avif)$")
 SHARD_NAME = re.compile(r"(?i)\.(parquet|parq|pq)$")
 FILES_TO_JUDGE_BY = 1000
+
+
+def split_named(name: str) -> str | None:
+    """The split that a folder's name stands for: "validation" for `Dev` or `val_set`."""
+    return SPLIT_NAMES.get(re.sub(r"[-_ ]?(set|data|split)$", "", name.lower()))
 
 
 def is_hidden(name: str) -> bool:
@@ -84,7 +89,7 @@ def split_folders(folder: Path) -> dict[str, Path]:
     """The sub-folders that are named as splits, by split."""
     found: dict[str, Path] = {}
     for path in sorted(folder.iterdir()):
-        split = SPLIT_NAMES.get(path.name.lower())
+        split = split_named(path.name)
         if split and path.is_dir() and found.setdefault(split, path) != path:
             raise DataError(f"{found[split]} and {path} are both the {split} split; keep one.")
     return found

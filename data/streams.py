@@ -1,5 +1,6 @@
 """Splits that can only be read from start to end, and are never held whole."""
 
+import hashlib
 import itertools
 import time
 import warnings
@@ -50,6 +51,13 @@ def rebatched(batches: Iterable[Split], size: int, skip: int = 0) -> Iterator[Sp
                 waiting, held = [], 0
     if waiting:
         yield join(waiting)
+
+
+def row_hashes(batch: Split) -> Iterator[int]:
+    """A number for each row, which follows from its bytes under every key."""
+    parts = [np.ascontiguousarray(batch[key]).reshape(rows_in(batch), -1) for key in sorted(batch)]
+    for row in np.hstack([part.view(np.uint8) for part in parts]):
+        yield int.from_bytes(hashlib.sha256(row).digest())
 
 
 def _reference(iterator: Iterator[Any]) -> Callable[[], Any]:
@@ -228,6 +236,7 @@ class Stream(dict[str, Any]):
         self._head, self._rows = sample, source.stated_rows
         self._targets: np.ndarray | None = None
         self._repeatable: bool | None = None
+        self._digest: str | None = None
         super().__init__({key: StreamedColumn(self, key) for key in sample})
 
     def _prepared(self, key: str, array: np.ndarray) -> np.ndarray:
@@ -273,6 +282,23 @@ class Stream(dict[str, Any]):
             self._rows = sum(map(rows_in, self.source.survey("counted", fix)))
         assert self._rows is not None
         return self._rows
+
+    def pass_digest(self, most_rows: int | None = None, again: bool = False) -> str | None:
+        """A digest of all rows of the first pass, whatever their order and batches.
+
+        The pass is read once, unless `again`, and also serves `rows()`. Returns None for an endless
+        source. One that states no length counts as endless past `most_rows` or `MOST_BATCHES`.
+        """
+        stated = self.source.stated_rows
+        if stated == ENDLESS or (self._digest and not again):
+            return self._digest
+        total = rows = 0
+        for count, batch in enumerate(self._checked(self.source.batches())):
+            total, rows = total + sum(row_hashes(batch)), rows + rows_in(batch)
+            if stated is None and (count == MOST_BATCHES or rows > (most_rows or rows)):
+                return None
+        self._rows, self._digest = rows, f"{rows} rows {total % 2**64:016x}"
+        return self._digest
 
     def targets(self, fix: str) -> np.ndarray:
         if self._targets is None:
