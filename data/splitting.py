@@ -4,7 +4,10 @@ from numbers import Integral, Real
 
 import numpy as np
 
+from trainalgo.data.copies import copy_groups
 from trainalgo.data.errors import DataError, counted
+
+DOMINANT = 10  # times the usual number of copies
 
 
 def check_shares(**shares: float) -> None:
@@ -21,13 +24,24 @@ def check_shares(**shares: float) -> None:
 
 
 def split_rows(
-    rows: int, *, validation: float, test: float, seed: int, strata: np.ndarray | None = None
+    rows: int,
+    *,
+    validation: float,
+    test: float,
+    seed: int,
+    strata: np.ndarray | None = None,
+    copies: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """Ascending row numbers for `train` and for each split whose share is above zero.
 
     `strata`: `[rows]`, the class of each row. Each class is then divided in proportion and keeps
     at least one row in `train`. The test rows do not depend on the validation share.
+
+    `copies`: `[rows]`, a digest or other key of each row's inputs. Rows with one key stay in one
+    split. If no key repeats, the result is the same as without keys.
     """
+    if copies is not None and (groups := copy_groups(copies)) is not None:
+        return _split_with_copies(groups, validation, test, seed, strata)
     rng = _generator(seed)
     codes = np.zeros(rows, int) if strata is None else np.unique(strata, return_inverse=True)[1]
     shuffled = rng.permutation(rows)
@@ -55,6 +69,37 @@ def split_rows(
         free &= ~chosen
         taken += quota
     return {"train": np.sort(by_class[free]), **dict(reversed(held_out.items()))}
+
+
+def _split_with_copies(
+    groups: np.ndarray, validation: float, test: float, seed: int, strata: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """Divides the different rows as `split_rows` does, and lets each one's copies follow it."""
+    sizes = np.bincount(groups)
+    # A row with very many copies, such as a blank image, would decide a score by itself.
+    dominant = 2 * sizes > min(validation or 1, test or 1) * len(groups)
+    dominant &= sizes > DOMINANT * np.median(sizes)
+    offered = np.flatnonzero(~dominant)
+    classes = None
+    if strata is not None:  # copies with different labels count for the rarest
+        _, codes, counts = np.unique(strata, return_inverse=True, return_counts=True)
+        rarest_last = np.argsort(-counts[codes], kind="stable")
+        classes = np.empty(len(sizes), int)
+        classes[groups[rarest_last]] = codes[rarest_last]
+        classes = classes[offered]
+    try:
+        parts = split_rows(
+            len(offered), validation=validation, test=test, seed=seed, strata=classes
+        )
+    except DataError as error:
+        raise DataError(
+            f"Only {len(sizes):,} of the {len(groups):,} rows differ, and copies must stay in one "
+            f"split. {error}"
+        ) from None
+    owner = np.zeros(len(sizes), np.int8)
+    for position, chosen in enumerate(parts.values()):
+        owner[offered[chosen]] = position
+    return {name: np.flatnonzero(owner[groups] == position) for position, name in enumerate(parts)}
 
 
 def split_by_group(
