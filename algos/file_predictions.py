@@ -170,7 +170,8 @@ def predict_file(
     function = run.embed if embed else run.predict if regresses else run.predict_proba
     pieces = read_new_rows(data, run.preprocessing, options, keep, notes)
     values, identifiers, labels = _applied(function, pieces)
-    values = values.astype(np.float32).reshape(len(values), -1)
+    precise = regresses and values.dtype == np.float64  # a target too large for float32
+    values = values.astype(np.float64 if precise else np.float32).reshape(len(values), -1)
 
     metrics: dict[str, float] = {}
     if embed:
@@ -202,7 +203,6 @@ def predict_file(
     if isinstance(data, pd.DataFrame):
         results.index = data.index
     if out is not None:
-        check_output(Path(out), data, list(results.columns))
         write_results(Path(out), results)
     notes = list(dict.fromkeys(notes))
     if len(notes) > MOST_NOTES:  # each piece of a folder of shards may add its own

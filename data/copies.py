@@ -25,13 +25,15 @@ def mixed(words: np.ndarray) -> np.ndarray:
     return words ^ (words >> np.uint64(31))
 
 
-def row_digests(array: Any) -> np.ndarray:
+def row_digests(array: Any, dtype: Any = None) -> np.ndarray:
     """uint64 `[rows]` of `array` `[rows, ...]`, which is read a block at a time.
 
-    Equal rows of one dtype have equal digests.
+    Equal rows have equal digests if they are of one type, or are read as `dtype`. Runs store
+    these digests, so they must not change.
     """
     digests = np.zeros(len(array), np.uint64)
     for start, block in blocks(array, 1 << 20):
+        block = np.asarray(block, dtype)
         if block.dtype.kind == "f":  # -0.0 and NaNs of any sign
             block = np.where(np.isnan(block), np.nan, block + 0).astype(block.dtype)
         content = np.ascontiguousarray(block).reshape(len(block), -1).view(np.uint8)

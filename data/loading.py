@@ -14,7 +14,7 @@ from trainalgo.data.image_preprocessing import ImagePreprocessing
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.sequence_preprocessing import SequencePreprocessing
-from trainalgo.data.splitting import check_shares
+from trainalgo.data.splitting import check_other_file, check_shares
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,6 +100,7 @@ def _load(
         raise DataError("The earlier run was trained on sequences; use train-sequence with it.")
     built_in = isinstance(data, str) and data in BUILT_IN
     path = Path() if built_in else path_or_frame(data, "--data", BUILT_IN)
+    check_other_file(path, test_path)
     folder = not is_frame(path) and path.is_dir()
     kind = "built-in" if built_in else folders.kind_of(path) if folder else "table"
     if pool is not None and kind == "shards":

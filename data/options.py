@@ -35,9 +35,21 @@ class SplitOptions(Options):
     """Share of the rows held out for validation."""
     test_share: float = 0.15
     """Share of the rows held out for the test, when there is no test file."""
+    split: Literal["auto", "random"] = "auto"
+    """By default, a file that is in the order of its dates is held out by time."""
+    group_by: str | None = None
+    """A column, such as a patient's number. Rows that share a value stay in one split."""
+    time_by: str | None = None
+    """A column of dates or numbers. The latest rows are the test, and the next the validation."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.time_by is not None and (self.group_by is not None or self.split == "random"):
+            other = "--split random" if self.group_by is None else "--group-by"
+            raise DataError(f"{other} and --time-by divide the rows differently; give one.")
+        for name in ("group_by", "time_by"):
+            if (value := getattr(self, name)) is not None:  # perhaps a number, from Python
+                object.__setattr__(self, name, str(value))
         check_shares(**{"--validation-share": self.validation_share})
         check_shares(**{"--test-share": self.test_share})
 
@@ -84,6 +96,8 @@ class CellOptions(FileOptions):
     """The decimal mark of columns whose values, like 1,234, could be read either way."""
     date_order: Literal["auto", "day-first", "month-first"] = "auto"
     """The order of columns whose dates, like 01/02/2024, could be read either way."""
+    extrapolate: bool = False
+    """Go on although a column of new rows lies mostly far outside its range in training."""
 
 
 @dataclass(frozen=True)
@@ -102,20 +116,11 @@ class ReadOptions(CellOptions, SplitOptions):
     """The side that a folder's images are resized to. Default: their usual one, at most 64."""
     not_missing: tuple[str, ...] = ()
     """Spellings, such as NA, that are real labels or categories and not missing values."""
-    group_by: str | None = None
-    """A column, such as a patient's number. Rows that share a value stay in one split."""
-    time_by: str | None = None
-    """A column of dates or numbers. The latest rows are the test, and the next the validation."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.numeric_bins, int) or self.numeric_bins < 0:
             raise DataError(f"--numeric-bins is {self.numeric_bins!r}; use a whole number from 0.")
-        if self.group_by is not None and self.time_by is not None:
-            raise DataError("--group-by and --time-by divide the rows differently; give one.")
-        for name in ("group_by", "time_by"):
-            if (value := getattr(self, name)) is not None:  # perhaps a number, from Python
-                object.__setattr__(self, name, str(value))
         for name in ("numeric", "categorical", "ignore", "not_missing"):
             names = getattr(self, name)  # a list from JSON, or one bare name
             object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))

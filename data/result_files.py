@@ -1,50 +1,83 @@
-"""The file that predictions go to."""
+"""The files that commands write their results to, and never at the cost of a user's own.
+
+Beside each lies a hidden receipt with its SHA-256. Only a file that still has that digest is known
+to be an earlier result with nothing added, and so only such a file is replaced.
+"""
 
 import csv
+import hashlib
 import os
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainalgo.data.errors import DataError, listing
-from trainalgo.data.spelling import IDENTIFIER_NAME
+from trainalgo.data.errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-RESULT_NAME = re.compile(r"prediction(_\d+)?|embedding_\d+|probability_.*")
 ROWS_PER_BLOCK = 4096
 
 
-def check_output(out: Path, source: Any, columns: Collection[str] | None = None) -> None:
-    """An earlier output may be replaced; a slip of the hand must not cost the user their labels.
+def _receipt(path: Path) -> Path:
+    return path.with_name(f".{path.name}.sha256")
 
-    Once the new `columns` are known, a file is kept too if it has others beside identifiers.
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest().encode()
+
+
+def check_replaceable(path: Path) -> None:
+    """Raises if `path` holds anything but what `replacing` last put there."""
+    with suppress(OSError):
+        if not path.is_file() or not path.stat().st_size:
+            return
+        if _digest(path) in _receipt(path).read_bytes().split():
+            return
+    raise DataError(
+        f"{path} exists, and is not an earlier output as it was written, so it is kept. Choose "
+        "another name, or delete it."
+    )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields the path to write to, of the same suffix, so that `path` appears whole or not at all.
+
+    Raises:
+        DataError: If `check_replaceable` does, or the file cannot be written.
     """
+    partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        check_replaceable(path)
+        # With the old digest too, in case the process ends between these two lines.
+        digests = [_digest(file) for file in (partial, path) if file.is_file()]
+        _receipt(path).write_bytes(b"\n".join([*digests, b""]))
+        partial.replace(path)
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror}. Choose another name.") from error
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def check_output(out: Path, source: Any) -> None:
+    """Of the table that the results for `source` are to go to, before they are computed."""
     if out.suffix.lower() not in (".csv", ".tsv"):
         raise DataError(f"--out {out} must end in .csv or .tsv.")
-    if not out.is_file():
-        return
     source = os.path.expanduser(source) if isinstance(source, str | os.PathLike) else ""
-    if os.path.exists(source) and out.samefile(source):
+    if os.path.exists(source) and out.is_file() and out.samefile(source):
         raise DataError(
             f"--out {out} is the data itself, which would be lost. Choose another name."
         )
-    with out.open(encoding="utf-8-sig", errors="replace") as file:
-        header = next(csv.reader([file.readline(1 << 17)], delimiter=_delimiter(out)), [])
-    others = [name for name in header if not RESULT_NAME.fullmatch(name)]
-    if columns is not None:
-        ours = {*map(as_text, columns), "file"}
-        others = [name for name in others if name not in ours and not IDENTIFIER_NAME.search(name)]
-    if header and (others == header or (columns is not None and others)):
-        raise DataError(
-            f"--out {out} exists and holds no earlier output, but {listing(others, 3)}. Choose "
-            "another name, or delete it."
-        )
+    check_replaceable(out)
 
 
 def _delimiter(path: Path) -> str:
@@ -58,18 +91,6 @@ def _figure(value: float) -> str:
 def as_text(cell: str) -> str:
     """With a leading apostrophe if a spreadsheet would run it as a formula."""
     return f"'{cell}" if FORMULA.match(cell) and not NUMBER.fullmatch(cell.strip()) else cell
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields the path to write to, so that `path` appears whole or not at all."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        partial.replace(path)
-    except OSError as error:
-        raise DataError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from error
 
 
 def write_results(path: Path, results: "pd.DataFrame") -> None:

@@ -16,6 +16,7 @@ from trainalgo.data.sequence_files import kind_of
 from trainalgo.data.sequence_options import KINDS, SequenceOptions
 from trainalgo.data.sequence_pixels import read_pixels
 from trainalgo.data.sequence_preprocessing import Arrays, Kind, SequencePreprocessing, check_size
+from trainalgo.data.splitting import check_other_file
 
 BUILT_IN: dict[str, Kind] = {"digits": "pixels", "listops": "listops", "parity": "parity"}
 GENERATORS = {"listops": listops, "parity": parity}
@@ -62,6 +63,7 @@ def load_sequences(
         raise DataError(f"The built-in {data!r} takes no --target or --test-data; omit them.")
     path = None if built_in else existing_path(data, "--data", BUILT_IN)
     test_path = None if test_data is None else existing_path(test_data, "--test-data")
+    check_other_file(path, test_path)
     kind = BUILT_IN[str(data)] if path is None else kind_of(path)
     _check_request(kind, data, test_path, target, options, preprocessing)
 

@@ -1,6 +1,7 @@
 """Division of rows into splits: at random and perhaps stratified, by group, or by time."""
 
 from numbers import Integral, Real
+from pathlib import Path
 
 import numpy as np
 
@@ -8,6 +9,10 @@ from trainalgo.data.copies import copy_groups
 from trainalgo.data.errors import DataError, counted
 
 DOMINANT = 10  # times the usual number of copies
+SAME_DATA = (
+    "--test-data is the training data, so a score would say nothing about new rows. Leave it out "
+    "to have a share held out."
+)
 
 
 def check_shares(**shares: float) -> None:
@@ -21,6 +26,16 @@ def check_shares(**shares: float) -> None:
     if sum(shares.values()) >= 1:
         given = " and ".join(f"{name} ({share})" for name, share in shares.items())
         raise DataError(f"{given} leave no rows to train on; their sum must be below 1.")
+
+
+def check_other_file(data: object, test_data: object) -> None:
+    """Raises if both are one file or DataFrame. One folder may hold two splits."""
+    if isinstance(data, Path) and isinstance(test_data, Path):
+        same = data.is_file() and data.samefile(test_data)
+    else:
+        same = test_data is not None and data is test_data
+    if same:
+        raise DataError(SAME_DATA)
 
 
 def split_rows(
