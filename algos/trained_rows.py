@@ -1,0 +1,85 @@
+"""Which rows a run's weights were trained on, so that a warm start from it never scores them.
+
+A run keeps a digest of each training row's inputs, with those that its own source kept. Rows are
+thus known whatever file, order or split they come in. Pre-training sees no labels, and keeps none.
+"""
+
+import base64
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trainalgo.algos.engine.errors import RunDirectoryError
+from trainalgo.algos.engine.files import write_json
+from trainalgo.algos.engine.own_data import data_if_read
+from trainalgo.data.seen_rows import NO_ROWS, input_digests, without_seen
+
+if TYPE_CHECKING:
+    from trainalgo.algos.base import TrainingAlgo
+    from trainalgo.algos.trained_run import TrainedRun
+
+FILE, FORMAT = "trained_rows.json", 1
+
+
+def read_trained_rows(logdir: Path) -> np.ndarray | None:
+    """uint64 `[rows]`, or None for a run that has no such record."""
+    if not (path := logdir / FILE).is_file():
+        return None
+    try:
+        saved = json.loads(path.read_bytes())
+        if saved["format"] != FORMAT:
+            raise ValueError(f"it has format {saved['format']!r}, and {FORMAT} is read")
+        return np.frombuffer(base64.b64decode(saved["digests"], validate=True), "<u8")
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise RunDirectoryError(f"{path} cannot be read ({error}). Restore or delete it.") from None
+
+
+def _own_rows(algo: "TrainingAlgo") -> np.ndarray:
+    dataset = None if getattr(algo, "_is_pretext", False) else data_if_read(algo)
+    if dataset is None or "target" not in dataset["train"]:
+        return NO_ROWS
+    digests = input_digests(dataset, "train")
+    return NO_ROWS if digests is None else digests
+
+
+def record_trained_rows(algo: "TrainingAlgo", logdir: Path, resumed: bool) -> None:
+    """When a run begins. A `resumed` one may have been allowed to go on with other data."""
+    earlier = read_trained_rows(logdir) if resumed else None
+    parts = [_own_rows(algo), algo._engine.inherited_rows, NO_ROWS if earlier is None else earlier]
+    digests = np.unique(np.concatenate(parts)).astype("<u8")
+    if earlier is None or len(digests) > len(earlier):
+        write_json(logdir / FILE, {"format": FORMAT, "digests": base64.b64encode(digests).decode()})
+
+
+def trained_rows(run: "TrainedRun", data: str | os.PathLike[str] | None = None) -> Any:
+    """The digests, uint64 `[rows]`, or None if they cannot be known.
+
+    For a run without a record, they are rebuilt from its data, or from `data` if that has moved.
+    """
+    from trainalgo.algos.rebuilt_rows import rebuilt_rows
+
+    recorded = read_trained_rows(run.logdir)
+    return rebuilt_rows(run, data) if recorded is None else recorded
+
+
+def inherit_rows(algo: "TrainingAlgo", source: "TrainedRun | TrainingAlgo") -> None:
+    """Takes the rows that `source` trained on out of the held-out splits of `algo`."""
+    engine, dataset = algo._engine, data_if_read(algo)
+    if hasattr(source, "_engine"):
+        live: Any = source
+        seen = np.union1d(_own_rows(live) if live.step else NO_ROWS, live._engine.inherited_rows)
+    else:
+        seen = trained_rows(source, algo.attachments.get("config.json", {}).get("data"))
+    if seen is None:
+        engine.reporter.bar.note(
+            "The source does not record its training rows, so none could be kept out of the scores."
+        )
+        return
+    engine.inherited_rows = np.union1d(engine.inherited_rows, seen)
+    notes: list[str] = []
+    if dataset is not None and (rest := without_seen(dataset, seen, notes)) is not dataset:
+        algo.dataset = rest
+        engine.reporter.bar.note("\n".join(notes))

@@ -1,0 +1,69 @@
+"""Keeping the rows that earlier weights were trained on out of a data set's held-out splits."""
+
+import copy
+import dataclasses
+
+import numpy as np
+
+from trainalgo.data.copies import row_digests
+from trainalgo.data.dataset import Dataset
+from trainalgo.data.errors import counted
+from trainalgo.data.lazy_rows import select
+from trainalgo.data.streams import Stream
+
+NO_ROWS = np.zeros(0, np.uint64)
+
+
+def input_digests(dataset: Dataset, name: str) -> np.ndarray | None:
+    """uint64 `[rows]` of a split's inputs; None for a stream, whose rows have no fixed place."""
+    split = dataset[name]
+    if dataset.holdout and name in dataset.holdout.digests:
+        return dataset.holdout.digests[name]
+    if isinstance(split, Stream) or "features" not in split:
+        return None
+    features = split["features"]
+    return row_digests(features, np.float32 if features.dtype.kind == "f" else None)
+
+
+def without_seen(dataset: Dataset, seen: np.ndarray, notes: list[str]) -> Dataset:
+    """`dataset` less the held-out rows whose digests are in `seen`, and the rest of their groups.
+
+    It is returned itself if there are none. A split of which nothing is left is left out.
+    """
+    held_out = [name for name in dataset if name not in ("train", "unlabelled")]
+    if not (len(seen) and held_out):
+        return dataset
+    # Inputs that occur in training and in a held-out split at once repeat by nature.
+    if (trained := input_digests(dataset, "train")) is not None:
+        seen = np.setdiff1d(seen, trained)
+    holdout, kept = dataset.holdout, {}
+    for name in held_out if len(seen) else ():
+        if (digests := input_digests(dataset, name)) is None:
+            continue
+        known = np.isin(digests, seen)
+        if holdout and name in holdout.groups:
+            known = np.isin(holdout.groups[name], holdout.groups[name][known])
+        if known.any():
+            kept[name] = np.flatnonzero(~known)
+            notes.append(
+                f"Not scored, since the warm start was trained on them: {known.sum():,} of the "
+                f"{counted(len(known), f'{name} row')}."
+            )
+    if not kept:
+        return dataset
+    rest = copy.copy(dataset)
+    rest.notes = [*dataset.notes, *notes]
+    rest.splits = {
+        name: {k: select(a, kept[name]) for k, a in split.items()} if name in kept else split
+        for name, split in dataset.splits.items()
+        if name not in kept or len(kept[name])
+    }
+    if holdout:
+        rest.holdout = dataclasses.replace(
+            holdout,
+            **{
+                field: {n: a[kept.get(n, slice(None))] for n, a in by_split.items() if n in rest}
+                for field, by_split in vars(holdout).items()
+            },
+        )
+    return rest
