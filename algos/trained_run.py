@@ -4,8 +4,8 @@ import functools
 import json
 import math
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,7 +65,12 @@ class TrainedRun(Predicting, Shown):
     _rngs: Rngs = field(kw_only=True)
     _precision: str = field(kw_only=True)
     _kept: Standing | None = field(default=None, kw_only=True)
-    _load_encoder: "Callable[[], TrainedRun] | None" = field(default=None, kw_only=True)
+    _revision: int | None = field(default=None, kw_only=True)
+    _encoder: "TrainedRun | None" = field(default=None, kw_only=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out the compiled function and the adapter, which first use makes again."""
+        return {own.name: getattr(self, own.name) for own in fields(self)}
 
     def _facts(self) -> Facts:
         epoch = self.history["epoch"].iloc[-1] if len(self.history) else 0
@@ -94,13 +99,16 @@ class TrainedRun(Predicting, Shown):
 
     @functools.cached_property
     def _forward(self) -> Any:
-        adapter, precision = self._adapter, self._precision
+        from trainalgo.models.revisions import LATEST, default_revision
+
+        adapter, precision, revision = self._adapter, self._precision, self._revision or LATEST
         step, rngs = jax.numpy.int32(self.step), self._rngs
 
         def forward(params: Tree, state: Tree, method: str, *inputs: Any, **named: Any) -> Any:
             ctx = Context(False, step, None, rngs, (0,))
             named["method"] = method
-            return adapter.apply(params, state, ctx, inputs, named, precision)[0]
+            with default_revision(revision):
+                return adapter.apply(params, state, ctx, inputs, named, precision)[0]
 
         return jax.jit(forward, static_argnums=2)
 
@@ -144,7 +152,7 @@ class TrainedRun(Predicting, Shown):
 
     def _pretext_run(self) -> tuple["TrainedRun", tuple[int, ...]]:
         """This run or, of a comparison, its pre-training; and the shape of one row's features."""
-        run = self._load_encoder() if self._load_encoder else self
+        run = self._encoder or self
         require(
             encoders.MEMORY_KEY in run.memory,
             f"{run.logdir} is not a pretext run, so it has no pre-trained encoder.",
@@ -180,13 +188,26 @@ def _built_in_model(recipe: dict[str, Any] | None) -> Any:
     } | encoders.WRAPPERS
     if not recipe or recipe["package"] != "trainalgo" or recipe["class"] not in kinds:
         return None
-    fields = {n: tuple(v) if isinstance(v, list) else v for n, v in recipe["fields"].items()}
-    for name, value in fields.items():
+    given = {n: tuple(v) if isinstance(v, list) else v for n, v in recipe["fields"].items()}
+    for name, value in given.items():
         if isinstance(value, dict) and value.keys() == recipe.keys():
             if (inner := _built_in_model(value)) is None:
                 return None
-            fields[name] = inner
-    return kinds[recipe["class"]](**fields)
+            given[name] = inner
+    return kinds[recipe["class"]](**given)
+
+
+def _stored_model(described: dict[str, Any], given: Any, memory: Any) -> tuple[Any, int | None]:
+    """The model as it was trained, and the revision of the built-in models within it."""
+    from trainalgo.models.revisions import FIRST, at_revision, default_revision
+
+    revision = described.get("revision", FIRST)
+    if given is None:
+        with default_revision(FIRST):  # a later recipe names its own
+            return _built_in_model(described["model"]), revision
+    return encoders.as_trained(
+        at_revision(given, revision) if revision else given, memory
+    ), revision
 
 
 def _load_comparison(folder: Path, model: Any) -> TrainedRun:
@@ -199,8 +220,8 @@ def _load_comparison(folder: Path, model: Any) -> TrainedRun:
             "again to finish it, or name the folder of one of its stages."
         ) from error
     run = load_run(folder / (network or encoder), model)
-    if network and encoder:
-        run._load_encoder = functools.cache(lambda: load_run(folder / encoder, model))
+    if network and encoder and (folder / encoder).exists():  # predicting does not need it
+        run._encoder = load_run(folder / encoder, model)
     return run
 
 
@@ -223,6 +244,7 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
         )
     train, described = saved["train"], saved["description"]
     weights, memory = final_weights(saved), saved["attributes"]["values"]["memory"]
+    model, revision = _stored_model(described, model, memory)
     return TrainedRun(
         params=nest(weights["params"]),
         state=nest(weights["state"]),
@@ -230,14 +252,13 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
         finished=saved["progress"]["finished"],
         history=pd.DataFrame(saved["history"]),
         memory=memory,
-        model=_built_in_model(described["model"])
-        if model is None
-        else encoders.as_trained(model, memory),
+        model=model,
         classes=described["classes"],
         preprocessing=_preprocessing(described["preprocessing"]),
         logdir=folder,
         _rngs=nest(train["rngs"]),
         _precision=described["precision"],
+        _revision=revision,
         _kept=Standing(**saved["progress"]["early"])
         if saved["best"] and not saved["returned"]
         else None,

@@ -13,13 +13,20 @@ from flax.linen.dtypes import promote_dtype
 from jax import lax
 
 
-def _windows(x: jax.Array, size: int, stride: int, fill: float) -> list[jax.Array]:
+def _padding(x: jax.Array, size: int, stride: int, centered: bool) -> list[tuple[int, int]]:
+    """Flax's "SAME", which under a stride pads more after than before; or PyTorch's `size // 2`."""
+    if centered:
+        return [(size // 2, size // 2)] * 2
+    return lax.padtype_to_pads(x.shape[1:3], (size, size), (stride, stride), "SAME")
+
+
+def _windows(x: jax.Array, size: int, stride: int, fill: float, centered: bool) -> list[jax.Array]:
     """Return what each cell of a sliding square window sees, in row-major order.
 
-    `x` is `[batch, height, width, channels]`, padded with `fill` as for "SAME". Each of the
+    `x` is `[batch, height, width, channels]`, and is padded with `fill`. Each of the
     `size ** 2` results is `[batch, ceil(height / stride), ceil(width / stride), channels]`.
     """
-    padding = lax.padtype_to_pads(x.shape[1:3], (size, size), (stride, stride), "SAME")
+    padding = _padding(x, size, stride, centered)
     x = jnp.pad(x, [(0, 0), *padding, (0, 0)], constant_values=fill)
     batch, height, width, channels = x.shape
     return [
@@ -34,15 +41,15 @@ def _windows(x: jax.Array, size: int, stride: int, fill: float) -> list[jax.Arra
     ]
 
 
-def _conv_by_matmul(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    patches = jnp.concatenate(_windows(x, len(kernel), stride, fill=0), axis=-1)
+def _conv_by_matmul(x: jax.Array, kernel: jax.Array, stride: int, centered: bool) -> jax.Array:
+    patches = jnp.concatenate(_windows(x, len(kernel), stride, 0, centered), axis=-1)
     y = lax.collapse(patches, 0, 3) @ lax.collapse(kernel, 0, 3)
     return y.reshape(*patches.shape[:3], kernel.shape[-1])
 
 
-def _conv_native(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), "SAME", dimension_numbers=layout)
+def _conv_native(x: jax.Array, kernel: jax.Array, stride: int, centered: bool) -> jax.Array:
+    layout, padding = ("NHWC", "HWIO", "NHWC"), _padding(x, len(kernel), stride, centered)
+    return lax.conv_general_dilated(x, kernel, (stride, stride), padding, dimension_numbers=layout)
 
 
 class Conv(nn.Module):
@@ -50,11 +57,13 @@ class Conv(nn.Module):
 
     The platform alone picks the formulation, when the program is compiled, so runs repeat and
     checkpoints move between devices. There is no bias because normalisation always follows.
+    `centered` pads as `padding=size // 2` does, for an odd size.
     """
 
     features: int
     size: int = 3
     stride: int = 1
+    centered: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -65,8 +74,8 @@ class Conv(nn.Module):
         return lax.platform_dependent(
             x,
             kernel,
-            cpu=partial(_conv_by_matmul, stride=self.stride),
-            default=partial(_conv_native, stride=self.stride),
+            cpu=partial(_conv_by_matmul, stride=self.stride, centered=self.centered),
+            default=partial(_conv_native, stride=self.stride, centered=self.centered),
         )
 
 
@@ -82,9 +91,9 @@ def max_pool(x: jax.Array, window: tuple[int, int]) -> jax.Array:
     return x.reshape(batch, rows, window[0], columns, window[1], channels).max((2, 4))
 
 
-def sliding_max_pool(x: jax.Array, size: int, stride: int) -> jax.Array:
-    """Max-pool `[batch, H, W, C]` with windows that may overlap, padded as for "SAME"."""
-    return reduce(jnp.maximum, _windows(x, size, stride, fill=-jnp.inf))
+def sliding_max_pool(x: jax.Array, size: int, stride: int, centered: bool) -> jax.Array:
+    """Max-pool `[batch, H, W, C]` with windows that may overlap, padded as `Conv` does."""
+    return reduce(jnp.maximum, _windows(x, size, stride, -jnp.inf, centered))
 
 
 def average_to_grid(x: jax.Array, size: int) -> jax.Array:

@@ -1,7 +1,6 @@
 """Checks of the models' fields and inputs, so that mistakes surface with their remedy."""
 
 import math
-import warnings
 from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import Any
@@ -53,7 +52,7 @@ def check_sizes(model: nn.Module, field: str, *, allow_empty: bool = False) -> N
     object.__setattr__(model, field, tuple(int(size) for size in sizes))
 
 
-def check_choice(model: nn.Module, field: str, choices: Collection[str | None]) -> None:
+def check_choice(model: nn.Module, field: str, choices: Collection[object]) -> None:
     if getattr(model, field) not in list(choices):
         raise bad_field(model, field, f"one of {', '.join(map(repr, choices))}")
 
@@ -113,11 +112,11 @@ def as_images(model: nn.Module, x: jax.Array) -> jax.Array:
             f"[batch, height, width], but got shape {x.shape}; reshape the input to one of "
             "these, or use MLP for flat features."
         )
-    if x.ndim == 4 and x.shape[1] in (1, 3) and min(x.shape[2:]) >= 8:
-        warnings.warn(
+    channels_first = x.ndim == 4 and x.shape[1] in (1, 3) and min(x.shape[2:]) >= 8
+    if channels_first and model.is_initializing():  # stored weights keep the layout that they had
+        raise ValueError(
             f"{type(model).__name__} takes the channels last, but images of shape {x.shape[1:]} "
-            "seem to have them first, as in PyTorch. If so, use np.moveaxis(images, 1, -1).",
-            RuntimeWarning,
-            stacklevel=2,
+            "have them first, as in PyTorch; use np.moveaxis(images, 1, -1). If they really are "
+            f"{x.shape[1]} high with {x.shape[3]} channels, use np.swapaxes(images, 1, 2)."
         )
     return x[..., None] if x.ndim == 3 else x

@@ -59,6 +59,7 @@ class Encoder(nn.Module):
     kernel_size: int
     mlp: int
     positions: str | None  # "linear", "corners", or None to leave them to the slots
+    last_relu: bool  # before the position embedding
 
     @nn.compact
     def __call__(self, frames: jax.Array) -> jax.Array:
@@ -70,7 +71,7 @@ class Encoder(nn.Module):
         if self.positions:
             grid = jnp.asarray(make_grid(*x.shape[1:3]), x.dtype).reshape(*x.shape[1:3], 2)
             grid = with_corners(grid) if self.positions == "corners" else grid
-            x = nn.relu(x) + nn.Dense(x.shape[-1], name="position")(grid)
+            x = (nn.relu(x) if self.last_relu else x) + nn.Dense(x.shape[-1], name="position")(grid)
         if self.mlp:
             x = Perceptron(self.mlp, x.shape[-1], name="mlp")(nn.LayerNorm(name="norm")(x))
         return x

@@ -1,6 +1,7 @@
 """AdaTape (Xue et al., 2023): a Transformer that appends as many tokens as an example needs."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -10,23 +11,28 @@ import jax.numpy as jnp
 from trainalgo.models import _fields, _sequences, _tape
 from trainalgo.models._attention import self_attention
 from trainalgo.models._patches import embed_patches
+from trainalgo.models.revisions import Revised
+
+Gate = Callable[[jax.Array], jax.Array]
 
 
 class _GatedMLP(nn.Module):
     expansion: int
+    gate: Gate
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         value, gate = jnp.split(
             nn.Dense(2 * self.expansion * x.shape[-1], name="dense_0")(x), 2, -1
         )
-        return nn.Dense(x.shape[-1], name="dense_1")(value * nn.gelu(gate))
+        return nn.Dense(x.shape[-1], name="dense_1")(value * self.gate(gate))
 
 
 class _Block(nn.Module):
     heads: int
     expansion: int
     dropout: float
+    gate: Gate
 
     @nn.compact
     def __call__(self, x: jax.Array, real: jax.Array | None, apart: int, train: bool) -> jax.Array:
@@ -38,11 +44,12 @@ class _Block(nn.Module):
         y = nn.gelu(nn.Dense(self.expansion * width, name="dense_0")(normed[:, :inputs]))
         y = nn.Dense(width, name="dense_1")(y)
         if apart:
-            y = jnp.concatenate([y, _GatedMLP(self.expansion, name="tape")(normed[:, inputs:])], 1)
+            tape = _GatedMLP(self.expansion, self.gate, name="tape")(normed[:, inputs:])
+            y = jnp.concatenate([y, tape], 1)
         return x + dropout(y)
 
 
-class AdaTape(nn.Module):
+class AdaTape(Revised, nn.Module):
     """Pre-norm Transformer blocks, before one of which each example reads a tape from a bank.
 
     It sows its ponder loss into "losses", and into "reported" each example's `sequence_length`
@@ -74,6 +81,7 @@ class AdaTape(nn.Module):
         pool: "mean", "max" or "sum" of the real tokens, or a "class" token. The query is that
             token, or else the mean.
         head_bias: The outputs' starting value; for a sigmoid loss, about -log(classes).
+        revision: 1 gates by GELU in place of the sigmoid, as release 0.1 did.
     """
 
     outputs: int | None
@@ -101,6 +109,7 @@ class AdaTape(nn.Module):
     dropout: float = 0.0
     pool: str = "mean"
     head_bias: float = 0.0
+    revision: int | None = None
 
     def __post_init__(self) -> None:
         _fields.check_optional_counts(self, "outputs", "vocabulary", "patch_size")
@@ -128,7 +137,12 @@ class AdaTape(nn.Module):
                 f"AdaTape would merge no entries with threshold={self.threshold:g}; use at most "
                 f"tape_length={self.tape_length}."
             )
+        self._settle_revision()
         super().__post_init__()
+
+    @nn.nowrap
+    def _revisions_differ(self) -> bool:
+        return bool(self.bank) and (self.tape_mlp or self.separate_tape_layers)
 
     def _embed_sequence(
         self, x: jax.Array, real: jax.Array | None
@@ -223,14 +237,14 @@ class AdaTape(nn.Module):
             x = jnp.concatenate([token.repeat(len(x), 0), x], 1)
             real = None if real is None else jnp.pad(real, [(0, 0), (1, 0)], constant_values=True)
 
-        apart = 0
+        apart, gate = 0, nn.gelu if self.revision == 1 else nn.sigmoid
         for index in range(self.depth):
             if self.bank and index == self.tape_layer:
                 query = x[:, 0] if self.pool == "class" else _sequences.pool(x, real, "mean")
                 tape = self._read(query, entries, free, train)
                 tokens = tape.tokens
                 if self.tape_mlp:
-                    tokens = _GatedMLP(self.expansion, name="tape_mlp")(tokens)
+                    tokens = _GatedMLP(self.expansion, gate, name="tape_mlp")(tokens)
                 real = jnp.ones(x.shape[:2], bool) if real is None else real
                 x, real = jnp.concatenate([x, tokens], 1), jnp.concatenate([real, tape.real], 1)
                 apart = self.tape_length * self.separate_tape_layers
@@ -239,7 +253,7 @@ class AdaTape(nn.Module):
                     self.sow("reported", "ponder", tape.ponder)
                     self.sow("reported", "tape_length", tape.real.sum(1))
                     self.sow("reported", "sequence_length", real.sum(1))
-            block = _Block(self.heads, self.expansion, self.dropout, name=f"block_{index}")
+            block = _Block(self.heads, self.expansion, self.dropout, gate, name=f"block_{index}")
             x = block(x, real, apart, train)
 
         x = nn.LayerNorm(name="final_norm")(x)

@@ -1,5 +1,6 @@
 """FNet (Lee-Thorp et al., 2022): a Transformer encoder that mixes tokens by Fourier transform."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 
 from trainalgo.models import _fields, _fourier, _sequences
 from trainalgo.models._attention import self_attention
+from trainalgo.models.revisions import FIRST, LATEST, Revised
 
 MIXINGS = ("fourier", "attention", "linear", "random", "identity")
 LAYOUTS = ("top", "bottom", "middle", "interleaved")
@@ -16,11 +18,18 @@ EPSILON = 1e-12
 INIT: dict[str, Any] = {"kernel_init": nn.initializers.normal(0.02)}
 
 
+def _mixes_after_attention(mixings: list[str]) -> bool:
+    """Whether what attention makes of the padding can reach a real step."""
+    later = itertools.dropwhile(lambda mixing: mixing != "attention", mixings)
+    return bool(set(later) - {"attention", "identity"})
+
+
 class _Block(nn.Module):
     mixing: str
     heads: int
     expansion: int
     dropout: float
+    mask_queries: bool
 
     def _matrix(self, name: str, size: int) -> jax.Array:
         if self.mixing == "linear":
@@ -38,7 +47,7 @@ class _Block(nn.Module):
         if self.mixing == "fourier":
             mixed = fourier(x)
         elif self.mixing == "attention":
-            mixed = self_attention(x, real, self.heads, **INIT)
+            mixed = self_attention(x, real, self.heads, self.mask_queries, **INIT)
         elif self.mixing == "identity":
             mixed = x
         else:
@@ -52,7 +61,7 @@ class _Block(nn.Module):
         return nn.LayerNorm(EPSILON, name="dense_norm")(x + y)
 
 
-class FNet(nn.Module):
+class FNet(Revised, nn.Module):
     """Token, position and segment embeddings, post-norm blocks, pooling and a tanh head.
 
     The transform mixes padding in, so every input is blanked past its end and padded to `length`.
@@ -76,6 +85,7 @@ class FNet(nn.Module):
         heads: Attention heads.
         dropout: Share of features dropped in training.
         pool: The "first" step, in which the transform sums all, or the "mean" of the real steps.
+        revision: 1 places and masks a hybrid's attention as release 0.1 did.
     """
 
     outputs: int | None
@@ -94,6 +104,7 @@ class FNet(nn.Module):
     heads: int = 4
     dropout: float = 0.0
     pool: str = "first"
+    revision: int | None = None
 
     def __post_init__(self) -> None:
         _fields.check_optional_counts(self, "outputs", "vocabulary", "length")
@@ -111,9 +122,11 @@ class FNet(nn.Module):
             raise ValueError(
                 f"{name} has depth={self.depth}; use at most as many attention_layers."
             )
-        if "attention" in self._mixings():
+        self._settle_revision()
+        mixings = self._mixings(self.revision)
+        if "attention" in mixings:
             _fields.check_heads(self)
-        if fractional and "fourier" not in self._mixings():
+        if fractional and "fourier" not in mixings:
             raise ValueError(f"No block of this {name} has Fourier mixing; leave the order out.")
         if fractional and self.transform == "fft":
             raise ValueError("The FFT has order 1; for another order, use transform='matrix'.")
@@ -124,13 +137,23 @@ class FNet(nn.Module):
             )
         super().__post_init__()
 
-    def _mixings(self) -> list[str]:
+    @nn.nowrap
+    def _mixings(self, revision: int | None) -> list[str]:
         count, depth = self.attention_layers, self.depth
-        first = {"top": depth - count, "middle": (depth - count) // 2}.get(self.attention_layout, 0)
+        middle = (depth - count + (revision != 1)) // 2
+        first = {"top": depth - count, "middle": middle}.get(self.attention_layout, 0)
         attending = [first + index for index in range(count)]
         if self.attention_layout == "interleaved":
-            attending = [(index + 1) * depth // count - 1 for index in range(count)]
+            attending = [
+                (index + 1) * depth // count - 1 if revision == 1 else index * (depth // count)
+                for index in range(count)
+            ]
         return ["attention" if index in attending else self.mixing for index in range(depth)]
+
+    @nn.nowrap
+    def _revisions_differ(self) -> bool:
+        mixings = self._mixings(LATEST)
+        return mixings != self._mixings(FIRST) or _mixes_after_attention(mixings)
 
     def _fourier(self, length: int) -> Callable[[jax.Array], jax.Array]:
         order: Any = self.order
@@ -167,7 +190,7 @@ class FNet(nn.Module):
                 "sequences, or train a model with a greater length."
             )
         segments = jnp.zeros(x.shape[:2], int) if segments is None else jnp.asarray(segments)
-        mixings = self._mixings()
+        mixings = self._mixings(self.revision)
         if given < length and set(mixings) - {"attention", "identity"}:
             real = jnp.ones(x.shape[:2], bool) if real is None else real
             x, segments, real = (
@@ -184,9 +207,10 @@ class FNet(nn.Module):
         x = nn.Dense(self.width, name="project", **INIT)(nn.LayerNorm(EPSILON, name="norm")(x))
         x = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(x)
         fourier: Any = self._fourier(length) if "fourier" in mixings else None
+        mask_queries = self.revision != 1 and _mixes_after_attention(mixings)
         for index, mixing in enumerate(mixings):
-            block = _Block(mixing, self.heads, self.expansion, self.dropout, name=f"block_{index}")
-            x = block(x, real, fourier, train)
+            fields = (mixing, self.heads, self.expansion, self.dropout, mask_queries)
+            x = _Block(*fields, name=f"block_{index}")(x, real, fourier, train)
 
         pooled = _sequences.pool(x, real, self.pool)
         if self.outputs is None:

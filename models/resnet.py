@@ -9,16 +9,18 @@ import jax
 from trainalgo.models import _fields
 from trainalgo.models._conv import Conv, sliding_max_pool
 from trainalgo.models._layers import BATCH_NORM_MOMENTUM, normalize
+from trainalgo.models.revisions import Revised
 
 
 class _BasicBlock(nn.Module):
     channels: int
     stride: int
+    centered: bool
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         norm = partial(nn.BatchNorm, not train, momentum=BATCH_NORM_MOMENTUM)
-        y = Conv(self.channels, stride=self.stride, name="conv_0")(x)
+        y = Conv(self.channels, stride=self.stride, centered=self.centered, name="conv_0")(x)
         y = nn.relu(norm(name="norm_0")(y))
         y = Conv(self.channels, name="conv_1")(y)
         # A zero scale starts the block as its shortcut, which keeps deep stacks trainable.
@@ -29,10 +31,10 @@ class _BasicBlock(nn.Module):
         return nn.relu(x + y)
 
 
-class ResNet(nn.Module):
+class ResNet(Revised, nn.Module):
     """A stem, stages of basic blocks with batch norm, global average pooling and a linear head.
 
-    `ResNet(1000, stages=(2, 2, 2, 2), width=64, stem="imagenet")` has the layers of ResNet-18.
+    `ResNet(1000, stages=(2, 2, 2, 2), width=64, stem="imagenet")` is PyTorch's ResNet-18.
 
     Attributes:
         outputs: Size of the output, such as the number of classes.
@@ -40,8 +42,9 @@ class ResNet(nn.Module):
             and width and doubles the channels.
         width: Channels of the stem and the first stage.
         stem: `"small"` is one 3x3 convolution. `"imagenet"` is a 7x7 convolution and 3x3 max
-            pooling, both of stride 2, for large images.
+            pooling, both of stride 2, for large images; all strided layers then pad as PyTorch's.
         dropout: Share of the pooled features dropped in training.
+        revision: 1 pads as "SAME" with either stem, as release 0.1 did.
     """
 
     outputs: int
@@ -49,26 +52,33 @@ class ResNet(nn.Module):
     width: int = 16
     stem: str = "small"
     dropout: float = 0.0
+    revision: int | None = None
 
     def __post_init__(self) -> None:
         _fields.check_counts(self, "outputs", "width")
         _fields.check_sizes(self, "stages")
         _fields.check_choice(self, "stem", ("small", "imagenet"))
         _fields.check_dropout(self)
+        self._settle_revision()
         super().__post_init__()
+
+    @nn.nowrap
+    def _revisions_differ(self) -> bool:
+        return self.stem == "imagenet"
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         """Map `[batch, H, W, C]` or `[batch, H, W]` to `[batch, outputs]`."""
         size, stride = (7, 2) if self.stem == "imagenet" else (3, 1)
-        x = Conv(self.width, size, stride, name="stem_conv")(_fields.as_images(self, x))
+        centered = self.stem == "imagenet" and self.revision != 1
+        x = Conv(self.width, size, stride, centered, name="stem_conv")(_fields.as_images(self, x))
         x = nn.relu(normalize(x, "batch", train, "stem_norm"))
         if self.stem == "imagenet":
-            x = sliding_max_pool(x, size=3, stride=2)
+            x = sliding_max_pool(x, size=3, stride=2, centered=centered)
         for stage, blocks in enumerate(self.stages):
             for index in range(blocks):
                 stride = 2 if stage > 0 and index == 0 else 1
                 name = f"stage_{stage}_block_{index}"
-                x = _BasicBlock(self.width * 2**stage, stride, name=name)(x, train)
+                x = _BasicBlock(self.width * 2**stage, stride, centered, name=name)(x, train)
         x = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(x.mean((1, 2)))
         return nn.Dense(self.outputs, name="head")(x)

@@ -89,10 +89,14 @@ class SlotModel(nn.Module):
         """Whether the slots start from boxes."""
         return self.initial in checks.FROM_BOXES
 
+    @nn.nowrap
+    def _has_last_relu(self) -> bool:
+        return True
+
     def setup(self) -> None:
         positions = None if self.invariance else "corners" if self.original else "linear"
         layers = (self.encoder_channels, self.encoder_strides, self.kernel_size)
-        self.encoder = Encoder(*layers, self.encoder_mlp, positions)
+        self.encoder = Encoder(*layers, self.encoder_mlp, positions, self._has_last_relu())
         self.corrector = Corrector(
             self.width,
             self.iterations,

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import flax.linen as nn
+
+from trainalgo.models.revisions import Revised
 from trainalgo.models.slot_model import SlotModel
 
 
@@ -48,11 +51,28 @@ class SAVi(_Published):
     decoder_strides: Sequence[int] = (2, 2, 2, 1)
 
 
-class InvariantSlotAttention(_Published):
-    """Invariant Slot Attention (Biza et al., 2023), with translation, as for Tetrominoes."""
+class InvariantSlotAttention(Revised, _Published):
+    """Invariant Slot Attention (Biza et al., 2023), with translation, as for Tetrominoes.
+
+    With `invariance=None` it is that paper's baseline, whose convolutions end without a ReLU.
+    `revision=1` has one there, as release 0.1 did.
+    """
 
     slots: int | None = 4
     initial: str = "learned"
     invariance: str | None = "t"
     relative_mlp: int = 128
     decoder_channels: Sequence[int] = (256, 256, 256, 256, 256, 256)
+    revision: int | None = None
+
+    def __post_init__(self) -> None:
+        self._settle_revision()
+        super().__post_init__()
+
+    @nn.nowrap
+    def _revisions_differ(self) -> bool:
+        return self.invariance is None
+
+    @nn.nowrap
+    def _has_last_relu(self) -> bool:
+        return self.revision == 1

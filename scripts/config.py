@@ -9,7 +9,7 @@ from typing import Any
 
 from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
 
-CONFIG_FORMAT = 1
+CONFIG_FORMAT = 2
 CONFIGS = Path(__file__).with_name("configs")
 # They concern one invocation, and would do harm if a repeat inherited them.
 NOT_RECORDED = (
@@ -25,6 +25,7 @@ NOT_RECORDED = (
 )
 
 ALPHA = {"vime": "reconstruction_weight", "i_mix": "mixup"}
+REVISED_MODELS = ("resnet", "adatape", "fnet", "transformer", "isa", "unconditioned")
 
 
 def to_config(flags: Any) -> dict[str, Any]:
@@ -106,6 +107,13 @@ def _renamed(flags: Any, values: Any) -> Any:
     return values
 
 
+def _from_format_1(values: dict[str, Any]) -> None:
+    """Spells out what release 0.1 did by default, where the default has changed since."""
+    fields = values.get("model_args", [])
+    if values.get("model") in REVISED_MODELS and isinstance(fields, list):
+        values["model_args"] = ["revision=1", *fields]
+
+
 def read_config(defaults: Any, path: Path) -> Any:
     """`defaults`, with the settings of a file or of a run directory."""
     path = path / "config.json" if path.is_dir() else path
@@ -118,4 +126,6 @@ def read_config(defaults: Any, path: Path) -> Any:
         isinstance(version, int) and version <= CONFIG_FORMAT,
         f"{path} has format {version!r}; this trainalgo reads up to {CONFIG_FORMAT}. Upgrade it.",
     )
+    if version == 1:
+        _from_format_1(values)
     return with_settings(defaults, _renamed(defaults, values), str(path))

@@ -116,4 +116,9 @@ def build_model(flags: Any, class_name: str, defaults: dict[str, Any], **fixed: 
         require(name in known, f"{flags.model} has no field {name!r}. {nearest(name, known)}")
         if isinstance(getattr(kind, name, None), tuple) and isinstance(value, int):
             given[name] = (value,)
+    if "revision" in known and getattr(flags, "warm_start", None):
+        from trainalgo.algos import load_run
+        from trainalgo.models.revisions import revision_of
+
+        defaults = defaults | {"revision": revision_of(load_run(flags.warm_start).model)}
     return kind(**defaults | given | fixed)

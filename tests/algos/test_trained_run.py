@@ -1,9 +1,12 @@
 """Loading a run without its data, warm starts, and runs of every released format."""
 
+import copy
 import json
+import pickle
 import shutil
 
 import jax
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -113,3 +116,14 @@ def test_runs_on_sequences_and_images_of_format_1_predict_as_they_did(name, data
     folder = FIXTURES / "preprocessing-1"
     found = predict_file(folder / name, folder / data).iloc[:, -1]
     np.testing.assert_allclose(found, np.loadtxt(folder / f"{name}.txt"), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["comparison-1", "format-2/run"])
+def test_a_loaded_run_can_be_pickled_and_copied_after_use(name, tmp_path):
+    run = load_run(FIXTURES / name)
+    x = np.ones((2, *run.memory["supervised"]["feature_shape"]), np.float32)
+    uses = ["predict_proba", "embed"] if name == "comparison-1" else ["predict_proba"]
+    expected = [getattr(run, use)(x) for use in uses]
+    joblib.dump(run, tmp_path / "run")
+    for twin in pickle.loads(pickle.dumps(run)), copy.deepcopy(run), joblib.load(tmp_path / "run"):
+        assert_same([getattr(twin, use)(x) for use in uses], expected)

@@ -64,7 +64,7 @@ def test_mistakes_are_named():
         plot_confusion(classifier(BATCHES), normalize="pred")
     with pytest.raises(DataError, match="no numbers to learn from"):
         Dataset([{"idx": 0, "text": "a", "label": 1}])
-    with pytest.warns(RuntimeWarning, match="channels last"):
+    with pytest.raises(ValueError, match="channels last"):
         jax.eval_shape(CNN(2).init, jax.random.key(0), np.ones((2, 3, 16, 16), "f"))
 
 

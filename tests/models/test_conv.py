@@ -21,15 +21,16 @@ def assert_same_values_and_gradients(function, reference, *args):
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (1, 2), (7, 2)])
-def test_conv_matches_flax(size, stride):
+@pytest.mark.parametrize("centered", [False, True])
+def test_conv_matches_flax(size, stride, centered):
     x, kernel = normal(2, 6, 5, 3), normal(size, size, 3, 4)
-    reference = nn.Conv(4, (size, size), stride, use_bias=False)
+    reference = nn.Conv(4, (size, size), stride, size // 2 if centered else "SAME", use_bias=False)
     variables = {"params": {"kernel": kernel}}
-    conv = _conv.Conv(4, size, stride)
+    conv = _conv.Conv(4, size, stride, centered)
     assert_same_values_and_gradients(conv.apply, reference.apply, variables, x)
     # Accelerators take this branch, which a CPU would otherwise never run.
     np.testing.assert_allclose(
-        _conv._conv_native(x, kernel, stride), reference.apply(variables, x), atol=1e-4
+        _conv._conv_native(x, kernel, stride, centered), reference.apply(variables, x), atol=1e-4
     )
 
 
@@ -65,7 +66,7 @@ def test_max_pool_matches_flax(window):
 
 def test_sliding_max_pool_matches_flax():
     assert_same_values_and_gradients(
-        lambda x: _conv.sliding_max_pool(x, 3, 2),
+        lambda x: _conv.sliding_max_pool(x, 3, 2, False),
         lambda x: nn.max_pool(x, (3, 3), (2, 2), "SAME"),
         normal(2, 6, 7, 3),
     )

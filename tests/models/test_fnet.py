@@ -99,7 +99,7 @@ def test_neither_the_amount_nor_the_content_of_padding_matters(model):
 
 @pytest.mark.parametrize(
     ("layout", "blocks"),
-    [("top", [4, 5]), ("bottom", [0, 1]), ("middle", [2, 3]), ("interleaved", [2, 5])],
+    [("top", [4, 5]), ("bottom", [0, 1]), ("middle", [2, 3]), ("interleaved", [0, 3])],
 )
 def test_where_the_attention_layers_are(layout, blocks):
     model = FNet(2, **SMALL | {"depth": 6}, attention_layers=2, attention_layout=layout)

@@ -123,7 +123,7 @@ def test_mistakes_exit_with_a_message(flags, message):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"format": 2}, "has format 2"),
+        ({"format": 3}, "has format 3"),
         ({"epoch": 3}, "Did you mean 'epochs'"),
         ({"schedule": {"warmup_steps": "ten"}}, "warmup_steps must be a whole number"),
         ({"patience": 3}, "belongs inside 'early_stopping'"),
