@@ -23,7 +23,7 @@ setup(
         "trainalgo.scripts": ["py.typed", "configs/*.json"],
     },
     install_requires=[
-        "charset-normalizer>=3.3",
+        "beautifulsoup4>=4.13",
         "filelock>=3.13",
         "flax>=0.12.8",
         "google-crc32c>=1.6",
@@ -56,6 +56,7 @@ setup(
             "openpyxl>=3.1",
             "pytest",
             "pytest-xdist",
+            "python-calamine>=0.4",
             "tensorboard",
             "tokenizers",
         ],

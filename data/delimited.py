@@ -1,4 +1,4 @@
-"""Delimited text as a table of strings: encoding, separator and quoting."""
+"""Delimited text as a table of strings: separator and quoting."""
 
 import csv
 import io
@@ -9,19 +9,17 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-import charset_normalizer
 import pandas as pd
 
 from trainalgo.data import table_limits
 from trainalgo.data.errors import DataError, lines
+from trainalgo.data.files import decode as decode
 from trainalgo.data.layout import Record
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.table_rows import SAMPLE_ROWS, note_empty, tabulate
 
 # In order of preference: a semicolon file has commas in its numbers, seldom the reverse.
 SEPARATORS = ("\t", ";", ",", "|")
-# A few accents cannot tell one single-byte code page from another, so only the commonest is tried.
-ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 SAMPLE_CHARACTERS = 1 << 20
 
 
@@ -53,29 +51,6 @@ def _long_cells() -> Iterator[None]:
         yield
     finally:
         csv.field_size_limit(previous)
-
-
-def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
-    """`content` as text, in `encoding` or else the one detected."""
-    if encoding is None:
-        # The default threshold suits prose, and takes a table's digits and symbols for noise.
-        match = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=1).best()
-        if match is None:
-            raise DataError(
-                "it is not Unicode or Western European text. If it is a text table, name its "
-                "encoding, as in --encoding cp1251; otherwise export it as CSV."
-            )
-        encoding = match.encoding
-        if not encoding.startswith(("ascii", "utf")):
-            notes.append(f"Read as {encoding} text (--encoding overrides this).")
-    try:
-        return content.decode(encoding).removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise DataError(
-            f"line {line} has {content[error.start : error.end]!r}, which is not {encoding} "
-            "text. Give the right --encoding."
-        ) from None
 
 
 def text_lines(text: str) -> Iterator[str]:

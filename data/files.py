@@ -1,4 +1,4 @@
-"""Finding a file, and its bytes, compressed or not."""
+"""Finding a file, its bytes, compressed or not, and its text."""
 
 import bz2
 import gzip
@@ -70,6 +70,32 @@ def read_bytes(path: Path) -> bytes:
     except (OSError, RuntimeError) as error:  # zipfile raises the latter for a password
         raise DataError(f"{path} cannot be read: {error}") from error
     return b"".join(blocks)
+
+
+def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
+    """`content` as text, in `encoding` or else the one detected."""
+    from bs4 import UnicodeDammit
+
+    if encoding is not None or not content:
+        try:
+            return content.decode(encoding or "utf-8").removeprefix("\ufeff")
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+            raise DataError(
+                f"line {line} has {content[error.start : error.end]!r}, which is not {encoding} "
+                "text. Give the right --encoding."
+            ) from None
+    # A few accents cannot tell one single-byte code page from another, so the commonest is first.
+    found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    text = found.unicode_markup or ""
+    if (text and found.contains_replacement_characters) or 4 * text.count("\0") > len(text):
+        raise DataError(
+            "its encoding cannot be told. If it is text, name that, as in --encoding cp1251 or "
+            "--encoding utf-16-le; otherwise export it as CSV."
+        )
+    if found.original_encoding and not found.original_encoding.startswith("utf"):
+        notes.append(f"Read as {found.original_encoding} text (--encoding overrides this).")
+    return text
 
 
 def too_large(name: str) -> DataError:

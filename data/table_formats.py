@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from trainalgo.data.delimited import decode, read_delimited
+from trainalgo.data.delimited import read_delimited
 from trainalgo.data.errors import DataError, listing
-from trainalgo.data.files import read_bytes
+from trainalgo.data.files import decode, read_bytes
 from trainalgo.data.options import ReadOptions, flag
 from trainalgo.data.table_arff import read_arff
 from trainalgo.data.table_json import read_json

@@ -78,7 +78,7 @@ SAVED_AS = {
     "cr": (CLEAN.replace("\n", "\r"), None),
     "bom": (CLEAN.encode("utf-8-sig"), None),
     "utf-16": (CLEAN.encode("utf-16"), None),
-    "cp1252": (CLEAN.encode("cp1252"), "cp1252"),
+    "cp1252": (CLEAN.encode("cp1252"), "windows-1252"),
     "gzip": (gzip.compress(CLEAN.encode()), None),
     "bzip2": (bz2.compress(CLEAN.encode()), None),
     "xz": (lzma.compress(CLEAN.encode()), None),
