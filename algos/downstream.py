@@ -6,7 +6,7 @@ from typing import Any
 
 from trainalgo.algos import targets
 from trainalgo.algos.encoders import HEAD_KEY, EncoderWithHead, Pretrained
-from trainalgo.algos.engine.errors import require, warn
+from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.optimizers import is_opaque
 from trainalgo.algos.engine.options import Group
 from trainalgo.algos.engine.own_data import data_of, take_dataset
@@ -48,10 +48,12 @@ def pretrained_for(source: Any, dataset: Dataset) -> Pretrained:
         "The encoder was trained on data that was encoded in another way. Load this one with "
         "preprocessing=load_run(logdir).preprocessing.",
     )
-    if isinstance(source, PretextTrainingAlgo) and not (
-        source.step or source._engine.weights_given
-    ):
-        warn("The encoder has its random initial weights. To pre-train it, call its run() first.")
+    if isinstance(source, PretextTrainingAlgo):
+        require(
+            source.step or source._engine.weights_given or source.steps == 0,
+            "The encoder has its random initial weights. To pre-train it, call its run() first; "
+            "for a random encoder as a baseline, construct it with steps=0.",
+        )
     return Pretrained.within(source.model, source.params, source.state)
 
 

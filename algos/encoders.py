@@ -1,7 +1,7 @@
 """Any Flax module as an encoder, and the two models that put heads on one."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from trainalgo.algos.engine.adapters import Adapter, adapt, in_mode, with_mode
-from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.errors import listed, require
 from trainalgo.algos.engine.state import Context
 from trainalgo.algos.engine.trees import Tree
 
@@ -71,6 +71,15 @@ def require_embedding(output: Any) -> Any:
         f"The encoder must return an array [batch, ...], or a dict with an {EMBEDDING!r}.",
     )
     return embedding
+
+
+def require_inputs(trained_with: Sequence[str], inputs: Mapping[str, Any]) -> None:
+    missing = [name for name in trained_with if name not in inputs]
+    require(
+        not missing,
+        f"The encoder was trained with {listed(missing)}, and these rows have none, so any padding "
+        "would count as data. Pass a dict with 'features' and those, such as a split.",
+    )
 
 
 class _Scope(nn.Module):

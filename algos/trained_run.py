@@ -147,6 +147,7 @@ class TrainedRun(Predicting, Shown):
         run, shape = self._pretext_run()
         columns = run.memory[encoders.MEMORY_KEY].get("columns", ())
         inputs = checked_inputs(features, shape, run.preprocessing, columns)
+        encoders.require_inputs(run.memory[encoders.MEMORY_KEY].get("inputs", ()), inputs)
         output = run.infer(inputs["features"], **sequence_inputs(run.model, inputs))
         return encoders.require_embedding(output)
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
@@ -15,15 +16,18 @@ from trainalgo.algos.encoders import (
     as_linen,
     embedding_in,
     require_embedding,
+    require_inputs,
 )
-from trainalgo.algos.engine.errors import require, warn
+from trainalgo.algos.engine.errors import listed, require, warn
 from trainalgo.algos.engine.options import EarlyStopping, Rule, check_count
 from trainalgo.algos.engine.own_data import data_of, data_or_none, take_dataset
+from trainalgo.algos.engine.sequence_inputs import sequence_inputs
 from trainalgo.algos.engine.settings import reject_keywords
+from trainalgo.algos.engine.state import Context
 from trainalgo.algos.engine.trees import Tree
 from trainalgo.algos.predictions import checked_inputs
 from trainalgo.algos.pretext import collapse, settings
-from trainalgo.algos.pretext.corruption import Columns
+from trainalgo.algos.pretext.corruption import Columns, real_features
 from trainalgo.algos.pretext.stopping import StoppingMembers
 from trainalgo.data import DataError
 from trainalgo.data.streams import sample_of
@@ -67,6 +71,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
 
     decay_scope: Rule = "*pretext*"
     _is_pretext = True
+    _input_names: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -80,7 +85,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         column_widths: Sequence[int] | None = None,
         **kwargs: Any,
     ) -> None:
-        check_count("patience", patience, optional=True)
+        check_count("patience", patience, least=0, optional=True)
         self._take_settings(kwargs)
         self._patience = None if patience is None else int(patience)
         self._columns = None if column_widths is None else Columns(tuple(column_widths))
@@ -101,6 +106,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         models = (self._with_heads(model), eval_model and self._with_heads(eval_model))
         super().__init__(logdir, dataset, batch_size, *models, *args, **kwargs)
         self._engine.stopping_asked = asked
+        self._keep_first_weights()
         if data is not None:
             self._note_inputs()
 
@@ -126,6 +132,8 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
             if name in ("model", "eval_model") and value is not None:
                 value = self._with_heads(value)
             super().__setattr__(name, value)
+            if name in ("params", "state"):  # as by a warm start
+                self._keep_first_weights()
 
     def heads(self) -> Mapping[str, nn.Module] | None:
         """Linen modules, by name, to put on the encoder.
@@ -157,6 +165,34 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         )
         return self._columns or Columns.of(data_of(self))
 
+    def sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """The entries of `batch` that the encoder takes by name, such as `lengths`."""
+        return sequence_inputs(self.model, batch)
+
+    def _sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        return self.sequence_inputs(batch)
+
+    def real_features(self, batch: Mapping[str, Any]) -> Any:
+        """Bool `[batch, features]`, false for what the encoder takes as padding; or None."""
+        return real_features(batch["features"].shape, self.sequence_inputs(batch))
+
+    def columns_of(self, batch: Mapping[str, Any]) -> Columns:
+        """`columns`, whose corruptions neither touch nor copy the padding of `batch`."""
+        real = self.real_features(batch)
+        return self.columns if real is None else replace(self.columns, real=real)
+
+    def apply(
+        self, params: Tree, state: Tree, ctx: Context, *args: Any, **kwargs: Any
+    ) -> tuple[Any, Tree]:
+        """As for `TrainingAlgo`, but the data's `sequence_inputs` must be passed on."""
+        missing = [name for name in self._input_names if name not in kwargs]
+        require(
+            not missing or len(args) != 1 or kwargs.get("method", "__call__") != "__call__",
+            f"The data has {listed(missing)}, which the encoder takes, but this call has none. "
+            "Add **self.sequence_inputs(batch) to it, or pass None for each that is not wanted.",
+        )
+        return super().apply(params, state, ctx, *args, **kwargs)
+
     def _note_inputs(self) -> None:
         shape = data_of(self)["train"]["features"].shape[1:]
         require(
@@ -165,10 +201,11 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
             f"{shape}. Correct column_widths.",
         )
         has_heads = isinstance(self.model, PretextModel)
+        self._input_names = tuple(self.sequence_inputs(data_of(self)["train"]))
         self.memory[MEMORY_KEY] = {
             "feature_shape": shape,
             "has_heads": has_heads,
-            "inputs": tuple(self._sequence_inputs(data_of(self)["train"])),
+            "inputs": self._input_names,
             "columns": data_of(self)._frame_columns.get("features", ()),
         }
 
@@ -195,8 +232,9 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         return sample_of(data["validation" if "validation" in data else "train"])
 
     def _output(self, inputs: Mapping[str, np.ndarray], rows: Any = slice(None)) -> Any:
-        named = {name: array[rows] for name, array in self._sequence_inputs(inputs).items()}
-        return self.infer(*self.model_inputs({"features": inputs["features"][rows]}), **named)
+        batch = {name: array[rows] for name, array in inputs.items()}
+        args = self.model_inputs(batch)
+        return self.infer(*args, **self.sequence_inputs(batch) if len(args) == 1 else {})
 
     def _measure(self) -> dict[str, float]:
         watched = self._watched_split()
@@ -233,6 +271,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         shape = data["train"]["features"].shape[1:]
         columns = data._frame_columns.get("features", ())
         inputs = checked_inputs(features, shape, data.preprocessing, columns)
+        require_inputs(self._input_names, inputs)
         return require_embedding(self._output(inputs))
 
     def project(self, features: Any, labels: Any = None, tag: str = "embedding") -> None:

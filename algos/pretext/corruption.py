@@ -1,7 +1,8 @@
 """Noise on the device that treats all the features of one source column as one."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -23,9 +24,12 @@ class Columns:
 
     Attributes:
         widths: the number of consecutive features of each column.
+        real: bool `[batch, features]`, false for one batch's padding, which is then neither
+            corrupted nor copied from. None if all is data.
     """
 
     widths: tuple[int, ...]
+    real: Any = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "widths", tuple(self.widths))
@@ -55,6 +59,10 @@ class Columns:
             return values
         return values[..., np.repeat(np.arange(self.count), self.widths)]
 
+    def per_column(self, values: jax.Array) -> jax.Array:
+        """`[..., features]` to `[..., columns]`, by each column's first feature."""
+        return values[..., np.cumsum((0, *self.widths[:-1]))]
+
     def swap(self, key: jax.Array, x: jax.Array, share: Any) -> tuple[jax.Array, jax.Array]:
         """Each cell, with probability `share`, takes its column's value from another row."""
         mask_key, shift_key = jax.random.split(key)
@@ -63,16 +71,22 @@ class Columns:
         shifts = jax.random.randint(shift_key, (self.count,), 0, rows)
         donors = jnp.arange(rows)[:, None] + self.per_feature(shifts)
         donors = jnp.where(donors < rows, donors, donors - rows)
-        return self._replace(x, _take(x, donors), self._choose(mask_key, rows, share))
+        swapped, mask = _take(x, donors), self._choose(mask_key, rows, share)
+        if self.real is not None:
+            mask &= self.per_column(_take(self.real, donors))
+        return self._replace(x, swapped, mask)
 
     def hide(self, key: jax.Array, x: jax.Array, share: Any) -> tuple[jax.Array, jax.Array]:
         """Each cell, with probability `share`, becomes zero."""
         return self._replace(x, 0, self._choose(key, len(x), share))
 
     def redraw(
-        self, key: jax.Array, x: jax.Array, share: Any, pool: jax.Array
+        self, key: jax.Array, x: jax.Array, share: Any, pool: jax.Array, real_in_pool: Any = None
     ) -> tuple[jax.Array, jax.Array]:
-        """Exactly `floor(share * columns)` cells of each row come from random rows of `pool`."""
+        """Exactly `floor(share * columns)` cells of each row come from random rows of `pool`.
+
+        Those that would bring padding, by `real_in_pool` `[rows, features]`, stay as they are.
+        """
         order_key, start_key, donor_key = jax.random.split(key, 3)
         # A run of places in one random order of the columns: a uniform subset, for one sort.
         places = jax.random.permutation(order_key, self.count)
@@ -80,7 +94,10 @@ class Columns:
         # The margin keeps 0.6 * 5 from rounding down to 2.
         mask = places % self.count < jnp.floor(share * self.count * (1 + 1e-6))
         donors = jax.random.bits(donor_key, mask.shape) % np.uint32(len(pool))
-        return self._replace(x, _take(pool, self.per_feature(donors)), mask)
+        donors = self.per_feature(donors)
+        if real_in_pool is not None:
+            mask &= self.per_column(_take(real_in_pool, donors))
+        return self._replace(x, _take(pool, donors), mask)
 
     def _choose(self, key: jax.Array, rows: int, share: Any) -> jax.Array:
         # Random bits are dear on a CPU, so each 32 of them serve two cells.
@@ -90,7 +107,24 @@ class Columns:
 
     def _replace(self, x: jax.Array, other: Any, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
         flat = x.reshape(len(x), -1)
+        if self.real is not None:
+            mask &= self.per_column(self.real)
         return jnp.where(self.per_feature(mask), other, flat).reshape(x.shape), mask
+
+
+def real_features(shape: tuple[int, ...], inputs: Mapping[str, Any]) -> Any:
+    """Bool `[batch, features]` for features of `shape`, from "lengths" and "padding_mask".
+
+    None if `inputs` has neither.
+    """
+    masks = [inputs["padding_mask"] != 0] if "padding_mask" in inputs else []
+    if "lengths" in inputs:
+        lengths = inputs["lengths"]
+        masks.append(lengths[..., None] > np.arange(shape[lengths.ndim]))
+    if not masks:
+        return None
+    real = masks[0] & masks[-1]
+    return real.reshape(shape[0], -1).repeat(math.prod(shape[real.ndim :]), axis=1)
 
 
 def _take(source: jax.Array, rows: jax.Array) -> jax.Array:

@@ -48,9 +48,9 @@ class DINO(PretextTrainingAlgo):
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
         own = jax.lax.stop_gradient(ctx.algo_state)
-        views = two_views(self, batch["features"], ctx, self.corruption)
-        taught, teacher_state = apply_to_each(self, own["teacher"], own["state"], ctx, views)
-        learnt, state = apply_to_each(self, params, state, ctx, views)
+        views = two_views(self, batch, ctx, self.corruption)
+        taught, teacher_state = apply_to_each(self, own["teacher"], own["state"], batch, ctx, views)
+        learnt, state = apply_to_each(self, params, state, batch, ctx, views)
         teacher, student = (
             jnp.stack([o["projector"][1] for o in outs]) for outs in (taught, learnt)
         )

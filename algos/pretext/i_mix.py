@@ -40,6 +40,9 @@ class IMix(PretextTrainingAlgo):
             own = share.reshape(-1, *(1,) * (rows.ndim - 1))
             return own * rows + (1 - own) * rows[partner]
 
-        (mixed, clean), state = apply_to_each(self, params, state, ctx, [blend(x), x])
+        blended, real = blend(x), self.real_features(batch)
+        if real is not None:
+            blended = jnp.where(real[partner].reshape(x.shape), blended, x)
+        (mixed, clean), state = apply_to_each(self, params, state, batch, ctx, [blended, x])
         logits = cosines(mixed["projector"], clean["projector"]) / self.temperature
         return cross_entropy(blend(jnp.eye(len(x))), logits), Aux(state)

@@ -1,7 +1,6 @@
 """Masked-token pre-training (Devlin et al., 2019), as FNet has it."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,7 +10,6 @@ import optax
 from trainalgo.algos.encoders import TokenModel
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.metrics import Mean
-from trainalgo.algos.engine.sequence_inputs import sequence_inputs
 from trainalgo.algos.engine.state import Aux, Context
 from trainalgo.algos.engine.trees import Batch, Tree
 from trainalgo.algos.pretext.base import PretextTrainingAlgo
@@ -53,9 +51,6 @@ class MaskedTokens(PretextTrainingAlgo):
         )
         return TokenModel(model)
 
-    def _sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        return sequence_inputs(self.model, batch)
-
     def corrupt(self, key: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The model's input `[batch, time]`; positions `[batch, most]`; and which of them count."""
         tokens, vocabulary = batch["features"], self.model.encoder.vocabulary
@@ -86,7 +81,7 @@ class MaskedTokens(PretextTrainingAlgo):
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
         shown, positions, counted = self.corrupt(ctx.rng("mask"), batch)
-        named = self._sequence_inputs(batch)
+        named = self.sequence_inputs(batch)
         out, state = self.apply(params, state, ctx, shown, positions=positions, **named)
         hidden = jnp.take_along_axis(batch["features"], positions, 1).astype(jnp.int32) * counted
         losses = optax.softmax_cross_entropy_with_integer_labels(out["logits"], hidden)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from trainalgo.algos.engine.state import Context
-from trainalgo.algos.engine.trees import Tree, l2_normalize
+from trainalgo.algos.engine.trees import Batch, Tree, l2_normalize
 from trainalgo.models import MLP
 
 if TYPE_CHECKING:
@@ -33,17 +33,23 @@ def follow(teacher: Tree, student: Tree, momentum: Any) -> Tree:
     return jax.tree.map(lambda old, new: momentum * old + (1 - momentum) * new, teacher, student)
 
 
-def two_views(algo: "PretextTrainingAlgo", x: jax.Array, ctx: Context, share: Any) -> list[Any]:
-    return [algo.columns.swap(ctx.rng(f"view_{index}"), x, share)[0] for index in range(2)]
+def two_views(algo: "PretextTrainingAlgo", batch: Batch, ctx: Context, share: Any) -> list[Any]:
+    x, columns = batch["features"], algo.columns_of(batch)
+    return [columns.swap(ctx.rng(f"view_{index}"), x, share)[0] for index in range(2)]
 
 
 def apply_to_each(
-    algo: "PretextTrainingAlgo", params: Tree, state: Tree, ctx: Context, views: list[Any]
+    algo: "PretextTrainingAlgo",
+    params: Tree,
+    state: Tree,
+    batch: Batch,
+    ctx: Context,
+    views: list[Any],
 ) -> tuple[list[Any], Tree]:
-    """One call for each view, so that batch norm does not mix their statistics."""
+    """One call for each view of `batch`, so that batch norm does not mix their statistics."""
     outputs = []
     for view in views:
-        output, state = algo.apply(params, state, ctx, view)
+        output, state = algo.apply(params, state, ctx, view, **algo.sequence_inputs(batch))
         outputs.append(output)
     return outputs, state
 

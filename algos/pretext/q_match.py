@@ -45,11 +45,13 @@ class QMatch(PretextTrainingAlgo):
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
         clean, own = batch["features"], jax.lax.stop_gradient(ctx.algo_state)
-        noisy, _ = self.columns.swap(ctx.rng("student"), clean, self.corruption)
+        columns, named = self.columns_of(batch), self.sequence_inputs(batch)
+        noisy, _ = columns.swap(ctx.rng("student"), clean, self.corruption)
         if self.teacher_corruption:
-            clean, _ = self.columns.swap(ctx.rng("teacher"), clean, self.teacher_corruption)
-        teacher = self._direction(self.apply(own["teacher"], state, ctx, clean)[0]["projector"])
-        out, state = self.apply(params, state, ctx, noisy)
+            clean, _ = columns.swap(ctx.rng("teacher"), clean, self.teacher_corruption)
+        taught, _ = self.apply(own["teacher"], state, ctx, clean, **named)
+        teacher = self._direction(taught["projector"])
+        out, state = self.apply(params, state, ctx, noisy, **named)
         truth = jax.nn.softmax((teacher / self.teacher_temperature) @ own["queue"].T)
         logits = (self._direction(out["projector"]) / self.temperature) @ own["queue"].T
         return cross_entropy(truth, logits), Aux(state, extras=teacher)

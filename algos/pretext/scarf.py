@@ -27,6 +27,7 @@ class SCARF(PretextTrainingAlgo):
     projection_width: Size = 128
     traced_settings = ("corruption", "temperature")
     _pool: jax.Array | None
+    _real_in_pool: jax.Array | None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -35,21 +36,24 @@ class SCARF(PretextTrainingAlgo):
     def _keep_pool(self) -> None:
         train = data_of(self)["train"]
         if isinstance(train, Stream):  # its rows may differ at each reading, so a batch stands in
-            self._pool = None
+            self._pool = self._real_in_pool = None
             return
         x = train["features"]
         most = max(MOST_POOL_VALUES // self.columns.features, self.batch_size)
-        rows = np.random.RandomState(self.seed).permutation(len(x))[:most]
-        self._pool = jnp.asarray(x[np.sort(rows)])
+        rows = np.sort(np.random.RandomState(self.seed).permutation(len(x))[:most])
+        self._pool = jnp.asarray(x[rows])
+        named = {name: jnp.asarray(a[rows]) for name, a in self.sequence_inputs(train).items()}
+        self._real_in_pool = self.real_features(named | {"features": self._pool})
 
     def heads(self) -> dict[str, nn.Module]:
         return {"projector": mlp_head(self.head_width, self.projection_width)}
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
         x = batch["features"]
-        pool = x if self._pool is None else self._pool
-        noisy, _ = self.columns.redraw(ctx.rng("redraw"), x, self.corruption, pool)
-        (other, clean), state = apply_to_each(self, params, state, ctx, [noisy, x])
+        columns = self.columns_of(batch)
+        pool = (x, columns.real) if self._pool is None else (self._pool, self._real_in_pool)
+        noisy, _ = columns.redraw(ctx.rng("redraw"), x, self.corruption, *pool)
+        (other, clean), state = apply_to_each(self, params, state, batch, ctx, [noisy, x])
         logits = cosines(clean["projector"], other["projector"]) / self.temperature
         return cross_entropy(jnp.eye(len(x)), logits), Aux(state)
 

@@ -24,8 +24,8 @@ class SimCLR(PretextTrainingAlgo):
         return {"projector": mlp_head(self.head_width, self.projection_width)}
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
-        views = two_views(self, batch["features"], ctx, self.corruption)
-        outputs, state = apply_to_each(self, params, state, ctx, views)
+        views = two_views(self, batch, ctx, self.corruption)
+        outputs, state = apply_to_each(self, params, state, batch, ctx, views)
         first, second = (l2_normalize(out["projector"]) for out in outputs)
         both = jnp.concatenate([first, second])
         others = jnp.where(

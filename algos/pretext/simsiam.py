@@ -35,8 +35,8 @@ class SimSiam(PretextTrainingAlgo):
         return {"projector": _Head(self.head_width, self.predictor_width)}
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
-        views = two_views(self, batch["features"], ctx, self.corruption)
-        outputs, state = apply_to_each(self, params, state, ctx, views)
+        views = two_views(self, batch, ctx, self.corruption)
+        outputs, state = apply_to_each(self, params, state, batch, ctx, views)
         (z1, guess1), (z2, guess2) = (map(l2_normalize, out["projector"]) for out in outputs)
         z1, z2 = jax.lax.stop_gradient((z1, z2))
         return -(guess1 * z2 + guess2 * z1).sum(-1).mean() / 2, Aux(state)

@@ -12,7 +12,7 @@ from trainalgo.algos.engine.trees import Tree
 
 def _best(field: str) -> Any:
     def read(algo: Members) -> Tree:
-        return (algo._engine.epochs.best or {}).get(field)
+        return (algo._engine.epochs.best or algo._engine.first_weights)[field]
 
     def assign(algo: Members, value: Tree) -> None:
         engine = algo._engine
@@ -25,7 +25,9 @@ def _best(field: str) -> Any:
             progress.early.epoch = progress.epoch + 1
         engine.epochs.best = (engine.epochs.best or engine.store.hold_evaluated()) | {field: value}
 
-    return property(read, assign, doc=f"The {field} of the best epoch so far, or None.")
+    return property(
+        read, assign, doc=f"The {field} of the best epoch so far; until then, the first."
+    )
 
 
 class StoppingMembers(Members):
@@ -34,6 +36,11 @@ class StoppingMembers(Members):
     early_stop_params = _best("params")
     early_stop_state = _best("state")
 
+    def _keep_first_weights(self) -> None:
+        engine = self._engine
+        if not engine.store.step:
+            engine.first_weights = {name: engine.store.read(name) for name in ("params", "state")}
+
     @property
     def patience(self) -> int | None:
         """Epochs in a row without improvement after which training stops. None: never."""
@@ -41,7 +48,7 @@ class StoppingMembers(Members):
 
     @patience.setter
     def patience(self, patience: int | None) -> None:
-        check_count("patience", patience, optional=True)
+        check_count("patience", patience, least=0, optional=True)
         self._patience = patience
         if self.early_stopping:
             self.early_stopping = replace(self.early_stopping, patience=patience)

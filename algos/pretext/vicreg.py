@@ -36,8 +36,8 @@ class VICReg(PretextTrainingAlgo):
         return {"projector": mlp_head(self.head_width, self.projection_width)}
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
-        views = two_views(self, batch["features"], ctx, self.corruption)
-        outputs, state = apply_to_each(self, params, state, ctx, views)
+        views = two_views(self, batch, ctx, self.corruption)
+        outputs, state = apply_to_each(self, params, state, batch, ctx, views)
         first, second = (out["projector"] for out in outputs)
         terms = {
             "invariance_loss": ((first - second) ** 2).mean(),

@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import optax
 
 from trainalgo.algos.engine.state import Aux, Context
@@ -26,9 +27,13 @@ class VIME(PretextTrainingAlgo):
         }
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
-        noisy, mask = self.columns.swap(ctx.rng("swap"), batch["features"], self.corruption)
-        out, state = self.apply(params, state, ctx, noisy)
-        detection = optax.sigmoid_binary_cross_entropy(out["detector"], mask).sum(-1)
-        error = ((out["decoder"] - as_rows(batch["features"])) ** 2).mean(-1)
+        columns, real = self.columns_of(batch), self.real_features(batch)
+        noisy, mask = columns.swap(ctx.rng("swap"), batch["features"], self.corruption)
+        out, state = self.apply(params, state, ctx, noisy, **self.sequence_inputs(batch))
+        detection = optax.sigmoid_binary_cross_entropy(out["detector"], mask)
+        detection = detection.sum(-1, where=None if real is None else columns.per_column(real))
+        error = ((out["decoder"] - as_rows(batch["features"])) ** 2).mean(-1, where=real)
+        if real is not None:
+            error = jnp.where(real.any(-1), error, 0)
         metrics = {"mask_loss": detection, "reconstruction_loss": error}
         return (detection + self.reconstruction_weight * error).mean(), Aux(state, metrics)

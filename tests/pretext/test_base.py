@@ -49,12 +49,20 @@ def scripted(losses, weights):
 def test_it_stops_after_exactly_patience_epochs_with_the_best_weights():
     weights = []
     algo = make(epochs=20, patience=2, callbacks=scripted([3, 1, 1, 2, 0], weights))
-    assert (algo.best_early_stop_loss, algo.early_stop_params) == (math.inf, None)
+    assert algo.best_early_stop_loss == math.inf
     assert_same(algo.run(), weights[1])
     assert (algo.epoch, algo.patience_counter, algo.best_early_stop_loss) == (4, 2, 1)
     assert_same((algo.early_stop_params, algo.early_stop_state), weights[1])
     algo.patience, algo.epochs = 3, 5
     assert_same(algo.run(), weights[4])
+
+
+def test_the_best_weights_start_as_the_first_and_outlive_training():
+    algo = make(data=Dataset(X), epochs=1)
+    assert_same((algo.early_stop_params, algo.early_stop_state), (algo.params, algo.state))
+    algo.params = first = jax.tree.map(lambda p: 2 * np.asarray(p), algo.params)
+    assert differ(algo.run()[0], first)
+    assert_same(algo.early_stop_params, first)
 
 
 def test_validation_noise_is_the_same_in_every_epoch():
@@ -287,7 +295,7 @@ def test_a_setting_takes_effect_or_raises():
         ({"temperature": "hot"}, ConfigError, "must be a number"),
         ({"centered": "no"}, ConfigError, "True or False"),
         ({"queue_size": 0.5}, ConfigError, "whole number"),
-        ({"patience": 0}, ConfigError, "whole number"),
+        ({"patience": -1}, ConfigError, "whole number"),
         ({"patience": 32, "early_stopping": EarlyStopping()}, ConfigError, "not both"),
         ({"column_widths": [2, 3]}, ConfigError, "add up to 5"),
         ({"model": None}, ConfigError, "pass an encoder"),

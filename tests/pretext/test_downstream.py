@@ -76,7 +76,7 @@ def test_an_nnx_encoder_is_fine_tuned_and_loaded(tmp_path):
 def test_mistakes_are_named(pretext, tmp_path):
     with pytest.raises(ConfigError, match=r"shape \(4,\), and these have \(3,\)"):
         FineTuning(None, Dataset((X[:, :3], Y)), 50, pretext)
-    with pytest.warns(RuntimeWarning, match="random initial weights"):
+    with pytest.raises(ConfigError, match="random initial weights"):
         LinearProbe(None, Dataset((X, Y)), 50, VIME(None, Dataset(X), 50, MLP(2), head_width=2))
     with pytest.raises(ConfigError, match="use SupervisedTraining"):
         FineTuning(None, Dataset((X, Y)), 50, MLP(3))
