@@ -8,6 +8,7 @@ import numpy as np
 
 from trainalgo.data.errors import DataError, listing, shorten
 from trainalgo.data.lazy_rows import LazyRows, blocks, select
+from trainalgo.data.narrowing import lost_in_float32
 
 Split = dict[str, np.ndarray]
 
@@ -120,12 +121,16 @@ def holds_names(target: np.ndarray) -> bool:
     return target.dtype.kind in "UST"
 
 
+def is_missing(value: object) -> bool:
+    if isinstance(value, float):
+        return bool(np.isnan(value))
+    return value is None or type(value).__name__ in ("NAType", "NaTType")  # those of pandas
+
+
 def _spellings(name: str, target: np.ndarray) -> list[str]:
     spellings = []
     for index, value in enumerate(target.ravel().tolist()):
-        # The last test finds pandas' NA and NaT without importing pandas.
-        missing = value is None or (isinstance(value, float) and np.isnan(value))
-        if missing or type(value).__name__ in ("NAType", "NaTType"):
+        if is_missing(value):
             row = index // (target.size // len(target))
             raise DataError(
                 f"'target' of split {name!r} has no label in row {row}; drop or label that row."
@@ -178,7 +183,11 @@ def cast_like(name: str, key: str, array: np.ndarray, first: np.ndarray) -> np.n
     if array.dtype == first.dtype:
         return array
     cast = array.astype(first.dtype)
-    if first.dtype.kind in "biu" and not np.array_equal(cast, array):
+    if first.dtype.kind == "f" and first.itemsize >= 4:
+        lossy = first.itemsize == 4 and lost_in_float32({key: array.astype(np.float64)})
+    else:
+        lossy = not np.array_equal(cast, array)
+    if lossy:
         raise DataError(
             f"{key!r} of split {name!r} starts as {first.dtype} and goes on as {array.dtype}; "
             "yield one type throughout."
@@ -221,7 +230,8 @@ def check_alike(name: str, split: Split, train: Split) -> None:
     # Self-supervised training scores an unlabelled train split on labelled rows, and
     # semi-supervised training keeps its unlabelled rows in a split of their own.
     # Segmentations only score a model, and are often drawn for the test clips alone.
-    keys, train_keys = set(split) - {"segmentations"}, set(train) - {"segmentations"}
+    optional = {"segmentations", "sample_weight"}
+    keys, train_keys = set(split) - optional, set(train) - optional
     added = keys - train_keys - {"target"}
     lacking = train_keys - keys - (set() if name in ("validation", "test") else {"target"})
     if added or lacking:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from trainalgo.data import arrays
+from trainalgo.data.copies import copy_groups, note_copies, repeats_by_nature, row_digests
 from trainalgo.data.elements import Columns, check_columns, choose_columns, fields, parts_of
 from trainalgo.data.errors import DataError, listing, suggestion
 from trainalgo.data.frame_columns import column_names, in_order
@@ -20,6 +21,7 @@ from trainalgo.data.lazy_rows import MappedRows, blocks, is_streamed, lazily
 from trainalgo.data.libraries import is_indexed, is_source, stated_classes
 from trainalgo.data.splitting import check_shares, split_rows
 from trainalgo.data.streams import Source, Stream
+from trainalgo.data.unlabelled import set_apart
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class Dataset:
         self._frame_columns: dict[str, tuple[str, ...]] = {}  # by key, as first met
 
         _check_source_options(given, columns, batched)
+        given = set_apart(given, columns, self.notes)
         read: dict[str, Any] = {
             name: self._open(name, split, columns, batched)
             if is_source(split)
@@ -164,18 +167,24 @@ class Dataset:
         test_share: float = 0.0,
         seed: int = 0,
         stratify: bool | None = None,
+        sample_weight: Any = None,
     ) -> Dataset:
         """Divides `features` `[rows, ...]` and `target` `[rows, ...]` into seeded splits.
 
         The shares are of all rows, and 0 leaves that split out. `stratify` keeps
         each class's proportion in every split, and at least one row of it in `train`. By default
         it is on for targets that look like classes: names, one-hot rows, or integers that repeat.
+        Copies of a row of features stay in one split, unless rows agree by chance, as those of a
+        few categories do. `sample_weight` `[rows]` is divided with the rows.
         The rows are copied, but those of a memory map above 32 MiB stay on disk, as `MappedRows`.
         """
         check_shares(validation_share=validation_share, test_share=test_share)
         if stratify is not None and not isinstance(stratify, bool | np.bool_):
             raise DataError("stratify takes True, False or None; the classes come from target.")
-        whole = cls(features if target is None else (features, target))
+        given = features if target is None else (features, target)
+        if sample_weight is not None:
+            given = {**arrays.by_key("train", given), "sample_weight": sample_weight}
+        whole = cls(given)
         split = whole["train"]
         strata = None
         if stratify is None or stratify:
@@ -184,18 +193,23 @@ class Dataset:
             raise DataError("stratify=True needs a target with one class per row.")
         if validation_share == test_share == 0:
             return whole
+        copies = _copies(split)
         parts = split_rows(
             whole.rows("train"),
             validation=validation_share,
             test=test_share,
             seed=seed,
             strata=strata,
+            copies=copies,
         )
         splits = {
             name: {k: _take(a, rows) for k, a in split.items()} for name, rows in parts.items()
         }
         divided = cls(**splits, classes=whole.classes)
         divided._frame_columns = whole._frame_columns
+        if copies is not None:
+            note_copies(copies, divided.notes)
+            divided.holdout = Holdout({name: copies[rows] for name, rows in parts.items()})
         return divided
 
     def rows(self, name: str) -> int:
@@ -245,6 +259,22 @@ def _take(array: np.ndarray, rows: np.ndarray) -> Any:
     # One number per row, such as a label or a length, is small enough to hold.
     stays = is_streamed(array) and array.size > len(array)
     return MappedRows(array, rows) if stays else lazily(array)[rows]
+
+
+def _copies(split: arrays.Split) -> np.ndarray | None:
+    """Int64 `[rows]`, equal for rows whose inputs are copies, or None if there are none."""
+    inputs = [array for key, array in split.items() if key not in ("target", "sample_weight")]
+    if not inputs:
+        return None
+    keys = row_digests(np.column_stack(list(map(row_digests, inputs))))
+    columns = (
+        np.concatenate([block[:, *at].copy() for _, block in blocks(array)])
+        for array in inputs
+        for at in np.ndindex(array.shape[1:])
+    )
+    # Images and sequences never agree by chance, however much of them is background.
+    is_table = all(array.ndim <= 2 for array in inputs)
+    return None if is_table and repeats_by_nature(keys, columns) else copy_groups(keys)
 
 
 def _reject_typos(names: Iterable[str], unused_keywords: list[str]) -> None:

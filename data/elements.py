@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.data.arrays import Split
+from trainalgo.data.arrays import Split, is_missing
 from trainalgo.data.errors import DataError, listing, suggestion
 from trainalgo.data.files import is_frame
 
@@ -43,27 +43,64 @@ def as_array(value: Any) -> np.ndarray:
     return np.array(value)
 
 
+def _by_name(value: Any) -> Any:
+    """A list of dicts, at any depth, as a dict of lists; anything else as it is."""
+    if type(value) is not list or not value or not isinstance(_by_name(value[0]), Mapping):
+        return value
+    rows = [_by_name(row) or {} for row in value]
+    return {name: [row.get(name) for row in rows] for name in {n: 0 for r in rows for n in r}}
+
+
+def _flattened(parts: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """With the entries of nested dicts under names such as "meta.weight"."""
+    flat: dict[Any, Any] = {}
+    for key, value in parts.items():
+        if isinstance(value := _by_name(value), Mapping):
+            _merge(flat, {f"{key}.{name}": inner for name, inner in _flattened(value).items()})
+        else:
+            _merge(flat, {key: value})
+    return flat
+
+
+def _merge(found: dict[Any, Any], more: Mapping[Any, Any]) -> None:
+    if twice := found.keys() & more.keys():
+        raise DataError(f"A source yields two parts named {listing(twice)}; rename one.")
+    found.update(more)
+
+
 def fields(element: Any) -> Mapping[Any, Any]:
     """The parts of an example or a batch by name, or those of a tuple by position."""
     if isinstance(element, Mapping):
-        return element
+        return _flattened(element)
     if is_frame(element) and all(isinstance(c, str) for c in element):
         return {column: element[column].to_numpy() for column in element}
     if hasattr(element, "_asdict"):
-        return element._asdict()
+        return _flattened(element._asdict())
     # A DataLoader turns tuples into lists.
     is_list = isinstance(element, list) and element and not isinstance(element[0], Number | list)
     found: dict[Any, Any] = {}
     for index, part in enumerate(element if is_list or isinstance(element, tuple) else [element]):
-        found |= part if isinstance(part, Mapping) else {index: part}
+        _merge(found, _flattened(part) if isinstance(part, Mapping) else {index: part})
     return found
 
 
-def _is_numeric(value: Any) -> bool:
+def is_numeric(value: Any) -> bool:
+    """Whether a part may hold numbers. A missing value may stand for one."""
     try:
-        return as_array(value).dtype.kind not in "OUST"
+        array = as_array(value)
     except ValueError:  # ragged, which is reported when it is read
         return True
+    if array.dtype.kind != "O":
+        return array.dtype.kind not in "UST"
+    present = [item for item in array.flat if not is_missing(item)]
+    return not present or any(isinstance(item, Number | Mapping) for item in present)
+
+
+def target_column(offered: Mapping[Any, Any], given: Columns | None) -> Any:
+    """Which of the `offered` parts is the target, or None."""
+    if given is not None:
+        return given.get("target")
+    return next((column for column in (1, *USUAL_NAMES["target"]) if column in offered), None)
 
 
 def choose_columns(name: str, first: Mapping[Any, Any], given: Columns | None) -> dict[str, Any]:
@@ -80,7 +117,7 @@ def choose_columns(name: str, first: Mapping[Any, Any], given: Columns | None) -
             f"Split {name!r} yields {len(first)} items at a time. Yield (features, target) or a "
             "dict, or name them by position: columns={'features': 0, 'target': 1, 'weight': 2}."
         )
-    others = [column for column in others if _is_numeric(first[column])]
+    others = [column for column in others if is_numeric(first[column])]
     informative = [column for column in others if column.lower() not in ROW_NUMBERS]
     if "features" not in chosen and len(informative) == 1:
         chosen["features"] = informative[0]

@@ -1,32 +1,46 @@
 """DataFrames that stand for arrays, whose columns must keep the order of training."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from trainalgo.data.errors import listing
+from trainalgo.data.errors import DataError, listing, suggestion
 from trainalgo.data.files import is_frame
+from trainalgo.data.spelling import match_column
+
+
+def _are_positions(names: Sequence[str]) -> bool:
+    return list(names) == list(map(str, range(len(names))))
 
 
 def column_names(value: Any) -> tuple[str, ...]:
-    """Empty, unless `value` is a DataFrame whose columns have distinct names."""
-    names = tuple(value.columns) if is_frame(value) else ()
-    named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
-    return tuple(map(str, names)) if named else ()
+    """Empty, unless `value` is a DataFrame."""
+    return tuple(map(str, value.columns)) if is_frame(value) else ()
 
 
 def in_order(value: Any, trained: Sequence[str]) -> Any:
-    """`value`, with its columns in the order `trained` if it has those."""
-    names = column_names(value) if trained else ()
-    if len(names) != len(trained) or names == tuple(trained):  # another width is refused later
+    """`value`, or if it is a DataFrame, its columns in the order `trained`.
+
+    Names match up to case and spacing. Columns that are merely numbered match named ones by
+    position, as those of an array do.
+
+    Raises:
+        DataError: If the names are others.
+    """
+    names = column_names(value)
+    if not names or not trained or names == tuple(trained):
         return value
-    if set(names) == set(trained):
-        return value[list(trained)]
-    warnings.warn(
-        f"A DataFrame has {listing(n for n in names if n not in trained)} where the training data "
-        f"has {listing(n for n in trained if n not in names)}, so its columns are matched by "
-        "position. Rename them, or pass its to_numpy() if that is meant.",
-        RuntimeWarning,
-        stacklevel=2,
+    matches = [match_column(name, names) for name in trained]
+    if set(matches) == set(names) and len(set(names)) == len(names) == len(trained):
+        return value.iloc[:, [names.index(name) for name in matches]]
+    if _are_positions(names) or _are_positions(trained):
+        return value  # another width is refused later
+    lacking = [name for name, match in zip(trained, matches, strict=True) if match is None]
+    added = [name for name in names if name not in matches]
+    faults = [
+        f"{verb} {listing(some)}" for verb, some in (("lacks", lacking), ("adds", added)) if some
+    ]
+    raise DataError(
+        f"Compared with the training data, a DataFrame {' and '.join(faults) or 'repeats a name'}."
+        + (suggestion(added[0], lacking) if added else "")
+        + " Give it the same columns, or pass its to_numpy() to match them by position."
     )
-    return value

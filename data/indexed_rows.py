@@ -9,6 +9,7 @@ from trainalgo.data import arrays, lazy_rows
 from trainalgo.data.elements import Columns, as_batch, comes_from, parts_of
 from trainalgo.data.errors import DataError
 from trainalgo.data.libraries import ROWS_AT_ONCE
+from trainalgo.data.narrowing import lost_in_float32, sample_rows
 
 Reader = Callable[[np.ndarray, Columns], arrays.Split]
 
@@ -40,18 +41,38 @@ def _reader(name: str, source: Any) -> Reader:
         return lambda rows, columns: as_batch(
             name, [source[row] for row in rows.tolist()], columns, batched=False
         )
+    source = source.with_format(None).flatten()
     views: dict[str, Any] = {}
 
     def read(rows: np.ndarray, columns: Columns) -> arrays.Split:
         if str(columns) not in views:
             used = sorted({part for column in columns.values() for part in parts_of(column)})
-            # NumPy's format would turn pictures into bytes, which could not be told from others.
-            plain = [c for c in used if not comes_from(source.features[c], "datasets", "Image")]
-            view = source.with_format(None).select_columns(used)
-            views[str(columns)] = view.with_format("numpy", plain, output_all_columns=True)
+            # Flattening leaves a list of dicts as it is; `as_batch` takes that apart.
+            used = [
+                c for c in source.column_names if any(f"{u}.".startswith(f"{c}.") for u in used)
+            ]
+            view = source.select_columns(used)
+            views[str(columns)] = view.with_format("numpy", _for_numpy(view), True)
         return as_batch(name, [views[str(columns)][rows.tolist()]], columns, batched=True)
 
     return read
+
+
+def _for_numpy(view: Any) -> list[str]:
+    """The columns that Hugging Face's quick NumPy format does no harm.
+
+    It turns pictures into bytes, which could not be told from others, and floats into float32.
+    """
+    plain = [c for c, kind in view.features.items() if not comes_from(kind, "datasets", "Image")]
+    plain = [c for c in plain if "{" not in repr(view.features[c])]  # lists of dicts
+    wide = view.select_columns([c for c in plain if "float64" in repr(view.features[c])])
+    if not wide.column_names:
+        return plain
+    wide = wide.with_format("numpy", dtype=np.float64)
+    size = sum(array.size for array in wide[:1].values())
+    if lost_in_float32(sample := wide[sample_rows(len(wide), size).tolist()]):
+        return [column for column in plain if column not in sample]
+    return plain
 
 
 def indexed_split(name: str, source: Any, columns: Columns) -> dict[str, Any]:

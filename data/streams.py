@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import random
 import time
 import warnings
 import weakref
@@ -13,10 +14,19 @@ import numpy as np
 
 from trainalgo.data import arrays
 from trainalgo.data.arrays import Split
-from trainalgo.data.elements import Columns, as_batch, choose_columns, fields, is_example
-from trainalgo.data.errors import DataError
+from trainalgo.data.elements import (
+    Columns,
+    as_batch,
+    choose_columns,
+    fields,
+    is_example,
+    is_numeric,
+)
+from trainalgo.data.errors import DataError, listing
 from trainalgo.data.frame_columns import column_names, in_order
-from trainalgo.data.libraries import ENDLESS, open_pass
+from trainalgo.data.global_random import seeded
+from trainalgo.data.libraries import ENDLESS, Pass, open_pass, shared_iterator, stated_classes
+from trainalgo.data.unlabelled import NO_LABEL
 
 SAMPLE_ROWS, SAMPLE_BYTES = 2048, 8 << 20
 EXAMPLES_AT_ONCE = 64
@@ -51,6 +61,19 @@ def rebatched(batches: Iterable[Split], size: int, skip: int = 0) -> Iterator[Sp
                 waiting, held = [], 0
     if waiting:
         yield join(waiting)
+
+
+def filled(batches: Iterable[Split], size: int, seed: str) -> Iterator[Split]:
+    """`batches`, with a short last one made up to `size` by rows of a random earlier one."""
+    draws, spare = random.Random(seed), None
+    for count, batch in enumerate(batches, 1):
+        if lacking := size - rows_in(batch):
+            spare = spare or batch
+            rows = np.resize(np.argsort([draws.random() for _ in range(rows_in(spare))]), lacking)
+            batch = join([batch, {key: array[rows] for key, array in spare.items()}])
+        elif draws.random() * count < 1:  # each so far is then as likely to be the spare
+            spare = batch
+        yield batch
 
 
 def row_hashes(batch: Split) -> Iterator[int]:
@@ -92,14 +115,18 @@ class Source:
                 "Pass a function that makes a new one: train=batches, not train=batches()."
             )
         self.name, self._given = name, given
+        shared = shared_iterator(given)
         opened = open_pass(name, given, 0, 0)
+        self._global_generators: set[str] = set()
         self._first_iterator = _reference(opened.elements)
-        elements = self._noted(opened.elements)
+        elements = self._read(opened, probing=True)
         head = list(itertools.islice(elements, 1))
         if not head:
             raise self._exhausted()
         self.fields = list(first := fields(head[0]))
         self.columns = choose_columns(name, first, columns)
+        self._takes_every_number = columns is None
+        self._marks_unlabelled = bool(stated_classes(given, self.columns.get("target")))
         self._orders = {
             column: frame_columns.setdefault(key, names)
             for key, column in self.columns.items()
@@ -110,7 +137,13 @@ class Source:
         self._batched = batched
         with closing(elements):
             self.sample, is_all = self._take_sample(itertools.chain(head, elements))
-        self.stated_rows = opened.rows or (rows_in(self.sample) if is_all else None)
+        self.stated_rows = rows_in(self.sample) if is_all else opened.rows
+        if shared and not self.is_repeatable():
+            raise DataError(
+                f"Split {name!r} goes on with the iterator {shared!r} at each pass, so rows that "
+                "were read for a check would never be trained on. Make a new iterator for each "
+                "pass; a function that takes `epoch` is told the pass's number."
+            )
 
     def _exhausted(self) -> DataError:
         return DataError(
@@ -118,7 +151,10 @@ class Source:
             "Pass a function that makes a new generator each time it is called."
         )
 
-    def _noted(self, elements: Iterator[Any]) -> Generator[Any, None, None]:
+    def _read(self, opened: Pass, probing: bool = False) -> Generator[Any, None, None]:
+        elements = opened.elements
+        if opened.seed is not None:
+            elements = seeded(elements, opened.seed, self._global_generators, probing)
         try:
             yield from elements
         except Exception as error:
@@ -127,6 +163,13 @@ class Source:
 
     def _aligned(self, element: Any) -> Mapping[Any, Any]:
         parts = fields(element)
+        if self._takes_every_number and (
+            late := [c for c in parts if c not in self.fields and is_numeric(parts[c])]
+        ):
+            raise DataError(
+                f"Split {self.name!r} has {listing(late)} in later rows but not in its first; give "
+                "all the same keys, or choose among them with columns=."
+            )
         for column, order in self._orders.items():
             if column in parts:  # `as_batch` reports one that is missing
                 parts = {**parts, column: in_order(parts[column], order)}
@@ -137,8 +180,10 @@ class Source:
         # Each is converted at once, before the source can overwrite it.
         aligned = map(self._aligned, elements)
         converted = (as_batch(self.name, [e], self.columns, self._batched) for e in aligned)
-        filled = filter(rows_in, converted)
-        while some := list(itertools.islice(filled, size)):
+        if self._marks_unlabelled:
+            converted = ({k: a[b["target"] != NO_LABEL] for k, a in b.items()} for b in converted)
+        with_rows = filter(rows_in, converted)
+        while some := list(itertools.islice(with_rows, size)):
             first = first or some[0]
             for batch, key in itertools.product(some, first):
                 arrays.check_row_shape(self.name, key, batch[key], first[key])
@@ -156,13 +201,13 @@ class Source:
         return join(taken), True
 
     def _elements(self, index: int, seed: int) -> Iterator[Any]:
-        elements = open_pass(self.name, self._given, index, seed).elements
-        if elements is self._first_iterator():
+        opened = open_pass(self.name, self._given, index, seed)
+        if opened.elements is self._first_iterator():
             raise DataError(
                 f"Split {self.name!r} gives the same iterator again, which is exhausted or partly "
                 "read. Pass a function that makes a new one each time it is called."
             )
-        return self._noted(elements)
+        return self._read(opened)
 
     def batches(self, index: int = 0, seed: int = 0) -> Iterator[Split]:
         return self._batches(self._elements(index, seed))
@@ -260,6 +305,11 @@ class Stream(dict[str, Any]):
     def batches(self, size: int, index: int = 0, seed: int = 0, skip: int = 0) -> Iterator[Split]:
         """The pass numbered `index` from row `skip` on. The last batch may be short."""
         return rebatched(self._checked(self.source.batches(index, seed)), size, skip)
+
+    def full_batches(self, size: int, index: int, seed: int, skip: int = 0) -> Iterator[Split]:
+        """As `batches`, but the last is filled up with other rows of the pass."""
+        batches = self.batches(size, index, seed, skip % size)
+        return itertools.islice(filled(batches, size, f"{seed} {index}"), skip // size, None)
 
     def every_row(self, size: int) -> Iterator[Split]:
         batches = self.source.to_the_end("evaluated", "Limit it, as with take() or islice().")

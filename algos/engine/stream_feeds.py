@@ -13,12 +13,13 @@ import jax
 import numpy as np
 
 from trainalgo.algos.engine import feeds, hosts
-from trainalgo.algos.engine.errors import require, warn
+from trainalgo.algos.engine.errors import RunDirectoryError, require
 from trainalgo.algos.engine.feeds import EvalFeed, Feed, TrainFeed, Window, checked
 from trainalgo.algos.engine.fingerprints import digest
 from trainalgo.algos.engine.placement import Placement
 from trainalgo.algos.engine.trees import Batch
 from trainalgo.data import DataError
+from trainalgo.data.narrowing import check_narrowing
 from trainalgo.data.streams import Stream, rows_in
 
 if TYPE_CHECKING:
@@ -68,10 +69,13 @@ class StreamFeed(Feed):
         self.stream, self.placement, self.resident = stream, placement, False
         self.batch_size = min(size, rows_in(stream.head(size)))
         self._check_rows = getattr(algo, "_check_streamed", lambda name, rows: None)
+        self._accepted(stream.sample)  # before anything is compiled
         self._pool = ThreadPoolExecutor(1, thread_name_prefix="trainalgo-prefetch")
 
     def _accepted(self, rows: Batch) -> Batch:
         self._check_rows(self.stream.name, rows)
+        if jax.dtypes.canonicalize_dtype(np.float64) == np.float32:
+            check_narrowing(rows, f" of split {self.stream.name!r}")
         return checked(rows)
 
     def _send(self, batch: Batch) -> Batch:
@@ -79,7 +83,7 @@ class StreamFeed(Feed):
 
 
 class StreamTrainFeed(StreamFeed, TrainFeed):
-    """The source's rows in its own order, pass after pass, each without its remainder.
+    """The source's rows in its own order, pass after pass. A pass's last batch is filled up.
 
     Only the pool's one thread touches `_reader`.
     """
@@ -96,20 +100,24 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         if self.batch_size == size:
             self.placement.check_batch(size)
         self._seed, self.length_buckets, self.edges = algo.seed, 1, ()
-        self._epochs_are_passes = algo.steps_per_epoch is None
+        self._algo = algo
         batch_bytes = sum(array[:1].nbytes for array in stream.sample.values()) * self.batch_size
-        stated = (stream.source.stated_rows or np.inf) // self.batch_size
+        stated = np.ceil((stream.source.stated_rows or np.inf) / self.batch_size)
         fitting = min(feeds.WINDOW_BYTES // batch_bytes, feeds.WINDOW_STEPS)
         self._window_steps = max(fitting if not stated < fitting else int(stated), 1)
         self.go_to(step, [0, 0, None])
 
     @property
     def steps_per_pass(self) -> int:  # type: ignore[override]
-        return max(self.stream.rows() // self.batch_size, 1)
+        return -(-self.stream.rows() // self.batch_size)
 
-    def go_to(self, step: int, mark: list[Any]) -> None:
-        """Makes `step` read the batch of `mark`, which is what `mark()` returned."""
+    def go_to(self, step: int, mark: list[Any], filled: bool = True) -> None:
+        """Makes `step` read the batch of `mark`, which is what `mark()` returned.
+
+        `filled` is false for a run of release 0.1, which left out the remainder of each pass.
+        """
         self._places, self._expected = {step: Place(*mark[:2])}, (step, mark[2])
+        self._saved_mark, self.filled = mark, filled
         self._held: Loaded | None = None
         self._next: tuple[int, Future[Loaded]] | None = None
         self._pool.submit(setattr, self, "_reader", None).result()
@@ -119,6 +127,8 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         with contextlib.suppress(Exception):  # a broken source must not cost the checkpoint
             loaded = self._holding(step)
             return [*self._place_in(loaded, step), self._digest(loaded, step)]
+        if self._expected[0] == step:  # nothing has been trained on since it was restored
+            return self._saved_mark
         if self._held and self._held.first <= step <= self._held.end:
             return [*self._place_in(self._held, step), None]
         return [*self._nearest(step)[1], None]
@@ -137,17 +147,26 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         return start, Place(index, max(row + (step - start) * self.batch_size, 0))
 
     def _full_batches(self, place: Place) -> Iterator[Batch]:
-        batches = self.stream.batches(self.batch_size, place.index, self._seed, place.row)
-        return (batch for batch in batches if rows_in(batch) == self.batch_size)
+        return self.stream.full_batches(self.batch_size, place.index, self._seed, place.row)
 
-    def _check_length(self, end: Place) -> None:
-        counted = self.stream.counted_rows()
-        if self._epochs_are_passes and counted and not 0 <= counted - end.row < self.batch_size:
-            self._epochs_are_passes = False
-            warn(
-                f"Pass {end.index} of split 'train' gave {end.row // self.batch_size:,} batches "
-                f"and the first {counted // self.batch_size:,}. Every epoch has the length of the "
-                "first, so epochs and passes no longer line up. Set steps_per_epoch to choose it."
+    def _rest_of_pass(self, place: Place) -> Iterator[Batch]:
+        """`_full_batches`, which must be as many as an epoch has if that is meant to be a pass."""
+        batches, counted = self._full_batches(place), self.stream.counted_rows()
+        if self._algo.steps_per_epoch is not None or not counted or place.row % self.batch_size:
+            yield from batches
+            return
+        done, expected = place.row // self.batch_size, self.steps_per_pass
+        for done, batch in enumerate(batches, done + 1):  # noqa: B020
+            if done >= expected and next(batches, None):
+                done += 1
+                break
+            yield batch
+        if done != expected:
+            raise DataError(
+                f"Pass {place.index} of split 'train' has {'more' if done > expected else 'fewer'} "
+                f"than the {expected:,} batches that an epoch was planned to have. Give every pass "
+                f"the same length, or pass steps_per_epoch={expected}, and each epoch will go on "
+                "where the last one stopped."
             )
 
     def _fill(self, first: int) -> Loaded:
@@ -155,17 +174,11 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         reader, self._reader = self._reader, None
         if reader is None or reader[0] != first:
             place = self._nearest(first)[1]
-            reader = (first, place, self._full_batches(place))
+            reader = (first, place, self._rest_of_pass(place))
         _, place, batches = reader
         while not (taken := list(itertools.islice(batches, 1))):
-            if place.row == 0:
-                raise DataError(
-                    f"Pass {place.index} of split 'train' has fewer than {self.batch_size} rows. "
-                    "If its generator is nearly exhausted, make a new one for each pass."
-                )
-            self._check_length(place)
             place = self._places[first] = Place(place.index + 1, 0)
-            batches = self._full_batches(place)
+            batches = self._rest_of_pass(place)
         deadline = time.monotonic() + WINDOW_SECONDS
         for batch in itertools.islice(batches, self._window_steps - 1):
             taken.append(batch)
@@ -198,14 +211,30 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
             (_, loading), self._next = self._next, None
             self._held = loading.result()
         if self._expected[0] == step:
-            (_, expected), self._expected = self._expected, (-1, None)
-            if expected not in (None, self._digest(self._held, step)):
-                warn(
-                    f"The resume is not exact: at step {step}, split 'train' gives other rows than "
-                    "it gave the saved run. Its order or augmentation is random, or its data has "
-                    "changed. Training goes on with these rows."
-                )
+            self._check_resume(self._held, step)
+            self._expected, self.filled = (-1, None), True
         return self._held
+
+    def _check_resume(self, loaded: Loaded, step: int) -> None:
+        if self._algo.checkpoints.on_change == "continue":
+            return
+        if not self.filled and (self.stream.counted_rows() or 0) % self.batch_size:
+            cause = "The saved run left out the last rows of each pass, which are now trained on"
+        elif self._expected[1] in (None, self._digest(loaded, step)):
+            return
+        elif self.stream.is_repeatable():
+            cause = "Split 'train' gives other rows than it gave the saved run"
+        elif self._place_in(loaded, step).row and self._algo.steps_per_epoch is None:
+            cause = (
+                "Split 'train' is random in a way that does not follow from its `epoch` argument, "
+                "so going on inside a pass would skip some of its rows"
+            )
+        else:
+            return  # a fresh draw from a random source is what an undisturbed run gets too
+        raise RunDirectoryError(
+            f"The run cannot resume at step {step:,}. {cause}. Nothing was lost: choose another "
+            "logdir, or pass checkpoints=Checkpoints(on_change='continue') to go on regardless."
+        )
 
     def prefetch(self, step: int) -> None:
         if self._next is None or self._next[0] != step:
@@ -257,7 +286,7 @@ def train_feed(engine: "Engine", old: TrainFeed | None, split: Batch, *settings:
         )
     feed = StreamTrainFeed(algo, step, split, *settings)
     if step and isinstance(old, StreamTrainFeed) and old.stream is split:
-        feed.go_to(step, [*old.mark(step)[:2], None])
+        feed.go_to(step, [*old.mark(step)[:2], None], old.filled)
     return feed
 
 
@@ -272,9 +301,9 @@ def pack_place(engine: "Engine") -> dict[str, Any]:
     if not isinstance(engine.split("train"), Stream) or not engine.store.step:
         return {}
     feed: Any = engine.trainer.feed()
-    return {"stream": feed.mark(engine.store.step)}
+    return {"stream": feed.mark(engine.store.step), "stream_filled": feed.filled}
 
 
 def unpack_place(engine: "Engine", saved: dict[str, Any]) -> None:
     if "stream" in saved and isinstance(feed := engine.trainer.feed(), StreamTrainFeed):
-        feed.go_to(engine.store.step, saved["stream"])
+        feed.go_to(engine.store.step, saved["stream"], saved.get("stream_filled", False))

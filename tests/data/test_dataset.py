@@ -151,3 +151,24 @@ def test_from_arrays_with_many_small_classes_or_none():
 def test_from_arrays_refuses(arguments, message):
     with pytest.raises(DataError, match=message):
         Dataset.from_arrays(X, **arguments)
+
+
+def test_from_arrays_keeps_copies_together_and_weights_with_their_rows():
+    x = np.repeat(np.random.default_rng(0).normal(size=(60, 3)), 3, 0)
+    data = Dataset.from_arrays(x, np.arange(180) % 2, test_share=0.2, sample_weight=abs(x[:, 0]))
+    seen = [set(data[name]["features"][:, 0]) for name in data]
+    assert sum(map(len, seen)) == 60 and data.rows("test") == 36
+    assert (data["test"]["sample_weight"] == abs(data["test"]["features"][:, 0])).all()
+    assert np.bincount(data.holdout.groups["train"]).max() == 3
+    categories = np.random.default_rng(0).integers(3, size=(200, 2))
+    assert Dataset.from_arrays(categories).holdout is None
+
+
+def test_dataframes_match_by_name_or_not_at_all():
+    frame = pd.DataFrame(np.arange(12.0).reshape(4, 3), columns=["income", "debt", "age"])
+    respelt = frame[["age", "debt", "income"]].rename(columns={"debt": "Debt "})
+    numbered = pd.DataFrame(frame.to_numpy())
+    for train, other in [(frame, respelt), (numbered, numbered[[2, 0, 1]]), (frame, numbered)]:
+        assert (Dataset(train, other)["validation"]["features"] == frame.to_numpy()).all()
+    with pytest.raises(DataError, match=r"lacks 'debt' and adds 'debts'. Did you mean 'debt'"):
+        Dataset(frame, frame.rename(columns={"debt": "debts"}))

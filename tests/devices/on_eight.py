@@ -142,5 +142,5 @@ def test_a_stream_is_divided_among_the_devices():
     )
     assert_close(one.run(), eight.run())
     assert_close(one.evaluate(), eight.evaluate())
-    window = eight._engine.trainer.feed().window(8)[0]
-    assert window.data["features"].addressable_shards[0].data.shape == (4, 2, 4)
+    window = eight._engine.trainer.feed().window(10)[0]
+    assert window.data["features"].addressable_shards[0].data.shape == (5, 2, 4)

@@ -6,7 +6,6 @@ import logging
 import signal
 import sys
 import types
-import warnings
 
 import flax.linen as nn
 import numpy as np
@@ -66,15 +65,44 @@ def grain_loader():
     )
 
 
-# Each with whether its second pass has another order than its first.
+class ByEpoch:
+    """A sampler of batches, as those that group by length are."""
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        return iter(np.random.default_rng(self.epoch).permutation(70).reshape(7, 10).tolist())
+
+
+class ByGlobalGenerator:
+    def __iter__(self):
+        return iter(np.random.permutation(70).reshape(7, 10).tolist())
+
+
+def loader_of(rows=ROWS, **options):
+    from torch.utils.data import DataLoader
+
+    return DataLoader(rows, **options)
+
+
+def shuffled_iterable():
+    return hugging_face().to_iterable_dataset().shuffle(seed=1)
+
+
 STREAMS = {
-    "torch": (torch_loader, True),
-    "hf iterable": (lambda: hugging_face().to_iterable_dataset().shuffle(seed=1), True),
-    "hf transform": (lambda: hugging_face().with_transform(dict), True),
-    "grain batched": (lambda: grain_rows().shuffle(1).batch(10), False),
-    "grain filtered": (lambda: grain_rows().filter(bool), False),
-    "grain iter": (lambda: grain_rows().shuffle(1).to_iter_dataset().batch(10), False),
-    "grain loader": (grain_loader, False),
+    "torch": torch_loader,
+    "torch unbatched": lambda: loader_of(batch_size=None, shuffle=True),
+    "torch set_epoch": lambda: loader_of(batch_sampler=ByEpoch()),
+    "torch global generator": lambda: loader_of(batch_sampler=ByGlobalGenerator()),
+    "torch over hf": lambda: loader_of(shuffled_iterable().with_format("torch"), batch_size=10),
+    "hf iterable": shuffled_iterable,
+    "hf transform": lambda: hugging_face().with_transform(dict),
+    "grain batched": lambda: grain_rows().shuffle(1).batch(10),
+    "grain filtered": lambda: grain_rows().shuffle(1).filter(bool),
+    "grain augmented": lambda: grain_rows().random_map(lambda row, rng: row, seed=1),
+    "grain iter": lambda: grain_rows().shuffle(1).to_iter_dataset().batch(10),
+    "grain loader": grain_loader,
 }
 
 
@@ -82,23 +110,21 @@ def assert_resumes_exactly(source, logdir, at_steps, stops=(6,), **options):
     whole = make(data=source(), **options)
     whole.run()
     at_steps |= dict.fromkeys(stops, signal.SIGTERM)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*(not exact|Resuming)")
-        resumed, stopped = until_done(lambda: make(logdir=logdir, data=source(), **options))
+    resumed, stopped = until_done(lambda: make(logdir=logdir, data=source(), **options))
     assert stopped == list(stops)
     assert_same_run(whole, resumed)
     return whole
 
 
 @pytest.mark.parametrize("name", STREAMS)
-def test_streams_give_every_row_and_resume_exactly(name, tmp_path, at_steps):
-    source, reshuffles = STREAMS[name]
+def test_streams_reshuffle_give_every_row_and_resume_exactly(name, tmp_path, at_steps):
+    source = STREAMS[name]
     algo = assert_resumes_exactly(lambda: {"train": source(), "dev": source()}, tmp_path, at_steps)
-    assert algo.step == 8
+    assert algo.step == 10
     rows = [np.column_stack([b["features"], b["target"]]) for b in algo.batches("validation")]
     assert sorted(np.concatenate(rows).tolist()) == sorted(np.column_stack([X, Y]).tolist())
     first, second = (next(algo.batches())["target"].tolist() for _ in range(2))
-    assert (first != second) == reshuffles
+    assert first != second
 
 
 def test_an_endless_grain_pipeline_needs_steps_per_epoch(tmp_path, at_steps):
@@ -112,18 +138,20 @@ def test_an_endless_grain_pipeline_needs_steps_per_epoch(tmp_path, at_steps):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_random_transforms_resume_exactly_only_in_a_loaders_workers(tmp_path, at_steps):
+def test_random_transforms_resume_exactly_with_and_without_workers(tmp_path, at_steps):
     options = {"num_workers": 1, "persistent_workers": True}
     assert_resumes_exactly(lambda: torch_loader(0.1, **options), tmp_path / "workers", at_steps)
-    make(logdir=tmp_path / "main", data=torch_loader(0.1), epochs=1).run()
-    with pytest.warns(RuntimeWarning, match="not exact"):
-        make(logdir=tmp_path / "main", data=torch_loader(0.1)).run()
+    assert_resumes_exactly(lambda: torch_loader(0.1), tmp_path / "main", at_steps)
+    noisy = Dataset(torch_loader(0.1), torch_loader(0.1))
+    assert not np.isin(
+        noisy["train"].sample["features"], noisy["validation"].sample["features"]
+    ).any()
 
 
 def test_a_loaders_order_follows_the_seed_and_leaves_torch_alone():
     import torch
 
-    loader, before = torch_loader(), torch.get_rng_state()
+    loader, before = torch_loader(0.1), torch.get_rng_state()
     a, b, c = (next(make(data=loader, seed=s).batches())["target"].tolist() for s in (1, 1, 2))
     assert a == b != c
     assert torch.equal(before, torch.get_rng_state()) and loader.sampler.generator is None
@@ -165,6 +193,32 @@ def test_a_dataset_dict_of_pictures_with_class_names(streamed):
     assert set(algo.predict(batch["features"], as_labels=True)) <= {"dog", "cat"}
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_label_minus_one_marks_unlabelled_rows(streamed):
+    import datasets
+
+    def split(*labels):
+        rows = datasets.Dataset.from_dict({"x": X[: len(labels)], "label": labels})
+        rows = rows.cast_column("label", datasets.ClassLabel(names=["no", "yes"]))
+        return rows.to_iterable_dataset() if streamed else rows
+
+    data = Dataset(split(0, -1, 1), split(1, 0), split(-1, -1), unsupervised=split(-1))
+    assert "test" not in data and data.rows("unlabelled_test") == 2
+    assert list(data["unlabelled_test"]) == list(data["unsupervised"]) == ["features"]
+    assert_same(data["train"]["features"][:3], X[[0, 2]])
+    assert data["train"]["target"][:3].tolist() == [0, 1] and data.classes == ("no", "yes")
+
+
+def test_hugging_face_keeps_nested_columns_and_time_stamps():
+    import datasets
+
+    stamps = 1.7e9 + np.arange(70.0)
+    nested = [{"w": float(y), "points": [{"at": 1}, {"at": 2}]} for y in Y]
+    split = Dataset(datasets.Dataset.from_dict({"x": X, "meta": nested, "time": stamps}))["train"]
+    assert split["time"].tolist() == stamps.tolist() and split["meta.w"].tolist() == Y.tolist()
+    assert split["meta.points.at"].tolist() == [[1, 2]] * 70
+
+
 def test_a_bad_value_among_lazy_rows_is_found_when_it_is_read():
     bad = hugging_face().map(lambda row, i: {"x": [np.nan] * 4} if i == 50 else row, True)
     with pytest.raises(DataError, match=r"Among the rows 48 to 63.*nan in row 2"):
@@ -199,12 +253,12 @@ def test_summary_writers_get_everything(library, tmp_path, slots):
     reader = events(tmp_path)
     (loss,), (text,) = reader.Tensors("train/loss"), reader.Tensors("parameters/text_summary")
     assert (loss.step, loss.tensor_proto.float_val) == (
-        4,
+        5,
         [np.float32(algo.history["train/loss"][0])],
     )
     assert b"trainable" in text.tensor_proto.string_val[0]
     assert b"Shrink" in reader.PluginTagToContent("hparams")["_hparams_/session_start_info"]
-    assert np.loadtxt(tmp_path / "00004/embedding/tensors.tsv").shape == (20, 8)
+    assert np.loadtxt(tmp_path / "00005/embedding/tensors.tsv").shape == (20, 8)
     assert picture(tmp_path, "train_overview/0").width == 24
     assert picture(tmp_path, "train_animation").n_frames == 2
 

@@ -16,11 +16,13 @@ from support import assert_close, assert_same, assert_same_run, curves, make, un
 
 from trainalgo.algos import (
     SCARF,
+    Checkpoints,
     ConfigError,
     Execution,
     FineTuning,
     PretextTrainingAlgo,
     RunDirectoryError,
+    RunPaused,
     SupervisedTraining,
     pretrain_and_compare,
 )
@@ -70,13 +72,47 @@ SGD = {"optimizer": "sgd", "learning_rate": 0.1}
 @pytest.mark.parametrize("execution", [Execution(), Execution(debug=True)])
 def test_each_pass_is_regrouped_in_its_own_order_and_evaluation_takes_every_row(execution):
     algo = make(data={"train": shuffled, "val": shuffled}, execution=execution, **SGD)
-    expected = descend(algo.params, [r for e in (0, 1) for r in order(e)[:64].reshape(4, 16)])
+    row_of = {y: row for row, y in enumerate(Y.tolist())}
+    first, second = (
+        [row_of[y] for b in algo.batches() for y in b["target"].tolist()] for _ in "ab"
+    )
+    for epoch, rows in enumerate([first, second]):
+        assert rows[:70] == order(epoch).tolist() and len(set(rows[64:])) == 16
+    expected = descend(algo.params, np.reshape(first + second, (10, 16)))
     algo.run()
     assert_close(algo.params, expected)
     error = X @ expected["kernel"][:, 0] + expected["bias"] - Y
     assert algo.history["validation/mae"][1] == pytest.approx(abs(error).mean(), rel=1e-4)
     assert [len(batch["target"]) for batch in algo.batches("validation")] == [16] * 4 + [6]
-    assert_same(next(algo.batches())["target"], Y[order(0)[:16]])
+
+
+@pytest.mark.parametrize("options", [{}, {"steps_per_epoch": 2}])
+def test_the_last_rows_of_an_unshuffled_source_are_learnt(options):
+    labels = np.arange(63) >= 32
+    x = np.eye(2, dtype=np.float32)[labels.astype(int)]
+    data = Dataset(lambda: in_batches(x, labels))
+    algo = SupervisedTraining(None, data, 32, nn.Dense(2), learning_rate=0.3, epochs=10, **options)
+    algo.run()
+    assert algo.step == 20 and (algo.predict_proba(x).argmax(1) == labels).all()
+
+
+def test_the_rows_that_fill_a_last_batch_are_drawn_evenly():
+    stream = Dataset(lambda: in_batches(np.arange(34.0)))["train"]
+    last = [list(stream.full_batches(8, index, 0))[-1]["features"] for index in range(400)]
+    counts = np.bincount(np.concatenate(last).astype(int))
+    assert counts[32:].tolist() == [400, 400]
+    assert abs(counts[:32] - 400 * 6 / 32).max() < 30
+
+
+def test_a_pass_has_one_digest_in_any_order_and_batches():
+    def digest(source):
+        return Dataset(source)["train"].pass_digest(most_rows=200)
+
+    changed = np.where(np.arange(70) == 69, 0, Y)
+    assert digest(shuffled) == digest(lambda: in_batches(X, Y, size=7))
+    assert digest(shuffled) != digest(lambda: in_batches(X, changed))
+    assert digest(shuffled) != digest(lambda: in_batches(X, Y[::-1]))
+    assert digest(endless) is None
 
 
 def test_an_endless_source_goes_on_across_epochs_windows_and_batch_sizes(monkeypatch):
@@ -144,17 +180,34 @@ def test_a_resume_is_exact_if_the_passes_can_be_repeated(tmp_path, at_steps, opt
         make(logdir=tmp_path, data=other, epochs=4, **options).run()
 
 
-def test_a_random_source_is_the_same_run_but_warns_on_resuming(tmp_path):
+def test_a_random_source_resumes_only_where_no_row_is_skipped(tmp_path, at_steps):
     calls = itertools.count()
 
     def source():
         return shuffled(next(calls))
 
     make(logdir=tmp_path, data=source, epochs=1).run()
-    resumed = make(logdir=tmp_path, data=source)
-    with pytest.warns(RuntimeWarning, match="resume is not exact: at step 4"):
-        resumed.run()
-    assert resumed.history["step"].tolist() == [4, 8]
+    at_steps[7] = signal.SIGTERM
+    with pytest.raises(RunPaused):
+        make(logdir=tmp_path, data=source).run()
+    for _ in range(2):
+        with pytest.raises(RunDirectoryError, match=r"at step 7.*would skip some"):
+            make(logdir=tmp_path, data=source).run()
+    resumed = make(logdir=tmp_path, data=source, checkpoints=Checkpoints(on_change="continue"))
+    resumed.run()
+    assert resumed.history["step"].tolist() == [5, 10]
+
+
+def test_a_resume_on_other_rows_of_a_later_pass_is_refused(tmp_path):
+    data = [Y, Y]
+
+    def source(epoch):
+        return in_batches(X, data[epoch > 0])
+
+    make(logdir=tmp_path, data=source, epochs=1).run()
+    data[1] = -Y
+    with pytest.raises(RunDirectoryError):
+        make(logdir=tmp_path, data=source).run()
 
 
 @pytest.mark.slow
@@ -174,17 +227,17 @@ def test_a_worker_that_the_source_forks_exits_cleanly():
     assert statuses == [0]
 
 
-@pytest.mark.parametrize("later", [48, 80])
-def test_a_pass_of_another_length_is_reported(later):
+@pytest.mark.parametrize("later", [48, 96])
+def test_a_pass_of_another_length_needs_steps_per_epoch(later):
     def source(epoch):
         rows = np.arange(later if epoch else 70) % 70
         return in_batches(X[rows], Y[rows])
 
-    with pytest.warns(RuntimeWarning, match=f"Pass 1 .* {later // 16} batches and the first 4"):
-        make(data=source, epochs=3).run()
-    with warnings.catch_warnings(action="error", category=RuntimeWarning):
-        make(data=source, epochs=3, steps_per_epoch=4).run()
-        make(data=shuffled, epochs=3).run()
+    with pytest.raises(DataError, match=r"Pass 1 .* than the 5 batches.*steps_per_epoch=5"):
+        make(data=source).run()
+    algo = make(data=source, steps_per_epoch=5)
+    algo.run()
+    assert algo.step == 10
 
 
 def test_a_function_of_the_wrong_kind_is_named():
@@ -200,9 +253,9 @@ def test_an_exhausted_generator_is_an_error():
     once = shuffled(0)
     with pytest.raises(DataError, match="same iterator again"):
         make(data=lambda: once).run()
-    shared = shuffled(0)
-    with pytest.raises(DataError, match="yielded no rows"):
-        make(data=lambda: (batch for batch in shared)).run()
+    shared = endless()
+    with pytest.raises(DataError, match="goes on with the iterator 'shared'"):
+        Dataset(lambda: itertools.islice(shared, 7))
     algo = make(data=lambda epoch: iter(()) if epoch else shuffled(0))
     with pytest.raises(DataError, match="yielded no rows"):
         algo.run()
@@ -335,7 +388,7 @@ def test_pretext_methods_take_the_pretext_splits_and_others_the_labelled_ones():
     data = Getters()
     pretext = Counted(None, data, 16, MLP(None, (8,)), epochs=3, head_width=8)
     pretext.run()
-    assert pretext.dataset is data and pretext.step == 3 * 3 and traces.count(True) == 1
+    assert pretext.dataset is data and pretext.step == 3 * 4 and traces.count(True) == 1
     assert pretext.best_early_stop_loss == pretext.history["validation/loss"].min()
     tuned = FineTuning(None, data, 16, pretext, epochs=2)
     tuned.run()
@@ -412,6 +465,43 @@ def test_dataframes_are_read_by_their_column_names():
         columns={"features": list("abcd"), "target": "y"},
     )
     assert_same(make(data=chunks).run(), make(data=Dataset(lambda: in_batches(X, Y))).run())
+
+
+def test_nested_and_boxed_numbers_are_kept():
+    def rows():
+        for x, y in zip(X, Y, strict=True):
+            yield {"x": x, "meta": {"w": y, "file": "a"}, "points": [{"at": y}, {"at": -y}]}
+
+    data = Dataset(rows)
+    (found,) = data["train"].batches(100)
+    assert_same(found, {"features": X, "meta.w": Y, "points.at": np.stack([Y, -Y], 1)})
+    assert "'meta.file'" in data.notes[0]
+    boxed = Dataset(lambda: [{"x": X, "age": Y.astype(object)}])
+    assert_close(boxed["train"].sample["age"], Y)
+
+
+@pytest.mark.parametrize(
+    ("batches", "message"),
+    [
+        ([({"a": X}, {"a": Y})], "two parts named 'a'"),
+        ([{"x": X}, {"x": X, "weight": Y}], "'weight' in later rows"),
+        ([{"x": X[0], "age": None}, {"x": X[1], "age": 3}], "'age'.*has None"),
+        ([{"x": X}, {"x": 1.7e9 + np.arange(280.0).reshape(70, 4)}], "'features'.*float32"),
+        (
+            [
+                {
+                    "x": X,
+                    "start": 1.7e9 + 1e5 * Y.astype(float),
+                    "end": 1.7e9 + 1e5 * Y.astype(float) + 30,
+                }
+            ],
+            "difference of 30",
+        ),
+    ],
+)
+def test_no_numbers_are_lost_in_silence(batches, message):
+    with pytest.raises(DataError, match=message):
+        list(make(data=lambda: batches).batches())
 
 
 def test_big_endian_arrays_train_and_predict_like_others():
