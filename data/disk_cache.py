@@ -1,26 +1,30 @@
 """The folder in which decoded data is kept, so that it can be memory-mapped and reused."""
 
+import contextlib
 import errno
 import hashlib
 import json
 import os
 import shutil
+import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
+from trainalgo.data.cache_eviction import MANIFEST, make_room, open_locked
 from trainalgo.data.errors import DataError
 from trainalgo.data.video_clip import decoding
 
 # Raise it with any change to what the readers return, or old entries would hide the change.
-VERSION = 1
+VERSION = 2
 MOST_HASHED_BYTES = 256 << 20
-MANIFEST = "manifest.json"
 CLIP_ADVICE = (
     "Choose another folder with --cache-dir, or need less room with --image-size or --clips."
 )
+_latest = threading.local()  # marks the entry that `cached` returned, until its files are mapped
 
 
 def cache_folder(chosen: str | None, kind: str = "videos") -> Path:
@@ -55,24 +59,39 @@ def cached(
     write: Callable[[Path], Any],
     what: str = "clips",
     advice: str = CLIP_ADVICE,
+    family: object = None,
 ) -> tuple[Path, Any]:
     """The folder for `key`, which `write` fills unless it exists, and the JSON `write` returned.
 
-    `what` and `advice` word the error for a disk that is full or may not be written.
+    Open its files with `mapped`, which keeps it from being evicted. A new entry replaces the unused
+    ones of its `family`, such as the same files under another seed. `what` and `advice` word the
+    error for a disk that is full or may not be written.
     """
-    name = hashlib.sha256(json.dumps([VERSION, key]).encode()).hexdigest()[:32]
+    name, family_name = _name(key), None if family is None else _name(family)
     entry, partial = root / name, root / f"{name}.partial"
     try:
-        if (manifest := _intact(entry)) is None:
+        if (manifest := _claim(entry)) is None:
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_room(root, family_name)
             with FileLock(root / f"{name}.lock"):  # a second run waits, then finds it done
-                if (manifest := _intact(entry)) is None:
-                    manifest = _fill(entry, partial, write)
+                if (manifest := _claim(entry)) is None:
+                    manifest = _fill(entry, partial, write, family_name)
+                    _claim(entry)
     except OSError as error:
         raise DataError(
             f"Decoded {what} cannot be written to {root} ({error.strerror or error}). {advice}"
         ) from error
     return entry, manifest["content"]
+
+
+def mapped(path: Path, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A read-only map of an entry's file. The entry stays as long as the map or a view of it."""
+    with open_locked(path) as file:
+        return np.memmap(file, dtype, "r", shape=shape)
+
+
+def _name(key: object) -> str:
+    return hashlib.sha256(json.dumps([VERSION, key]).encode()).hexdigest()[:32]
 
 
 def check_room(folder: Path, size: int) -> None:
@@ -81,23 +100,30 @@ def check_room(folder: Path, size: int) -> None:
         raise OSError(errno.ENOSPC, f"they take {size:,} bytes, and {free:,} are free")
 
 
-def _intact(entry: Path) -> Any:
+def _claim(entry: Path) -> Any:
+    """The manifest of an entry that is intact, which is then marked as used; or None."""
+    _latest.mark = None
     try:
-        manifest = json.loads((entry / MANIFEST).read_bytes())
+        with open_locked(entry / MANIFEST) as file:
+            manifest = json.load(file)
+            _latest.mark = np.memmap(file, mode="r")
+        with contextlib.suppress(OSError):  # a cache that is read-only still serves
+            os.utime(entry)
         sizes = manifest["sizes"].items()
         return manifest if all((entry / n).stat().st_size == size for n, size in sizes) else None
     except (OSError, ValueError, LookupError):
         return None
 
 
-def _fill(entry: Path, partial: Path, write: Callable[[Path], Any]) -> Any:
+def _fill(entry: Path, partial: Path, write: Callable[[Path], Any], family: str | None) -> Any:
+    _latest.mark = None
     for leftover in (entry, partial):  # damaged, or from a run that was killed
         shutil.rmtree(leftover, ignore_errors=True)
     partial.mkdir(mode=0o700)
     try:
         content = write(partial)
         sizes = {path.name: path.stat().st_size for path in partial.iterdir()}
-        text = json.dumps({"sizes": sizes, "content": content})
+        text = json.dumps({"sizes": sizes, "content": content, "family": family})
         (partial / MANIFEST).write_text(text, encoding="utf-8")
         for path in partial.iterdir():
             with path.open("r+b") as file:

@@ -8,7 +8,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from trainalgo.data.disk_cache import cached
+from trainalgo.data.disk_cache import cached, mapped
 from trainalgo.data.errors import DataError, counted
 from trainalgo.data.splitting import check_shares
 from trainalgo.data.video_store import DTYPES, Store
@@ -129,5 +129,6 @@ def arrange(rows: Spans, frames: int, key: str, shape: tuple[int, ...]) -> np.nd
         return np.frombuffer(buffer.getvalue(), dtype).reshape(whole)
     layout = hashlib.sha256(rows.starts.tobytes() + rows.lengths.tobytes()).hexdigest()
     store = rows.store.folder
-    folder, _ = cached(store.parent, [store.name, key, whole, layout], write_file)
-    return np.memmap(folder / key, dtype, "r", shape=whole)
+    family = [store.name, key]
+    folder, _ = cached(store.parent, [*family, whole, layout], write_file, family=family)
+    return mapped(folder / key, dtype, whole)

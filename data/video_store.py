@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from trainalgo.data.disk_cache import cache_folder, cached, fingerprint
+from trainalgo.data.disk_cache import cache_folder, cached, fingerprint, mapped
 from trainalgo.data.errors import DataError, listing
 from trainalgo.data.video_clip import Clip, Frame, Notes, check_frames
 from trainalgo.data.video_containers import read_video
@@ -60,7 +60,7 @@ def decode(sources: list[Source], options: VideoOptions) -> Store:
         cache_folder(options.cache_dir), key, lambda folder: _write(folder, sources, options)
     )
     arrays: dict[str, np.ndarray] = {
-        name: np.memmap(folder / name, DTYPES[name], "r", shape=tuple(shape))
+        name: mapped(folder / name, DTYPES[name], tuple(shape))
         for name, shape in facts["shapes"].items()
     }
     lengths = np.fromfile(folder / "lengths", "<i8")

@@ -142,3 +142,33 @@ def test_memory_does_not_grow_with_the_clips(tmp_path, monkeypatch):
         finally:
             tracemalloc.stop()
     assert peaks[2] < 1.2 * peaks[1] and peaks[2] < path.stat().st_size / 10
+
+
+def test_seeds_replace_each_other_unless_they_are_in_use(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(video_rows, "MOST_BYTES_IN_MEMORY", 0)
+    path = save(tmp_path / "a.npz", shape=(40, 2, 8, 8, 3))
+    live = load(path)["train"]["features"][1:]
+    for seed in range(1, 8):
+        load(path, seed)
+    assert len(entries(cache)) == 1 + 1 + 3  # the clips, the rows in use, the last seed's splits
+    assert os.path.exists(live.filename)
+
+
+def test_the_entries_used_longest_ago_go_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRAINALGO_CACHE_GB", "250e-9")
+    (own := tmp_path / ("0" * 32)).mkdir()
+    (killed := tmp_path / f"{'1' * 32}.partial").mkdir()
+    clock = iter(range(100))
+
+    def use(key):
+        entry, _ = disk_cache.cached(tmp_path, key, lambda to: (to / "a").write_bytes(bytes(100)))
+        os.utime(entry, (0, next(clock)))
+        return entry
+
+    live = disk_cache.mapped(use("live") / "a", np.uint8, (100,))
+    a, b, _, c, d = map(use, "abacd")
+    assert [entry.exists() for entry in (a, b, c, d, own, killed)] == [1, 0, 1, 1, 1, 0]
+    assert os.path.exists(name := live.filename)
+    del live
+    use("e")
+    assert not os.path.exists(name)
