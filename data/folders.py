@@ -103,7 +103,12 @@ def note_skipped(folder: Path, names: Sequence[str], why: str, notes: list[str])
 
 
 def hold_out(
-    rows: int, given: Sequence[str], strata: np.ndarray | None, seed: int, options: ReadOptions
+    rows: int,
+    given: Sequence[str],
+    strata: np.ndarray | None,
+    seed: int,
+    options: ReadOptions,
+    copies: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """Row numbers for `train`, and for those of the other splits that are not `given`."""
     return split_rows(
@@ -112,6 +117,7 @@ def hold_out(
         test=0 if "test" in given else options.test_share,
         seed=seed,
         strata=strata,
+        copies=copies,
     )
 
 

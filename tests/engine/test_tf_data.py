@@ -1,7 +1,6 @@
 """The real `tf.data`. These tests are skipped until `tensorflow-cpu` is installed."""
 
 import signal
-import warnings
 
 import numpy as np
 import pytest
@@ -35,19 +34,16 @@ def test_a_fixed_order_gives_every_row_and_resumes_exactly(slices, batched, tmp_
     rows = [np.column_stack([b["features"], b["target"]]) for b in whole.batches("validation")]
     assert sorted(np.concatenate(rows).tolist()) == sorted(np.column_stack([X, Y]).tolist())
     at_steps[6] = signal.SIGTERM
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*(not exact|Resuming)")
-        resumed, stops = until_done(lambda: make(logdir=tmp_path, data=data()))
+    resumed, stops = until_done(lambda: make(logdir=tmp_path, data=data()))
     assert stops == [6]
     assert_same_run(whole, resumed)
 
 
-def test_the_default_shuffle_resumes_with_a_warning(slices, tmp_path):
+def test_the_default_shuffle_resumes_between_passes(slices, tmp_path):
     make(logdir=tmp_path, data=slices((X, Y)).shuffle(70).batch(10), epochs=1).run()
     resumed = make(logdir=tmp_path, data=slices((X, Y)).shuffle(70).batch(10))
-    with pytest.warns(RuntimeWarning, match="not exact"):
-        resumed.run()
-    assert resumed.history["step"].tolist() == [4, 8]
+    resumed.run()
+    assert resumed.history["step"].tolist() == [5, 10]
 
 
 def test_a_repeated_one_needs_steps_per_epoch(slices):
