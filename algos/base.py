@@ -44,6 +44,7 @@ from trainalgo.algos.engine.warm_start import (
     warn_of_other_fields,
 )
 from trainalgo.algos.range_test import RangeTest, range_test
+from trainalgo.algos.trained_rows import inherit_rows
 from trainalgo.algos.trained_run import TrainedRun, load_run
 
 
@@ -341,6 +342,8 @@ class TrainingAlgo(Members, abc.ABC):
     ) -> WarmStartReport:
         """Copies the parameters that fit, with their batch statistics, and reports on all.
 
+        Held-out rows that the source was trained on are taken out of `dataset`.
+
         Args:
             source: a run directory, a loaded run, another algorithm or a parameter tree. Of a
                 pretext or fine-tuning run, a bare model is offered the encoder.
@@ -359,6 +362,8 @@ class TrainingAlgo(Members, abc.ABC):
         if isinstance(source, TrainedRun | TrainingAlgo) and not report.mismatched:
             warn_of_other_fields(unwrapped(source.model), unwrapped(self.model))
         self.params, self.state = weights
+        if isinstance(source, TrainedRun | TrainingAlgo):
+            inherit_rows(self, source)
         self._engine.reporter.bar.note(f"Warm start:\n{report}")
         return report
 

@@ -16,7 +16,6 @@ from collections.abc import Callable, Container
 from typing import Any
 
 from trainalgo.algos import EarlyStopping
-from trainalgo.algos.engine.errors import warn
 from trainalgo.data import Dataset
 from trainalgo.scripts.common_flags import SingleRunFlags
 from trainalgo.scripts.config import to_config
@@ -58,8 +57,6 @@ def filled_in(flags: F, defaults: dict[str, Any], built_in: Container[str]) -> F
         changes.pop("epochs", None)
         if given.epochs is not None and given.steps:
             print(f"steps={given.steps} overrides epochs={given.epochs}.")
-    if given.test_data == given.data:
-        warn("--test-data is the training file, so the test scores say nothing about new rows.")
     return dataclasses.replace(given, **changes)
 
 

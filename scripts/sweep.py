@@ -15,6 +15,7 @@ from typing import Any
 
 from trainalgo.algos.engine.errors import DivergenceError, listed, nearest, require
 from trainalgo.algos.engine.progress import column_name, direction
+from trainalgo.data.result_files import check_replaceable, replacing
 from trainalgo.scripts.config import with_settings
 from trainalgo.scripts.flags import keyword_values
 from trainalgo.scripts.process import as_script, new_logdir, prepare_process
@@ -163,9 +164,11 @@ def find_rate(algo: Any, picture: str) -> None:
         Path(picture).suffix in (".png", ".pdf", ".svg") and Path(picture).parent.is_dir(),
         f"--range-test takes a .png, .pdf or .svg file in a folder that exists; got {picture!r}.",
     )
+    check_replaceable(Path(picture))
     found = algo.find_learning_rate()
     print(f"Suggested learning rate: {found.suggestion:.2g}", flush=True)
-    found.plot().savefig(picture)
+    with replacing(Path(picture)) as partial:
+        found.plot().savefig(partial)
     print(f"The plot is in {picture}")
 
 

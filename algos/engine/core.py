@@ -27,6 +27,7 @@ from trainalgo.algos.engine.store import Store
 from trainalgo.algos.engine.trainer import Trainer
 from trainalgo.algos.engine.trees import Batch, Tree, as_arrays, shapes, thaw
 from trainalgo.algos.engine.watching import Compiler
+from trainalgo.data.seen_rows import NO_ROWS
 
 if TYPE_CHECKING:
     from trainalgo.algos.base import TrainingAlgo
@@ -39,6 +40,8 @@ class Engine(Opaque):
         chosen: the optimiser settings that the user set, and that must therefore have an effect.
         weights_given: whether the first weights came from the user rather than from the seed.
         stopping_asked: whether early stopping, if it is on, was the user's idea.
+        first_weights: a pretext run's "params" and "state" before its first step.
+        inherited_rows: digests of the rows that a warm start's source was trained on.
         pool: what it has in common with others under `shared_compilation`.
     """
 
@@ -48,6 +51,8 @@ class Engine(Opaque):
         self.algo, self.seed = algo, seed
         self.chosen: set[str] = set()
         self.weights_given, self.stopping_asked = False, True
+        self.first_weights: dict[str, Tree] = {}
+        self.inherited_rows = NO_ROWS
         self._passes_by_hand = itertools.count()
         self.stopwatch, self.recompiles = Stopwatch(), Recompiles()
         self.pool = current_pool()
@@ -156,10 +161,13 @@ class Engine(Opaque):
 
     def describe(self) -> dict[str, Any]:
         """What `load_run` needs beside the weights, in place of the data and the program."""
+        from trainalgo.models.revisions import revision_of
+
         algo = self.algo
         preprocessing = data_of(algo).preprocessing
         return {
             "model": algo._adapter.recipe(),
+            "revision": revision_of(algo.model),
             "precision": algo.optimization.precision,
             "classes": data_of(algo).classes,
             "preprocessing": preprocessing and preprocessing.to_dict(),

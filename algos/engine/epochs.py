@@ -69,7 +69,8 @@ class Epochs:
     def end_reason(self) -> str | None:
         """Why no further epoch should start, if so."""
         progress, stopping = self.progress, self._algo.early_stopping
-        if stopping and stopping.patience and progress.early.waited >= stopping.patience:
+        patience = stopping.patience if stopping else None
+        if patience is not None and progress.early.waited >= max(patience, 1):
             return f"{progress.early.column} has not improved for {progress.early.waited} epochs"
         if progress.stopped_under == self.budget:
             return "it was asked to stop"

@@ -5,15 +5,22 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from trainalgo.algos.engine import hosts
-from trainalgo.algos.engine.errors import RunDirectoryError, require
+from trainalgo.algos.engine.errors import RunDirectoryError, listed, require
 
 SUMMARY_FORMAT = 1  # of summary.json, whichever kind of run writes it
+OWNED = ".trainalgo"  # lists the names in a folder that runs may replace, one to a line
+# What shows that a folder without that list is a run's, and a key that such a file holds.
+RECORDS = {
+    "checkpoints/*/manifest.json": "seal",
+    "comparison.json": "identity",
+    "sweep.json": "members",
+}
 
 
 def local_path(logdir: str | os.PathLike[str]) -> Path:
@@ -67,6 +74,42 @@ def locked(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def _holds_record(folder: Path) -> bool:
+    for pattern, key in RECORDS.items():
+        for path in folder.glob(pattern):
+            with suppress(OSError, ValueError, AttributeError):
+                if {"format", key} <= json.loads(path.read_bytes()).keys():
+                    return True
+    return False
+
+
+def _is_taken(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
+
+
+def require_own(folder: Path, names: Iterable[str]) -> None:
+    """Reserves these files and sub-folders for a run. Raises if one is there and is no run's."""
+    if not hosts.leads():
+        return
+    with writing(folder):
+        listing, wanted = folder / OWNED, set(names)
+        if listing.exists():
+            owned = set(listing.read_text(encoding="utf-8").splitlines())
+        else:
+            owned = {path.name for path in folder.iterdir()} if _holds_record(folder) else set()
+        if foreign := sorted(name for name in wanted - owned if _is_taken(folder / name)):
+            raise RunDirectoryError(
+                f"{folder} holds {listed(foreign)}, which no run wrote and this one would replace. "
+                f"Nothing was changed. Choose another logdir, such as {folder / 'runs' / 'first'}."
+            )
+        if not wanted <= owned:
+            folder.mkdir(parents=True, exist_ok=True)
+            partial = folder / f"{OWNED}.partial"
+            partial.write_text("\n".join(sorted(owned | wanted)), encoding="utf-8")
+            sync(partial)
+            partial.replace(listing)
+
+
 def sync(path: Path) -> None:
     """Forces a file, or a folder's entries, onto the disk."""
     if os.name == "posix":
@@ -92,6 +135,7 @@ def write_json(path: Path, value: Any) -> None:
     """None removes the file. Of several hosts, one writes."""
     if not hosts.leads():
         return
+    require_own(path.parent, [path.name])
     if value is None:
         with writing(path.parent):
             return path.unlink(missing_ok=True)

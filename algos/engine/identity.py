@@ -178,7 +178,8 @@ def _changed(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
 
 def compare(saved: dict[str, Any], now: dict[str, Any], steered: bool) -> Differences:
     """`steered`: the saved run changed its own settings or stopped itself, as callbacks may."""
-    found = Differences(_changed(saved["settings"], now["settings"]))
+    first = {n: 1 for n, v in now["settings"].items() if n.endswith(".revision") and v}
+    found = Differences(_changed(first | saved["settings"], now["settings"]))
     found.upgraded = _changed(saved["versions"], now["versions"])
     for name in sorted(saved["data"].keys() | now["data"].keys()):
         if name not in saved["data"] or name not in now["data"]:

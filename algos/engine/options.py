@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+import numpy as np
+
 from trainalgo.algos.engine.errors import nearest, require
 
 FACTORS = (
@@ -22,6 +24,16 @@ Mode = Literal["auto", "min", "max"]
 Precision = Literal["float32", "bfloat16"]
 OnChange = Literal["auto", "error", "new", "continue"]
 Loop = Literal["auto", "compiled", "python"]
+
+
+def python_number(value: Any) -> Any:
+    """A NumPy scalar as Python's own, which JSON and the size of a batch need."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+class _Options:
+    def _take_scalars(self) -> None:
+        vars(self).update({name: python_number(value) for name, value in vars(self).items()})
 
 
 def check_count(name: str, value: Any, least: int = 1, optional: bool = False) -> None:
@@ -51,7 +63,7 @@ def check_choice(name: str, value: Any, choices: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Schedule(_Options):
     """How the learning rate moves over the run."""
 
     shape: str = "constant"
@@ -72,6 +84,7 @@ class Schedule:
     """Whether that metric should fall or rise; 'auto' tells from its name."""
 
     def __post_init__(self) -> None:
+        self._take_scalars()
         check_count("warmup_steps", self.warmup_steps, least=0)
         check_count("decay_steps", self.decay_steps, optional=True)
         check_count("plateau_patience", self.plateau_patience, least=0, optional=True)
@@ -106,7 +119,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Group:
+class Group(_Options):
     """Parameters that are optimised in their own way. A leaf joins the first group it matches.
 
     Attributes:
@@ -129,6 +142,7 @@ class Group:
     name: str | None = None
 
     def __post_init__(self) -> None:
+        self._take_scalars()
         if isinstance(self.match, list):
             object.__setattr__(self, "match", tuple(self.match))
         if not callable(self.learning_rate):
@@ -143,7 +157,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Optimization:
+class Optimization(_Options):
     """How gradients become updates."""
 
     clip_norm: float | None = None
@@ -160,6 +174,7 @@ class Optimization:
     """Save memory: keep only each block's inputs, and compute it again in the backward pass."""
 
     def __post_init__(self) -> None:
+        self._take_scalars()
         check_amount("clip_norm", self.clip_norm, positive=True)
         check_count("microbatches", self.microbatches)
         check_amount("ema_decay", self.ema_decay, positive=True, below=1)
@@ -168,7 +183,7 @@ class Optimization:
 
 
 @dataclass(frozen=True)
-class EarlyStopping:
+class EarlyStopping(_Options):
     """Return the weights of the best epoch, and stop once none has been better for a while."""
 
     metric: str = "validation/loss"
@@ -176,18 +191,19 @@ class EarlyStopping:
     mode: Mode = "auto"
     """Whether the metric should fall or rise; 'auto' tells from its name."""
     patience: int | None = 10
-    """Stop after this many epochs in a row without improvement. None: use the whole budget."""
+    """Stop after this many epochs in a row without improvement; 0 acts as 1. None: never."""
     min_delta: float = 0.0
     """An improvement must be larger than this."""
 
     def __post_init__(self) -> None:
+        self._take_scalars()
         check_choice("mode", self.mode, Mode)
-        check_count("patience", self.patience, optional=True)
+        check_count("patience", self.patience, least=0, optional=True)
         check_amount("min_delta", self.min_delta)
 
 
 @dataclass(frozen=True)
-class Checkpoints:
+class Checkpoints(_Options):
     """When the run is saved. It is also saved when it ends or is interrupted."""
 
     every_seconds: float | None = 60.0
@@ -204,6 +220,7 @@ class Checkpoints:
     'error' elsewhere."""
 
     def __post_init__(self) -> None:
+        self._take_scalars()
         check_amount("every_seconds", self.every_seconds, positive=True)
         check_count("every_steps", self.every_steps, optional=True)
         check_count("every_epochs", self.every_epochs, optional=True)
@@ -212,7 +229,7 @@ class Checkpoints:
 
 
 @dataclass(frozen=True)
-class Execution:
+class Execution(_Options):
     """How the run is carried out and reported."""
 
     loop: Loop = "auto"
@@ -237,6 +254,7 @@ class Execution:
     """Write a JAX profiler trace to the run directory, from the first step up to the second."""
 
     def __post_init__(self) -> None:
+        self._take_scalars()
         if (steps := self.profile_steps) is not None:
             whole = isinstance(steps, tuple | list) and all(isinstance(n, int) for n in steps)
             require(

@@ -14,13 +14,14 @@ from trainalgo.algos.engine.admission import admit, check_hosts_match
 from trainalgo.algos.engine.bars import in_notebook
 from trainalgo.algos.engine.checkpoints import CheckpointFolder
 from trainalgo.algos.engine.errors import DifferentRun, RunDirectoryError, RunPaused, warn
-from trainalgo.algos.engine.files import locked, write_json
+from trainalgo.algos.engine.files import locked, require_own, write_json
 from trainalgo.algos.engine.fingerprints import describe
 from trainalgo.algos.engine.identity import own_attributes, settings_of, take_identity
 from trainalgo.algos.engine.placement import warn_of_unseen_gpu
 from trainalgo.algos.engine.signals import Signals
 from trainalgo.algos.engine.stopwatch import SAVING
 from trainalgo.algos.engine.trainer import next_multiple
+from trainalgo.algos.trained_rows import record_trained_rows
 
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
@@ -148,12 +149,15 @@ class Session:
         self.owns_log = not engine.reporter.muted and not algo.execution.debug
         if self._folder and self.logdir and self.owns_log:
             self._saving = algo.checkpoints.keep > 0
+            require_own(self.logdir, [*algo.attachments, *["checkpoints"] * self._saving])
             if is_new or saved is not None:
                 engine.reporter.restart(self.logdir, saved["step"] + 1 if saved else 0)
             if self._saving and hosts.leads():
                 self._folder.require_writable()
             for name, content in algo.attachments.items():
                 write_json(self.logdir / name, content)
+            if self._saving:
+                record_trained_rows(algo, self.logdir, resumed=saved is not None)
         if is_new and saved is None and not engine.store.step:
             self._introduce()
             if self.logdir and engine.epochs.only_evaluates and not engine.weights_given:

@@ -16,6 +16,7 @@ from trainalgo.algos.engine.options import (
     Schedule,
     check_amount,
     check_count,
+    python_number,
 )
 from trainalgo.algos.engine.own_data import take_dataset
 from trainalgo.algos.engine.store import UNSET
@@ -68,6 +69,7 @@ def reject_keywords(kind: type, unknown: Mapping[str, Any], own: Collection[str]
 
 def checked(algo: "TrainingAlgo", name: str, value: Any) -> Any:
     """`value` in its usual form, if `name` is one of the engine's settings."""
+    value = python_number(value) if name in PLAIN else value
     match name:
         case "dataset":
             take_dataset(algo, value)
@@ -84,6 +86,8 @@ def checked(algo: "TrainingAlgo", name: str, value: Any) -> Any:
                 check_count(name, size, optional=True)
                 if split is not None:
                     algo._engine.split(split)
+            if isinstance(value, Mapping):
+                return {split: python_number(size) for split, size in value.items()}
         case "learning_rate" | "weight_decay":
             if name == "weight_decay" or not callable(value):
                 require(value is not None, f"{name} must be a number, not None.")
