@@ -9,25 +9,18 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 from flax.core import DenyList
 from flax.errors import ModifyScopeVariableError
 
 from trainalgo.algos.engine import convolutions
 from trainalgo.algos.engine.errors import ConfigError, require
+from trainalgo.algos.engine.layers import MODE_FLAGS
+from trainalgo.algos.engine.precision import in_bfloat16
 from trainalgo.algos.engine.sharing import current_pool
 from trainalgo.algos.engine.snapshots import Blueprinted, snapshot
 from trainalgo.algos.engine.state import Context, Rngs
 from trainalgo.algos.engine.trees import Tree, thaw
 
-# The value that each of these arguments takes in training.
-MODE_FLAGS = {
-    "train": True,
-    "training": True,
-    "is_training": True,
-    "deterministic": False,
-    "use_running_average": False,
-}
 LOSSES, REPORTED = "losses", "reported"
 Inputs = Callable[[], tuple[tuple[Any, ...], dict[str, Any]]]
 
@@ -45,12 +38,6 @@ def with_mode(
     open_names = list(inspect.signature(function).parameters)[len(args) :]
     flags = {name: on == training for name, on in MODE_FLAGS.items() if name in open_names}
     return flags | kwargs
-
-
-def cast(tree: Tree, source: Any, target: Any) -> Tree:
-    return jax.tree.map(
-        lambda leaf: leaf.astype(target) if getattr(leaf, "dtype", None) == source else leaf, tree
-    )
 
 
 class Adapter(Blueprinted, abc.ABC):
@@ -117,12 +104,14 @@ class Adapter(Blueprinted, abc.ABC):
         kwargs, ctx = dict(kwargs), ctx._next_call()
         method = kwargs.pop("method", "__call__")
         params, state = thaw(params), lasting(thaw(state or {}))
+
+        def call(params: Tree, args: Any, kwargs: Any) -> tuple[Any, Tree]:
+            return self._call(params, state, ctx, args, kwargs, method)
+
         if precision == "float32":
-            result = self._call(params, state, ctx, args, kwargs, method)
+            result = call(params, args, kwargs)
         else:
-            params, args, kwargs = cast((params, args, kwargs), jnp.float32, jnp.bfloat16)
-            result = self._call(params, state, ctx, args, kwargs, method)
-            result = cast(result, jnp.bfloat16, jnp.float32)
+            result = in_bfloat16(call, params, args, kwargs)
         if self._outputs is not None:
             self._outputs.append(result)
         return result

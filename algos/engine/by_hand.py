@@ -9,7 +9,8 @@ from flax.core import FrozenDict, freeze
 
 from trainalgo.algos.engine.errors import DivergenceError, listed, require, warn
 from trainalgo.algos.engine.gradients import require_scalar
-from trainalgo.algos.engine.optimizers import make_updaters
+from trainalgo.algos.engine.optimizers import frozen_statistics, make_updaters
+from trainalgo.algos.engine.transformations import has_evaluation_weights
 from trainalgo.algos.engine.trees import Tree, named_leaves, thaw
 
 if TYPE_CHECKING:
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 
 
 def call_own_loss(algo: "TrainingAlgo", *args: Any, **kwargs: Any) -> tuple[jax.Array, Any]:
-    result = algo._loss(*args, **kwargs)
+    store = algo._engine.store
+    with frozen_statistics(algo.groups, store.peek("params"), store.peek("state")):
+        result = algo._loss(*args, **kwargs)
     algo._engine.recompiles.traced_call("_loss", algo._loss, args, kwargs)
     require(
         isinstance(result, tuple) and len(result) == 2,
@@ -37,6 +40,16 @@ def _guarded_update(
 ) -> tuple[Tree, Tree, jax.Array]:
     updaters = make_updaters(algo, params)
     require(len(updaters) == 1, "update_model serves one optimiser; phases need train_epoch().")
+    require(
+        algo.optimization.ema_decay is None and algo.optimization.microbatches == 1,
+        "ema_decay and microbatches cannot take effect in update_model, which is handed one "
+        "finished gradient. Train with train_epoch(), or leave them out.",
+    )
+    require(
+        not has_evaluation_weights(state),
+        "This optimiser steps through other weights than those to evaluate, and update_model "
+        "returns only one set. Train with train_epoch(), which keeps both.",
+    )
     stepped = updaters[0].step(params, gradients, state)
     counts = jnp.where(stepped.applied, counts * np.array([1, 0], np.int32), counts + 1)
     return stepped.params, stepped.optimizer_state, counts
@@ -59,9 +72,7 @@ class HandUpdates:
         return self._calls
 
     def update(self, params: Tree, gradients: Tree, state: Tree) -> tuple[Tree, Tree]:
-        engine, options = self._engine, self._engine.algo.optimization
-        if not self._calls and (options.ema_decay or options.microbatches > 1):
-            warn("ema_decay and microbatches have no effect on update_model; use train_epoch().")
+        engine = self._engine
         new_params, new_state, counts = engine.hand_compiler.call(
             _guarded_update, thaw(params), thaw(gradients), state, self._counts
         )

@@ -14,6 +14,7 @@ from trainalgo.algos.engine.errors import ConfigError, listed
 from trainalgo.algos.engine.gradients import call_loss
 from trainalgo.algos.engine.metrics import Mean
 from trainalgo.algos.engine.state import TrainState, make_context
+from trainalgo.algos.engine.step import joined
 from trainalgo.algos.engine.trees import (
     Batch,
     Tree,
@@ -61,13 +62,13 @@ class CheckReport:
 def _per_example(algo: "TrainingAlgo", weights: TrainState, batch: Batch) -> dict[str, jax.Array]:
     """Whatever evaluation computes row by row: the model's outputs, and per-example metrics."""
     outputs: list[Any] = []
-    metrics: dict[str, Any] = {}
+    reported: dict[str, Any] = {}
     ctx = make_context(weights, False, 0)
     with algo._adapter.spying(outputs):
         for phase in algo.phases():
-            metrics |= call_loss(algo, phase.loss, weights.params, weights.state, batch, ctx)[
-                1
-            ].metrics
+            aux = call_loss(algo, phase.loss, weights.params, weights.state, batch, ctx)[1]
+            reported[phase.name] = aux.metrics
+    metrics = joined(reported)
     values = {
         f"the metric {n!r}": m.values if isinstance(m, Mean) else m for n, m in metrics.items()
     }

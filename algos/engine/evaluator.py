@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from trainalgo.algos.engine import hosts
+from trainalgo.algos.engine.errors import listed, require
 from trainalgo.algos.engine.feeds import EvalFeed
-from trainalgo.algos.engine.metrics import Layout, add_tallies
+from trainalgo.algos.engine.metrics import Layout, add_tallies, computed
 from trainalgo.algos.engine.placement import Placement, unplaced
 from trainalgo.algos.engine.state import TrainState
 from trainalgo.algos.engine.step import eval_step
@@ -117,6 +118,8 @@ class Evaluator:
         metrics = layout.read(totals)
         for name, metric in pieces[0].items():
             columns = zip(*jax.device_get([piece[name].arrays for piece in pieces]), strict=True)
-            value = metric.compute(*map(np.concatenate, columns))
-            metrics[name] = float(value) if np.ndim(value) == 0 else np.asarray(value)
+            found = computed(name, metric.compute(*map(np.concatenate, columns)))
+            taken = sorted(found.keys() & metrics.keys())
+            require(not taken, f"Two metrics are called {listed(taken)}. Rename one.")
+            metrics |= found
         return metrics

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from trainalgo.algos.engine.adapters import lasting
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.metrics import Tally, tally_all
+from trainalgo.algos.engine.optimizers import frozen_statistics
 from trainalgo.algos.engine.remat import rematerializing
 from trainalgo.algos.engine.state import Aux, Context
 from trainalgo.algos.engine.trees import Batch, Tree, conform, fill, keep, row_count, thaw
@@ -42,7 +43,8 @@ def call_loss(
 ) -> tuple[jax.Array, Aux]:
     """Calls a standard loss, checks its result, and fills in the aux's state and weight."""
     current = {"params": params, "state": state, "step": ctx.step, "algo_state": ctx.algo_state}
-    with overriding(algo, rngs=ctx._streams(), **jax.lax.stop_gradient(current)):
+    frozen = frozen_statistics(algo.groups if ctx.training else (), params, state)
+    with overriding(algo, rngs=ctx._streams(), **jax.lax.stop_gradient(current)), frozen:
         try:
             result = loss_fn(params, state, dict(batch), replace(ctx))  # a fresh count of calls
         except (TypeError, AttributeError) as error:

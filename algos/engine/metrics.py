@@ -50,11 +50,27 @@ class Collected:
     """A metric that needs every row at once, such as AUC. It is computed in evaluation only.
 
     `arrays` is a tuple of `[batch, ...]` arrays. `compute` gets each as one NumPy array over
-    the whole split.
+    the whole split. If it returns a dict, each entry becomes the metric "<name>_<key>".
     """
 
     compute: Callable[..., Any] = field(metadata={"static": True})
     arrays: tuple[Any, ...]
+
+
+def computed(name: str, value: Any) -> dict[str, Any]:
+    """What the `compute` of the `Collected` called `name` returned, as metrics."""
+    if hasattr(value, "_asdict"):  # as SciPy's tests return
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        parts = (computed(f"{name}_{key}", part) for key, part in value.items())
+        return {name: metric for part in parts for name, metric in part.items()}
+    array = np.asarray(value)
+    require(
+        np.can_cast(array.dtype, float),
+        f"The metric {name!r} came out as {value!r:.80}. The function of a Collected must return "
+        "a number, an array or a dict of them.",
+    )
+    return {name: array if array.ndim else float(array)}
 
 
 @jax.tree_util.register_dataclass

@@ -11,6 +11,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from trainalgo.algos.engine.adapters import Adapter, Inputs, lasting, with_mode
 from trainalgo.algos.engine.convolutions import convolve
+from trainalgo.algos.engine.layers import intercept_nnx, is_intercepting
 from trainalgo.algos.engine.sharing import current_pool
 from trainalgo.algos.engine.snapshots import Same, snapshot
 from trainalgo.algos.engine.state import Context, Rngs, fold_name
@@ -115,6 +116,9 @@ class NNXAdapter(Adapter):
         for _, node in nnx.iter_graph(module) if ctx.training else ():
             if type(node) is nnx.Conv and node.conv_general_dilated is jax.lax.conv_general_dilated:
                 node.conv_general_dilated = convolve
+        for path, node in list(nnx.iter_graph(module)) if is_intercepting() else ():
+            if isinstance(node, nnx.Module) and callable(node):
+                intercept_nnx(node, tuple(map(str, path)))
         bound = getattr(module, method) if isinstance(method, str) else method.__get__(module)
         kwargs = with_mode(bound, ctx.training, args, kwargs)
         if "rngs" in list(inspect.signature(bound).parameters)[len(args) :]:

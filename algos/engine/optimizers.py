@@ -1,6 +1,7 @@
 """From gradients to updates: groups, rates, weight decay and clipping."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,10 +9,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from trainalgo.algos.engine.errors import nearest, require
+from trainalgo.algos.engine.errors import ConfigError, nearest, require
+from trainalgo.algos.engine.layers import STATISTICS, in_evaluation_mode
 from trainalgo.algos.engine.masks import decay_mask, mask_by_path, matches, require_match
 from trainalgo.algos.engine.options import Group, Rule, Schedule
 from trainalgo.algos.engine.schedules import scheduled_rate
+from trainalgo.algos.engine.transformations import first_state, transform
 from trainalgo.algos.engine.trees import Tree, conform, fill, global_norm, keep, named_leaves, thaw
 
 if TYPE_CHECKING:
@@ -119,6 +122,14 @@ def frozen_state(groups: tuple[Group, ...], params: Tree, state: Tree) -> Tree:
     )
 
 
+def frozen_statistics(
+    groups: tuple[Group, ...], params: Tree, state: Tree
+) -> AbstractContextManager[None]:
+    """Within it, a layer whose batch statistics are frozen normalises by them in training too."""
+    held = frozen_state(groups, params, state).get(STATISTICS, {}) if groups else {}
+    return in_evaluation_mode({p.rpartition("/")[0] for p, on in named_leaves(held).items() if on})
+
+
 @dataclass(frozen=True)
 class Part:
     """The leaves of one group within one phase, and how they are optimised."""
@@ -132,6 +143,26 @@ class Part:
     @property
     def decays(self) -> bool:
         return not is_opaque(self.optimizer) and self.optimizer != "adam"
+
+    def make(self, rate: Any) -> optax.GradientTransformation:
+        if is_opaque(self.optimizer):
+            return self.optimizer
+        named = isinstance(self.optimizer, str)
+        return (OPTIMIZERS[self.optimizer] if named else self.optimizer)(rate)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turns what Optax raises while it is traced into an error that names the optimiser."""
+        try:
+            yield
+        except ConfigError:
+            raise
+        except (TypeError, ValueError, AttributeError) as error:
+            raise ConfigError(
+                f"The optimiser of group {self.name!r} cannot be used: {error}\nA function of the "
+                "rate gets one argument, a traced scalar; bind any others with functools.partial. "
+                "train_epoch() offers the loss as value and value_fn; update_model does not."
+            ) from error
 
 
 class Stepped(NamedTuple):
@@ -186,18 +217,12 @@ class Updater:
         # A user's own transformation keeps its own state, so `tx.init(params)` can be assigned.
         self._bare = len(self.parts) == 1 and is_opaque(self.parts[0].optimizer)
 
-    def _transformation(self, part: Part, rate: Any) -> optax.GradientTransformationExtraArgs:
-        if is_opaque(part.optimizer):
-            return optax.with_extra_args_support(part.optimizer)
-        make = OPTIMIZERS[part.optimizer] if isinstance(part.optimizer, str) else part.optimizer
-        return optax.with_extra_args_support(make(rate))
-
     def init(self, params: Tree) -> Tree:
-        params = thaw(params)
-        inner = {
-            part.name: self._transformation(part, 1.0).init(keep(params, part.mask))
-            for part in self.parts
-        }
+        params, inner = thaw(params), {}
+        for part in self.parts:
+            is_function = callable(part.optimizer) and not is_opaque(part.optimizer)
+            with part.blamed():
+                inner[part.name] = first_state(part.make, keep(params, part.mask), is_function)
         if self._bare:
             return inner[self.parts[0].name]
         return {"count": jnp.zeros((), jnp.int32), "groups": inner}
@@ -222,12 +247,14 @@ class Updater:
         updates, inner = jax.tree.map(jnp.zeros_like, params), {}
         for part in self.parts:
             own_params, own_gradients = keep(params, part.mask), keep(gradients, part.mask)
-            if "value_fn" in extra:
-                extra["grad"] = own_gradients
+            own_extra = extra | ({"grad": own_gradients} if "value_fn" in extra else {})
+            if "grad_fn" in extra:
+                own_extra["grad_fn"] = lambda *at, part=part: keep(extra["grad_fn"](*at), part.mask)
             own_state = state if self._bare else state["groups"][part.name]
-            own, inner[part.name] = self._transformation(part, rates.get(part.name)).update(
-                own_gradients, own_state, own_params, **extra
-            )
+            with part.blamed():
+                own, inner[part.name] = transform(
+                    part.make, rates.get(part.name), own_gradients, own_state, own_params, own_extra
+                )
             if part.decays:
                 decay = part.group.weight_decay
                 shrink = rates[part.name] * (self._weight_decay if decay is None else decay)
@@ -242,6 +269,17 @@ class Updater:
             return updates, inner[self.parts[0].name]
         return updates, {"count": state["count"] + 1, "groups": inner}
 
+    def _clipped(self, gradients: Tree) -> tuple[Tree, jax.Array, jax.Array]:
+        """The direction of ascent, and its norm before and after clipping."""
+        # JAX's gradient for a complex parameter is the conjugate of the direction of ascent.
+        gradients = jax.tree.map(jnp.conj, keep(gradients, self.trainable))
+        norm = clipped_norm = global_norm(gradients)
+        if self._clip_norm is not None:
+            clipped_norm = jnp.minimum(norm, self._clip_norm)
+            scale = self._clip_norm / jnp.maximum(norm, self._clip_norm)
+            gradients = jax.tree.map(lambda g: (g * scale).astype(g.dtype), gradients)
+        return gradients, norm, clipped_norm
+
     def step(
         self,
         params: Tree,
@@ -255,13 +293,9 @@ class Updater:
 
         Without `guard` it updates regardless, and the caller undoes what was not to be `applied`.
         """
-        # JAX's gradient for a complex parameter is the conjugate of the direction of ascent.
-        gradients = jax.tree.map(jnp.conj, keep(gradients, self.trainable))
-        norm = clipped_norm = global_norm(gradients)
-        if self._clip_norm is not None:
-            clipped_norm = jnp.minimum(norm, self._clip_norm)
-            scale = self._clip_norm / jnp.maximum(norm, self._clip_norm)
-            gradients = jax.tree.map(lambda g: (g * scale).astype(g.dtype), gradients)
+        gradients, norm, clipped_norm = self._clipped(gradients)
+        if grad_fn := extra.get("grad_fn"):
+            extra["grad_fn"] = lambda *at: self._clipped(grad_fn(*at))[0]
 
         def move(free: Tree, state: Tree) -> tuple[Tree, Tree]:
             updates, new_state = self.update(gradients, state, fill(params, free), **extra)

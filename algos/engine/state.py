@@ -24,7 +24,8 @@ class TrainState:
         state: the model's other collections, such as "batch_stats".
         optimizer_state: the optimiser's state; with several phases, a dict by phase name.
         algo_state: what `init_algo_state` made and `after_update` maintains.
-        ema_params: the moving average of `params`, or None.
+        ema_params: what is evaluated in place of `params`, or None: their moving average, or the
+            optimiser's own, such as a schedule-free one's.
         skipped: steps dropped for a non-finite loss or gradient.
         streak: how many of the latest steps were dropped in a row.
     """

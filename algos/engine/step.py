@@ -1,11 +1,13 @@
 """The pure functions at the centre: one training step, and one batch of evaluation."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from trainalgo.algos.engine.errors import listed, require
 from trainalgo.algos.engine.gradients import call_loss, loss_and_gradients
 from trainalgo.algos.engine.metrics import Collected, Tally, tally, tally_all
 from trainalgo.algos.engine.optimizers import (
@@ -18,6 +20,7 @@ from trainalgo.algos.engine.optimizers import (
     make_updaters,
 )
 from trainalgo.algos.engine.state import TrainState, make_context
+from trainalgo.algos.engine.transformations import evaluation_weights, has_evaluation_weights
 from trainalgo.algos.engine.trees import (
     Batch,
     Tree,
@@ -40,15 +43,34 @@ class Report(NamedTuple):
     """Values of which only the latest is of interest, by TensorBoard tag."""
 
 
-def _tagged(values: dict[str, Any], phase: str, several: bool) -> dict[str, Any]:
-    """Each of several phases has a loss of its own; their other metrics keep their names."""
-    return {
-        f"{phase}_loss" if several and name == "loss" else name: v for name, v in values.items()
-    }
+def joined(by_name: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The metrics of all phases. A name that several report gets each phase's name in front."""
+    uses = Counter(name for metrics in by_name.values() for name in metrics)
+    pairs = [
+        (f"{phase}_{name}" if uses[name] > 1 else name, metric)
+        for phase, metrics in by_name.items()
+        for name, metric in metrics.items()
+    ]
+    twice = [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]
+    require(
+        not twice,
+        f"Two metrics would be called {listed(twice)}, since the loss and any name that phases "
+        "share get the phase's name in front. Rename one.",
+    )
+    return dict(pairs)
 
 
-def _value_function(algo: "TrainingAlgo", loss_fn: Any, params: Tree, *rest: Any) -> Any:
-    return lambda free: call_loss(algo, loss_fn, fill(params, free), *rest)[0]
+def _objective(algo: "TrainingAlgo", updater: Updater, params: Tree, *rest: Any) -> dict[str, Any]:
+    """The loss at other weights, for line searches such as optax.lbfgs, and SAM's gradient."""
+    loss_fn, trainable = updater.phase.loss, updater.trainable
+
+    def value_fn(free: Tree) -> jax.Array:
+        return call_loss(algo, loss_fn, fill(params, free), *rest)[0]
+
+    def grad_fn(free: Tree, _: int) -> Tree:
+        return loss_and_gradients(algo, loss_fn, trainable, fill(params, free), *rest).gradients
+
+    return {"value_fn": value_fn, "grad_fn": grad_fn}
 
 
 def _gauges(updater: Updater, state: Tree, suffix: str, stepped: Stepped) -> dict[str, Any]:
@@ -84,7 +106,7 @@ def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[T
     undoes = several or bool(_inexact_leaves(train.algo_state))
     held = keep(train.state, frozen_state(algo.groups, train.params, train.state))
     params, state, optimizer_states = train.params, train.state, []
-    tallies: dict[str, Tally] = {}
+    reported: dict[str, dict[str, Tally]] = {}
     gauges: dict[str, Any] = {}
     total_loss = jnp.float32(0)
     # After too long a streak nothing moves, so the outcome is the same whenever the host looks.
@@ -95,12 +117,9 @@ def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[T
     ):
         phase = updater.phase
         ctx = make_context(train, True, train.step, *([index] if index else []))
-        loss, gradients, aux, own_tallies = loss_and_gradients(
+        loss, gradients, aux, reported[phase.name] = loss_and_gradients(
             algo, phase.loss, updater.trainable, params, state, batch, ctx
         )
-
-        # Line searches, such as that of optax.lbfgs, need the loss; other optimisers ignore it.
-        value_fn = _value_function(algo, phase.loss, params, state, batch, ctx)
         stepped = updater.step(
             params,
             gradients,
@@ -108,14 +127,14 @@ def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[T
             finite & jnp.isfinite(loss),
             guard=several or not undoes,  # a later phase must not start from NaN
             value=loss,
-            value_fn=value_fn,
+            **_objective(algo, updater, params, state, batch, ctx),
         )
         params, state, finite = stepped.params, fill(aux.state, held), stepped.applied
         optimizer_states.append(stepped.optimizer_state)
         total_loss += loss
-        tallies |= _tagged(own_tallies, phase.name, several)
         gauges |= _gauges(updater, optimizer_state, f"/{phase.name}" if several else "", stepped)
 
+    tallies = joined(reported)
     if several:
         tallies["loss"] = tally("loss", total_loss, row_count(batch))
     with overriding(algo, step=train.step, params=params, state=state, rngs=ctx._streams()):
@@ -129,10 +148,12 @@ def train_step(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> tuple[T
     # NaN only: an infinity can be meant, as the start of a running minimum is.
     if leaves := _inexact_leaves(algo_state):
         finite &= ~jnp.isnan(global_norm(leaves))  # quicker on a CPU than a test of each value
-    ema_params = train.ema_params
+    ema_params, found = train.ema_params, evaluation_weights(optimizer_states, params)
     if algo.optimization.ema_decay is not None:
         updates = train.step - train.skipped + 1
-        ema_params = _moving_average(ema_params, params, algo.optimization.ema_decay, updates)
+        ema_params = _moving_average(ema_params, found, algo.optimization.ema_decay, updates)
+    elif ema_params is not None and has_evaluation_weights(optimizer_states):
+        ema_params = found
 
     moved = {"params": params, "optimizer_state": join_phases(updaters, optimizer_states)}
     updated = replace(train, state=state, algo_state=algo_state, ema_params=ema_params)
@@ -170,15 +191,17 @@ def eval_step(
     """What `batch`, which starts at `first_row` of its split, adds to each metric."""
     phases = list(algo.phases())
     ctx = make_context(weights, False, first_row)
-    tallies: dict[str, Tally] = {}
-    collected: dict[str, Collected] = {}
+    reported: dict[str, dict[str, Any]] = {}
     total_loss = jnp.float32(0)
     for phase in phases:
         loss, aux = call_loss(algo, phase.loss, weights.params, weights.state, batch, ctx)
-        own = tally_all({**aux.metrics, "loss": loss}, aux.weight)
-        tallies |= _tagged(own, phase.name, len(phases) > 1)
-        collected |= {name: m for name, m in aux.metrics.items() if isinstance(m, Collected)}
+        reported[phase.name] = {**aux.metrics} | tally_all(
+            {**aux.metrics, "loss": loss}, aux.weight
+        )
         total_loss += loss
+    metrics = joined(reported)
+    tallies = {name: m for name, m in metrics.items() if isinstance(m, Tally)}
+    collected = {name: m for name, m in metrics.items() if isinstance(m, Collected)}
     if len(phases) > 1:
         tallies["loss"] = tally("loss", total_loss, row_count(batch))
     return tallies, collected

@@ -211,7 +211,7 @@ def test_l2_normalize():
     assert l2_normalize(x.astype(jnp.float16))[1].tolist() == [0, 0]
 
 
-def test_optimisation_that_needs_the_engine_is_reported():
+def test_optimisation_that_needs_the_engine_is_refused():
     algo = make(ByHand, model=LinenNet(), optimization=Optimization(ema_decay=0.9), epochs=1)
-    with pytest.warns(RuntimeWarning, match="no effect on update_model"):
+    with pytest.raises(ConfigError, match="cannot take effect in update_model"):
         algo.run()

@@ -1,0 +1,104 @@
+"""Stepping in between a model and its layers, Linen or NNX, without changing the model."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+
+STATISTICS = "batch_stats"
+# The value that each of these arguments takes in training.
+MODE_FLAGS = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
+
+
+class Layer(NamedTuple):
+    """A module that is being called: a copy, which may be changed. `path` is its variables'."""
+
+    module: Any
+    path: tuple[str, ...]
+
+
+Interceptor = Callable[[Layer, Callable[..., Any], Any, Any], Any]
+_interceptors: ContextVar[tuple[Interceptor, ...]] = ContextVar("interceptors", default=())
+_linen_path: ContextVar[tuple[str, ...]] = ContextVar("linen_path", default=())
+
+
+@contextmanager
+def _holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@contextmanager
+def intercepting(interceptor: Interceptor | None) -> Iterator[None]:
+    """Within it, calling a layer gives `interceptor(layer, call, args, kwargs)`."""
+    if interceptor is None:
+        yield
+        return
+
+    def linen(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        if context.method_name != "__call__" or context.module.scope is None:
+            return call(*args, **kwargs)
+        with _holding(_linen_path, context.module.path):
+            return interceptor(Layer(context.module, context.module.path), call, args, kwargs)
+
+    with nn.intercept_methods(linen), _holding(_interceptors, (*_interceptors.get(), interceptor)):
+        yield
+
+
+def is_intercepting() -> bool:
+    return bool(_interceptors.get())
+
+
+def intercept_nnx(module: Any, path: tuple[str, ...]) -> None:
+    """NNX has no hook for this, so `module`, a copy, gets a subclass. It may lie in a Linen one."""
+    module.__class__ = _intercepted(type(module), (*_linen_path.get(), *path))
+
+
+@functools.cache
+def _intercepted(kind: Any, path: tuple[str, ...]) -> type:
+    @functools.wraps(kind.__call__)
+    def intercepted(self: Any, *args: Any, **kwargs: Any) -> Any:
+        def through(interceptors: tuple[Interceptor, ...], /, *args: Any, **kwargs: Any) -> Any:
+            if not interceptors:
+                return kind.__call__(self, *args, **kwargs)
+            rest = functools.partial(through, interceptors[1:])
+            return interceptors[0](Layer(self, path), rest, args, kwargs)
+
+        return through(_interceptors.get(), *args, **kwargs)
+
+    return type(kind)(kind.__name__, (kind,), {"__call__": intercepted})
+
+
+def in_evaluation_mode(paths: Collection[str]) -> AbstractContextManager[None]:
+    """Within it, the layers at `paths`, such as "block_0/norm", run as they do in evaluation."""
+
+    def switch(layer: Layer, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if "/".join(layer.path) not in paths:
+            return call(*args, **kwargs)
+        args, kwargs = list(args), dict(kwargs)
+        names = list(inspect.signature(layer.module.__call__).parameters)
+        for flag, on in MODE_FLAGS.items():
+            # Flax takes the mode as a field or as an argument, and Linen refuses both at once.
+            is_field = isinstance(getattr(layer.module, flag, None), bool)
+            if is_field:
+                object.__setattr__(layer.module, flag, not on)
+            if flag in names[: len(args)]:
+                args[names.index(flag)] = None if args[names.index(flag)] is None else not on
+            elif kwargs.get(flag) is not None or (flag in names and not is_field):
+                kwargs[flag] = not on
+        return call(*args, **kwargs)
+
+    return intercepting(switch if paths else None)
