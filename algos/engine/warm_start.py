@@ -1,24 +1,38 @@
 """Copying whatever fits from other weights into a model's."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from trainalgo.algos.engine.errors import listed, require, warn
+from trainalgo.algos.engine import probes
+from trainalgo.algos.engine.adapters import adapt, lasting
+from trainalgo.algos.engine.errors import ConfigError, listed, require, warn
+from trainalgo.algos.engine.layers import STATISTICS
 from trainalgo.algos.engine.masks import matches, require_match
 from trainalgo.algos.engine.options import Rule
+from trainalgo.algos.engine.own_data import data_or_none
+from trainalgo.algos.engine.sequence_inputs import unwrapped
+from trainalgo.algos.engine.state import seeded_rngs
 from trainalgo.algos.engine.store import Weights
-from trainalgo.algos.engine.trees import Tree, named_leaves, path_name
+from trainalgo.algos.engine.trees import Tree, named_leaves, path_name, shapes, thaw
+
+if TYPE_CHECKING:
+    from trainalgo.algos.base import TrainingAlgo
 
 # Of sequences and images: what says where the examples come from, or how far they are padded.
 NOT_ENCODING = frozenset(
     {"target", "classes", "length", "ragged", "text", "columns", "identifiers", "label_pattern"}
+    | {"layout", "ranges"}
 )
-# These may differ between models that compute the same from the same weights.
-HARMLESS_FIELDS = ("outputs", "dropout", "scan", "transform", "length", "step_rescale")
+# These are changed on purpose, to suit the same weights to other data.
+DATA_FIELDS = ("outputs", "length", "step_rescale")
+REGARDLESS = "To copy the weights regardless, pass (source.params, source.state)."
 
 
 @dataclass
@@ -28,18 +42,47 @@ class WarmStartReport:
     Attributes:
         loaded: copied from the source.
         mismatched: in both, with different shapes, and so left as they were.
-        kept: not in the source, or outside `match`.
+        kept: not in the source, outside `match`, or a head that read another pooling.
         unused: in the source only.
+        by_class: the output layer, if the classes differ. Each of the source's went to its new
+            place by name, and a new class was left as it was.
+        estimated: batch statistics that the source lacks, measured on the training data.
     """
 
     loaded: list[str] = field(default_factory=list)
     mismatched: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
+    by_class: list[str] = field(default_factory=list)
+    estimated: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
         found = {name: paths for name, paths in vars(self).items() if paths}
         return "\n".join(f"{name} {len(paths)}: {listed(paths)}" for name, paths in found.items())
+
+
+class Source(NamedTuple):
+    """Weights, and what is known of the model and the data that they were trained for."""
+
+    params: Tree
+    state: Tree
+    model: Any = None
+    classes: tuple[str, ...] | None = None
+    preprocessing: Any = None
+
+
+def _source(algo: "TrainingAlgo", given: Any) -> Source:
+    if hasattr(given, "params") and hasattr(given, "state"):  # a run, loaded or live
+        data = data_or_none(given) if hasattr(given, "_engine") else given
+        known = [getattr(data, name, None) for name in ("classes", "preprocessing")]
+        return Source(thaw(given.params), thaw(given.state), getattr(given, "model", None), *known)
+    if type(given) is tuple and len(given) == 2 and isinstance(given[0], Mapping):
+        return Source(algo._adapter.plain(given[0]), algo._adapter.plain(given[1] or {}))
+    tree = algo._adapter.plain(given)
+    if isinstance(tree, dict) and "params" in tree and "params" not in algo.params:
+        return Source(tree["params"], lasting(tree))
+    # The whole state of an NNX module has its statistics among its parameters.
+    return Source(tree, {STATISTICS: tree})
 
 
 def _renamed(path: str, rename: Mapping[str, str]) -> str:
@@ -76,12 +119,173 @@ def encoding_of(preprocessing: Any) -> Any:
     saved = preprocessing.to_dict()
     if "sequence" not in saved and "image" not in saved:
         return saved["columns"]
-    return {name: value for name, value in saved.items() if name not in NOT_ENCODING}
+    kept = {name: value for name, value in saved.items() if name not in NOT_ENCODING}
+    return kept | {"format": 1} if "sequence" in saved else kept  # later formats only add fields
 
 
 def same_encoding(a: Any, b: Any) -> bool:
     """Of two preprocessings. Nothing is known of features that came without one."""
     return not (a and b) or encoding_of(a) == encoding_of(b)
+
+
+def _check_encoding(algo: "TrainingAlgo", source: Source, loaded: list[str]) -> None:
+    """A first layer of the right shape can still stand for other columns, tokens or scales."""
+    ours = getattr(data_or_none(algo), "preprocessing", None)
+    if same_encoding(source.preprocessing, ours):
+        return
+    old, new = (getattr(side, "sample_rate", None) for side in (source.preprocessing, ours))
+    was, now = (getattr(unwrapped(m), "step_rescale", None) for m in (source.model, algo.model))
+    if old and new and old != new and was and now:
+        require(
+            np.isclose(now, was * old / new, rtol=1e-3),
+            f"The source heard {old:,} samples a second, and this data has {new:,}. Give the S5 "
+            f"step_rescale={was * old / new:g}. {REGARDLESS}",
+        )
+        return
+    weights, inputs = (algo.params, algo.state), probes.first_inputs(algo)
+    first = probes.first_parameter(algo._adapter, weights, inputs)
+    require(
+        first not in loaded,
+        f"The source's data was encoded in another way, so its {first} expects other features. "
+        "Load this data with preprocessing=load_run(source).preprocessing, or leave that layer "
+        f"out with match=. {REGARDLESS}",
+    )
+
+
+def _with_field(model: Any, name: str, value: Any) -> nn.Module:
+    """`model` with one field of its encoder changed."""
+    if unwrapped(model) is model:
+        return model.clone(**{name: value})
+    inner = model._wrapped()
+    holder = next(field for field, held in vars(model).items() if held is inner)
+    return model.clone(**{holder: _with_field(inner, name, value)})
+
+
+def _other_fields(algo: "TrainingAlgo", source: Source) -> dict[str, str]:
+    """The fields, such as an activation, under which the same weights compute something else."""
+    theirs, ours = unwrapped(source.model), unwrapped(algo.model)
+    if type(theirs) is not type(ours) or not isinstance(ours, nn.Module):
+        return {}
+    found, weights = {}, (source.params, source.state)
+    for name in sorted(ours.__dataclass_fields__.keys() - {"parent", "name", *DATA_FIELDS}):
+        old, new = getattr(theirs, name), getattr(ours, name)
+        if old is new or repr(old) == repr(new):
+            continue
+        # A model that cannot take the source's weights differs in shapes, which the report shows.
+        with suppress(Exception):
+            inputs = probes.first_inputs(algo)
+            before, after = adapt(source.model), adapt(_with_field(source.model, name, new))
+            made = [
+                jax.eval_shape(lambda a=a, x=inputs: a.init(seeded_rngs(0), lambda: x, thaw)[0])
+                for a in (before, after)
+            ]
+            if shapes(made[0]) == shapes(made[1]) and not probes.agree(
+                *(probes.forward(adapter, inputs)(weights) for adapter in (before, after))
+            ):
+                found[name] = f"{name} was {old!r} and is {new!r}"
+    return found
+
+
+def _by_class(algo: "TrainingAlgo", source: Source, new: Weights, report: WarmStartReport) -> Tree:
+    """The parameters, with the output layer's columns put where their classes are now."""
+    theirs, ours = source.classes or (), getattr(data_or_none(algo), "classes", None) or ()
+    widths = {(len(ours),), (1,)} if len(ours) == 2 else {(len(ours),)}
+    at_risk = [p for p, s in shapes(new[0]).items() if s[-1:] in widths and p in report.loaded]
+    if tuple(theirs) == tuple(ours) or len(theirs) != len(ours) or not at_risk:
+        return new[0]
+    run = probes.forward(algo._adapter, probes.first_inputs(algo))
+    width = getattr(jax.eval_shape(run, new), "shape", ())[-1:]
+    if width not in widths:  # it scores no classes
+        return new[0]
+    one_logit = width == (1,)
+    head = probes.output_layer(run, new, lambda a: -a if one_logit else jnp.roll(a, 1, -1))
+    require(
+        head,
+        f"The source's classes are {listed(theirs)}, and these are {listed(ours)}, but no "
+        f"one layer gives their scores. Leave out those that do with match=. {REGARDLESS}",
+    )
+    fresh = named_leaves(algo.params)
+    places = np.array([theirs.index(label) if label in theirs else -1 for label in ours])
+
+    def moved(path: str, leaf: jax.Array) -> jax.Array:
+        if one_logit:
+            return -leaf if places.tolist() == [1, 0] else fresh[path]
+        return jnp.where(places >= 0, leaf[..., places], fresh[path])
+
+    report.by_class = [path for path in head if path in report.loaded]
+    report.loaded = [path for path in report.loaded if path not in head]
+    return probes.changed(new[0], report.by_class, moved)
+
+
+def _with_statistics(
+    algo: "TrainingAlgo", new: Weights, copied: WarmStartReport, report: WarmStartReport
+) -> Tree:
+    """The state, with the means and variances that the loaded weights give where none came."""
+    layers = {path.rpartition("/")[0] for path in report.loaded}
+    report.estimated = [
+        path
+        for path in copied.kept + copied.mismatched
+        if path.rpartition("/")[2] in ("mean", "var")
+        and (not copied.loaded or path.rpartition("/")[0] in layers)
+    ]
+    if not report.estimated:
+        return new[1]
+    lacking = (
+        f"The source has no batch statistics for {listed(report.estimated)}, and they cannot be "
+        "measured on the training data. Pass (params, state), or the whole variables dict."
+    )
+    try:
+        found = probes.batch_statistics(algo, new, report.estimated)
+    except (ValueError, TypeError) as error:
+        raise ConfigError(lacking) from error
+    require(all(np.isfinite(values).all() for values in found.values()), lacking)
+    measured = probes.changed(
+        new[1][STATISTICS], found, lambda p, a: jnp.asarray(found[p], a.dtype)
+    )
+    return new[1] | {STATISTICS: measured}
+
+
+def start_from(
+    algo: "TrainingAlgo", given: Any, match: Rule, rename: Mapping[str, str]
+) -> WarmStartReport:
+    """Gives `algo` the weights that fit. If it raises, `algo` is as it was."""
+    source, report, copied = _source(algo, given), WarmStartReport(), WarmStartReport()
+    require_match(match, list(named_leaves(algo.params)), "warm_start")
+    for old in filter(None, rename):
+        require_match(old, list(named_leaves(source.params)), "warm_start's rename")
+    fields = _other_fields(algo, source)
+    # Of the built-in models, only the head reads what is pooled.
+    pooled = type(unwrapped(algo.model)).__module__.startswith("trainalgo.") and fields.pop(
+        "pool", 0
+    )
+    require(
+        not fields,
+        f"The source's weights fit, but its model computes something else with them: "
+        f"{'; '.join(fields.values())}. Give this model the source's values. {REGARDLESS}",
+    )
+
+    def wanted(path: str) -> bool:
+        return matches(match, path) and not (pooled and matches("head", path))
+
+    params = _copy_fitting(algo.params, source.params, wanted, rename, report)
+    require(report.loaded, f"No parameter of the source fits; rename= maps paths.\n{report}")
+    _check_encoding(algo, source, report.loaded)
+    state = {
+        name: _copy_fitting(
+            tree,
+            source.state.get(name, {}),
+            wanted,
+            rename,
+            copied if name == STATISTICS else WarmStartReport(),
+        )
+        for name, tree in algo.state.items()
+    }
+    report.unused = [path for path in report.unused if path not in copied.loaded]
+    state = _with_statistics(algo, (params, state), copied, report)
+    algo.params, algo.state = _by_class(algo, source, (params, state), report), state
+    if not algo.step:  # some optimisers keep a copy of the weights that they began from
+        algo.optimizer_state = None
+    return report
 
 
 def warn_of_other_data(run: Any, dataset: Any) -> None:
@@ -109,9 +313,13 @@ def warn_of_other_data(run: Any, dataset: Any) -> None:
 
 def warn_of_other_fields(source: Any, model: Any) -> None:
     """Weights that all fit can still have been trained for another activation or pooling."""
-    if type(source) is not type(model) or not is_dataclass(model):
+    if type(source) is not type(model) or not isinstance(model, nn.Module):
         return
-    names = [f.name for f in fields(model) if f.name not in ("parent", "name", *HARMLESS_FIELDS)]
+    names = [
+        f.name
+        for f in model.__dataclass_fields__.values()
+        if f.name not in ("parent", "name", *DATA_FIELDS, "dropout", "scan", "transform")
+    ]
     values = {name: (getattr(source, name), getattr(model, name)) for name in names}
     plain = {n: v for n, v in values.items() if isinstance(v[0], str | int | float | None)}
     if changed := [f"{n} was {a!r} and is {b!r}" for n, (a, b) in plain.items() if a != b]:
@@ -124,11 +332,11 @@ def warm_start(
     require_match(match, list(named_leaves(target[0])), "warm_start")
     for old in filter(None, rename):
         require_match(old, list(named_leaves(source[0])), "warm_start's rename")
-    report = WarmStartReport()
-    params = _copy_fitting(target[0], source[0], match, rename, report)
+    report, wanted = WarmStartReport(), lambda path: matches(match, path)
+    params = _copy_fitting(target[0], source[0], wanted, rename, report)
     require(report.loaded, f"No parameter of the source fits; rename= maps paths.\n{report}")
     state = {
-        name: _copy_fitting(tree, source[1].get(name, {}), match, rename, WarmStartReport())
+        name: _copy_fitting(tree, source[1].get(name, {}), wanted, rename, WarmStartReport())
         for name, tree in target[1].items()
     }
     return (params, state), report
