@@ -41,8 +41,35 @@ def _finished(run: "TrainedRun", output: Any) -> Any:
         return encoders.require_embedding(output) if encoders.MEMORY_KEY in run.memory else output
     task = run._task()[0]
     if task.kind == "regression":
-        return output.reshape(-1, *task.target_shape) * task.spread + task.center
+        # `_in_float64` finishes a precise one.
+        return output if task.precise else predictions.target_values(output, task)
     return jnp.exp(predictions.log_probabilities(predictions.class_logits(output), task))
+
+
+def _in_float64(narrow: "jax.export.Exported", task: predictions.Task) -> "jax.export.Exported":
+    """The model stays as it was traced, and only the step to the target's units is widened."""
+
+    def finished(*args: Any, **named: Any) -> Any:
+        return predictions.target_values(narrow.call(*args, **named), task)
+
+    specs = [jax.ShapeDtypeStruct(given.shape, given.dtype) for given in narrow.in_avals]
+    args, named = jax.tree.unflatten(narrow.in_tree, specs)
+    with jax.enable_x64(True):
+        return jax.export.export(jax.jit(finished), platforms=narrow.platforms)(*args, **named)
+
+
+def _inputs(run: "TrainedRun", example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The model's arguments by position and by name."""
+    example = _trained_on(run) if example is None else example
+    if isinstance(example, tuple):
+        return example, {}
+    example = example if isinstance(example, Mapping) else {"features": example}
+    require(
+        "features" in example,
+        f"example has {list(example)} but no 'features'. Pass a batch of features, a dict like a "
+        "split, or a tuple of the model's arguments.",
+    )
+    return (example["features"],), sequence_inputs(run.model, example)
 
 
 def export(
@@ -52,23 +79,28 @@ def export(
         require(path.suffix == ".jax", f"{path} must end in .jax, so that no other file is lost.")
         require(importlib.util.find_spec("flatbuffers"), "To write it, pip install flatbuffers.")
     assert run._adapter  # it says how to supply a model that is not built in
-    example = _trained_on(run) if example is None else example
-    example = example if isinstance(example, Mapping) else {"features": example}
+    args, named = _inputs(run, example)
     (rows,) = jax.export.symbolic_shape("rows")
 
     def spec(array: Any) -> jax.ShapeDtypeStruct:
-        dtype = jax.dtypes.canonicalize_dtype(np.asarray(array).dtype)
-        return jax.ShapeDtypeStruct((rows, *np.shape(array)[1:]), dtype)
+        array = np.asarray(array)
+        require(
+            array.ndim and np.can_cast(array.dtype, complex),
+            f"Each input of example must be an array of numbers [rows, ...]; got {array!r:.80}.",
+        )
+        dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+        return jax.ShapeDtypeStruct((rows, *array.shape[1:]), dtype)
 
     # Mapped over single rows, so that no model has to cope with a symbolic batch size.
-    def one_row(features: jax.Array, **named: jax.Array) -> Any:
-        features, named = jax.tree.map(lambda row: row[None], (features, named))
-        output = run._forward(run.params, run.state, "__call__", features, **named)
+    def one_row(*args: jax.Array, **named: jax.Array) -> Any:
+        args, named = jax.tree.map(lambda row: row[None], (args, named))
+        output = run._forward(run.params, run.state, "__call__", *args, **named)
         return jax.tree.map(lambda batch: batch[0], _finished(run, output))
 
-    named = {name: spec(array) for name, array in sequence_inputs(run.model, example).items()}
     exporter = jax.export.export(jax.jit(jax.vmap(one_row)), platforms=platforms)
-    exported = exporter(spec(example["features"]), **named)
+    exported = exporter(*map(spec, args), **{name: spec(array) for name, array in named.items()})
+    if predictions.MEMORY_KEY in run.memory and run._task()[0].precise:
+        exported = _in_float64(exported, run._task()[0])
     if path is not None:
         with replacing(path) as partial:
             partial.write_bytes(exported.serialize())

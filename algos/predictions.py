@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trainalgo.algos.engine.errors import listed, require, warn
+from trainalgo.algos.engine.errors import listed, require
 from trainalgo.algos.engine.sequence_inputs import sequence_inputs, unwrapped
 from trainalgo.data import DataError, Dataset, SequencePreprocessing, TablePreprocessing
 from trainalgo.data.elements import comes_from
@@ -19,6 +19,7 @@ from trainalgo.data.image_preprocessing import ImagePreprocessing, holds_images
 from trainalgo.data.streams import Stream, StreamedColumn
 
 MEMORY_KEY = "supervised"
+LABELS = ("target", "sample_weight")
 Preprocessing = TablePreprocessing | SequencePreprocessing | ImagePreprocessing
 
 
@@ -34,6 +35,8 @@ class Task:
         sigmoid: each class was scored against the rest, not by a softmax.
         inputs: what the model got beside the features, such as "lengths".
         columns: the names of the features, if they came as a DataFrame.
+        class_weights: `[classes]`, if training weighted them.
+        precise: the targets need more digits than float32 has, so predictions are float64.
     """
 
     kind: str
@@ -44,6 +47,13 @@ class Task:
     sigmoid: bool = False
     inputs: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
+    class_weights: tuple[float, ...] | None = None
+    precise: bool = False
+
+    def record(self) -> dict[str, Any]:
+        """For `memory`, with the last two fields only where they apply."""
+        optional = ("class_weights", "precise")
+        return {name: v for name, v in vars(self).items() if name not in optional or v}
 
 
 def class_logits(outputs: Any) -> jax.Array:
@@ -53,9 +63,37 @@ def class_logits(outputs: Any) -> jax.Array:
     return jnp.pad(outputs, ((0, 0), (1, 0))) if outputs.shape[1] == 1 else outputs
 
 
+def log_priors(class_weights: Any) -> np.ndarray:
+    """What undoes the weights in a log-probability. A class of weight zero is never predicted."""
+    weights = np.asarray(class_weights, np.float32)
+    return -np.log(np.where(weights > 0, weights, np.finfo(np.float32).max))
+
+
 def log_probabilities(logits: jax.Array, task: Task) -> jax.Array:
-    """`[batch, classes]`, of probabilities that sum to 1."""
-    return jax.nn.log_softmax(jax.nn.log_sigmoid(logits) if task.sigmoid else logits)
+    """`[batch, classes]`, of probabilities that sum to 1.
+
+    Training with class weights multiplies each class's odds by its weight, which this undoes.
+    """
+    scores = jax.nn.log_sigmoid(logits) if task.sigmoid else logits
+    weights = task.class_weights
+    return jax.nn.log_softmax(scores if weights is None else scores + log_priors(weights))
+
+
+def decisions(probabilities: np.ndarray, task: Task) -> np.ndarray:
+    """The class numbers `[rows]` that `predict` gives: the likeliest, under the class weights."""
+    return (probabilities * np.asarray(task.class_weights or 1.0)).argmax(-1)
+
+
+def default_threshold(task: Task, positive: int) -> float:
+    """Of two classes, the probability from which `positive` is predicted."""
+    weights = task.class_weights or (1.0, 1.0)
+    return weights[1 - positive] / sum(weights)
+
+
+def target_values(outputs: Any, task: Task) -> Any:
+    """A regression model's outputs, in the target's shape and units."""
+    outputs = outputs.reshape(-1, *task.target_shape)
+    return (outputs.astype(np.float64) if task.precise else outputs) * task.spread + task.center
 
 
 def checked_inputs(
@@ -83,7 +121,7 @@ def checked_inputs(
         given = preprocessing.transform(given)
     if isinstance(given, Mapping):
         require("features" in given, f"A dict of inputs needs 'features'; it has {list(given)}.")
-        given = {name: array for name, array in given.items() if name != "target"}
+        given = {name: array for name, array in given.items() if name not in LABELS}
         given["features"] = in_order(given["features"], columns)
     else:
         given = in_order(given, columns)
@@ -132,15 +170,20 @@ class Predicting(abc.ABC):
         task, _, preprocessing = self._task()
         inputs = checked_inputs(features, task.feature_shape, preprocessing, task.columns)
         check_tokens(self.model, inputs["features"])
-        if missing := [name for name in task.inputs if name not in inputs]:
-            warn(
-                f"The model was trained with {listed(missing)}, and these rows have none, so any "
-                "padding counts as data. Pass a dict with 'features' and those, such as a split."
-            )
+        missing = [name for name in task.inputs if name not in inputs]
+        require(
+            not missing,
+            f"The model was trained with {listed(missing)}, and these rows have none. Pass a dict "
+            "with 'features' and those, such as a split. Rows without padding have their full "
+            "length as 'lengths'.",
+        )
         return self.infer(inputs["features"], **sequence_inputs(self.model, inputs))
 
     def predict_proba(self, features: Any) -> np.ndarray:
-        """Class probabilities `[rows, classes]`, for the same inputs as `predict`."""
+        """Class probabilities `[rows, classes]`, for the same inputs as `predict`.
+
+        Class weights are undone, so these are the classes' real chances. `predict` keeps them.
+        """
         task = self._task()[0]
         require(task.kind == "classification", "Regression has no probabilities.")
         return np.asarray(jnp.exp(log_probabilities(class_logits(self._outputs(features)), task)))
@@ -154,7 +197,6 @@ class Predicting(abc.ABC):
         """
         task, classes, _ = self._task()
         if task.kind == "regression":
-            outputs = self._outputs(features)
-            return outputs.reshape(-1, *task.target_shape) * task.spread + task.center
+            return target_values(self._outputs(features), task)
         numbers = np.asarray(class_logits(self._outputs(features))).argmax(-1)
         return np.array(classes)[numbers] if as_labels and classes else numbers

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,11 +32,43 @@ from trainalgo.algos.predictions import (
     log_probabilities,
 )
 from trainalgo.data.lazy_rows import lazily
-from trainalgo.data.streams import sample_of
+from trainalgo.data.streams import Stream, sample_of
 
 TaskName = Literal["auto", "classification", "regression"]
 # Beyond this, a confusion matrix and a curve per class cost more than the rest of evaluation.
 MOST_DETAILED_CLASSES = 100
+
+
+class _Rows(NamedTuple):
+    """How a batch's rows count: mixup's `share` of each, and the sample weights `given`, if any."""
+
+    share: jax.Array | None
+    given: jax.Array | None
+
+    def mixed(self, rows: jax.Array, score: Any = lambda rows: rows) -> jax.Array:
+        if self.share is None:
+            return score(rows)
+        return self.share * score(rows) + (1 - self.share) * score(rows[::-1])
+
+    def weights(self, like: jax.Array) -> Any:
+        """Of the blended rows, shaped to broadcast against `like` `[batch, ...]`."""
+        if self.given is None:
+            return 1.0
+        return self.mixed(self.given.astype(jnp.float32)).reshape(-1, *(1,) * (like.ndim - 1))
+
+    def labels(self, rows: jax.Array, score: Any = lambda rows: rows) -> jax.Array:
+        """Like `mixed`, but each row's label has a say in the blend that goes with its weight."""
+        if self.share is None or self.given is None:
+            return self.mixed(rows, score)
+        total = self.weights(rows)
+        own = self.share * self.given.reshape(total.shape) / jnp.where(total > 0, total, 1)
+        return _Rows(own, None).mixed(rows, score)
+
+    def mean(self, values: jax.Array) -> Any:
+        return values if self.given is None else Mean(values, self.weights(values))
+
+    def collected(self, compute: Any, *arrays: jax.Array) -> Collected:
+        return Collected(compute, arrays if self.given is None else (*arrays, self.given.ravel()))
 
 
 class SupervisedTraining(TrainingAlgo, Predicting):
@@ -44,14 +76,16 @@ class SupervisedTraining(TrainingAlgo, Predicting):
 
     Anything that the model sows into its "losses" collection is added to the loss, and the mean
     and variance of what it sows into "reported" become metrics. If it has arguments called
-    `lengths`, `timesteps`, `padding_mask` or `segments`, it gets those entries of the batch.
+    `lengths`, `timesteps`, `padding_mask` or `segments`, it gets those entries of the batch. An
+    entry `sample_weight` `[rows]` weights the loss and the metrics.
 
     Args:
         *args, **kwargs: as for `TrainingAlgo`.
         task: "auto" classifies integer `[rows]` and one-hot or soft `[rows, classes]` targets,
             and regresses on others.
         label_smoothing: the share of each label that is spread evenly over the classes.
-        class_weights: a weight per class, as a list or a dict by label, or "balanced".
+        class_weights: a weight per class, as a list or a dict by label, or "balanced". They
+            move `predict`, and are undone in `predict_proba`.
         mixup: the a of the Beta(a, a) share with which each batch is blended with its reverse.
         random_crop: in training, shifts each image by up to this share of its height and width.
         random_flip: in training, mirrors half of the images from left to right.
@@ -87,7 +121,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         self.auxiliary_weight, self.sigmoid, self.l2_penalty = auxiliary_weight, sigmoid, l2_penalty
         self.random_crop, self.random_flip = random_crop, random_flip
         self._traced: tuple[Any, Any, Any] = (None, None, None)  # model, data and output shape
-        self.memory[MEMORY_KEY] = vars(self._checked_task())
+        self.memory[MEMORY_KEY] = self._checked_task().record()
 
     def _checked_task(self) -> Task:
         check_choice("task", self.task, TaskName)
@@ -132,16 +166,23 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             self._traced = (self.model, data, shape)
         output = self._traced[2]
         targets.check_fit(data, task, output)
-        if self.class_weights is not None:
-            self._weights(max(math.prod(output.shape[1:]), 2))
+        for name, split in data.splits.items():
+            if (weights := sample_of(split).get(targets.SAMPLE_WEIGHT)) is not None:
+                targets.check_sample_weights(name, weights, whole=not isinstance(split, Stream))
         # With one logit, the softmax over it and zero is the sigmoid already.
         sigmoid = bool(self.sigmoid) and math.prod(output.shape[1:]) > 1
         columns = data._frame_columns.get("features", ())
-        return replace(task, sigmoid=sigmoid, inputs=tuple(named), columns=columns)
+        task = replace(task, sigmoid=sigmoid, inputs=tuple(named), columns=columns)
+        return replace(task, class_weights=self._recorded_weights())
+
+    def _fed_split(self, name: str) -> Batch:
+        return targets.with_remainder(data_of(self), name)
 
     def _check_streamed(self, split: str, rows: Batch) -> None:
         """What `_checked_task` could only look for in the first rows of a stream."""
         check_tokens(self.model, rows["features"], f"{split} features")
+        if targets.SAMPLE_WEIGHT in rows:
+            targets.check_sample_weights(split, rows[targets.SAMPLE_WEIGHT], whole=False)
         if "target" in rows and self.memory[MEMORY_KEY]["kind"] == "classification":
             width = math.prod(self._traced[2].shape[1:])
             targets.check_targets(split, rows["target"], width, "a later part of ")
@@ -156,6 +197,17 @@ class SupervisedTraining(TrainingAlgo, Predicting):
     def _weights(self, classes: int) -> np.ndarray:
         return targets.class_weights(data_of(self), self.class_weights, classes)
 
+    def _recorded_weights(self) -> tuple[float, ...] | None:
+        if self.class_weights is None:
+            return None
+        return tuple(self._weights(max(math.prod(self._traced[2].shape[1:]), 2)).tolist())
+
+    def train_epoch(self) -> dict[str, Any]:
+        # A run may change the weights as it goes, and probabilities must undo the latest.
+        task = replace(self._task()[0], class_weights=self._recorded_weights())
+        self.memory[MEMORY_KEY] = task.record()
+        return super().train_epoch()
+
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
         task, features = Task(**self.memory[MEMORY_KEY]), batch["features"]
         if ctx.training and (self.random_crop or self.random_flip):
@@ -166,20 +218,16 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         if self.mixup and ctx.training:
             share = jax.random.beta(ctx.rng("mixup"), self.mixup, self.mixup)
 
-        def mixed(rows: jax.Array, score: Any = lambda rows: rows) -> jax.Array:
-            if share is None:
-                return score(rows)
-            return share * score(rows) + (1 - share) * score(rows[::-1])
-
+        rows = _Rows(share, batch.get(targets.SAMPLE_WEIGHT))
         outputs, state = self.apply(
-            params, state, ctx, mixed(features), **self._sequence_inputs(batch)
+            params, state, ctx, rows.mixed(features), **self._sequence_inputs(batch)
         )
         if task.kind == "regression":
-            loss, weight, metrics = self._regress(task, outputs, mixed(batch["target"]))
+            loss, weight, metrics = self._regress(task, outputs, batch, rows, ctx.training)
         else:
             logits = class_logits(outputs)
             loss, weight, metrics = self._classify(
-                task, logits, batch["target"], mixed, ctx.training
+                task, logits, batch["target"], rows, ctx.training
             )
         if own := jax.tree.leaves(state.get(LOSSES)):
             auxiliary = sum(jnp.mean(value) for value in own)
@@ -190,11 +238,21 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             loss += self.l2_penalty / 2 * sum(jnp.square(abs(leaf)).sum() for leaf in weights)
         for path, values in named_leaves(state.get(REPORTED, {})).items():
             name = path.removesuffix("/0").replace("/", "_")  # sowing makes tuples
+            require(name not in metrics, f"The model reports {name!r}, which is taken. Rename it.")
             metrics |= {name: Mean(values), f"{name}_variance": Variance(values)}
         return loss, Aux(state, metrics, weight)
 
+    def _weighted_mean(
+        self, total: jax.Array, weights: jax.Array, by_class: np.ndarray | None, training: bool
+    ) -> tuple[jax.Array, Any]:
+        """The loss and its `Aux.weight`, from a weighted sum over rows of `weights` `[batch]`."""
+        if not training:
+            return total / weights.sum(), weights.sum()
+        # Dividing by the batch's own weights would shrink a heavy row's say to that of one batch.
+        return total / (len(weights) * targets.mean_weight(data_of(self)["train"], by_class)), None
+
     def _classify(
-        self, task: Task, logits: jax.Array, target: jax.Array, mixed: Any, training: bool
+        self, task: Task, logits: jax.Array, target: jax.Array, rows: "_Rows", training: bool
     ) -> tuple[jax.Array, Any, dict[str, Any]]:
         """`logits`: `[batch, classes]`. `target`: `[batch]`, or `[batch, classes]`."""
         classes = logits.shape[1]
@@ -203,48 +261,61 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             truth = jax.nn.one_hot(labels, classes)
         else:
             labels, truth = target.argmax(-1), target.astype(jnp.float32)
-        log_shares = log_probabilities(logits, task)
-        smooth = (1 - self.label_smoothing) * mixed(truth) + self.label_smoothing / classes
+        log_shares = log_probabilities(logits, replace(task, class_weights=None))
+        smooth = (1 - self.label_smoothing) * rows.labels(truth) + self.label_smoothing / classes
         if task.sigmoid:
             terms = optax.sigmoid_binary_cross_entropy(logits, smooth)
         else:
             terms = -smooth * log_shares
-        if self.class_weights is None:
+        if self.class_weights is None and rows.given is None:
             loss, weight = terms.sum(-1).mean(), None
         else:
-            weights = self._weights(classes)
-            by_row = (mixed(truth) * weights).sum(-1, keepdims=True)
-            weight = by_row.sum()
-            loss = (terms * (by_row if task.sigmoid else weights)).sum() / weight
+            by_class = None if self.class_weights is None else self._weights(classes)
+            factors = rows.weights(truth) * (1.0 if by_class is None else by_class)
+            by_row = (rows.labels(truth) * factors).sum(-1)
+            total = (terms * (by_row[:, None] if task.sigmoid else factors)).sum()
+            loss, weight = self._weighted_mean(total, by_row, by_class, training)
 
         predicted = logits.argmax(-1)
-        metrics: dict[str, Any] = {"accuracy": mixed(labels, lambda rows: rows == predicted)}
+        metrics = {"accuracy": rows.mean(rows.labels(labels, lambda some: some == predicted))}
         if training:
             return loss, weight, metrics
         if classes > self.top_k:
             best = jax.lax.top_k(logits, self.top_k)[1]
-            metrics[f"top_{self.top_k}_accuracy"] = (best == labels[:, None]).any(-1)
+            metrics[f"top_{self.top_k}_accuracy"] = rows.mean((best == labels[:, None]).any(-1))
         if classes <= MOST_DETAILED_CLASSES:
             metrics["confusion_matrix"] = Total(
                 jnp.zeros((classes, classes)).at[labels, predicted].add(1)
             )
-            metrics["roc_auc"] = Collected(scores.roc_auc, (log_shares, labels))
-            metrics["pr_auc"] = Collected(scores.pr_auc, (log_shares, labels))
+            if task.class_weights is not None:
+                log_shares = log_probabilities(logits, task)
+            metrics["roc_auc"] = rows.collected(scores.roc_auc, log_shares, labels)
+            metrics["pr_auc"] = rows.collected(scores.pr_auc, log_shares, labels)
         return loss, weight, metrics
 
     def _regress(
-        self, task: Task, outputs: jax.Array, target: jax.Array
-    ) -> tuple[jax.Array, None, dict[str, Any]]:
-        predictions = outputs.reshape(target.shape) * task.spread + task.center
+        self, task: Task, outputs: jax.Array, batch: Batch, rows: "_Rows", training: bool
+    ) -> tuple[jax.Array, Any, dict[str, Any]]:
+        if targets.REMAINDER in batch:  # measured from the centre, where float32 is fine enough
+            target = rows.labels(batch["target"] - task.center + batch[targets.REMAINDER])
+            predictions = outputs.reshape(target.shape) * task.spread
+        else:
+            target = rows.labels(batch["target"])
+            predictions = outputs.reshape(target.shape) * task.spread + task.center
         errors = predictions - target
         pairs = tuple(x.reshape(len(x), -1) for x in (predictions, target))
         metrics = {
-            "mae": abs(errors),
-            "rmse": Mean(errors**2, finish=math.sqrt),
-            "r2": Collected(scores.r2, pairs),
+            "mae": rows.mean(abs(errors)),
+            "rmse": Mean(errors**2, rows.weights(errors), math.sqrt),
+            "r2": rows.collected(scores.r2, *pairs),
         }
-        return jnp.square(errors / task.spread).mean(), None, metrics
+        squares = jnp.square(errors / task.spread)
+        if rows.given is None:
+            return squares.mean(), None, metrics
+        by_row = squares.reshape(len(squares), -1).mean(-1)
+        weights = rows.weights(by_row)
+        return *self._weighted_mean((by_row * weights).sum(), weights, None, training), metrics
 
     def run(self) -> tuple[Tree, Tree]:
-        self.memory[MEMORY_KEY] = vars(self._checked_task())
+        self.memory[MEMORY_KEY] = self._checked_task().record()
         return self.fit()

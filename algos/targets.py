@@ -1,6 +1,7 @@
 """What a data set's targets are, and whether a model's output can match them."""
 
 import math
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,13 @@ from trainalgo.algos.predictions import Task
 from trainalgo.data import DataError, Dataset
 from trainalgo.data.arrays import first_bad_label
 from trainalgo.data.lazy_rows import blocks, is_streamed
-from trainalgo.data.streams import all_targets, sample_of
+from trainalgo.data.streams import Stream, all_targets, sample_of
+
+SAMPLE_WEIGHT, REMAINDER = "sample_weight", "target_remainder"
+# How far float32 may move a target, in standard deviations: unnoticed, and at the very most.
+NEGLIGIBLE_ROUNDING, TOLERABLE_ROUNDING = 1e-4, 1e-2
+# By data set and split: the target, and what stands for it on the device.
+_DIVIDED: weakref.WeakKeyDictionary[Dataset, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def _is_distribution(target: np.ndarray) -> bool:
@@ -31,6 +38,54 @@ def _moments(target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _is_one_per_row(target: np.ndarray) -> bool:
     return target.size == len(target)
+
+
+def _rounding(target: np.ndarray) -> float:
+    """The most that float32 moves a value, in its column's standard deviations."""
+    if np.can_cast(target.dtype, np.float32):
+        return 0.0
+    errors = [abs(block - block.astype(np.float32)).max(0) for _, block in blocks(target)]
+    if not np.any(errors):
+        return 0.0
+    spread = _moments(target)[1]
+    varies = spread > 1e-12 * abs(target[:1][0])  # a constant's spread is rounding noise
+    return float((np.max(errors, 0) / np.where(varies, spread, np.inf)).max())
+
+
+def needs_remainder(train: Mapping[str, Any]) -> bool:
+    """Whether the targets, such as Unix seconds, have digits that matter and that float32 drops."""
+    is_array = "target" in train and not isinstance(train, Stream)
+    return is_array and _rounding(train["target"]) > NEGLIGIBLE_ROUNDING
+
+
+def with_remainder(dataset: Dataset, name: str) -> dict[str, Any]:
+    """The split, with such a target as two float32 arrays: rounded, and what the rounding left."""
+    split, known = dataset[name], _DIVIDED.setdefault(dataset, {})
+    if "target" not in split:
+        return split
+    if name not in known or known[name][0] is not split["target"]:
+        parts = {}
+        if needs_remainder(dataset["train"]):
+            require(
+                not isinstance(split, Stream),
+                f"The targets need more digits than float32 has; pass split {name!r} as arrays.",
+            )
+            exact = np.asarray(split["target"][:], np.float64)
+            rounded = exact.astype(np.float32)
+            parts = {"target": rounded, REMAINDER: (exact - rounded).astype(np.float32)}
+        known[name] = (split["target"], parts)
+    return split | known[name][1] if known[name][1] else split
+
+
+def _check_rounding(train: Mapping[str, Any], standardize: bool) -> None:
+    streamed = isinstance(train, Stream)
+    fix = "Subtract an offset from it" if streamed else "Pass standardize_target=True"
+    require(
+        (standardize and not streamed)
+        or _rounding(sample_of(train)["target"]) <= TOLERABLE_ROUNDING,
+        "The target is so large beside its spread that float32, in which the model answers, "
+        f"cannot tell its values apart. {fix}.",
+    )
 
 
 def infer_task(dataset: Any, kind: str, standardize: bool) -> Task:
@@ -53,7 +108,7 @@ def infer_task(dataset: Any, kind: str, standardize: bool) -> Task:
     require(kind == "regression", "standardize_target is for regression; this is classification.")
     center, spread = _moments(all_targets(dataset["train"], "Pass standardize_target=False."))
     center, spread = (np.asarray(x, np.float32) for x in (center, spread + (spread == 0)))
-    return Task(kind, *shapes, center, spread)
+    return Task(kind, *shapes, center, spread, precise=needs_remainder(dataset["train"]))
 
 
 def check_fit(dataset: Dataset, task: Task, output: Any) -> None:
@@ -67,6 +122,7 @@ def check_fit(dataset: Dataset, task: Task, output: Any) -> None:
             f"{math.prod(task.target_shape)}. Change the model, or if these are class numbers, "
             "pass task='classification'.",
         )
+        _check_rounding(dataset["train"], standardize=isinstance(task.center, np.ndarray))
         return
     require(output.ndim <= 2, f"The model must return [batch, classes], not {output.shape}.")
     classes = max(width, 2)
@@ -97,17 +153,54 @@ def check_targets(name: str, target: np.ndarray, width: int, within: str = "") -
         )
 
 
+def check_sample_weights(name: str, weights: np.ndarray, whole: bool = True) -> None:
+    """`whole` says that these are all of the split's, and not a piece of a stream."""
+    where = f"{SAMPLE_WEIGHT!r} of split {name!r}"
+    if not _is_one_per_row(weights):
+        raise DataError(f"{where} has shape {weights.shape}; give one weight to each row.")
+    values = np.asarray(weights[:]).ravel()
+    if (values < 0).any():
+        row = int((values < 0).argmax())
+        place = f"row {row}" if whole else "one row"
+        raise DataError(f"{where} has {values[row]} in {place}; a weight cannot be negative.")
+    if whole and not values.any():
+        raise DataError(f"{where} is zero in every row; give some row a weight.")
+
+
+def _class_totals(target: np.ndarray, weights: Any, classes: int) -> np.ndarray:
+    """`[classes]`: the rows of each class, or the sum of their `weights`."""
+    weights = np.ones(len(target)) if weights is None else np.asarray(weights[:], float).ravel()
+    totals = np.zeros(classes)
+    for start, part in blocks(target):
+        own = weights[start : start + len(part)]
+        is_label = _is_one_per_row(target)
+        totals += np.bincount(part.ravel().astype(int), own, classes) if is_label else own @ part
+    return totals
+
+
+def mean_weight(train: Mapping[str, Any], by_class: np.ndarray | None) -> float:
+    """Of a training row, with both kinds of weight. A stream is judged by its first rows."""
+    rows = sample_of(train)
+    weights, target = rows.get(SAMPLE_WEIGHT), rows["target"]
+    if by_class is None:
+        total = len(target) if weights is None else np.sum(weights[:], dtype=float)
+    else:
+        total = _class_totals(target, weights, len(by_class)) @ by_class
+    return float(total / len(target)) or 1.0
+
+
 def class_weights(dataset: Dataset, chosen: Any, classes: int) -> np.ndarray:
     """Float32 `[classes]`. "balanced" gives each class of the training split an equal share."""
     if isinstance(chosen, str):
         require(chosen == "balanced", f"class_weights cannot be {chosen!r}; try 'balanced'.")
-        target = all_targets(dataset["train"], "Pass class_weights as numbers.")
-        per_row = _is_one_per_row(target)
-        counts: Any = sum(
-            np.bincount(part.ravel().astype(int), minlength=classes) if per_row else part.sum(0)
-            for _, part in (blocks(target) if is_streamed(target) else [(0, target)])
+        train = dataset["train"]
+        target = all_targets(train, "Pass class_weights as numbers.")
+        require(
+            not (isinstance(train, Stream) and SAMPLE_WEIGHT in train),
+            "class_weights='balanced' cannot see a stream's sample weights. Pass numbers.",
         )
-        return (len(target) / classes / np.where(counts > 0, counts, np.inf)).astype(np.float32)
+        counts = _class_totals(target, train.get(SAMPLE_WEIGHT), classes)
+        return (counts.sum() / classes / np.where(counts > 0, counts, np.inf)).astype(np.float32)
     if isinstance(chosen, Mapping):
         names = list(dataset.classes or map(str, range(classes)))
         for label in map(str, chosen):

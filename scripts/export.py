@@ -35,6 +35,9 @@ def main(argv: list[str] | None = None) -> None:
         print(f"Wrote {flags.out}: call({', '.join(inputs)}) gives {outputs}.")
         if run.classes and MEMORY_KEY in run.memory:
             print("The probabilities are of:", ", ".join(map(repr, run.classes)))
+        if weights := run.memory.get(MEMORY_KEY, {}).get("class_weights"):
+            factors = ", ".join(f"{weight:.6g}" for weight in weights)
+            print(f"To decide as predict does, multiply them by the class weights: {factors}.")
 
 
 if __name__ == "__main__":

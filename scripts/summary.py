@@ -29,7 +29,8 @@ def summarize(algo: Any, further: Mapping[str, Mapping[str, float]] | None = Non
     for label, scores in (further or {}).items():
         summary[label] = scores
         print(label, *(f"{name} {value:.4f}" for name, value in scores.items()), sep="  ")
-    if verdict := against_guessing(algo.dataset, summary):
+    weighted = getattr(algo, "class_weights", None) is not None
+    if verdict := against_guessing(algo.dataset, summary, weighted):
         print(verdict)
     if algo.steps == 0 and algo.step and algo.checkpoints.on_change == "continue":
         print("These scores may be of other data, so the run's summary.json is left as it was.")
@@ -40,7 +41,7 @@ def summarize(algo: Any, further: Mapping[str, Mapping[str, float]] | None = Non
         raise DivergenceError("The model diverged: its loss is not finite. Lower --learning-rate.")
 
 
-def against_guessing(dataset: Any, summary: dict[str, Any]) -> str | None:
+def against_guessing(dataset: Any, summary: dict[str, Any], weighted: bool = False) -> str | None:
     """A sentence, if the model does not clearly beat a constant answer on held-out rows."""
     split = next((name for name in ("test", "validation") if name in summary), "train")
     metrics, advice = (
@@ -62,6 +63,8 @@ def against_guessing(dataset: Any, summary: dict[str, Any]) -> str | None:
     label = dataset.classes[commonest] if dataset.classes else commonest
     if metrics.get("roc_auc", 0) >= 0.7:
         advice = f"It does rank the rows (AUC {metrics['roc_auc']:.2f}), so use its probabilities."
+    if weighted:
+        advice = f"Class weights give up accuracy for the recall of rare classes. {advice}"
     return (
         f"The model does {'no' if lead <= 0 else 'hardly'} better than always predicting the "
         f"majority class, {label!r}: {accuracy:.1%} against {majority:.1%} on {rows:,} {split} "
@@ -71,9 +74,11 @@ def against_guessing(dataset: Any, summary: dict[str, Any]) -> str | None:
 
 def _class_counts(dataset: Any, summary: dict[str, Any], split: str) -> np.ndarray | None:
     """How many of a split's targets are in each class; None unless there is one for each row."""
-    if split in summary.get("confusion_matrix", ()):
+    target, weights = map(dataset[split].get, ("target", "sample_weight"))
+    if weights is None and split in summary.get("confusion_matrix", ()):
         return summary["confusion_matrix"][split].sum(1)
-    target = dataset[split].get("target")
-    if isinstance(target, np.ndarray) and target.ndim == 1 and target.dtype.kind in "iu":
-        return np.bincount(target[target >= 0].astype(np.int64))
-    return None
+    if not (isinstance(target, np.ndarray) and target.ndim == 1 and target.dtype.kind in "iu"):
+        return None
+    known = target >= 0
+    shares = None if weights is None else (weights / weights.mean()).ravel()[known]
+    return np.bincount(target[known].astype(np.int64), shares).round().astype(int)

@@ -1,6 +1,7 @@
 """What the estimators share: checked settings, scaled inputs, and weights that pickle."""
 
 import functools
+import inspect
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -44,6 +45,25 @@ def _compiled(model: nn.Module) -> Any:
     return functools.partial(_shared_forward, model)
 
 
+def plain(value: Any) -> Any:
+    """A NumPy scalar, as a search hands them out, as Python's."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def widths(hidden: Any) -> Any:
+    """An MLP's `hidden` from a sequence or an array."""
+    return tuple(map(plain, hidden)) if np.ndim(hidden) == 1 else plain(hidden)
+
+
+def _defaults_of(kind: type) -> dict[str, Any]:
+    """The parameters of `kind` and its bases, since a subclass may list only its own."""
+    return {
+        name: parameter.default
+        for base in kind.__mro__[:-1]
+        for name, parameter in inspect.signature(base.__init__).parameters.items()  # type: ignore[misc]
+    }
+
+
 class NetworkEstimator(BaseEstimator):
     """`fit` keeps a Linen module and NumPy arrays, and lets the algorithm and its data go."""
 
@@ -73,7 +93,8 @@ class NetworkEstimator(BaseEstimator):
             isinstance(self.standardize, bool | np.bool_),
             f"standardize must be True or False; got {self.standardize!r}.",
         )
-        own, defaults = self.get_params(deep=False), type(self)().get_params()
+        defaults = _defaults_of(type(self))
+        own = {name: getattr(self, name) for name in defaults if hasattr(self, name)}
         changed = [n for n in mlp_fields if not np.array_equal(own[n], defaults[n])]
         require(
             self.encoder is None or not changed,
@@ -92,14 +113,14 @@ class NetworkEstimator(BaseEstimator):
             )
             parameter = DECIDED.get(name, name)
             require(parameter not in own, f"Pass {parameter}= itself, not {name!r} in options.")
-        given = {n: own[n] for n in ("epochs", "steps", "learning_rate", "weight_decay")}
+        given = {n: plain(own[n]) for n in ("epochs", "steps", "learning_rate", "weight_decay")}
         return {
             "seed": self._seed(),
             # A fold's rows need not divide among devices, and a search has its own parallelism.
             "execution": Execution(progress=False, devices=1),
             "eval_batch_size": 1024,
             **{name: value for name, value in given.items() if value is not None},
-            **options,
+            **{name: plain(value) for name, value in options.items()},
         }
 
     def _seed(self) -> int:
@@ -107,16 +128,23 @@ class NetworkEstimator(BaseEstimator):
         whole = isinstance(self.random_state, numbers.Integral)
         return int(self.random_state if whole else random.randint(2**31))
 
-    def _dataset(self, x: np.ndarray, labels: np.ndarray | None, seed: int) -> Dataset:
+    def _dataset(
+        self, x: np.ndarray, labels: np.ndarray | None, seed: int, weights: np.ndarray | None = None
+    ) -> Dataset:
         self.mean_, self.scale_ = np.zeros(x.shape[1]), np.ones(x.shape[1])
         if self.standardize:
-            scaler = StandardScaler().fit(x)
+            scaler = StandardScaler().fit(x, sample_weight=weights)
             self.mean_, self.scale_ = scaler.mean_, scaler.scale_
         share = self.validation_share
         if share is None:
             share = DEFAULT_SHARE if len(x) >= FEWEST_ROWS_TO_SPLIT else 0.0
         return Dataset.from_arrays(
-            self._scaled(x), labels, validation_share=share, seed=seed, stratify=labels is not None
+            self._scaled(x),
+            labels,
+            validation_share=float(share),
+            seed=seed,
+            stratify=labels is not None,
+            **({} if weights is None else {"sample_weight": weights}),
         )
 
     def _scaled(self, x: np.ndarray) -> np.ndarray:

@@ -9,19 +9,28 @@ from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_array, check_consistent_length, validate_data
 
 from trainalgo.algos.encoders import EncoderWithHead, as_linen
 from trainalgo.algos.engine.optimizers import is_opaque
 from trainalgo.algos.engine.options import EarlyStopping, Schedule
-from trainalgo.algos.estimators.base import FLOATS, NetworkEstimator
+from trainalgo.algos.estimators.base import FLOATS, NetworkEstimator, plain, widths
+from trainalgo.algos.predictions import log_priors
 from trainalgo.algos.supervised import SupervisedTraining
+from trainalgo.algos.targets import check_sample_weights
 from trainalgo.data import DataError, Dataset
 from trainalgo.models import MLP
 
 DEFAULT_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 2000, 8, 100
 DEFAULT_RATE, DEFAULT_DECAY = 3e-3, 0.05
 SMALL_TABLE_ROWS, SMALL_TABLE_DECAY = 10_000, 3.0
+
+
+def _checked_weights(sample_weight: Any, x: np.ndarray) -> np.ndarray:
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64)
+    check_consistent_length(x, weights)
+    check_sample_weights("train", weights)
+    return weights.ravel()
 
 
 class NeuralClassifier(ClassifierMixin, NetworkEstimator):
@@ -37,7 +46,8 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
         batch_size: rows per update.
         learning_rate: the peak of a cosine schedule. Default: 0.003.
         weight_decay: default: 3 for the default MLP and rate on under 10,000 rows, else 0.05.
-        class_weight: "balanced", or a dict of weights by label.
+        class_weight: "balanced", or a dict of weights by label. They move `predict`, and are
+            undone in `predict_proba`.
         validation_share: the rows held out to choose the best epoch. Default: 0.1, or none of
             fewer than 200.
         standardize: scale each feature to zero mean and unit variance first.
@@ -51,6 +61,8 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
         params_: its parameters, as NumPy arrays.
         state_: its other collections.
     """
+
+    _class_weights: Sequence[float] | None = None
 
     def __init__(
         self,
@@ -75,8 +87,11 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
         self.class_weight, self.validation_share = class_weight, validation_share
         self.standardize, self.options, self.random_state = standardize, options, random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Trains from new weights on numbers `X` `[rows, features]` and labels `y` `[rows]`."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Trains from new weights on numbers `X` `[rows, features]` and labels `y` `[rows]`.
+
+        `sample_weight` `[rows]` weights each row's loss, and a row of weight zero is left out.
+        """
         given = self._start_fit("hidden", "dropout")
         x, y = validate_data(self, X, y, dtype=FLOATS)
         check_classification_targets(y)
@@ -84,24 +99,33 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
         count = len(self.classes_)
         if count < 2:
             raise DataError(f"y holds one class, {y[0]}; a classifier needs two or more.")
+        weights = None if sample_weight is None else _checked_weights(sample_weight, x)
         if self.class_weight is not None:
-            weights = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
-            given["class_weights"] = weights.tolist()
-        data = self._dataset(x, labels.astype(np.int32), given["seed"])
+            given["class_weights"] = self._by_class(y, weights).tolist()
+        if weights is not None:
+            x, labels, weights = (array[weights > 0] for array in (x, labels, weights))
+        data = self._dataset(x, labels.astype(np.int32), given["seed"], weights)
         model = (
-            MLP(count, self.hidden, self.dropout)
+            MLP(count, widths(self.hidden), plain(self.dropout))
             if self.encoder is None
             else EncoderWithHead(as_linen(self.encoder), count)
         )
         settings = self._defaults(data, given) | given
-        algo = SupervisedTraining(None, data, self.batch_size, model, **settings)
+        algo = SupervisedTraining(None, data, plain(self.batch_size), model, **settings)
         self._keep(model, *algo.run(), algo.history)
-        self._sigmoid = algo.sigmoid
+        self._sigmoid, self._class_weights = algo.sigmoid, given.get("class_weights")
         return self
+
+    def _by_class(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """`[classes]`. "balanced" gives each class an equal share of the sample `weights`."""
+        if weights is None or self.class_weight != "balanced":
+            return compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+        totals = np.array([weights[y == label].sum() for label in self.classes_])
+        return totals.sum() / len(totals) / np.where(totals > 0, totals, np.inf)
 
     def _defaults(self, data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
         rows, optimizer = data.rows("train"), given.get("optimizer") or "adamw"
-        per_pass = max(rows // self.batch_size, 1)
+        per_pass = max(rows // int(self.batch_size), 1)
         epochs = min(max(math.ceil(DEFAULT_STEPS / per_pass), FEWEST_EPOCHS), MOST_EPOCHS)
         defaults: dict[str, Any] = {"epochs": epochs}
         if "validation" in data:
@@ -111,7 +135,7 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
         # Each step shrinks the weights by the rate times the decay, so that goes with the rate.
         usual = (self.encoder, self.learning_rate, optimizer) == (None, None, "adamw")
         decay = SMALL_TABLE_DECAY if usual and rows < SMALL_TABLE_ROWS else DEFAULT_DECAY
-        steps = self.steps or (self.epochs or epochs) * per_pass
+        steps = given.get("steps") or given.get("epochs", epochs) * per_pass
         return defaults | {
             "learning_rate": DEFAULT_RATE,
             "weight_decay": 0.0 if optimizer == "adam" else decay,
@@ -121,13 +145,15 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, finite even where that rounds to zero."""
         logits = self._outputs(X)
-        return log_softmax(log_expit(logits) if self._sigmoid else logits, axis=1)
+        scores = log_expit(logits) if self._sigmoid else logits
+        weights = self._class_weights
+        return log_softmax(scores if weights is None else scores + log_priors(weights), axis=1)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities `[rows, classes]`, in the order of `classes_`."""
         return np.exp(self.predict_log_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest labels `[rows]`, as `y` spelt them."""
+        """The likeliest labels `[rows]` under the class weights, as `y` spelt them."""
         best = self._outputs(X).argmax(1)
         return self.classes_[best]

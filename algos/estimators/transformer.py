@@ -10,7 +10,7 @@ from sklearn.utils.validation import validate_data
 from trainalgo.algos.comparison.methods import find_methods, settings_for
 from trainalgo.algos.encoders import Pretrained
 from trainalgo.algos.engine.errors import require
-from trainalgo.algos.estimators.base import FLOATS, NetworkEstimator
+from trainalgo.algos.estimators.base import FLOATS, NetworkEstimator, plain, widths
 from trainalgo.algos.pretext import DEFAULT_METHOD
 from trainalgo.models import MLP
 
@@ -73,7 +73,7 @@ class PretextTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Netw
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Trains from new weights on numbers `X` `[rows, features]`. `y` is ignored."""
-        given = self._start_fit("hidden") | {"batch_size": self.batch_size}
+        given = self._start_fit("hidden") | {"batch_size": plain(self.batch_size)}
         method, *others = find_methods(self.algo).values()
         require(not others, "algo names one method. To compare several, search over it.")
         x = validate_data(self, X, dtype=FLOATS, ensure_min_samples=2)
@@ -82,7 +82,8 @@ class PretextTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Netw
             given.setdefault("steps", DEFAULT_STEPS)
         if callable(self.learning_rate):
             given.setdefault("schedule", None)
-        encoder = MLP(None, self.hidden, norm="batch") if self.encoder is None else self.encoder
+        encoder = self.encoder
+        encoder = MLP(None, widths(self.hidden), norm="batch") if encoder is None else encoder
         algo = method(None, data, model=encoder, **settings_for(method, [method], given, data))
         self._keep(*Pretrained.within(algo.model, *algo.run()), algo.history)
         self._n_features_out = self._in_blocks(x[:1]).shape[1]

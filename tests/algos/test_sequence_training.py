@@ -79,7 +79,7 @@ def test_what_would_mislead_is_refused_or_warned_of():
         SupervisedTraining(None, Dataset(tokens), 4, model.clone(vocabulary=59))
     with pytest.raises(ConfigError, match="mixup cannot blend"):
         SupervisedTraining(None, Dataset(SERIES), 4, Counting(), mixup=0.2)
-    with pytest.warns(RuntimeWarning, match="trained with lengths"):
+    with pytest.raises(ConfigError, match="trained with lengths"):
         SupervisedTraining(None, Dataset(tokens), 4, model).predict(tokens["features"])
 
 
