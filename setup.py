@@ -41,6 +41,7 @@ setup(
         "threadpoolctl>=3.2",
         "tqdm>=4.66",
         "tyro>=1.0",
+        "xxhash>=3.4",
     ],
     extras_require={
         "docs": ["mkdocs>=1.6.1,<2", "mkdocs-material>=9.8", "mkdocstrings-python>=2.0"],
