@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.data import arrays, folders, table_limits
+from trainalgo.data import arrays, folders, table_limits, target_kinds
 from trainalgo.data.dataset import Dataset, one_hot_classes
-from trainalgo.data.errors import DataError, counted, listing, shorten
+from trainalgo.data.errors import DataError, counted, lines, listing, shorten
 from trainalgo.data.images import description, reject_options
 from trainalgo.data.lazy_rows import blocks, lazily, select
 from trainalgo.data.options import ReadOptions
 
 FILES = ("features.npy", "target.npy")
-MOST_NUMBERED_CLASSES = 20  # of a target of floats, as in a table
+SAMPLE_ROWS = 100_000
 Pair = tuple[np.ndarray, np.ndarray]
 
 
@@ -64,8 +64,12 @@ def load_array_folder(
     folders.note_skipped(folder, others, "not used", notes)
 
     features, first = pairs["train"]
-    values = _class_values(places["train"] / FILES[1], first, options.task)
-    targets = {s: _encoded(places[s] / FILES[1], pair[1], values) for s, pair in pairs.items()}
+    values = _class_values(places["train"] / FILES[1], first, options.task, _holds_images(features))
+    sample = np.asarray(first[:: len(first) // SAMPLE_ROWS + 1])
+    kind = target_kinds.float_type(sample) if values is None else np.int32
+    targets = {s: _encoded(places[s] / FILES[1], p[1], values, kind) for s, p in pairs.items()}
+    if values is None and first.ndim == 1:
+        _note_outliers(np.asarray(first), notes)
     for split, (other, _) in pairs.items():
         if other.shape[1:] != features.shape[1:] or _holds_images(other) != _holds_images(features):
             raise DataError(
@@ -117,7 +121,15 @@ def _read_pair(split: str, folder: Path) -> Pair:
     return features, target if labels is None else labels
 
 
-def _class_values(path: Path, target: np.ndarray, task: str) -> np.ndarray | None:
+def _note_outliers(target: np.ndarray, notes: list[str]) -> None:
+    if (rows := np.flatnonzero(target_kinds.far_out(target))).size:
+        notes.append(
+            f"Warning: the target has {listing(np.unique(target[rows]).tolist(), 3)} on "
+            f"{lines(rows.tolist(), 'row')}, {target_kinds.FAR_OUT_ADVICE}"
+        )
+
+
+def _class_values(path: Path, target: np.ndarray, task: str, of_images: bool) -> np.ndarray | None:
     """The distinct labels in order, or None for regression."""
     text = target.dtype.kind in "US"
     if text and (task == "regression" or target.ndim > 1):
@@ -129,12 +141,12 @@ def _class_values(path: Path, target: np.ndarray, task: str) -> np.ndarray | Non
             f"{path} has shape {target.shape}; save one label per row, or one-hot rows."
         )
     guessing = task == "auto" and not text
-    most = min(table_limits.MAX_CLASSES, max(len(target) // 2, 2)) if guessing else None
-    most = min(most, MOST_NUMBERED_CLASSES) if most and target.dtype.kind == "f" else most
-    values = np.array(target[:0])
+    most = min(table_limits.MAX_CLASSES, max(len(target) // 2, 2))
+    values, counts = np.array(target[:0]), np.zeros(0)
     for _, block in blocks(target):
-        values = np.union1d(values, block)
-        if most and len(values) > most:
+        values, found = np.unique(np.concatenate([values, block]), return_inverse=True)
+        counts = np.bincount(found, np.concatenate([counts, np.ones(len(block))]))
+        if guessing and len(values) > most:
             return None
         if len(values) > table_limits.MAX_CLASSES:
             raise DataError(
@@ -143,19 +155,20 @@ def _class_values(path: Path, target: np.ndarray, task: str) -> np.ndarray | Non
             )
     if len(values) < 2:
         raise DataError(f"{path} is always {values[0].item()!r}, so there is nothing to learn.")
-    if guessing and len(values) > 2 and (values % 1).any():
+    # The array has no name to go by, but the whole numbers that come with images are labels.
+    if guessing and not target_kinds.are_classes(values, counts, "label" * of_images):
         return None
     return values
 
 
-def _encoded(path: Path, target: np.ndarray, values: np.ndarray | None) -> np.ndarray:
-    """Int32 positions in `values`, `[rows]`, or without them float32 in the target's shape."""
+def _encoded(path: Path, target: np.ndarray, values: np.ndarray | None, kind: Any) -> np.ndarray:
+    """Int32 positions in `values`, `[rows]`, or without them floats of `kind` in the target's shape."""
     if (target.dtype.kind in "US") != (values is not None and values.dtype.kind in "US"):
         raise DataError(
             f"{path} holds {target.dtype}, unlike the training target; save both alike."
         )
     if values is None:
-        return select(target, None, np.float32)
+        return select(target, None, kind)
     codes = np.empty(target.shape, np.int32)
     for start, block in blocks(target):
         block = block.astype(values.dtype.kind) if values.dtype.kind in "US" else block

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainalgo.data.spelling import distinct_meanings, truth_aliases
+from trainalgo.data import calendars
+from trainalgo.data.spelling import distinct_meanings, key_positions
 
 MAX_CATEGORIES = 100
 BOUND = 3.0  # standardised values approach this, however far out they are
@@ -61,6 +62,36 @@ class NumericColumn:
             out[:, -1] = missing
 
 
+@dataclass(frozen=True)
+class DateColumn(NumericColumn):
+    """The features of a number, in days by the local clock, and then those of the calendar."""
+
+    cycles: tuple[str, ...]
+    span: tuple[float, float]  # the first and last day of training
+    zones: tuple[float, ...]  # those of training, in minutes from UTC, the commonest first
+
+    @classmethod
+    def around(cls, trend: NumericColumn, days: np.ndarray, zones: tuple[float, ...]) -> DateColumn:
+        """`days`: float `[rows]`, NaN where missing, on which `trend` was fitted."""
+        span = float(np.nanmin(days)), float(np.nanmax(days))
+        return cls(**vars(trend), cycles=calendars.cycles_of(days), span=span, zones=zones)
+
+    @property
+    def first_year(self) -> int:
+        """Two-digit years lie in the hundred from this, which have training in their middle."""
+        return 1970 + round(sum(self.span) / 2 / 365.25) - 50
+
+    @property
+    def width(self) -> int:
+        return super().width + sum(calendars.WIDTHS[cycle] for cycle in self.cycles)
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        trend = super().width
+        # A model's slope over time is unknown beyond training, so later rows are like its last.
+        super().encode(np.clip(values, *self.span), out[:, :trend])
+        calendars.encode(values, self.cycles, out[:, trend:])
+
+
 def _bin_edges(values: np.ndarray, bins: int) -> np.ndarray:
     """At most `bins + 1` ascending quantiles of `values`; none if one bin is all there is."""
     distinct, counts = np.unique(values, return_counts=True)
@@ -98,15 +129,15 @@ class CategoricalColumn:
     def width(self) -> int:
         return len(self.categories) + self.pool_others
 
-    def encode(self, keys: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Writes `keys` `[rows]` into the zeros `out` `[rows, width]`; returns which are others."""
-        position = {category: index for index, category in enumerate(self.categories)}
-        position |= {word: position[key] for word, key in truth_aliases(self.categories).items()}
-        other = len(self.categories)
-        codes = np.array([position.get(key, other) for key in keys.tolist()], int)
-        rows = np.flatnonzero(codes < self.width)
-        out[rows, codes[rows]] = 1
-        return codes == other
+    def numbers(self, keys: np.ndarray) -> np.ndarray:
+        """The position of each of `keys` `[rows]` in `categories`, or one past the last."""
+        position, other = key_positions(self.categories), len(self.categories)
+        return np.array([position.get(key, other) for key in keys.tolist()], np.int16)
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        """Writes `values` `[rows]`, from `numbers`, into the zeros `out` `[rows, width]`."""
+        rows = np.flatnonzero(values < self.width)
+        out[rows, values[rows]] = 1
 
 
 Column = NumericColumn | CategoricalColumn

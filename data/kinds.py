@@ -5,31 +5,54 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from trainalgo.data.cells import CellReader, Parsed, category_keys, distinct_text, locate
-from trainalgo.data.encoders import MAX_CATEGORIES, CategoricalColumn, Column, NumericColumn
+from trainalgo.data.cell_dates import are_stamps
+from trainalgo.data.cell_strings import distinct_text, matches
+from trainalgo.data.cells import CellReader, Parsed, category_keys, locate, locate_first
+from trainalgo.data.encoders import (
+    MAX_CATEGORIES,
+    CategoricalColumn,
+    Column,
+    DateColumn,
+    NumericColumn,
+)
 from trainalgo.data.errors import DataError, listing
 from trainalgo.data.options import ReadOptions, flag
 from trainalgo.data.spelling import (
     IDENTIFIER_NAME,
+    PADDED,
+    ROW_NAMES,
     category_key,
     find_column,
+    padded_twins,
     real_spellings,
     tidy,
     truth_aliases,
 )
+from trainalgo.data.table_ranges import range_of
 
 ROWS_PER_BIN = 100
 TOTAL_BINS = 512
+MOST_UNITS = 4  # more endings than this are names, such as streets after house numbers
 
 
 class Reading(NamedTuple):
     kind: str  # "numeric", "date", "categorical", or else why the column is ignored
     parsed: Parsed | None = None
+    codes: frozenset[str] = frozenset()  # the categories that keep their leading zeros
+
+
+class Fitted(NamedTuple):
+    """See `TablePreprocessing`."""
+
+    columns: tuple[Column, ...]
+    ignored: dict[str, str]
+    ranges: dict[str, tuple[float, float]]
+    units: dict[str, str]
 
 
 def fit_columns(
     frame: pd.DataFrame, target: str | None, options: ReadOptions, notes: list[str]
-) -> tuple[list[Column], dict[str, str]]:
+) -> Fitted:
     """The encoders of the columns worth using, and the reason for ignoring each of the others."""
     forced = _forced_kinds(list(frame.columns), target, options)
     reader, real = CellReader(frame), real_spellings(options.not_missing)
@@ -46,13 +69,19 @@ def fit_columns(
     notes.extend([column.guess for column in parsed if column.guess][:1])
 
     columns: list[Column] = []
-    ignored = {}
-    for name, (kind, cells) in readings.items():
-        if cells is not None:
+    ignored, ranges, units = {}, {}, {}
+    for name, (kind, cells, codes) in readings.items():
+        if cells is not None and kind == "date":
+            columns.append(_fit_dates(name, cells, bins))
+        elif cells is not None:
             columns.append(NumericColumn.fit(name, kind, cells.style, cells.values, bins))
+            ranges[name] = range_of(cells.values)
+            if used := cells.units_by_use():
+                units[name] = used[0]
         elif kind == "categorical":
-            columns.append(column := CategoricalColumn.fit(name, category_keys(frame[name], real)))
-            _note_merged_spellings(frame[name], truth_aliases(column.categories), notes)
+            keys = category_keys(frame[name], real | codes)
+            columns.append(column := CategoricalColumn.fit(name, keys))
+            _note_merged_spellings(frame[name], codes, truth_aliases(column.categories), notes)
             if column.pool_others:
                 notes.append(
                     f"Column {name!r} keeps its {MAX_CATEGORIES} commonest categories; the others "
@@ -66,7 +95,15 @@ def fit_columns(
             f"No column is left to learn from ({reasons or 'there is only the target'}). Keep one "
             "with --numeric or --categorical, or check --separator."
         )
-    return columns, ignored
+    return Fitted(tuple(columns), ignored, ranges, units)
+
+
+def _fit_dates(name: str, cells: Parsed, bins: int) -> DateColumn:
+    stated = np.empty(0) if cells.offsets is None else cells.offsets[~np.isnan(cells.offsets)]
+    offsets, counts = np.unique(stated, return_counts=True)
+    zones = tuple(offsets[np.argsort(-counts, kind="stable")].tolist())
+    days = cells.local_days(zones)
+    return DateColumn.around(NumericColumn.fit(name, "date", cells.style, days, bins), days, zones)
 
 
 def _forced_kinds(names: list[str], target: str | None, options: ReadOptions) -> dict[str, str]:
@@ -90,13 +127,18 @@ def _forced_kinds(names: list[str], target: str | None, options: ReadOptions) ->
 
 
 def _read(reader: CellReader, name: str, forced: str | None, options: ReadOptions) -> Reading:
-    if forced is not None and forced != "numeric":
-        return Reading({"ignore": "as asked", "group": "identifier"}.get(forced, forced))
-    column, real = reader.frame[name], real_spellings(options.not_missing)
+    if forced in ("ignore", "group"):
+        return Reading("as asked" if forced == "ignore" else "identifier")
+    if name == ROW_NAMES and not forced:
+        return Reading("identifier")
+    column = reader.frame[name]
+    if forced == "categorical":
+        return _as_text(column, options)._replace(kind=forced)
     if not forced and is_declared_categorical(column):
-        return Reading(_kind_of_text(category_keys(column, real)))
+        return _as_text(column, options)
     kind, cells = "numeric", reader.numbers(name, chosen(options.decimal))
-    if cells.unreadable.any() and reader.holds_dates(name):
+    worded = cells.unreadable.any()
+    if reader.holds_dates(name) if worded else not forced and are_stamps(name, cells.values):
         kind, cells = "date", reader.dates(name, chosen(options.date_order))
     present = cells.values[~np.isnan(cells.values)]
     if forced:
@@ -105,12 +147,54 @@ def _read(reader: CellReader, name: str, forced: str | None, options: ReadOption
             raise DataError(f"--numeric names {name!r}, but it has {held}. Take it off the list.")
         return Reading(kind, cells)
     if not is_numeric(column, cells):
-        return Reading(_kind_of_text(category_keys(column, real)))
+        reading = _as_text(column, options)
+        if reading.kind != "categorical" and is_in_several_units(cells):
+            raise several_units(column, cells, "or --ignore the column")
+        return reading
+    if kind == "numeric" and (codes := padded_codes(column, cells)):
+        return _as_text(column, options, codes)
+    if len(cells.units_by_use()) > 1:
+        raise several_units(column, cells, "or take the figures as they are with --numeric")
     if len(present) == len(column) and present.min() == present.max():
         return Reading("constant")
-    if kind == "numeric" and _numbers_identify(name, present):
+    if kind == "numeric" and cells.units is None and _numbers_identify(name, present):
         return Reading("identifier")
     return Reading(kind, cells)
+
+
+def _as_text(
+    column: pd.Series, options: ReadOptions, codes: frozenset[str] = frozenset()
+) -> Reading:
+    text = distinct_text(column)[1]
+    codes |= padded_twins(text[matches(text, r" *[0-9]+ *")].tolist())
+    keys = category_keys(column, real_spellings(options.not_missing) | codes)
+    return Reading(_kind_of_text(keys), None, codes)
+
+
+def padded_codes(column: pd.Series, cells: Parsed) -> frozenset[str]:
+    """The cells like 02116 in a column of whole numbers. No quantity is written so."""
+    values = cells.values[np.isfinite(cells.values)]
+    if column.dtype.kind in "biuf" or cells.style or (values % 1).any() or (values < 0).any():
+        return frozenset()
+    padded = matches(text := column.astype("str").fillna(""), f" *{PADDED.pattern} *")
+    return frozenset(text[padded].str.strip().unique()) if padded.any() else frozenset()
+
+
+def is_in_several_units(cells: Parsed) -> bool:
+    units = cells.units_by_use(readable=False)
+    if cells.units is None or not 1 < len(units) <= MOST_UNITS or max(map(len, units)) < 2:
+        return False  # single letters end codes, such as the seat 12A
+    return bool((cells.units[cells.unreadable] != "").mean() > 0.9)
+
+
+def several_units(column: pd.Series, cells: Parsed, other_fix: str) -> DataError:
+    first, second = (
+        locate_first(column, cells.units == unit) for unit in cells.units_by_use(readable=False)[:2]
+    )
+    return DataError(
+        f"Column {column.name!r} is in several units: {first} and {second}. Convert them to one, "
+        f"{other_fix}."
+    )
 
 
 def chosen(option: str) -> str | None:
@@ -158,10 +242,12 @@ def _kind_of_text(keys: np.ndarray) -> str:
     return "categorical"
 
 
-def _note_merged_spellings(column: pd.Series, aliases: dict[str, str], notes: list[str]) -> None:
+def _note_merged_spellings(
+    column: pd.Series, codes: frozenset[str], aliases: dict[str, str], notes: list[str]
+) -> None:
     spellings: dict[str, set[str]] = {}
     for cell in distinct_text(column)[1].tolist():
-        if key := category_key(cell):
+        if key := category_key(cell, codes):
             spellings.setdefault(aliases.get(key, key), set()).add(tidy(cell))
     if merged := [" = ".join(sorted(group)) for group in spellings.values() if len(group) > 1]:
         notes.append(f"Column {column.name!r} has spellings read as one: {listing(merged, 3)}.")

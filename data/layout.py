@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from trainalgo.data.errors import DataError, lines, listing, shorten
-from trainalgo.data.spelling import NO_NUMBER, category_key, name_key, tidy
+from trainalgo.data.spelling import NO_NUMBER, ROW_NAMES, category_key, name_key, tidy
 
 TITLE_ROWS = 100  # how far down the header may be
 SAMPLE_CELLS = 100_000
@@ -65,6 +65,26 @@ def _is_figure(cell: str) -> bool:
 
 def _filled(cells: list[str]) -> list[str]:
     return [cell for cell in map(str.strip, cells) if cell]
+
+
+def with_row_names(head: list[Record], notes: list[str]) -> list[Record]:
+    """`head`, with a name for the first column if that has the rows' names, as R writes them."""
+    header, rows = head[0].cells, [record.cells for record in head[1:]]
+    whole = [row for row in rows if len(row) == len(header) + 1]
+    if (
+        2 * len(whole) <= len(rows)
+        or not all(map(str.strip, header))
+        or any(map(_is_figure, header))
+    ):
+        return head
+    names = [row[0].strip() for row in whole]
+    measured = any(_is_figure(name) and not name.isdecimal() for name in names)
+    if measured or len(set(names)) < len(names) or not any(row[-1].strip() for row in whole):
+        return head
+    if len(header) == 1 and (" " in header[0] or not all(map(str.isdecimal, names))):
+        return head  # a title above two columns
+    notes.append(f"The header has one name fewer than the rows, so {ROW_NAMES!r} names the first.")
+    return [Record(head[0].line, [ROW_NAMES, *header]), *head[1:]]
 
 
 def find_header(

@@ -103,6 +103,13 @@ def _read_table(
             names += [find_column(name, frame.columns, "--keep") for name in keep]
             features = fitted.transform(frame[readable], notes=found, options=options)
         labels = frame[target][readable] if target else None
+        if (
+            labels is not None
+            and fitted.format == 1
+            and not fitted.classes
+            and labels.dtype == "str"
+        ):
+            labels = labels.str.replace("%", "")  # that model predicts 5 for 5%
         yield NewRows({"features": features}, {n: frame[n] for n in names if n}, labels, readable)
 
 

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import json
-import warnings
 from collections.abc import Collection, Container, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainalgo.data.encoders import CategoricalColumn, Column, NumericColumn
+from trainalgo.data import calendars
+from trainalgo.data.encoders import CategoricalColumn, Column, DateColumn, NumericColumn
 from trainalgo.data.errors import DataError, counted, listing, restoring, suggestion
 from trainalgo.data.options import ReadOptions
-from trainalgo.data.spelling import TRUTH, find_column, match_column, real_spellings
+from trainalgo.data.spelling import find_column, match_column
+from trainalgo.data.table_features import MAX_VALUES as MAX_VALUES
+from trainalgo.data.table_features import EncodedTable
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from trainalgo.data.cells import Parsed
-
-FORMAT = 1
-MAX_VALUES = 2 << 30  # 8 GiB of float32
+FORMAT = 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,12 +32,18 @@ class TablePreprocessing:
         ignored: Why each other column is left out, by name.
         target: The name of the column to predict, if there is one.
         classes: The label that each class number stands for; None for regression.
+        ranges: The least and greatest training value of each numeric column.
+        units: The unit of each numeric column that had one.
+        format: 1 if it was saved by release 0.1, which read 5% as 5 and knew no other units.
     """
 
     columns: tuple[Column, ...]
     ignored: dict[str, str] = field(default_factory=dict)
     target: str | None = None
     classes: tuple[str, ...] | None = None
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    format: int = FORMAT
 
     @classmethod
     def fit(
@@ -60,8 +65,9 @@ class TablePreprocessing:
         frame = _with_plain(frame, frame.columns, ())
         if target is not None:
             target = find_column(target, frame.columns, "--target")
-        columns, ignored = fit_columns(frame, target, options, [] if notes is None else notes)
-        return cls(tuple(columns), ignored, target, None if classes is None else tuple(classes))
+        fitted = fit_columns(frame, target, options, [] if notes is None else notes)
+        classes = None if classes is None else tuple(classes)
+        return cls(target=target, classes=classes, **fitted._asdict())
 
     @property
     def width(self) -> int:
@@ -90,64 +96,29 @@ class TablePreprocessing:
         Text that is no number in a numeric column counts as missing; that is reported in `notes`,
         or as a warning if there is no such list. `options` says that these are new rows: its
         `decimal` and `date_order` apply, and every gap and assumption is noted.
+
+        Raises:
+            DataError: If a column is in another unit than in training, or lies mostly far outside
+                its range there, unless `options.extrapolate`. Dates may run on.
         """
-        from trainalgo.data.cells import CellReader, category_keys, locate
-        from trainalgo.data.kinds import chosen
+        check = options is None or not options.extrapolate
+        table = self.encode(frame, notes=notes, options=options, check=check)
+        return table.widen(np.arange(len(table)))
+
+    def encode(
+        self,
+        frame: pd.DataFrame,
+        *,
+        notes: list[str] | None = None,
+        options: ReadOptions | None = None,
+        check: bool = False,
+    ) -> EncodedTable:
+        """As `transform`, but compact. Units and ranges are compared only with `check`."""
+        from trainalgo.data.table_encoding import ColumnEncoder
 
         frame = self._as_in_training(_with_text_names(frame))
-        sources = self.find_columns(list(frame.columns))
-        if len(frame) * self.width > MAX_VALUES:
-            raise DataError(
-                f"{len(frame):,} rows of {self.width:,} features are more than the {MAX_VALUES:,} "
-                "values that are held in memory. Lower --numeric-bins or --ignore some columns."
-            )
-        features = np.zeros((len(frame), self.width), np.float32)
-        numeric = [column for column in self.columns if isinstance(column, NumericColumn)]
-        reader = CellReader(frame, {sources[column.name]: column.style for column in numeric})
-        is_new, options = options is not None and notes is not None, options or ReadOptions()
-        for column, span in zip(self.columns, self.column_slices.values(), strict=True):
-            name = sources[column.name]
-            if isinstance(column, CategoricalColumn):
-                unseen = column.encode(
-                    category_keys(frame[name], real_spellings(column.categories)), features[:, span]
-                )
-                if notes is not None and unseen.any() and (is_new or not column.pool_others):
-                    where, how = locate(frame[name], unseen), "seldom or " * column.pool_others
-                    notes.append(
-                        f"Column {name!r} has values that training {how}never sees: {where}."
-                    )
-                continue
-            if column.kind == "date":
-                cells = reader.dates(name, chosen(options.date_order))
-            else:
-                cells = reader.numbers(name, chosen(options.decimal))
-            if notes is not None and is_new and cells.guess:
-                notes.append(cells.guess)
-            if cells.unreadable.any() and not column.edges and column.centre in (0, 0.5, 1):
-                cells = _with_truth_values(cells, category_keys(frame[name]))
-            column.encode(cells.values, features[:, span])
-            if notes is not None and (infinite := np.isinf(cells.values)).any():
-                notes.append(f"Column {name!r} has {locate(frame[name], infinite)}, now bounded.")
-            gaps = np.isnan(cells.values) & ~cells.unreadable
-            if notes is not None and gaps.any() and (is_new or not column.flag_missing):
-                how = (
-                    "that is marked as missing"
-                    if column.flag_missing
-                    else "the training median stands in"
-                )
-                notes.append(f"Column {name!r} has {locate(frame[name], gaps)}; {how}.")
-            if cells.unreadable.any():
-                noun = "date" if column.kind == "date" else "number"
-                where = locate(frame[name], cells.unreadable)
-                problem = f"Column {name!r} holds {noun}s, but has {where}"
-                if cells.unreadable.sum() > max(3, 0.9 * len(frame)):
-                    raise DataError(f"{problem}. Check that it is the column used in training.")
-                note = f"{problem}; that is read as missing."
-                if notes is None:
-                    warnings.warn(note, stacklevel=2)
-                else:
-                    notes.append(note)
-        return features
+        encoder = ColumnEncoder(self, frame, notes, options, check)
+        return EncodedTable(self.columns, [encoder.values(column) for column in self.columns])
 
     def _as_in_training(self, frame: pd.DataFrame) -> pd.DataFrame:
         """With the index and nested columns spread out, where fitted columns come from them."""
@@ -174,15 +145,26 @@ class TablePreprocessing:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that was fitted, as plain JSON values."""
-        return json.loads(json.dumps({"format": FORMAT, **asdict(self)}, allow_nan=False))
+        saved = {"format": self.format, "columns": [vars(column) for column in self.columns]}
+        names = ("ignored", "target", "classes") + ("ranges", "units") * (self.format > 1)
+        saved |= {name: getattr(self, name) for name in names}
+        return json.loads(json.dumps(saved, allow_nan=False))
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> TablePreprocessing:
         """The inverse of `to_dict`."""
-        with restoring(saved, FORMAT):
+        version = 1 if isinstance(saved, Mapping) and saved.get("format") == 1 else FORMAT
+        with restoring(saved, version):
             columns = tuple(_column_from_dict(column) for column in saved["columns"])
             classes = None if saved["classes"] is None else tuple(saved["classes"])
-            return cls(columns, dict(saved["ignored"]), saved["target"], classes)
+            ranges, units = ({}, {}) if version == 1 else (saved["ranges"], saved["units"])
+            ranges = {name: (float(low), float(high)) for name, (low, high) in dict(ranges).items()}
+            ignored = dict(saved["ignored"])
+            return cls(columns, ignored, saved["target"], classes, ranges, dict(units), version)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of format 1 lacks the later fields."""
+        vars(self).update({"ranges": {}, "units": {}, "format": 1} | state)
 
     def __repr__(self) -> str:
         return (
@@ -197,7 +179,7 @@ def _with_plain(frame: pd.DataFrame, used: Container[str], whole: Collection[str
 
     from trainalgo.data.table_frames import holds_objects, plain_columns
 
-    typed = {name for name in frame.columns if name in used and holds_objects(frame[name])}
+    typed = {name for name, kind in frame.dtypes.items() if name in used and holds_objects(kind)}
     if not typed or frame.empty:
         return frame
     parts = [
@@ -207,21 +189,15 @@ def _with_plain(frame: pd.DataFrame, used: Container[str], whole: Collection[str
     return _with_text_names(pd.concat(parts, axis="columns"))
 
 
-def _with_truth_values(cells: Parsed, keys: np.ndarray) -> Parsed:
-    """A column that training had as 0 and 1 may come as false and true."""
-    if not set(keys.tolist()) <= {"", *TRUTH}:
-        return cells
-    values = np.array([TRUTH.get(key, np.nan) for key in keys.tolist()], float)
-    return cells._replace(values=values, unreadable=np.zeros(len(keys), bool))
-
-
 def _column_from_dict(saved: Mapping[str, Any]) -> Column:
     if saved["kind"] == "categorical":
         return CategoricalColumn(**{**saved, "categories": tuple(saved["categories"])})
-    column = NumericColumn(**{**saved, "edges": tuple(saved["edges"])})
+    fields = {key: tuple(value) if type(value) is list else value for key, value in saved.items()}
+    column = (DateColumn if "cycles" in saved else NumericColumn)(**fields)
     finite = np.isfinite([column.centre, column.scale, *column.edges]).all()
     ordered = column.scale > 0 and (np.diff(column.edges) > 0).all()
-    if column.kind not in ("numeric", "date") or not (finite and ordered):
+    known = set(saved.get("cycles", ())) <= set(calendars.WIDTHS)
+    if column.kind not in ("numeric", "date") or not (finite and ordered and known):
         raise ValueError(f"column {column.name}")
     return column
 
@@ -231,7 +207,8 @@ def _with_text_names(frame: pd.DataFrame) -> pd.DataFrame:
 
     if not isinstance(frame, pd.DataFrame):
         raise DataError(f"Expected a pandas DataFrame, not a {type(frame).__name__}.")
-    frame = frame.rename(columns=str)
+    if frame.columns.dtype != "str":
+        frame = frame.rename(columns=str)
     if repeated := frame.columns[frame.columns.duplicated()].tolist():
         raise DataError(f"The table has several columns named {listing(repeated)}; rename them.")
     return frame

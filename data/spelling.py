@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Container, Iterable
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
 
 from trainalgo.data.errors import DataError, listing, suggestion
 
@@ -13,11 +14,13 @@ NO_NUMBER = MISSING | {"-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "mi
 TRUTH = dict.fromkeys(["true", "yes", "t", "T", "y", "Y", "1"], True)
 TRUTH |= dict.fromkeys(["false", "no", "f", "F", "n", "N", "0"], False)
 
+ROW_NAMES = "row_name"  # the name given to a first column that the header leaves out
 IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[^a-z])(id|idx|index|uid|uuid|guid|qid)\d*$|^id[^a-z])|[a-z]I[dD]$"
 )
 
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}([.,]0{1,2}|\.0{4,}|\.\d+e[+-]\d\d)?", re.ASCII)
+PADDED = re.compile(r"0\d+", re.ASCII)
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\x1a\u200b\ufeff]")
 
 
@@ -29,20 +32,38 @@ def tidy(text: str) -> str:
 def category_key(text: str, real: Container[str] = ()) -> str:
     """One spelling for `Yes`, ` yes` and `YES.`, or for `1` and `1.0`; empty if missing.
 
-    `real`, from `real_spellings`, are not missing.
+    `real`, from `real_spellings`, are not missing, and keep their leading zeros.
     """
     text = tidy(unicodedata.normalize("NFKC", text))
     if (folded := text.casefold()) in MISSING:
         return folded if folded in real else ""
     text = text.removesuffix(".") or text
+    if text in real and PADDED.fullmatch(text):
+        return text
     if _WHOLE_NUMBER.fullmatch(text) and (number := float(text.replace(",", "."))).is_integer():
         return str(int(number))
     return text.casefold() if len(text) > 1 else text  # as codes, "a" and "A" differ
 
 
 def real_spellings(names: Iterable[str]) -> frozenset[str]:
-    """Those of the labels or categories `names` that would otherwise be read as missing."""
-    return (NO_NUMBER - {""}).intersection(tidy(name).casefold() for name in names)
+    """Those of the labels or categories `names` that would be read as missing, or as numbers."""
+    names = [tidy(name).casefold() for name in names]
+    return (NO_NUMBER - {""}).intersection(names).union(filter(PADDED.fullmatch, names))
+
+
+def padded_twins(cells: Iterable[str]) -> frozenset[str]:
+    """Those of `cells` that only their leading zeros tell from another, as 0101 from 101."""
+    digits = {cell for cell in map(str.strip, cells) if cell.isdecimal()}
+    numbers = Counter(cell.lstrip("0") for cell in digits)
+    return frozenset(c for c in digits if PADDED.fullmatch(c) and numbers[c.lstrip("0")] > 1)
+
+
+def key_positions(keys: Sequence[str]) -> dict[str, int]:
+    """The position in `keys` of each of them, and of the other keys that mean one."""
+    position = {key: index for index, key in enumerate(keys)}
+    # A spreadsheet saves 02116 as 2116.
+    bare = {category_key(key): position[key] for key in keys if PADDED.fullmatch(key)}
+    return bare | position | {word: position[key] for word, key in truth_aliases(keys).items()}
 
 
 def truth_aliases(keys: Iterable[str]) -> dict[str, str]:

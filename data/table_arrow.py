@@ -13,6 +13,7 @@ from trainalgo.data.errors import DataError, shorten
 from trainalgo.data.table_frames import from_frame
 
 TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+DELTA_BATCH_ROWS = 1024
 
 
 def read_arrow(content: bytes, known_names: Sequence[str], notes: list[str]) -> pd.DataFrame:
@@ -49,10 +50,20 @@ def _parquet(content: bytes) -> pa.Table:
     values = sum(g.column(index).num_values for g in groups for index in range(g.num_columns))
     _check_size(max(8 * values, sum(group.total_byte_size for group in groups)))
     # As dictionaries, since one long text repeated in every row is small until it is expanded.
-    text = [field.name for field in schema if field.type in TEXT]
-    table = pq.ParquetFile(pa.BufferReader(content), read_dictionary=text).read()
-    _check_size(sum(_expanded_size(column.chunks) for column in table.columns))
-    return table.cast(schema)
+    chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+    # Arrow cannot read those in a delta encoding so. They are checked batch by batch.
+    delta = {chunk.path_in_schema for chunk in chunks if "DELTA" in str(chunk.encodings)}
+    text = [field.name for field in schema if field.type in TEXT and field.name not in delta]
+    file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=text)
+    if not delta:
+        table = file.read()
+        _check_size(sum(_expanded_size(column.chunks) for column in table.columns))
+        return table.cast(schema)
+    batches, size = [], 0
+    for batch in file.iter_batches(DELTA_BATCH_ROWS):
+        _check_size(size := size + _expanded_size(batch.columns))
+        batches.append(batch)
+    return pa.Table.from_batches(batches, file.schema_arrow).cast(schema)
 
 
 def _feather(content: bytes) -> pa.Table:

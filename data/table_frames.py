@@ -14,7 +14,9 @@ import numpy as np
 import pandas as pd
 
 from trainalgo.data import layout, table_limits
-from trainalgo.data.cells import EITHER_MARK, locate, matches
+from trainalgo.data.cell_numbers import EITHER_MARK
+from trainalgo.data.cell_strings import floats, matches
+from trainalgo.data.cells import locate
 from trainalgo.data.errors import DataError, listing
 
 MAX_DEPTH = 20
@@ -52,8 +54,8 @@ def with_fractions_typed(text: pd.Series) -> pd.Series:
 
 
 def as_floats(text: pd.Series, numbers: np.ndarray) -> pd.Series:
-    """NaN except where `numbers` `[rows]`. Arrow rounds correctly, unlike `pandas.to_numeric`."""
-    return text.where(numbers).astype("float64[pyarrow]").astype("float64")
+    """NaN except where `numbers` `[rows]`."""
+    return pd.Series(floats(text, numbers), text.index, name=text.name)
 
 
 def from_frame(frame: pd.DataFrame, known_names: Collection[str], notes: list[str]) -> pd.DataFrame:
@@ -74,11 +76,9 @@ def from_frame(frame: pd.DataFrame, known_names: Collection[str], notes: list[st
     return frame.set_axis(layout.distinct_names(list(frame.columns), notes), axis="columns")
 
 
-def holds_objects(column: pd.Series) -> bool:
-    """Whether a column may be nested, or of values that pandas would spell in its own way."""
-    if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.type in (list, dict):
-        return True
-    return column.dtype == object or column.dtype.kind == "m"
+def holds_objects(kind: Any) -> bool:
+    """Whether a dtype may be nested, or of values that pandas would spell in its own way."""
+    return kind.type in (list, dict, np.object_) or kind.kind == "m"
 
 
 def plain_columns(frame: pd.DataFrame, whole: Collection[str], notes: list[str]) -> pd.DataFrame:
@@ -97,7 +97,7 @@ def _spread(
     name: str, column: pd.Series, whole: Collection[str], depth: int
 ) -> Iterator[tuple[str, pd.Series]]:
     """Records by key, and lists of numbers by position if they are equally long."""
-    if isinstance(column.dtype, pd.ArrowDtype) and holds_objects(column):
+    if isinstance(column.dtype, pd.ArrowDtype) and holds_objects(column.dtype):
         column = pd.Series(column.tolist(), column.index, dtype=object)
     if column.dtype != object or name in whole:
         yield name, column

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trainalgo.data.encoders import CategoricalColumn, NumericColumn
-from trainalgo.data.errors import counted, listing
+from trainalgo.data.encoders import CategoricalColumn, DateColumn, NumericColumn
+from trainalgo.data.errors import counted, listed, listing
 from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.spelling import MISSING, real_spellings
+
+MOST_DATES = 8
 
 
 def description(fitted: TablePreprocessing, rows: int) -> dict[str, Any]:
@@ -25,7 +27,7 @@ def description(fitted: TablePreprocessing, rows: int) -> dict[str, Any]:
 
 
 def describe_columns(fitted: TablePreprocessing, frame: pd.DataFrame) -> Iterator[str]:
-    titles = {"numeric": "Numeric", "date": "Dates, read as numbers", "categorical": "Categorical"}
+    titles = {"numeric": "Numeric", "date": "Dates", "categorical": "Categorical"}
     for kind, title in titles.items():
         if names := [column.name for column in fitted.columns if column.kind == kind]:
             yield f"{title}: {listing(names, 30)}."
@@ -36,9 +38,17 @@ def describe_columns(fitted: TablePreprocessing, frame: pd.DataFrame) -> Iterato
 
     numeric = [column for column in fitted.columns if isinstance(column, NumericColumn)]
     styles = {"comma": "a decimal comma", "day-first": "day first", "month-first": "month first"}
+    styles["year-first"] = "year first"
     for style, wording in styles.items():
         if names := [column.name for column in numeric if column.style == style]:
             yield f"Read with {wording}: {listing(names)}."
+    if units := [f"{name!r} in {unit!r}" for name, unit in fitted.units.items()]:
+        hundredths = "; 5% is read as 0.05" * ("%" in fitted.units.values())
+        yield f"Units: {listed(units)}{hundredths}."
+    for dates in [column for column in numeric if isinstance(column, DateColumn)][:MOST_DATES]:
+        first, last = (np.datetime64(int(day // 1), "D") for day in dates.span)
+        cycles = f", and gives the {', '.join(dates.cycles)}" if dates.cycles else ""
+        yield f"Column {dates.name!r} runs from {first} to {last} in training{cycles}."
 
     gaps: dict[str, None] = dict.fromkeys(column.name for column in numeric if column.flag_missing)
     spellings: set[str] = set()

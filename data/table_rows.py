@@ -29,6 +29,7 @@ def tabulate(
     head = list(islice(records, SAMPLE_ROWS))
     if not head:
         raise DataError("the file is empty. Export or download it again.")
+    head = layout.with_row_names(head, notes)
     widths = Counter(len(record.cells) for record in head if len(record.cells) > 1)
     if keep_ragged and [*map(name_key, head[0].cells)] == [*map(name_key, known_names)]:
         width = len(known_names)  # perhaps one: rows to predict for need no target

@@ -10,7 +10,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -30,12 +30,17 @@ ODS_PARTS = re.compile(
     rb"<table:(?:(table)|table-(row)|(?:covered-)?table-cell)(?=[\s/>])([^>]*)>", re.ASCII
 )
 
+FORMULA_TAG = re.compile(rb"<(?:\w+:)?f[\s>/]")
+ZERO_PADDED = re.compile("00+")  # a number format
+
 Row = tuple[int, dict[int, str]]  # its number, and its filled cells by position
 
 
 class Sheet(NamedTuple):
     visible: bool
     values: Callable[[], Iterable[Sequence[Any]]]  # by row, from the first
+    # The row, position and name of each formula that was saved without its value.
+    unsaved: Callable[[], list[tuple[int, int, str]]] = list
 
 
 def read_workbook(
@@ -52,6 +57,7 @@ def read_workbook(
             sheets = _open(content)
             name = _choose(sheets, options.sheet, known_names)
             rows = list(_rows(sheets[name]))
+            unsaved = sheets[name].unsaved()
     except (DataError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # whatever the parsers meet, and Rust's panics
@@ -65,7 +71,12 @@ def read_workbook(
 
     # Margins and gaps are no columns, even where a title stands in one.
     used = sorted({position for _, cells in rows if len(cells) > 1 for position in cells})
+    if not rows and not unsaved:
+        raise DataError(f"the sheet {name!r} is empty{choice}. Save the workbook with its table.")
+    if not used and keep_ragged and len(known_names) == 1:
+        used = sorted({position for _, cells in rows for position in cells})[:1]
     if not used:
+        _refuse_unsaved([cell for _, _, cell in unsaved])
         raise DataError(f"the sheet {name!r} has no table of two or more columns{choice}.")
     table_limits.check_shape(len(rows), len(used), MAX_SHEET_CELLS)
     inside = set(used)
@@ -76,12 +87,29 @@ def read_workbook(
         for line, cells in rows
     )
     frame = tabulate(records, None, options, known_names, notes, keep_ragged)
+    ignored = {match_column(name, map(str, frame.columns)) for name in options.ignore}
+    needed = set(map(name_key, known_names))
+    positions = {
+        at
+        for at, column in zip(used, frame.columns, strict=False)
+        if column not in ignored and (not keep_ragged or name_key(column) in needed)
+    }
+    skipped = {line for line, _ in rows}.difference(frame.index)  # such as a row of totals
+    _refuse_unsaved([cell for line, at, cell in unsaved if at in positions and line not in skipped])
     if keep_ragged:
         filled = {line for line, _ in rows}
         note_empty([n for n in range(frame.index[0], frame.index[-1]) if n not in filled], notes)
     for column in frame.columns:
         frame[column] = with_fractions_typed(frame[column])
     return frame
+
+
+def _refuse_unsaved(cells: list[str]) -> None:
+    if cells:
+        raise DataError(
+            f"the formulas in {listing(cells, 4)} were saved without their values, as programs "
+            "that write workbooks do. Open it in Excel or LibreOffice, recalculate, and save it."
+        )
 
 
 def _library(name: str) -> Any:
@@ -99,13 +127,7 @@ def _open(content: bytes) -> dict[str, Sheet]:
         archive = zipfile.ZipFile(io.BytesIO(content))
         files.check_unpacked("it", sum(part.file_size for part in archive.infolist()), len(content))
         if "content.xml" not in archive.namelist():
-            book = _library("openpyxl").load_workbook(
-                io.BytesIO(content), read_only=True, data_only=True, keep_links=False
-            )
-            return {
-                sheet.title: Sheet(sheet.sheet_state == "visible", partial(_xlsx_values, sheet))
-                for sheet in book.worksheets
-            }
+            return _open_xlsx(content, archive)
         _check_ods_extent(archive.read("content.xml"))
     calamine = _library("python_calamine")
     book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
@@ -119,9 +141,60 @@ def _open(content: bytes) -> dict[str, Sheet]:
     }
 
 
-def _xlsx_values(sheet: Any) -> Iterable[Sequence[Any]]:
+def _open_xlsx(content: bytes, archive: zipfile.ZipFile) -> dict[str, Sheet]:
+    @cache
+    def book(data_only: bool) -> Any:
+        return _library("openpyxl").load_workbook(
+            io.BytesIO(content), read_only=True, data_only=data_only, keep_links=False
+        )
+
+    def unsaved(name: str) -> list[tuple[int, int, str]]:
+        xml = (archive.read(part) for part in archive.namelist() if "worksheets/" in part)
+        if not any(map(FORMULA_TAG.search, xml)):
+            return []
+        rows = zip(_xlsx_cells(book(False)[name]), _xlsx_cells(book(True)[name]), strict=True)
+        formulas = [
+            (cell, result)
+            for cells, results in rows
+            for cell, result in zip(cells, results, strict=True)
+            if cell.data_type == "f"
+        ]
+        # XlsxWriter saves 0 for every formula, and asks for them to be calculated on opening.
+        zeros = all(result.value == 0 for _, result in formulas) and any(
+            b'fullCalcOnLoad="1"' in archive.read(part)
+            for part in archive.namelist()
+            if part.endswith("workbook.xml")
+        )
+        return [
+            (cell.row, cell.column - 1, cell.coordinate)
+            for cell, result in formulas
+            if zeros or (result.value is None and result.data_type == "n")
+        ]
+
+    return {
+        sheet.title: Sheet(
+            sheet.sheet_state == "visible",
+            partial(_xlsx_values, sheet),
+            partial(unsaved, sheet.title),
+        )
+        for sheet in book(True).worksheets
+    }
+
+
+def _xlsx_cells(sheet: Any) -> Iterable[Sequence[Any]]:
     sheet.reset_dimensions()  # some programs declare too few, which would drop cells in silence
-    return sheet.iter_rows(values_only=True)
+    return sheet.iter_rows()
+
+
+def _xlsx_values(sheet: Any) -> Iterable[Sequence[Any]]:
+    return ([_shown(cell) for cell in cells] for cells in _xlsx_cells(sheet))
+
+
+def _shown(cell: Any) -> Any:
+    """A cell's value, with the leading zeros that its format gives a code such as 02116."""
+    if type(cell.value) is int and cell.value >= 0 and ZERO_PADDED.fullmatch(cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
+    return cell.value
 
 
 def _calamine_values(book: Any, name: str) -> Iterable[Sequence[Any]]:

@@ -2,49 +2,59 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from trainalgo.data import table_limits
+from trainalgo.data import table_limits, table_ranges, target_kinds
 from trainalgo.data.arrays import FLOAT32_MAX
 from trainalgo.data.cells import CellReader, category_keys, distinct_text, locate
 from trainalgo.data.errors import DataError, counted, listing, shorten
-from trainalgo.data.kinds import chosen, is_declared_categorical, is_numeric
+from trainalgo.data.kinds import (
+    chosen,
+    is_declared_categorical,
+    is_numeric,
+    padded_codes,
+    several_units,
+)
+from trainalgo.data.label_sets import check_one_label
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.spelling import (
     NO_NUMBER,
     category_key,
     distinct_meanings,
+    key_positions,
+    padded_twins,
     real_spellings,
     tidy,
-    truth_aliases,
 )
-
-MAX_NUMBERED_CLASSES = 20
-FAR_OUT = 100  # times the range of the middle 90% of a regression target
-CLASS_NAME = re.compile(r"(?i)(^|[^a-z])(class|label|category)")
 
 
 class Target(NamedTuple):
     keep: np.ndarray  # bool [rows]: which rows have a target
-    values: np.ndarray  # [kept rows]: int32 positions in classes, or float32
+    values: np.ndarray  # [kept rows]: int32 positions in classes, or floats
     classes: tuple[str, ...] | None
     style: str | None = None  # the decimal mark of a regression target
+    unit: str | None = None  # and its unit, empty if it has none
 
 
 def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list[str]) -> Target:
     """Decides the task from column `name`, and reads that column."""
     column = frame[name]
+    check_one_label(column, options)
     guessed = " (--task overrides this)" if options.task == "auto" else ""
     if options.task == "regression" or (guessed and _is_quantity(frame, name, options)):
-        target = _quantities(frame, name, chosen(options.decimal), notes)
+        target = _quantities(frame, name, chosen(options.decimal), None, notes)
+        target = target._replace(
+            values=target.values.astype(target_kinds.float_type(target.values))
+        )
         low, high = target.values.min(), target.values.max()
         if low == high:
             raise DataError(f"The target {name!r} is always {low:g}; choose another --target.")
         notes.append(f"Regression{guessed}: {name!r} runs from {low:g} to {high:g}.")
-        _note_outliers(column[target.keep], target.values, notes)
+        notes.extend(outlier_notes(column[target.keep], target.values))
         return target
 
     classes = _class_names(column, real_spellings(options.not_missing))
@@ -58,7 +68,7 @@ def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list
             f"{table_limits.MAX_CLASSES:,} classes. Check --target and --task, or merge rare ones."
         )
     target = _labels(column, classes, notes)
-    if guessed and len(classes) > max(MAX_NUMBERED_CLASSES, len(target.values) / 2):
+    if guessed and len(classes) > max(target_kinds.MOST_NUMBERED_CLASSES, len(target.values) / 2):
         raise DataError(
             f"The target {name!r} has {len(classes):,} different values in {len(column):,} rows "
             f"({listing(classes, 3)}), like an identifier or free text. Choose another column "
@@ -80,7 +90,9 @@ def read_target(
 ) -> Target:
     """Reads column `name` of a second table in the terms of the first."""
     if fitted.classes is None:
-        return _quantities(frame, name, fitted.style or chosen(options.decimal), notes)
+        mark = fitted.style or chosen(options.decimal)
+        target = _quantities(frame, name, mark, fitted.unit, notes)
+        return target._replace(values=target.values.astype(fitted.values.dtype))
     return _labels(frame[name], fitted.classes, notes)
 
 
@@ -91,36 +103,34 @@ def _is_quantity(frame: pd.DataFrame, name: str, options: ReadOptions) -> bool:
     ):
         return False
     cells = CellReader(frame).numbers(name, chosen(options.decimal))
-    numbers = cells.values[np.isfinite(cells.values)]
-    distinct = np.unique(numbers)
-    if not is_numeric(frame[name], cells) or len(distinct) <= 2:
+    if not is_numeric(frame[name], cells) or padded_codes(frame[name], cells):
         return False
-    few = len(distinct) <= MAX_NUMBERED_CLASSES or CLASS_NAME.search(name)
-    return bool((distinct % 1).any() or not few or 2 * len(distinct) > len(numbers))
+    values, counts = np.unique(cells.values[np.isfinite(cells.values)], return_counts=True)
+    return not target_kinds.are_classes(values, counts, name)
 
 
-def _quantities(frame: pd.DataFrame, name: str, mark: str | None, notes: list[str]) -> Target:
-    cells = CellReader(frame).numbers(name, mark)
+def _quantities(
+    frame: pd.DataFrame, name: str, mark: str | None, unit: str | None, notes: list[str]
+) -> Target:
+    cells = CellReader(frame).numbers(name, mark, unit)
     keep = np.abs(cells.values) <= FLOAT32_MAX
     if not keep.any() or cells.unreadable.mean() > 0.5:
         raise DataError(
             f"Regression needs numbers, but the target {name!r} has {locate(frame[name], ~keep)}. "
             "Check --target and --task."
         )
+    if len(units := cells.units_by_use()) > 1:
+        raise several_units(frame[name], cells, "or choose another --target")
+    table_ranges.check_unit(frame[name], cells, unit or "", "")
     if cells.guess:
         notes.append(cells.guess)
-    return Target(keep, cells.values[keep].astype(np.float32), None, cells.style)
+    return Target(keep, cells.values[keep], None, cells.style, units[0] if units else "")
 
 
-def _note_outliers(column: pd.Series, values: np.ndarray, notes: list[str]) -> None:
-    values = values.astype(float)
-    low, high = np.quantile(values, [0.05, 0.95], method="nearest")
-    far = np.maximum(low - values, values - high) > FAR_OUT * (high - low)
-    if high > low and far.any():
-        notes.append(
-            f"Warning: the target has {locate(column, far)}, so far from the rest as to decide the "
-            "fit. Empty such cells if they are codes or mistakes, or predict the logarithm."
-        )
+def outlier_notes(column: pd.Series, values: np.ndarray) -> Iterator[str]:
+    """A warning if a regression target, with the `values` `[rows]`, has codes such as -999."""
+    if (far := target_kinds.far_out(values)).any():
+        yield f"Warning: the target has {locate(column, far)}, {target_kinds.FAR_OUT_ADVICE}"
 
 
 def _class_names(column: pd.Series, real: frozenset[str]) -> tuple[str, ...]:
@@ -130,19 +140,19 @@ def _class_names(column: pd.Series, real: frozenset[str]) -> tuple[str, ...]:
     for cell, count in zip(text.tolist(), np.bincount(codes).tolist(), strict=True):
         counts[tidy(cell)] += count
     names: dict[str, str] = {}
+    real |= padded_twins(counts)
     for spelling, _ in counts.most_common():
         if key := category_key(spelling, real):
             names.setdefault(key, spelling)
     names = {key: names[key] for key in distinct_meanings(list(names))}
     numbered = all(re.fullmatch("-?[0-9]{1,18}", key) for key in names)
-    return tuple(names[key] for key in (sorted(names, key=int) if numbered else sorted(names)))
+    return tuple(names[key] for key in sorted(sorted(names), key=int if numbered else str))
 
 
 def class_numbers(column: pd.Series, classes: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Which rows have a label, and its position in `classes` or -1: both `[rows]`."""
     real = real_spellings(classes)
-    position = {category_key(label, real): index for index, label in enumerate(classes)}
-    position |= {word: position[key] for word, key in truth_aliases(position).items()}
+    position = key_positions([category_key(label, real) for label in classes])
     keys = category_keys(column, real)
     return keys != "", np.array([position.get(key, -1) for key in keys.tolist()], np.int32)
 

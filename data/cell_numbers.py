@@ -1,0 +1,205 @@
+"""Text as quantities: a figure, perhaps with a unit or a currency beside it, or a duration."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainalgo.data.cell_strings import distinct_text, floats, lowered, matches, parts
+from trainalgo.data.spelling import NO_NUMBER
+
+PLAIN = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
+# Groups of two are the Indian style, 12,34,567.
+GROUPED = r"[+-]?[1-9][0-9]{0,2}(?:[G ][0-9]{2,3})*[G ][0-9]{3}(?:D[0-9]*)?"
+WITH_MARK = {
+    "point": PLAIN + "|" + GROUPED.replace("G", ",").replace("D", r"\."),
+    "comma": PLAIN.replace(r"\.", ",") + "|" + GROUPED.replace("G", ".").replace("D", ","),
+}
+EITHER_MARK = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+DASHES = "[\N{MINUS SIGN}\N{EN DASH}]"
+REWRITES = (
+    (r"^([(+-]?)[$€£¥] ?", r"\1"),
+    (r" ?[%$€£]$", ""),
+    (r"^\(([0-9.,' ]+)\)$", r"-\1"),
+    (r"^([0-9.,' ]+)-$", r"-\1"),
+    ("([0-9])['\N{RIGHT SINGLE QUOTATION MARK}]([0-9])", r"\1 \2"),
+)
+
+# Other letters before a figure make a code, such as C85.
+CURRENCY = (
+    r"[a-z]{0,3}\p{Sc}|(?:rs|rp|kr|rm)\.?"
+    "|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|brl|mxn|rub|sek|nok|dkk|pln|czk|zar|aed|sgd|hkd"
+)
+UNIT = r'[\pL\p{Sc}°%‰/"][\pL\p{Sc}°%./]*(?:[23]|100 ?km)?(?: [\pL./]+)?'
+FIGURE = (
+    "[(+-]?[.,]?[0-9](?:[0-9.,'\N{RIGHT SINGLE QUOTATION MARK} ]*[0-9])?"
+    r"\.?(?:e[+-]?[0-9]+)?[)-]?"
+)
+QUANTITY = (
+    rf"(?P<sign>[(+-]?)(?P<before>{CURRENCY})? ?(?P<figure>{FIGURE}) ?(?P<after>{UNIT})?"
+    r"(?P<end>\)?)"
+)
+SYNONYMS = {"usd": "$", "us$": "$", "eur": "€", "euro": "€", "gbp": "£", "inr": "₹", "rs": "₹"}
+MULTIPLES = {"k": 1e3, "thousand": 1e3, "lakh": 1e5, "m": 1e6, "mn": 1e6, "million": 1e6}
+MULTIPLES |= {"cr": 1e7, "crore": 1e7, "b": 1e9, "bn": 1e9, "billion": 1e9}
+
+CLOCK = (
+    r"(?P<first>[0-9]{1,4}):(?P<second>[0-5][0-9])(?::(?P<third>[0-5][0-9]))?"
+    r"(?:[.,](?P<fraction>[0-9]+))?(?: ?(?P<half>[ap])\.?m\.?)?"
+)
+SPAN = r"[0-9.]+ ?(?:d|days?|h|hrs?|hours?|m|min|minutes?|s|sec|seconds?)"
+LONG_DURATION = rf"-?[0-9]+ days?,? \+?[0-9:.]+|pt?[0-9][0-9.dthms]*[dhms]|{SPAN}(?:,? ?{SPAN})+"
+HOURS, MINUTES = "h:mm", "m:ss"  # the units of durations, by what 08:24 means
+
+_PLAIN = re.compile(PLAIN, re.IGNORECASE)
+_NO_THOUSANDS = re.compile(rf"(?!{EITHER_MARK}$).*\.")
+_GAPS = pa.array(["", "?", "NA", "N/A", "null", "NULL"])
+_GLANCE = 16
+
+
+def plain_numbers(column: pd.Series) -> tuple[np.ndarray, str | None] | None:
+    """The values `[rows]` and decimal mark of a column as programs write it; otherwise None.
+
+    This is a short cut to what `Figures` finds, at a small part of its cost.
+    """
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(np.float64, na_value=np.nan), None
+    if not isinstance(column.dtype, pd.StringDtype):
+        return None
+    text = pa.array(column.array)
+    first = [cell for cell in text[:_GLANCE].to_pylist() if cell and _PLAIN.fullmatch(cell)]
+    if not first:
+        return None
+    try:
+        values = text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        try:
+            values = pc.if_else(pc.is_in(text, _GAPS), None, text).cast(pa.float64())
+        except pa.ArrowInvalid:
+            return None
+    if any(map(_NO_THOUSANDS.match, first)):
+        return np.asarray(values), "point"
+    return None if pc.any(pc.match_substring(text, ".")).as_py() else (np.asarray(values), None)
+
+
+class Figures:
+    """A column's distinct values, and which of them are numbers under each decimal mark.
+
+    Args:
+        unit: The column's in training, empty if it had none; None if this is training.
+        format_1: Reads as format 1 of the preprocessing does, which drops `$€£¥%` and no more.
+
+    Attributes:
+        units: The unit that each distinct value is written in, or empty; None if none has one.
+    """
+
+    def __init__(self, column: pd.Series, unit: str | None = None, format_1: bool = False):
+        self.codes, text = distinct_text(column)
+        text = lowered(text)
+        self.missing = text.isin(NO_NUMBER).to_numpy(bool)
+        self.units: np.ndarray | None = None
+        self._factors = np.ones(len(text))
+        if not (self.missing | (plain := matches(text, PLAIN))).all():
+            text = text.str.replace(DASHES, "-", regex=True)
+            if not format_1:
+                timed = matches(text, f"{CLOCK}|{LONG_DURATION}")
+                if unit in (HOURS, MINUTES) or self._most(timed):
+                    text = self._in_seconds(text, unit)
+                else:
+                    text = self._without_units(text, plain, unit)
+            for pattern, replacement in REWRITES:
+                text = text.str.replace(pattern, replacement, regex=True)
+        self.text = text
+        self.fits = {mark: matches(text, pattern) for mark, pattern in WITH_MARK.items()}
+        self.ambiguous = matches(text, EITHER_MARK)
+        self.numbers = self.fits["point"] | self.fits["comma"]
+
+    def _most(self, chosen: np.ndarray) -> bool:
+        return bool(2 * chosen.sum() > (~self.missing).sum())
+
+    def _in_seconds(self, text: pd.Series, unit: str | None) -> pd.Series:
+        clock = parts(text, CLOCK)
+        first, second, third = (
+            floats(clock[part], (clock[part] != "").to_numpy()) for part in clock.columns[:3]
+        )
+        short, fraction = ~np.isnan(first) & np.isnan(third), (clock["fraction"] != "").to_numpy()
+        if unit not in (HOURS, MINUTES):
+            # Race times run from 59:30 to 1:02:10, and lap times are 1:23.456.
+            past_an_hour = (first[short] >= 24).any() and not np.isnan(third).all()
+            unit = MINUTES if past_an_hour or fraction[short].any() else HOURS
+        first = np.where(clock["half"] == "", first, first % 12 + 12 * (clock["half"] == "p"))
+        minutes = 60 * first + second
+        seconds = np.where(short, minutes * (60 if unit == HOURS else 1), 60 * minutes + third)
+        seconds += np.nan_to_num(floats("0." + clock["fraction"], fraction))
+        if (worded := matches(text, f"{LONG_DURATION}|{SPAN}")).any():
+            spans = text[worded].str.replace(",", "").str.replace(r"d\b", "days", regex=True)
+            spans = spans.mask(spans.str.startswith("p"), text[worded].str.upper())
+            seconds[worded] = pd.to_timedelta(spans, errors="coerce").dt.total_seconds()
+        known = ~np.isnan(seconds)
+        self.units = np.where(known, unit, "").astype(object)
+        # As whole microseconds, which show no decimal mark.
+        self._factors[known] = 1e-6
+        return text.mask(known, np.rint(1e6 * np.nan_to_num(seconds)).astype(int).astype(str))
+
+    def _without_units(self, text: pd.Series, plain: np.ndarray, trained: str | None) -> pd.Series:
+        """Drops currencies, percent signs, and the unit that most values or training have."""
+        found = parts(text.mask(plain, ""), QUANTITY)
+        before, after = (_unit_names(found[side]) for side in ("before", "after"))
+        if not (endings := set(after.tolist())) - {""} and (before == "").all():
+            return text
+        # On its own, "m" is a unit. Beside a currency or "k" it is a million.
+        multiplied = endings <= {"", *MULTIPLES} and (
+            trained not in endings - {""}
+            if trained is not None
+            else (before != "").any() or len(endings - {""}) > 1 or (_has_bare(text, endings))
+        )
+        if multiplied:
+            self._factors = np.array([MULTIPLES.get(ending, 1.0) for ending in after.tolist()])
+            after[:] = ""
+        self.units = units = before + after
+        codes, names = pd.factorize(units)
+        counts = np.bincount(codes)
+        signs = matches(pd.Series(names, dtype="str"), f"|%|{CURRENCY}")
+        taken = signs | (names == trained) | (2 * counts > (~self.missing).sum())
+        bare = found["sign"] + found["figure"] + found["end"]
+        return text.mask(taken[codes] & (found["figure"] != "").to_numpy(), bare)
+
+    def mostly_numbers(self) -> bool:
+        return 2 * self.numbers.sum() >= (~self.missing).sum()
+
+    def evident_mark(self) -> str | None:
+        lead = int(self.fits["point"].sum()) - int(self.fits["comma"].sum())
+        return None if not lead or not self.mostly_numbers() else "point" if lead > 0 else "comma"
+
+    def values(self, mark: str) -> np.ndarray:
+        comma = self.fits["comma"] if mark == "comma" else self.fits["comma"] & ~self.fits["point"]
+        text = self.text
+        if comma.any():
+            text = text.mask(comma, text.str.replace(".", "").str.replace(",", "."))
+        values = floats(text.str.replace(",", "").str.replace(" ", ""), self.numbers)
+        if self.units is None:
+            return values
+        return _with_percent(values * self._factors, self.units == "%")
+
+
+def _has_bare(text: pd.Series, endings: set[str]) -> bool:
+    """Whether thousands stand among bare figures, as in 950 and 1.2k."""
+    return "k" in endings and bool(matches(text, FIGURE).any())
+
+
+def _unit_names(written: pd.Series) -> np.ndarray:
+    """One name for `month` and `months`, or `USD` and `$`: object `[rows]`."""
+    codes, units = pd.factorize(written.str.replace("[. ]", "", regex=True))
+    singular = (unit.removesuffix("s") if len(unit) > 2 else unit for unit in units)
+    return np.array([SYNONYMS.get(unit, unit) for unit in singular], object)[codes]
+
+
+def _with_percent(values: np.ndarray, signed: np.ndarray) -> np.ndarray:
+    """Hundredths where `signed`, as a workbook holds them, and where the sign was left off."""
+    sizes = np.abs(values)
+    with_sign, without = sizes[signed & (sizes > 0)], sizes[~signed & (sizes > 0)]
+    if with_sign.size and without.size and np.median(without) > np.median(with_sign) / 10:
+        return values / 100
+    return np.where(signed, values / 100, values)

@@ -1,0 +1,108 @@
+"""Reading each fitted column from a table, and reporting the cells that do not fit it."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from trainalgo.data import table_ranges
+from trainalgo.data.cells import CellReader, Parsed, category_keys, locate
+from trainalgo.data.encoders import CategoricalColumn, Column, DateColumn, NumericColumn
+from trainalgo.data.errors import DataError
+from trainalgo.data.kinds import chosen
+from trainalgo.data.options import ReadOptions
+from trainalgo.data.preprocessing import TablePreprocessing
+from trainalgo.data.spelling import TRUTH, real_spellings
+
+
+class ColumnEncoder:
+    """The arguments are those of `TablePreprocessing.encode`."""
+
+    def __init__(
+        self,
+        fitted: TablePreprocessing,
+        frame: pd.DataFrame,
+        notes: list[str] | None,
+        options: ReadOptions | None,
+        check: bool,
+    ) -> None:
+        self._fitted, self._frame, self._check = fitted, frame, check
+        self._sources = sources = fitted.find_columns(list(frame.columns))
+        styles = {sources[c.name]: c.style for c in fitted.columns if isinstance(c, NumericColumn)}
+        self._reader = CellReader(frame, styles, format_1=fitted.format == 1)
+        self._notes, self._options = notes, options or ReadOptions()
+        self._is_new = options is not None
+
+    def values(self, column: Column) -> np.ndarray:
+        """What `column.encode` takes, `[rows]`."""
+        name = self._sources[column.name]
+        if isinstance(column, CategoricalColumn):
+            return self._categories(column, self._frame[name])
+        cells = self._dates(column, name) if column.kind == "date" else self._numbers(column, name)
+        if self._is_new and cells.guess and self._notes is not None:
+            self._notes.append(cells.guess)
+        if not np.isfinite(cells.values).all():
+            self._report(column, self._frame[name], cells)
+        return cells.values
+
+    def _note(self, cells: pd.Series, where: np.ndarray, sentence: str) -> None:
+        if self._notes is not None and where.any():
+            self._notes.append(
+                f"Column {cells.name!r} has {sentence.format(locate(cells, where))}."
+            )
+
+    def _categories(self, column: CategoricalColumn, cells: pd.Series) -> np.ndarray:
+        numbers = column.numbers(category_keys(cells, real_spellings(column.categories)))
+        if self._is_new or not column.pool_others:
+            unseen, how = numbers == len(column.categories), "seldom or " * column.pool_others
+            self._note(cells, unseen, f"values that training {how}never sees: {{}}")
+        return numbers
+
+    def _dates(self, column: NumericColumn, name: str) -> Parsed:
+        order = chosen(self._options.date_order)
+        if not isinstance(column, DateColumn):
+            return self._reader.dates(name, order)
+        cells = self._reader.dates(name, order, column.first_year)
+        return cells._replace(values=cells.local_days(column.zones))
+
+    def _numbers(self, column: NumericColumn, name: str) -> Parsed:
+        unit = self._fitted.units.get(column.name, "")
+        cells = self._reader.numbers(name, chosen(self._options.decimal), unit)
+        if cells.unreadable.any() and not column.edges and column.centre in (0, 0.5, 1):
+            cells = _with_truth_values(cells, category_keys(self._frame[name]))
+        if self._check:
+            table_ranges.check_unit(self._frame[name], cells, unit)
+            trained = self._fitted.ranges.get(column.name) or table_ranges.implied_range(column)
+            if trained:
+                table_ranges.check_range(self._frame[name], cells.values, trained)
+        return cells
+
+    def _report(self, column: NumericColumn, cells: pd.Series, parsed: Parsed) -> None:
+        self._note(cells, np.isinf(parsed.values), "{}, now bounded")
+        gaps = np.isnan(parsed.values) & ~parsed.unreadable
+        if not column.flag_missing:
+            self._note(cells, gaps, "{}; the training median stands in")
+        elif self._is_new:
+            self._note(cells, gaps, "{}; that is marked as missing")
+        if not parsed.unreadable.any():
+            return
+        noun, where = (
+            "date" if column.kind == "date" else "number",
+            locate(cells, parsed.unreadable),
+        )
+        problem = f"Column {cells.name!r} holds {noun}s, but has {where}"
+        if parsed.unreadable.sum() > max(3, 0.9 * len(cells)):
+            raise DataError(f"{problem}. Check that it is the column used in training.")
+        note = f"{problem}; that is read as missing."
+        if self._notes is None:
+            warnings.warn(note, stacklevel=5)
+        else:
+            self._notes.append(note)
+
+
+def _with_truth_values(cells: Parsed, keys: np.ndarray) -> Parsed:
+    """A column that training had as 0 and 1 may come as false and true."""
+    if not set(keys.tolist()) <= {"", *TRUTH}:
+        return cells
+    values = np.array([TRUTH.get(key, np.nan) for key in keys.tolist()], float)
+    return cells._replace(values=values, unreadable=np.zeros(len(keys), bool))
