@@ -15,7 +15,7 @@ from trainalgo.data.lazy_rows import blocks
 
 SPLIT_ORDER = ("train", "validation", "test")
 BY_CHANCE = 1 / 3  # of the rows that repeat, which chance must explain in a table of few values
-MANY_VALUES = 100
+MANY_VALUES, HUGE = 100, 1e100
 
 
 def mixed(words: np.ndarray) -> np.ndarray:
@@ -72,9 +72,15 @@ def repeats_by_nature(keys: np.ndarray, columns: Iterable[np.ndarray]) -> bool:
         return False
     twins = np.full(len(keys), len(keys) - 1.0)  # expected of each row
     for column in columns:
-        _, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
-        own = equal if column.dtype.kind == "f" and len(counts) > MANY_VALUES else 0
-        twins *= np.maximum(counts[codes] - own, 0) / len(keys)
+        values, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
+        alike = counts[codes]
+        if column.dtype.kind == "f" and len(counts) > MANY_VALUES:
+            # Values that were rounded to a grid collide as often as they fill it.
+            gaps = np.diff(np.nan_to_num(values.astype(float)).clip(-HUGE, HUGE))
+            grid = gaps[gaps > 0].min(initial=HUGE)
+            filled = grid / np.maximum((np.r_[gaps[0], gaps] + np.r_[gaps, gaps[-1]]) / 2, grid)
+            alike = np.maximum(alike - equal, alike * filled[codes])
+        twins *= alike / len(keys)
         if -np.expm1(-twins).sum() < BY_CHANCE * repeated:
             return False
     return True

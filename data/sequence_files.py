@@ -1,69 +1,130 @@
-"""Which kind of sequences a file or folder holds."""
+"""Which kind of sequences a file or folder holds, and which of its files are which split."""
 
 import re
 from pathlib import Path
 
-from trainalgo.data import idx, wav_files
+from trainalgo.data import folders, idx, wav_files
 from trainalgo.data.errors import DataError, listing
+from trainalgo.data.files import read_bytes
 from trainalgo.data.sequence_preprocessing import Kind
 
-TS_NAME = re.compile(r"(?i)(?!\.)(?P<stem>.*)\.ts(\.txt)?(\.(gz|bz2|xz|zip))?")
+PACKED = r"(\.(gz|bz2|xz|zst|zip))?"
+TS_NAME = re.compile(rf"(?i)(?!\.)(?P<stem>.*)\.ts(\.txt)?{PACKED}")
 TS_TAG = re.compile(rb"(?im)^(\xef\xbb\xbf)?@(problemname|timestamps|classlabel) ")
-TEST_STEM = re.compile(r"(?i)(^|[_ .-])test$")
+RELATIONAL = re.compile(rb"(?im)^\s*@attribute\s.*\srelational\s*$")
+# The archives ship one data set in several formats, of which the first here is read.
+FORMATS = ("arff", "tsv", "csv", "parquet", "jsonl", "ndjson", "json", "xlsx", "ods", "txt")
+TABLE_NAME = re.compile(
+    rf"(?i)(?!\.|readme|licen[sc]e|.*dimension\d+_)(?P<stem>.*)\.(?P<format>{'|'.join(FORMATS)}){PACKED}"
+)
 
 
 def kind_of(path: Path) -> Kind:
-    """By the names of the files, or for an oddly named `.ts` file by its header."""
+    """By the names of the files, or by a header. A table is "text" until it has been read."""
     if path.is_dir():
-        names = [file.name for file in _files(path)]
-        if any(map(TS_NAME.fullmatch, names)):
-            return "series"
-        if any(idx.FILE_NAME.fullmatch(name.lower()) for name in names):
+        if any(idx.FILE_NAME.fullmatch(file.name.lower()) for file in _files(path)):
             return "pixels"
+        places = [path, *folders.split_folders(path).values()]
+        if any(TS_NAME.fullmatch(file.name) for place in places for file in _files(place)):
+            return "series"
         if wav_files.find_wavs(path, []):
             return "audio"
-        held = listing(sorted(entry.name for entry in path.iterdir())) or "nothing"
-        raise DataError(
-            f"The folder {path} has no .ts, WAV or IDX files; it has {held}. Name the folder of "
-            "one data set, or a table of text by its file, and unpack any archive first."
-        )
+        first = next(iter(split_files(path).values()))
+        return "text" if first.is_dir() else kind_of(first)
     if path.suffix.lower() in wav_files.SUFFIXES:
         return "audio"
     if path.suffix.lower() in wav_files.OTHER_AUDIO:
         raise DataError(f"{path} is not in WAV format, the only audio that is read; convert it.")
     if path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
         raise DataError(f"{path} is a tar archive; unpack it and name the folder.")
-    return "series" if TS_NAME.fullmatch(path.name) or _has_ts_header(path) else "text"
+    return "series" if is_ts(path) or is_relational(path) else "text"
 
 
-def _has_ts_header(path: Path) -> bool:
+def is_ts(path: Path) -> bool:
+    return bool(TS_NAME.fullmatch(path.name) or TS_TAG.search(_start(path)))
+
+
+def is_relational(path: Path) -> bool:
+    """Whether it is an ARFF file with a table in each row."""
+    if re.search(rf"(?i)\.arff(?=\.){PACKED}$", path.name) and path.is_file():
+        return RELATIONAL.search(read_bytes(path)) is not None
+    return RELATIONAL.search(_start(path)) is not None
+
+
+def _start(path: Path) -> bytes:
     if not path.is_file():  # a pipe can be read only once
-        return False
+        return b""
     try:
         with path.open("rb") as file:
-            return TS_TAG.search(file.read(1 << 14)) is not None
+            return file.read(1 << 16)
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error}") from error
 
 
-def find_ts(path: Path) -> dict[str, Path]:
-    """The `train` and `test` files that a folder has. A file by itself is `train`."""
+def split_files(path: Path) -> dict[str, Path]:
+    """The file of each split that `path` has, `train` first. A file by itself is `train`.
+
+    A split is named by a sub-folder, or by a word of a file's name, as in `Wafer_TEST.tsv`. In
+    place of a file there may be a folder with a sub-folder of `.txt` files for each class.
+    """
     if not path.is_dir():
         return {"train": path}
-    stems: dict[str, Path] = {}
-    for file in _files(path):  # sorted, so an unpacked file is preferred to its .gz
-        if match := TS_NAME.fullmatch(file.name):
-            stems.setdefault(match["stem"], file)
     found: dict[str, Path] = {}
-    for stem, file in stems.items():
-        split = "test" if TEST_STEM.search(stem) else "train"
-        if split in found:
-            raise DataError(
-                f"{path} has {found[split].name} and {file.name}. Name the files to read with "
-                "--data and --test-data."
-            )
-        found[split] = file
-    return dict(sorted(found.items(), reverse=True))
+    if "train" in (named := folders.split_folders(path)):
+        for split, folder in named.items():
+            found[split], *others = split_files(folder).values()
+            if others:
+                raise _several(folder, found[split], others[0])
+    else:
+        for stem, file in _data_files(path).items():
+            split = split_of(stem) or "train"
+            if found.setdefault(split, file) != file:
+                raise _several(path, found[split], file)
+    if not found and any(
+        name.lower().endswith(".txt") and "/" in name for name in folders.walk(path)
+    ):
+        return {"train": path}
+    if not found:
+        held = listing(sorted(entry.name for entry in path.iterdir())) or "nothing"
+        raise DataError(
+            f"The folder {path} has no .ts, WAV or IDX files, and no table; it has {held}. Name "
+            "the folder of one data set, and unpack any archive first."
+        )
+    return {split: found[split] for split in ("train", "validation", "test") if split in found}
+
+
+def file_to_score(path: Path) -> Path:
+    """Of a folder, its last split."""
+    return [*split_files(path).values()][-1]
+
+
+def split_of(stem: str) -> str | None:
+    words = re.split(r"[_ .-]", stem)
+    return (
+        folders.split_named(stem) or folders.split_named(words[-1]) or folders.split_named(words[0])
+    )
+
+
+def _data_files(folder: Path) -> dict[str, Path]:
+    """By stem, the files of the best format; only those that name a split, if some do."""
+    files = _files(folder)  # sorted, so an unpacked file is preferred to its .gz
+    matches = [(m["stem"], "ts", f) for f in files if (m := TS_NAME.fullmatch(f.name))]
+    if not matches:
+        tables = ((TABLE_NAME.fullmatch(file.name), file) for file in files)
+        matches = [(m["stem"], m["format"].lower(), file) for m, file in tables if m]
+        if any(split_of(stem) == "train" for stem, _, _ in matches):
+            matches = [match for match in matches if split_of(match[0])]
+    stems: dict[str, Path] = {}
+    for stem, _, file in sorted(matches, key=lambda match: ("ts", *FORMATS).index(match[1])):
+        stems.setdefault(stem, file)
+    return stems
+
+
+def _several(folder: Path, one: Path, other: Path) -> DataError:
+    return DataError(
+        f"{folder} has {one.name} and {other.name}. Name the files to read with --data and "
+        "--test-data."
+    )
 
 
 def _files(folder: Path) -> list[Path]:

@@ -4,20 +4,18 @@ import re
 from dataclasses import dataclass, fields
 
 from trainalgo.data.errors import DataError, listing
-from trainalgo.data.options import FileOptions, ReadOptions, SplitOptions, flag
+from trainalgo.data.options import CellOptions, ReadOptions, SplitOptions, flag
 from trainalgo.data.splitting import check_shares
 from trainalgo.data.tokens import BYTE_VOCABULARY
 
-SHARES = ("validation_share", "test_share")
-TEXT = ("text", "tokenizer", "vocabulary_size", "separator", "encoding", "header", "sheet")
+SHARES = ("validation_share", "test_share", "split")
+LABELLED = (*SHARES, "max_length", "task", "group_by", "time_by")
+TABLE = tuple(field.name for field in fields(CellOptions))
 # Each kind of data, as messages call it, and the options that it takes.
 KINDS = {
-    "series": ("time series", (*SHARES, "max_length", "encoding", "task")),
-    "audio": (
-        "recordings",
-        (*SHARES, "max_length", "sample_rate", "label_pattern", "test_pattern", "task"),
-    ),
-    "text": ("texts", (*SHARES, "max_length", *TEXT, "task")),
+    "series": ("time series", (*LABELLED, *TABLE, "series_by", "step_by", "channels")),
+    "audio": ("recordings", (*LABELLED, "sample_rate", "label_pattern", "test_pattern")),
+    "text": ("texts", (*LABELLED, *TABLE, "text", "tokenizer", "vocabulary_size")),
     "pixels": ("images", SHARES),
     "listops": ("ListOps expressions", ("examples", "length")),
     "parity": ("parity vectors", ("examples", "length")),
@@ -32,7 +30,7 @@ LEAST = {
 
 
 @dataclass(frozen=True)
-class SequenceOptions(FileOptions, SplitOptions):
+class SequenceOptions(CellOptions, SplitOptions):
     """How to read and split the sequences."""
 
     max_length: int | None = None
@@ -54,6 +52,12 @@ class SequenceOptions(FileOptions, SplitOptions):
     """Training examples to generate: by default 96,000 of listops and 64,000 of parity."""
     length: int | None = None
     """The longest generated example: by default 128 for listops and 32 for parity."""
+    series_by: tuple[str, ...] = ()
+    """In a table with a row for each step, the columns that tell the series apart. Guessed."""
+    step_by: str | None = None
+    """In such a table, the column of dates or numbers that orders the steps. Guessed."""
+    channels: tuple[str, ...] = ()
+    """The columns of a series' values; with a row for each series, names such as 'x_#'. Guessed."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,10 +67,13 @@ class SequenceOptions(FileOptions, SplitOptions):
                 continue
             if isinstance(value, bool) or not isinstance(value, int) or value < least:
                 raise DataError(f"{flag(name)} is {value!r}; use a whole number from {least}.")
-        text = (self.text,) if isinstance(self.text, str) else tuple(self.text)
-        object.__setattr__(self, "text", text)
-        if len(text) > 2:
-            raise DataError(f"--text names {listing(text)}; name one column, or the two of a pair.")
+        for name in ("text", "series_by", "channels"):
+            names = getattr(self, name)  # a list from JSON, or one bare name
+            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))
+        if len(self.text) > 2:
+            raise DataError(
+                f"--text names {listing(self.text)}; name one column, or the two of a pair."
+            )
         if self.tokenizer is not None and self.vocabulary_size != SequenceOptions.vocabulary_size:
             raise DataError(
                 "--vocabulary-size is for a tokenizer that is trained here, but --tokenizer gives "
@@ -82,7 +89,7 @@ class SequenceOptions(FileOptions, SplitOptions):
 
     def for_tables(self) -> ReadOptions:
         """The options that the readers of tables and targets share with these."""
-        return ReadOptions(**self.values_of(SplitOptions), **self.values_of(FileOptions))
+        return ReadOptions(**self.values_of(SplitOptions), **self.values_of(CellOptions))
 
     def share_to_test(self, has_test: bool) -> float:
         """The share to hold out, which is 0 for data that has its own test examples."""

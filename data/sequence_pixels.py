@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from trainalgo.data import images
+from trainalgo.data.copies import note_copies, row_digests, unseen_rows
 from trainalgo.data.sequence_options import SequenceOptions
 from trainalgo.data.sequence_preprocessing import SequencePreprocessing
 from trainalgo.data.splitting import split_rows
@@ -34,11 +35,14 @@ def read_pixels(
     pixels, labels = whole
     values, shape = np.unique(labels), pixels.shape[1:]
     test_share = options.share_to_test(test is not None)
-    parts = split_rows(
-        len(labels), validation=options.validation_share, test=test_share, seed=seed, strata=labels
-    )
+    shares = {"validation": options.validation_share, "test": test_share}
+    note_copies(copies := row_digests(pixels), notes, "image")
+    parts = split_rows(len(labels), seed=seed, strata=labels, copies=copies, **shares)
     raw = {name: (pixels[rows], labels[rows]) for name, rows in parts.items()}
-    raw |= {} if test is None else {"test": test}
+    if test is not None:
+        keys = {name: copies[rows] for name, rows in parts.items()} | {"test": row_digests(test[0])}
+        unseen = unseen_rows(keys, notes, "image")["test"]
+        raw["test"] = test[0][unseen], test[1][unseen]
     notes.append(
         f"Read {len(labels):,} images of {'x'.join(map(str, shape))} in {len(values)} classes, "
         f"row by row: {folder or 'digits'}."

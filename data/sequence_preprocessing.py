@@ -16,7 +16,9 @@ from trainalgo.data.preprocessing import MAX_VALUES
 from trainalgo.data.sequence_options import KINDS
 from trainalgo.data.spelling import match_column
 
-FORMAT = 1
+FORMAT = 2
+SINCE_FORMAT_2 = ("layout", "ranges", "gap_channel")
+IMPLIED_RANGE = 3  # standard deviations, for format 1, which holds no ranges
 Kind = Literal["series", "audio", "text", "pixels", "listops", "parity"]
 Arrays = dict[str, np.ndarray]
 
@@ -45,6 +47,9 @@ class SequencePreprocessing:
         pairs: Whether two texts are `"joined"` in one sequence or kept `"apart"`.
         columns: All columns of the training table, to match a file without a header.
         identifiers: Those of them that name a row.
+        layout: Where a table of series has them.
+        ranges: The least and greatest training value of each channel of a series.
+        gap_channel: Whether the logarithm of `timesteps` is one more channel of `features`.
     """
 
     kind: Kind
@@ -67,13 +72,18 @@ class SequencePreprocessing:
     pairs: Literal["joined", "apart"] = "joined"
     columns: tuple[str, ...] = ()
     identifiers: tuple[str, ...] = ()
+    layout: series.Layout | None = None
+    ranges: tuple[tuple[float, float], ...] = ()
+    gap_channel: bool = False
 
     @property
     def apart(self) -> bool:
         """Whether an example is two sequences."""
         return self.pairs == "apart" and len(self.text) == 2
 
-    def transform(self, examples: Any, *, notes: list[str] | None = None) -> Arrays:
+    def transform(
+        self, examples: Any, *, notes: list[str] | None = None, extrapolate: bool = False
+    ) -> Arrays:
         """The arrays of a split, less `target`, in the order of `examples`.
 
         `examples` is, by `kind`:
@@ -84,14 +94,35 @@ class SequencePreprocessing:
         - listops: strings; parity: `[rows, length]` of -1, 0 and 1.
 
         What is cut or filled in is reported in `notes`, or as a warning if there is no such list.
+        A channel that lies mostly far outside its training range is refused, unless `extrapolate`.
         """
         found: list[str] = []
-        arrays = self.encode(self.prepare(examples), found)
+        arrays = self.encode(prepared := self.prepare(examples), found)
+        if not extrapolate:
+            self.check_ranges(prepared)
         if notes is not None:
             notes.extend(found)
         for note in found if notes is None else ():
             warnings.warn(note, stacklevel=2)
         return arrays
+
+    def check_ranges(self, prepared: Any) -> None:
+        """Raises if a channel of series that `encode` accepts is far from its training values."""
+        if self.kind != "series":
+            return
+        import pandas as pd
+
+        from trainalgo.data.table_ranges import check_range
+
+        implied = np.array(self.mean)[:, None] + np.outer(self.scale, [-1, 1]) * IMPLIED_RANGE
+        names = self.layout.channels if self.layout else ()
+        values = np.concatenate([example.values for example in prepared])
+        numbers = np.repeat(np.arange(len(prepared)) + 1, self.measure(prepared))
+        for index, (low, high) in enumerate(self.ranges or implied.tolist()):
+            name = names[index] if names else f"channel {index + 1}"
+            check_range(
+                pd.Series(values[:, index], numbers, name=name), values[:, index], (low, high)
+            )
 
     def prepare(self, examples: Any) -> Any:
         """The first half of `transform`: each example checked and tokenized, at its full length."""
@@ -172,6 +203,8 @@ class SequencePreprocessing:
         stamped = sum(example.times is not None for example in rows)
         if self.time_unit is not None:
             arrays["timesteps"] = series.timesteps(rows, self.length, self.time_unit)
+            if self.gap_channel:
+                arrays["features"] = np.dstack([features, np.log(arrays["timesteps"])])
             if stamped < len(rows):
                 plain = counted(len(rows) - stamped, "example")
                 notes.append(f"Took the median training gap for {plain} without timestamps.")
@@ -218,18 +251,19 @@ class SequencePreprocessing:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything that was fitted, as plain JSON values."""
-        fitted = asdict(self)
-        saved = {"format": FORMAT, "sequence": fitted.pop("kind"), **fitted}
+        fitted = {k: v for k, v in asdict(self).items() if v or k not in SINCE_FORMAT_2}
+        version = FORMAT if fitted.keys() & set(SINCE_FORMAT_2) else 1  # the oldest that holds it
+        saved = {"format": version, "sequence": fitted.pop("kind"), **fitted}
         return json.loads(json.dumps(saved, allow_nan=False))
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> SequencePreprocessing:
         """The inverse of `to_dict`."""
-        with restoring(saved, FORMAT):
-            given: dict[str, Any] = {
-                k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()
-            }
-            del given["format"]
+        version = 1 if isinstance(saved, Mapping) and saved.get("format") == 1 else FORMAT
+        with restoring(saved, version):
+            given = {name: _frozen(value) for name, value in saved.items() if name != "format"}
+            if layout := given.get("layout"):
+                given["layout"] = series.Layout(**{k: _frozen(v) for k, v in dict(layout).items()})
             fitted = cls(given.pop("sequence"), **given)
             if not fitted._is_whole():
                 raise ValueError("its parts do not fit together")
@@ -248,6 +282,10 @@ class SequencePreprocessing:
     def __repr__(self) -> str:
         step = f"channels={self.channels}" if self.channels else f"vocabulary={self.vocabulary}"
         return f"SequencePreprocessing({self.kind!r}, length={self.length}, {step})"
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def check_size(rows: int, values: int, flags: str) -> None:

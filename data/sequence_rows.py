@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trainalgo.data import idx, images, sequence_pixels, texts, ts_files, wav_files
-from trainalgo.data.delimited import decode, text_lines
+from trainalgo.data import folders, idx, images, sequence_pixels, series_files, texts, wav_files
+from trainalgo.data.delimited import text_lines
 from trainalgo.data.errors import DataError, counted, lines
-from trainalgo.data.files import existing_path, read_bytes
+from trainalgo.data.files import decode, existing_path, read_bytes
 from trainalgo.data.new_rows import NewRows
 from trainalgo.data.options import ReadOptions
-from trainalgo.data.sequence_files import find_ts, kind_of
+from trainalgo.data.sequence_files import file_to_score, kind_of
 from trainalgo.data.sequence_options import KINDS
 from trainalgo.data.sequence_preprocessing import Arrays, SequencePreprocessing
 from trainalgo.data.sequences import BUILT_IN, GENERATORS, generate_split
@@ -34,7 +34,7 @@ def read_new_sequences(
     """
     path = None if data in BUILT_IN else existing_path(data, "--data", BUILT_IN)
     kind = BUILT_IN[data] if path is None else kind_of(path)
-    if path is not None and kind == "text" and fitted.kind in GENERATORS:
+    if path is not None and kind == "text" and (fitted.kind in GENERATORS or fitted.layout):
         kind = fitted.kind
     if kind != fitted.kind:
         raise DataError(
@@ -50,7 +50,7 @@ def read_new_sequences(
         readers = {"series": _read_series, "audio": _read_audio, "text": _read_texts}
         raw = NewRows(*readers.get(kind, _read_task)(path, fitted, options, notes))
     with about(path or Path(data), notes) as found:
-        inputs = fitted.transform(raw.inputs, notes=found)
+        inputs = fitted.transform(raw.inputs, notes=found, extrapolate=options.extrapolate)
     known = [] if raw.labels is None else [str(label).strip() for label in raw.labels]
     return raw._replace(inputs=inputs, labels=np.array(known, object) if any(known) else None)
 
@@ -77,9 +77,18 @@ def _read_pixels(folder: Path | None, notes: list[str]) -> Rows:
 def _read_series(
     path: Path, fitted: SequencePreprocessing, options: ReadOptions, notes: list[str]
 ) -> Rows:
-    files = find_ts(path)
-    file = ts_files.read_ts(files.get("test") or files["train"], options.encoding, notes)
-    return file.series, {}, file.labels
+    file = series_files.read_like(
+        file_to_score(path), fitted.layout, fitted.columns, str(fitted.target), options, notes
+    )
+    frame = pd.DataFrame() if file.columns is None else file.columns
+    return file.examples, _identifiers(frame, fitted), texts.as_text(file.labels)
+
+
+def _identifiers(frame: pd.DataFrame, fitted: SequencePreprocessing) -> dict[str, np.ndarray]:
+    found = {name: match_column(name, frame.columns) for name in fitted.identifiers}
+    return {
+        n: texts.as_text(frame[source]).to_numpy(object) for n, source in found.items() if source
+    }
 
 
 def _read_audio(
@@ -90,7 +99,9 @@ def _read_audio(
     recordings = [wav_files.read_wav(folder / name, notes) for name in names]
     examples = wav_files.at_rate(recordings, fitted.sample_rate or recordings[0].rate, notes)
     # Any name gives some label, so a rule counts only if it finds one that training could have.
-    rules = [wav_files.labels_of(names, fitted.label_pattern)]
+    tops = tuple(f"{top.name}/" for top in folders.split_folders(folder).values())
+    within = [name.partition("/")[2] if name.startswith(tops) else name for name in names]
+    rules = [wav_files.labels_of(some, fitted.label_pattern) for some in (names, within)]
     if fitted.label_pattern is None:
         rules.append(([Path(name).parent.name for name in names], "the sub-folder"))
     for labels, rule in rules:
@@ -109,7 +120,8 @@ def _could_be_label(cell: str, fitted: SequencePreprocessing) -> bool:
 def _read_texts(
     path: Path, fitted: SequencePreprocessing, options: ReadOptions, notes: list[str]
 ) -> Rows:
-    if (plain := _one_text_a_line(path, fitted, options, notes)) is not None:
+    path = file_to_score(path)
+    if not path.is_dir() and (plain := _one_text_a_line(path, fitted, options, notes)) is not None:
         kept = [name for name in fitted.identifiers if match_column(name, fitted.text)]
         return plain, dict.fromkeys(kept, plain), None
     target = str(fitted.target)
@@ -119,10 +131,8 @@ def _read_texts(
     readable = ~frame.index.isin(frame.attrs.pop("ragged", ()))
     with about(path, notes) as found:
         examples = texts.text_rows(frame[readable], fitted.text, found)
-    found_as = {name: match_column(name, frame.columns) for name in fitted.identifiers}
-    identifiers = {n: texts.as_text(frame[s]).to_numpy(object) for n, s in found_as.items() if s}
     labels = texts.as_text(frame[target][readable]) if target in frame else None
-    return examples, identifiers, labels, readable
+    return examples, _identifiers(frame, fitted), labels, readable
 
 
 def _one_text_a_line(

@@ -8,17 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from trainalgo.data import series, texts, tokens, ts_files, wav_files
+from trainalgo.data import folders, series, series_files, texts, tokens, wav_files
+from trainalgo.data.copies import SPLIT_ORDER
+from trainalgo.data.dataset import Holdout
 from trainalgo.data.errors import DataError, counted, listing
-from trainalgo.data.sequence_files import find_ts
+from trainalgo.data.sequence_files import file_to_score, split_files, split_of
 from trainalgo.data.sequence_options import SequenceOptions
-from trainalgo.data.sequence_preprocessing import SequencePreprocessing
+from trainalgo.data.sequence_preprocessing import Kind, SequencePreprocessing
+from trainalgo.data.sequence_splits import Labelled, Splits, divide_examples
+from trainalgo.data.series_layouts import find_layout
 from trainalgo.data.spelling import match_column
-from trainalgo.data.splitting import split_rows
 from trainalgo.data.table_formats import about, name_columns, read_table
-from trainalgo.data.targets import fit_target, note_skipped, read_target
 
-Splits = dict[str, tuple[Any, np.ndarray]]  # raw examples and their targets [rows]
+Read = tuple[Splits, SequencePreprocessing, Holdout]
 
 
 class Request(NamedTuple):
@@ -33,45 +35,113 @@ class Request(NamedTuple):
     notes: list[str]
 
 
-class Labelled(NamedTuple):
-    path: Path
-    examples: list[Any]
-    labels: pd.Series  # strings, named as the target
+class FirstTable(NamedTuple):
+    frame: pd.DataFrame
+    layout: series.Layout | None  # None for a table of texts
+    target: str | None
+    named: bool
+
+    @property
+    def kind(self) -> Kind:
+        return "text" if self.layout is None else "series"
 
 
-def read_series(request: Request) -> tuple[Splits, SequencePreprocessing]:
-    path, test_path, _, _, options, earlier, notes = request
-    files = find_ts(path)
+def _files(request: Request) -> dict[str, Path]:
+    """The file of each split that is given."""
+    path, files = request.path, split_files(request.path)
     if "train" not in files:
-        raise DataError(f"{path} has only {files['test'].name}; add its _TRAIN.ts file.")
-    if test_path is not None:
-        others = find_ts(test_path)
-        files["test"] = others.get("test") or others["train"]
+        raise DataError(
+            f"{path} has only {listing(f.name for f in files.values())}; add its _TRAIN file."
+        )
+    if request.test_path is not None:
+        files["test"] = file_to_score(request.test_path)
     elif path.is_file():
         sibling = path.with_name(re.sub("_train", "_test", path.name.replace("_TRAIN", "_TEST")))
-        if sibling != path and sibling.is_file():
-            notes.append(f"{sibling.name} is not used. To test on it, give --data {path.parent}.")
-    read = {name: ts_files.read_ts(file, options.encoding, notes) for name, file in files.items()}
-    first = read["train"].series[0]
-    for name, file in read.items():
-        if file.task is None:
-            raise DataError(f"{files[name]} has no labels; name a file with '@classLabel true'.")
-        if _form(file.series[0]) != _form(first):
+        note = f"{sibling.name} is not used. To test on it, give --data {path.parent}."
+        if sibling != path and sibling.is_file() and note not in request.notes:
+            request.notes.append(note)
+    return files
+
+
+def read_first_table(request: Request) -> FirstTable:
+    """The training table, and whether it holds texts or series."""
+    _, _, target, _, options, earlier, notes = request
+    path = _files(request)["train"]
+    if path.is_dir():
+        return FirstTable(
+            texts.read_text_folder(path, options.for_tables(), notes), None, target or "label", True
+        )
+    known = [*options.text, *options.series_by, *([] if target is None else [target])]
+    frame = read_table(path, options.for_tables(), known, notes)
+    with about(path, notes) as found:
+        named = name_columns(frame, found)
+        found.append(f"Read {counted(len(frame), 'row')} of {counted(frame.shape[1], 'column')}.")
+        asked = options.series_by or options.step_by or options.channels
+        if earlier is not None and getattr(earlier, "layout", None) and not asked:
+            return FirstTable(frame, earlier.layout, target or earlier.target, named)
+        worded = options.text or options.tokenizer or (not asked and texts.holds_prose(frame))
+        layout, target = (not worded and find_layout(frame, named, target, options)) or (
+            None,
+            target,
+        )
+    return FirstTable(frame, layout, target, named)
+
+
+def read_series(request: Request, table: FirstTable | None) -> Read:
+    _, _, _, seed, options, earlier, notes = request
+    files, layout = _files(request), None
+    columns: tuple[str, ...] = ()
+    identifiers: tuple[str, ...] = ()
+    if table is not None and table.layout is not None:
+        whole, layout, identifiers = series_files.read_first_table(
+            files["train"], table.frame, table.layout, table.target, options, notes
+        )
+        columns = tuple(table.frame.columns)
+        archived = not table.named and split_of(files["train"].name.partition(".")[0])
+        numbered = not table.named and series_files.numbers_classes(whole.labels)
+        whole_numbers = whole.labels.astype("str").str.fullmatch(r"\s*-?\d+(\.0*)?\s*").all()
+        task: Any = "classification" if numbered or (archived and whole_numbers) else "auto"
+    else:
+        file = series_files.read_archived(files["train"], options.encoding, notes)
+        assert file is not None
+        whole, task = Labelled(files["train"], file.series, file.labels), file.task
+    target, read = str(whole.labels.name), {"train": whole}
+    for split, path in list(files.items())[1:]:
+        read[split] = series_files.read_like(
+            path, layout, columns, target, options.for_tables(), notes
+        )
+    for part in read.values():
+        if (part.labels == "").all():
+            fix = f"add the column {target!r}" if layout else "name a file with '@classLabel true'"
+            raise DataError(f"{part.path} has no labels; {fix}.")
+        if _form(part.examples[0]) != _form(whole.examples[0]):
             raise DataError(
-                f"{files[name]} has {_form(file.series[0])}, but {files['train']} has "
-                f"{_form(first)}. Use files from the same data set."
+                f"{part.path} has {_form(part.examples[0])}, but {whole.path} has "
+                f"{_form(whole.examples[0])}. Use files from the same data set."
             )
-    task: Any = read["train"].task if options.task == "auto" else options.task
-    request = request._replace(options=dataclasses.replace(options, task=task))
-    parts = {name: Labelled(files[name], file.series, file.labels) for name, file in read.items()}
-    splits, classes = _divide(parts["train"], parts.get("test"), request)
+    options = dataclasses.replace(options, task=task) if options.task == "auto" else options
+    splits, classes, holdout = divide_examples(read, seed, options, "sequence", notes)
     if earlier is None:
         train = splits["train"][0]
         mean, scale = series.fit_scales(train)
         earlier = SequencePreprocessing(
-            "series", 1, len(mean), mean=mean, scale=scale, time_unit=series.median_gap(train)
+            "series",
+            1,
+            len(mean),
+            mean=mean,
+            scale=scale,
+            time_unit=series.median_gap(train),
+            ranges=series.fit_ranges(train),
         )
-    return splits, dataclasses.replace(earlier, target="label", classes=classes)
+    fitted = dataclasses.replace(
+        earlier,
+        target=target,
+        classes=classes,
+        layout=layout,
+        columns=columns,
+        identifiers=identifiers,
+    )
+    return splits, fitted, holdout
 
 
 def _form(example: series.Series) -> str:
@@ -79,26 +149,39 @@ def _form(example: series.Series) -> str:
     return f"{counted(example.values.shape[1], 'channel')} {stamps} timestamps"
 
 
-def read_audio(request: Request) -> tuple[Splits, SequencePreprocessing]:
-    path, test_path, _, _, options, earlier, notes = request
+def read_audio(request: Request) -> Read:
+    path, test_path, _, seed, options, earlier, notes = request
     if test_path is not None and options.test_pattern is not None:
         raise DataError("--test-data and --test-pattern both choose the test files; give one.")
-    whole = _read_recordings(path, options, notes)
-    test = None if test_path is None else _read_recordings(test_path, options, notes)
+    places = {"train": path}
+    if path.is_dir() and options.test_pattern is None:
+        named = folders.split_folders(path)
+        places = {s: named[s] for s in SPLIT_ORDER if s in named} if "train" in named else places
+        tops = tuple(f"{folder.name}/" for folder in places.values() if folder != path)
+        outside = [name for name in wav_files.find_wavs(path, []) if not name.startswith(tops)]
+        folders.note_skipped(path, outside if tops else [], "in no split's folder", notes)
+    if test_path is not None:
+        named = folders.split_folders(test_path) if test_path.is_dir() else {}
+        places["test"] = named.get("test", test_path) if "train" in named else test_path
+    read = {"train": _read_recordings(places.pop("train"), [], options, notes)}
+    known = list(read["train"].labels.index)
+    read |= {
+        split: _read_recordings(place, known, options, notes) for split, place in places.items()
+    }
     if options.test_pattern is not None:
-        names = whole.labels.index
-        held = np.array([bool(wav_files.search(options.test_pattern, name)) for name in names])
+        whole = read["train"]
+        held = np.array([bool(wav_files.search(options.test_pattern, name)) for name in known])
         if held.all() or not held.any():
             raise DataError(
                 f"--test-pattern {options.test_pattern!r} is found in "
                 f"{'all' if held.any() else 'none'} of the names in {path}, such as "
-                f"{listing(names[:3])}. It must pick some of them."
+                f"{listing(known[:3])}. It must pick some of them."
             )
-        whole, test = (
-            Labelled(path, [whole.examples[i] for i in np.flatnonzero(rows)], whole.labels[rows])
-            for rows in (~held, held)
-        )
-    splits, classes = _divide(whole, test, request)
+        for split, rows in (("train", ~held), ("test", held)):
+            examples = [whole.examples[row] for row in np.flatnonzero(rows)]
+            columns = None if whole.columns is None else whole.columns[rows]
+            read[split] = Labelled(path, examples, whole.labels[rows], columns)
+    splits, classes, holdout = divide_examples(read, seed, options, "recording", notes)
     rate = options.sample_rate or (earlier and earlier.sample_rate)
     rate = rate or wav_files.commonest_rate(splits["train"][0])
     every = iter(wav_files.at_rate([r for rows, _ in splits.values() for r in rows], rate, notes))
@@ -106,7 +189,7 @@ def read_audio(request: Request) -> tuple[Splits, SequencePreprocessing]:
     notes.append(f"Each recording is mono at {rate:,} Hz, and scaled to the same loudness.")
     # At another rate than the earlier run's, the same stretch of time is kept.
     length = -(-earlier.length * rate // (earlier.sample_rate or rate)) if earlier else 1
-    return splits, SequencePreprocessing(
+    fitted = SequencePreprocessing(
         "audio",
         length,
         channels=1,
@@ -116,19 +199,21 @@ def read_audio(request: Request) -> tuple[Splits, SequencePreprocessing]:
         sample_rate=rate,
         label_pattern=options.label_pattern,
     )
+    return splits, fitted, holdout
 
 
-def _read_recordings(folder: Path, options: SequenceOptions, notes: list[str]) -> Labelled:
+def _read_recordings(
+    folder: Path, trained: list[str], options: SequenceOptions, notes: list[str]
+) -> Labelled:
+    """`trained` are the names of the training files, whose sub-folders may show the rule."""
     if not folder.is_dir():
         raise DataError(f"{folder} is one file; name a folder of WAV files.")
-    names = wav_files.find_wavs(folder, notes)
-    tops = {name.partition("/")[0].lower() for name in names}
-    if {"train", "test"} <= tops and options.test_pattern is None:
-        raise DataError(
-            f"{folder} has a train and a test folder. Name the first with --data and the second "
-            "with --test-data."
-        )
-    labels, rule = wav_files.labels_of(names, options.label_pattern)
+    if not (names := wav_files.find_wavs(folder, notes)):
+        raise DataError(f"{folder} has no WAV files. Add some, or remove the folder.")
+    parents = {Path(name).parent for name in trained}
+    beside = trained if all(Path(name).parent in parents for name in names) else []
+    labels, rule = wav_files.labels_of([*names, *beside], options.label_pattern)
+    labels = labels[: len(names)]
     if not any(labels) or (len(set(labels)) == len(labels) > 20 and options.task != "regression"):
         raise DataError(
             f"{folder}: The label is {rule}, but that finds no classes in {listing(names, 3)}. "
@@ -139,30 +224,45 @@ def _read_recordings(folder: Path, options: SequenceOptions, notes: list[str]) -
         "(--label-pattern overrides this)."
     )
     recordings = [wav_files.read_wav(folder / name, notes) for name in names]
-    return Labelled(folder, recordings, pd.Series(labels, names, dtype="str", name="label"))
+    column = pd.Series(labels, names, dtype="str", name="label")
+    return Labelled(folder, recordings, column, _found_in_names(names, options))
 
 
-def read_text(request: Request) -> tuple[Splits, SequencePreprocessing]:
-    path, test_path, target, _, options, earlier, notes = request
-    known = [*options.text, *([] if target is None else [target])]
-    frame = read_table(path, options.for_tables(), known, notes)
-    with about(path, notes) as found:
-        name_columns(frame, found)
-        found.append(f"Read {counted(len(frame), 'row')} of {counted(frame.shape[1], 'column')}.")
-        text, target, identifiers = texts.choose_columns(frame, options.text, target, found)
-        whole = Labelled(path, texts.text_rows(frame, text, found), frame[target])
-    columns, test = tuple(frame.columns), None
-    if test_path is not None:
-        frame = texts.read_like(test_path, columns, text, target, options.for_tables(), notes)
-        with about(test_path, notes) as found:
+def _found_in_names(names: list[str], options: SequenceOptions) -> pd.DataFrame | None:
+    """Recordings have no columns, so --group-by and --time-by are patterns, as for the label."""
+    if (pattern := options.group_by or options.time_by) is None:
+        return None
+    try:
+        found = wav_files.labels_of(names, pattern)[0]
+    except re.error:
+        found = []
+    if not any(found):
+        raise DataError(
+            f"For recordings, --group-by and --time-by take a regular expression, such as "
+            f"'_([a-z]+)_', but {pattern!r} finds nothing in {listing(names, 3)}."
+        )
+    return pd.DataFrame({pattern: found}, names, dtype="str")
+
+
+def read_text(request: Request, table: FirstTable) -> Read:
+    _, _, _, seed, options, earlier, notes = request
+    files, frame = _files(request), table.frame
+    with about(files["train"], notes) as found:
+        text, target, identifiers = texts.choose_columns(frame, options, table.target, found)
+        examples = texts.text_rows(frame, text, found)
+    read = {"train": Labelled(files["train"], examples, frame[target], frame.drop(columns=[*text]))}
+    columns = tuple(frame.columns)
+    for split, path in list(files.items())[1:]:
+        frame = texts.read_like(path, columns, text, target, options.for_tables(), notes)
+        with about(path, notes) as found:
             if match_column(target, frame.columns) is None:
                 raise DataError(
-                    f"It has no column {target!r}, and a test needs the target. Add it, or leave "
-                    "out --test-data to hold out a share of the training file."
+                    f"It has no column {target!r}, and a {split} needs the target. Add it, or "
+                    "name only the training file, to hold out a share of that."
                 )
-            found.append(f"Read {counted(len(frame), 'row')} to test on.")
-            test = Labelled(test_path, texts.text_rows(frame, text, found), frame[target])
-    splits, classes = _divide(whole, test, request)
+            found.append(f"Read {counted(len(frame), 'row')} for the {split} split.")
+            read[split] = Labelled(path, texts.text_rows(frame, text, found), frame[target], frame)
+    splits, classes, holdout = divide_examples(read, seed, options, "text", notes)
 
     if earlier is not None:
         tokenizer, origin = str(earlier.tokenizer), "the earlier run's"
@@ -176,7 +276,7 @@ def read_text(request: Request) -> tuple[Splits, SequencePreprocessing]:
         origin = "trained on the training rows (--tokenizer gives another)"
     vocabulary = tokens.vocabulary_of(tokenizer)
     notes.append(f"The tokenizer, of {vocabulary:,} ids, is {origin}.")
-    return splits, SequencePreprocessing(
+    fitted = SequencePreprocessing(
         "text",
         earlier.length if earlier else 1,
         vocabulary=vocabulary,
@@ -189,32 +289,4 @@ def read_text(request: Request) -> tuple[Splits, SequencePreprocessing]:
         columns=columns,
         identifiers=identifiers,
     )
-
-
-def _divide(
-    whole: Labelled, test: Labelled | None, request: Request
-) -> tuple[Splits, tuple[str, ...] | None]:
-    """The splits of the examples that have a label, and the classes."""
-    options, name = request.options.for_tables(), str(whole.labels.name)
-    test_share = request.options.share_to_test(test is not None)
-    with about(whole.path, request.notes) as found:
-        labels = fit_target(whole.labels.to_frame(), name, options, found)
-        note_skipped(whole.labels, labels.keep, found)
-        kept = np.flatnonzero(labels.keep)
-        parts = split_rows(
-            len(kept),
-            validation=options.validation_share,
-            test=test_share,
-            seed=request.seed,
-            strata=None if labels.classes is None else labels.values,
-        )
-    splits: Splits = {
-        split: ([whole.examples[row] for row in kept[rows]], labels.values[rows])
-        for split, rows in parts.items()
-    }
-    if test is not None:
-        with about(test.path, request.notes) as found:
-            read = read_target(test.labels.to_frame(), name, labels, options, found)
-            note_skipped(test.labels, read.keep, found)
-        splits["test"] = [test.examples[row] for row in np.flatnonzero(read.keep)], read.values
-    return splits, labels.classes
+    return splits, fitted, holdout

@@ -3,12 +3,11 @@
 import dataclasses
 import os
 from numbers import Integral
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from trainalgo.data import listops, parity
+from trainalgo.data import listops, parity, series
 from trainalgo.data.dataset import Dataset
 from trainalgo.data.errors import DataError, counted
 from trainalgo.data.files import existing_path
@@ -33,18 +32,21 @@ def load_sequences(
     seed: int = 0,
     options: SequenceOptions = SequenceOptions(),  # noqa: B008 (frozen)
     pairs: Literal["joined", "apart"] = "joined",
+    gaps: Literal["timesteps", "channel"] = "timesteps",
     preprocessing: SequencePreprocessing | None = None,
 ) -> Dataset:
     """Reads or generates sequences, and divides them into `train`, `validation` and `test`.
 
     Args:
-        data: A `.ts` file or a folder with a TRAIN and a TEST one, a folder of WAV files, a table
-            of text, a folder of IDX files, `"digits"`, `"listops"` or `"parity"`.
+        data: A `.ts` or ARFF file, a table of series or of text, a folder of WAV or IDX files,
+            a folder that names its splits, `"digits"`, `"listops"` or `"parity"`.
         test_data: More of the same kind, for the test split.
-        target: The column to predict in a table of text; by default the one of few values.
+        target: The column to predict in a table; by default the one of few values.
         seed: Decides which rows are held out, and what is generated.
         options: Overrides for what the readers would guess.
         pairs: Whether two columns of text become one sequence or two.
+        gaps: "channel" also puts uneven gaps in time into `features`, for a model that takes no
+            `timesteps`.
         preprocessing: An earlier run's length, scales and tokenizer, to use in place of new ones.
 
     Returns:
@@ -58,6 +60,8 @@ def load_sequences(
     """
     if pairs not in ("joined", "apart"):
         raise DataError(f"pairs is {pairs!r}; choose 'joined' or 'apart'.")
+    if gaps not in ("timesteps", "channel"):
+        raise DataError(f"gaps is {gaps!r}; choose 'timesteps' or 'channel'.")
     built_in = isinstance(data, str) and data in BUILT_IN
     if built_in and (target is not None or test_data is not None):
         raise DataError(f"The built-in {data!r} takes no --target or --test-data; omit them.")
@@ -65,21 +69,36 @@ def load_sequences(
     test_path = None if test_data is None else existing_path(test_data, "--test-data")
     check_other_file(path, test_path)
     kind = BUILT_IN[str(data)] if path is None else kind_of(path)
-    _check_request(kind, data, test_path, target, options, preprocessing)
-
     notes: list[str] = []
+    holdout = table = None
+    if path is not None and kind != "pixels":
+        from trainalgo.data import sequence_sources as sources  # imports pandas, which is slow
+
+        request = sources.Request(path, test_path, target, seed, options, preprocessing, notes)
+        table = sources.read_first_table(request) if kind == "text" else None
+    if test_path is not None and (other := kind_of(test_path)) != kind:
+        ours, theirs = (KINDS[k][0] if k != "text" else "a table" for k in (kind, other))
+        raise DataError(f"{data} holds {ours}, but {test_path} holds {theirs}; use one kind.")
+    kind = kind if table is None else table.kind
+    _check_request(kind, data, None if table else target, options, preprocessing)
+
     if kind in GENERATORS:
         splits, fitted = _generate(kind, seed, options, preprocessing, notes)
         truncated = dict.fromkeys(splits, 0)
     else:
+        raw: dict[str, Any]
         if path is None or kind == "pixels":
             raw, fitted = read_pixels(path, test_path, seed, options, preprocessing, notes)
+        elif kind == "audio":
+            raw, fitted, holdout = sources.read_audio(request)
+        elif table is not None and kind == "text":
+            raw, fitted, holdout = sources.read_text(request, table)
         else:
-            from trainalgo.data import sequence_sources as sources  # imports pandas, which is slow
-
-            read = {"series": sources.read_series, "audio": sources.read_audio}
-            request = sources.Request(path, test_path, target, seed, options, preprocessing, notes)
-            raw, fitted = read.get(kind, sources.read_text)(request)
+            raw, fitted, holdout = sources.read_series(request, table)
+        if gaps == "channel" and fitted.time_unit and preprocessing is None:
+            even = series.evenly_spaced(raw["train"][0], fitted.time_unit)
+            fitted = dataclasses.replace(fitted, gap_channel=not even)
+            notes += ["The gap before each step is one more channel."] * (not even)
         if len(fitted.text) == 2:
             fitted = dataclasses.replace(fitted, pairs=pairs)
         try:
@@ -89,15 +108,18 @@ def load_sequences(
             raise DataError(f"{error}{why if preprocessing else ''}") from None
 
     dataset = Dataset(**splits, classes=fitted.classes)
-    dataset.preprocessing = fitted
+    dataset.preprocessing, dataset.holdout = fitted, holdout
     sizes = ", ".join(f"{dataset.rows(name):,} {name}" for name in dataset)
     dataset.notes = [*notes, f"Rows per split, with seed {seed}: {sizes}."]
+    layout = fitted.layout or series.Layout()
+    used = (*fitted.text, fitted.target, *layout.channels, layout.time)
+    wide = fitted.layout is not None and not layout.unit
     dataset.description = {
         "rows": sum(map(dataset.rows, dataset)),
         "classes": None if fitted.classes is None else list(fitted.classes),
         "numeric": [],
         "categorical": [],
-        "ignored": [name for name in fitted.columns if name not in (*fitted.text, fitted.target)],
+        "ignored": [name for name in fitted.columns if name not in used] * (not wide),
         "text": list(fitted.text),
         "sequence": kind,
         "length": fitted.length,
@@ -109,17 +131,14 @@ def load_sequences(
 def _check_request(
     kind: Kind,
     data: object,
-    test_path: Path | None,
     target: str | None,
     options: SequenceOptions,
     earlier: SequencePreprocessing | None,
 ) -> None:
     options.check_applies(kind, data)
     holds = f"{data} holds {KINDS[kind][0]}"
-    if target is not None and kind != "text":
+    if target is not None:
         raise DataError(f"--target names a table's column, but {holds}; omit it.")
-    if test_path is not None and (other := kind_of(test_path)) != kind:
-        raise DataError(f"{holds}, but {test_path} holds {KINDS[other][0]}; use one kind.")
     if earlier is not None and getattr(earlier, "kind", None) != kind:
         was = KINDS[earlier.kind][0] if isinstance(earlier, SequencePreprocessing) else "other data"
         raise DataError(f"The earlier run was trained on {was}, but {holds}; use one kind.")
@@ -196,6 +215,8 @@ def _pad(
         found: list[str] = []
         splits[name] = {**fitted.encode(rows, found), "target": raw[name][1]}
         notes.extend(f"{name}: {note}" for note in found)
+        if name == "test" and fresh and not options.extrapolate:
+            fitted.check_ranges(rows)
     if every.max() > fitted.length:
         notes.append(f"--max-length {every.max()} would keep every example whole.")
     return splits, fitted, {name: int((n > fitted.length).sum()) for name, n in lengths.items()}

@@ -1,18 +1,56 @@
 """Series of numbers, of any length and with any gaps, as padded and scaled arrays."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from trainalgo.data.errors import DataError
+from trainalgo.data.errors import DataError, counted
 
 MOST_DEVIATIONS = 1e6  # keeps a wild value in new data finite in float32
+INVERTED = -0.5  # the correlation below which two channels of a recording cancel
 
 
 class Series(NamedTuple):
     values: np.ndarray  # [time, channels], NaN where missing
     times: np.ndarray | None = None  # float64 [time], rising; dates are in seconds
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a table keeps its series: in a row for each step, or without `unit` in a row each.
+
+    Attributes:
+        unit: The columns that tell the series apart.
+        time: The column that orders the steps of a series.
+        channels: The columns of values; or their names with `#` for the step, such as `x_#`.
+        step: The gap in `time`, if training had only one.
+        others: Columns that are no steps, however they are named.
+    """
+
+    unit: tuple[str, ...] = ()
+    time: str | None = None
+    channels: tuple[str, ...] = ()
+    step: float | None = None
+    others: tuple[str, ...] = ()
+
+
+def trimmed(series: Series) -> Series:
+    """Without the missing steps at its end, which is how the archives pad a short series."""
+    known = np.flatnonzero(~np.isnan(series.values).all(1))
+    if not len(known):
+        raise DataError("has no values. Remove it.")
+    end = known[-1] + 1
+    return Series(series.values[:end], None if series.times is None else series.times[:end])
+
+
+def describe(rows: Sequence[Series]) -> str:
+    sizes = [len(series.values) for series in rows]
+    steps = f"{min(sizes):,} to " * (min(sizes) < max(sizes)) + counted(max(sizes), "step")
+    return (
+        f"Read {len(rows):,} series of {counted(rows[0].values.shape[1], 'channel')} and {steps}."
+    )
 
 
 def as_series(example: Any, row: int) -> Series:
@@ -53,6 +91,17 @@ def fit_scales(rows: Sequence[Series]) -> tuple[tuple[float, ...], tuple[float, 
     return tuple(mean.tolist()), tuple(deviation.tolist())
 
 
+def fit_ranges(rows: Sequence[Series]) -> tuple[tuple[float, float], ...]:
+    """The least and greatest known value of each channel; zeros for one that has none."""
+    values = np.concatenate([series.values for series in rows], dtype=np.float64)
+    ends = np.nan_to_num([np.fmin.reduce(values), np.fmax.reduce(values)])
+    return tuple(zip(*ends.tolist(), strict=True))
+
+
+def evenly_spaced(rows: Sequence[Series], gap: float) -> bool:
+    return all(np.allclose(np.diff(s.times), gap, 1e-3, 0) for s in rows if s.times is not None)
+
+
 def median_gap(rows: Sequence[Series]) -> float | None:
     """The median time between two steps, or None for series without times."""
     gaps = [np.diff(series.times) for series in rows if series.times is not None]
@@ -75,9 +124,21 @@ def standardised(series: Series, mean: Sequence[float], scale: Sequence[float]) 
     return values.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
 
 
+def mono(samples: np.ndarray) -> np.ndarray:
+    """float64 `[time]`: the mean of `samples` `[time, channels]`, inverted ones turned back."""
+    if samples.shape[1] > 1:
+        waves = np.nan_to_num(samples.astype(np.float64))
+        waves -= waves.mean(0)
+        loudness = np.linalg.norm(waves, axis=0)
+        lead = (2 * loudness >= loudness.max()).argmax()
+        inverted = waves[:, lead] @ waves < INVERTED * loudness[lead] * loudness
+        samples = np.where(inverted, -1.0, 1.0) * samples
+    return samples.mean(1, np.float64)
+
+
 def levelled(series: Series, length: int) -> np.ndarray:
     """The first `length` samples in mono, `[time, 1]`, with mean 0 and, unless silent, RMS 1."""
-    wave = np.nan_to_num(series.values[:length].mean(1, np.float64, keepdims=True))
+    wave = np.nan_to_num(mono(series.values[:length])[:, None])
     wave -= wave.mean()
     loudness = np.sqrt(np.mean(wave**2))
     return wave / loudness if loudness > 1e-9 else np.zeros_like(wave)

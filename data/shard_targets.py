@@ -24,7 +24,9 @@ def _frames(shards: Sequence[Shard], name: str) -> Iterator[tuple[Shard, pd.Data
         yield shard, frame
 
 
-def decide_task(shards: Sequence[Shard], name: str, options: ReadOptions) -> Target:
+def decide_task(
+    shards: Sequence[Shard], name: str, options: ReadOptions, notes: list[str]
+) -> Target:
     """From a sample of the rows and one row of every other value, so that no class is missed."""
     total = sum(shard.rows for shard in shards)
     random, rows, start = np.random.RandomState(0), [], 0
@@ -41,7 +43,9 @@ def decide_task(shards: Sequence[Shard], name: str, options: ReadOptions) -> Tar
         start += len(frame)
     sample = np.concatenate(rows)
     frame = shard_files.as_frame(shard_files.take(shards, sample, name), [name], sample, [])
-    return fit_target(frame, name, options, [])
+    task = fit_target(frame, name, options, found := [])
+    notes.extend(note for note in found if note.startswith("Warning"))  # the rest count the sample
+    return task
 
 
 def read_labels(

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from tqdm import tqdm
 
-from trainalgo.data import folders, shard_files, shard_targets
+from trainalgo.data import folders, shard_files, shard_splits, shard_targets
+from trainalgo.data.copies import unseen_rows
 from trainalgo.data.dataset import Dataset
-from trainalgo.data.disk_cache import cache_folder, cached, check_room, fingerprint
+from trainalgo.data.disk_cache import cache_folder, cached, check_room, fingerprint, mapped
 from trainalgo.data.errors import DataError, counted, listing
 from trainalgo.data.lazy_rows import select
 from trainalgo.data.options import ReadOptions
@@ -18,9 +20,9 @@ from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.shard_files import Shard
 from trainalgo.data.spelling import find_column, match_column, real_spellings
 from trainalgo.data.table_formats import about, note_unused
-from trainalgo.data.table_leaks import leak_notes
+from trainalgo.data.table_leaks import without_leaks
 from trainalgo.data.table_notes import describe_columns, description
-from trainalgo.data.table_splits import split_table
+from trainalgo.data.table_splits import Parts, divide, holdout_of
 from trainalgo.data.tables import reused
 from trainalgo.data.targets import Target
 
@@ -58,7 +60,7 @@ def load_shards(
             target = columns[-1 - len(shards[0].partition)]
             found.append(f"No --target was given, so it is the last column, {target!r}.")
         target = find_column(str(target), columns, "--target")
-    task = shard_targets.decide_task(shards, target, options)
+        task = shard_targets.decide_task(shards, target, options, found)
     labels = {
         split: shard_targets.read_labels(some, _column(some, target), task, options, notes)
         for split, some in parts.items()
@@ -66,27 +68,49 @@ def load_shards(
     first = labels["train"]
     with about(folder, notes) as found:
         found.extend(shard_targets.describe(target, first, options))
-        held = _hold_out(shards, first, list(parts), seed, options, found)
-        targets = {split: first.values[rows] for split, rows in held.items()}
-        if not first.keep.all():
-            kept = np.flatnonzero(first.keep)
-            held = {split: kept[rows] for split, rows in held.items()}
-        if earlier is None:
-            train = first._replace(values=targets["train"])
-            fitted = _fit(shards, held["train"], target, train, seed, options, found)
-        else:
-            fitted = reused(earlier, target, first.classes, found)
+        rule = shard_splits.find_shard_rule(shards, first, target, options, found)
+    kept = np.flatnonzero(first.keep)
 
-    features = _encoded(shards, fitted, notes)
-    splits = {split: (select(features, rows), targets[split]) for split, rows in held.items()}
+    def attempt(copies: np.ndarray | None) -> tuple[Parts, TablePreprocessing, Any, list[str]]:
+        with about(folder, said := []) as found:
+            held = divide(rule, first, copies, parts, seed, options, found)
+            frame, rows = _sample(shards, kept[held["train"]], target, seed, found)
+            if earlier is not None:
+                return held, reused(earlier, target, first.classes, found), frame, said
+            sample = first._replace(values=first.values[held["train"][rows]])
+            return held, _fit(frame, target, sample, options, found), frame, said
+
+    # As for one table, copies are told by the columns in use.
+    held, fitted, sample, said = attempt(None)
+    keys = shard_splits.shard_copies(parts, labels, fitted, sample)
+    if keys and rule.column is None and len(np.unique(keys["train"])) < len(kept):
+        held, fitted, sample, said = attempt(keys["train"])
+    notes += said
+    del sample
+
+    # Each split's file, and its positions among the labelled rows of that.
+    chosen = {split: ("train", rows) for split, rows in held.items()}
     for split in list(parts)[1:]:
-        rows = np.flatnonzero(labels[split].keep)
-        splits[split] = select(_encoded(parts[split], fitted, notes), rows), labels[split].values
+        with about(parts[split][0].path, notes) as found:
+            rows = shard_splits.shard_rows_apart(rule, parts[split], labels[split], options, found)
+        chosen[split] = split, rows
+    if keys:
+        unseen = unseen_rows({s: keys[file][rows] for s, (file, rows) in chosen.items()}, notes)
+        chosen = {s: (file, rows[unseen[s]]) for s, (file, rows) in chosen.items()}
+    features = {split: _encoded(some, fitted, notes) for split, some in parts.items()}
+    splits = {
+        split: (
+            select(features[file], np.flatnonzero(labels[file].keep)[rows]),
+            labels[file].values[rows],
+        )
+        for split, (file, rows) in chosen.items()
+    }
     given = {s: f"{p[0].path}" + f" and {len(p) - 1} more" * (len(p) > 1) for s, p in parts.items()}
     folders.note_given(dict(given), options, notes)
 
     dataset = Dataset(**splits, classes=first.classes)
     dataset.preprocessing, dataset.notes = fitted, notes
+    dataset.holdout = holdout_of(rule, keys.get("train"), {s: chosen[s][1] for s in held})
     own = [labels[split] for split in parts if split != "test" or test_source is None]
     dataset.description = description(fitted, sum(len(part.values) for part in own))
     return dataset
@@ -116,52 +140,30 @@ def _column(shards: Sequence[Shard], target: str) -> str:
     return name
 
 
-def _hold_out(
-    shards: Sequence[Shard],
-    labels: Target,
-    given: list[str],
-    seed: int,
-    options: ReadOptions,
-    notes: list[str],
-) -> dict[str, np.ndarray]:
-    """Positions among the labelled rows, by split."""
-    if (wanted := options.group_by or options.time_by) is None:
-        strata = None if labels.classes is None else labels.values
-        return folders.hold_out(len(labels.values), given, strata, seed, options)
-    name = find_column(wanted, shards[0].columns, "--group-by" if options.group_by else "--time-by")
-    rows = np.flatnonzero(labels.keep)
-    frame = shard_files.as_frame(shard_files.take(shards, rows, name), [name], rows, [])
-    if "validation" in given:
-        options = dataclasses.replace(options, validation_share=0.0)
-    return split_table(
-        frame, labels, options.test_share * ("test" not in given), seed, options, notes
-    )
-
-
-def _fit(
-    shards: Sequence[Shard],
-    rows: np.ndarray,
-    target: str,
-    labels: Target,
-    seed: int,
-    options: ReadOptions,
-    notes: list[str],
-) -> TablePreprocessing:
-    """`rows` `[count]` are the training rows, whose targets are `labels.values`."""
+def _sample(
+    shards: Sequence[Shard], rows: np.ndarray, target: str, seed: int, notes: list[str]
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """As many of the training `rows` `[count]` as are fitted on, and their positions in `rows`."""
     fitting = SAMPLE_BYTES // max(shard.row_bytes for shard in shards)
-    most, values = min(SAMPLE_ROWS, max(fitting, FEWEST_SAMPLE_ROWS)), labels.values
+    most, chosen = min(SAMPLE_ROWS, max(fitting, FEWEST_SAMPLE_ROWS)), np.arange(len(rows))
     if len(rows) > most:
         notes.append(f"The preprocessing is fitted on {most:,} of the {len(rows):,} training rows.")
         # One row from each of `most` equal stretches: shards are often sorted.
         edges = np.arange(most + 1) * len(rows) // most
         chosen = np.random.RandomState([seed]).randint(edges[:-1], edges[1:])
-        rows, values = rows[chosen], values[chosen]
-    frame = shard_files.as_frame(shard_files.take(shards, rows), [target], rows, notes)
+    table = shard_files.take(shards, rows[chosen])
+    return shard_files.as_frame(table, [target], rows[chosen], notes), chosen
+
+
+def _fit(
+    frame: pd.DataFrame, target: str, labels: Target, options: ReadOptions, notes: list[str]
+) -> TablePreprocessing:
     fitted = TablePreprocessing.fit(
         frame, target, classes=labels.classes, options=options, notes=notes
     )
-    notes.extend(describe_columns(fitted, frame))
-    notes.extend(leak_notes(frame, values, labels.classes, fitted))
+    leaks: list[str] = []
+    fitted = without_leaks(fitted, frame, np.arange(len(frame)), labels.values, options, leaks)
+    notes += [*describe_columns(fitted, frame), *leaks]
     return fitted
 
 
@@ -179,7 +181,7 @@ def _encoded(shards: Sequence[Shard], fitted: TablePreprocessing, notes: list[st
                 with about(shard.path, []) as found:
                     rows = start + np.arange(len(table))
                     frame = shard_files.as_frame(table, list(fitted.column_slices), rows, [])
-                    features = fitted.transform(frame, notes=found)
+                    features = fitted.encode(frame, notes=found).widen(np.arange(len(frame)))
                 file.write(np.ascontiguousarray(features, np.float32).data)
                 for note in found:  # the first of each kind on a column stands for the rest
                     topic = f"{note.split(' has ')[0]} {note.partition(';')[2]}"
@@ -189,8 +191,10 @@ def _encoded(shards: Sequence[Shard], fitted: TablePreprocessing, notes: list[st
 
     content = fingerprint(lambda: (shard.path for shard in shards))
     key = [content, [shard.partition for shard in shards], fitted.to_dict()]
-    entry, found = cached(cache_folder(None, "tables"), key, write, "rows", CACHE_ADVICE)
-    features = np.memmap(entry / "features", np.float32, "r", shape=shape)
+    entry, found = cached(
+        cache_folder(None, "tables"), key, write, "rows", CACHE_ADVICE, family=content
+    )
+    features = mapped(entry / "features", np.float32, shape)
     notes.extend(found[:MOST_NOTES])
     if found:
         left = f"; {len(found) - MOST_NOTES:,} more are left out" * (len(found) > MOST_NOTES)

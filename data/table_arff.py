@@ -34,14 +34,14 @@ JAVA_DATES |= {"hh": "%I", "h": "%I", "a": "%p", "Z": "%z", "XXX": "%z"}
 
 class Attribute(NamedTuple):
     name: str
-    kind: str  # "numeric", "nominal", "string" or "date"
+    kind: str  # "numeric", "nominal", "string", "date" or "relational"
     details: list[str]  # the nominal values, or the date's format
 
 
 def read_arff(text: str, notes: list[str], keep_ragged: bool) -> pd.DataFrame:
     """The rows below `@data`, indexed by line."""
-    source = _content(text)
-    attributes = list(_header(source))
+    source = content_lines(text)
+    attributes = list(read_header(source))
     if not attributes:
         raise DataError("it has no @attribute line above @data. Export the file again.")
     width = len(attributes)
@@ -59,7 +59,7 @@ def read_arff(text: str, notes: list[str], keep_ragged: bool) -> pd.DataFrame:
     return frame
 
 
-def _content(text: str) -> Iterator[tuple[int, str]]:
+def content_lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text_lines(text), 1):
         if "%" in line:
             line = COMMENT.sub(lambda match: "" if match[1] else match[0], line)
@@ -67,7 +67,8 @@ def _content(text: str) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def _header(source: Iterator[tuple[int, str]]) -> Iterator[Attribute]:
+def read_header(source: Iterator[tuple[int, str]], relational: bool = False) -> Iterator[Attribute]:
+    """The attributes above `@data`. Those within a `relational` one are passed over."""
     for number, line in source:
         if line.lower().startswith("@data"):
             return
@@ -79,9 +80,14 @@ def _header(source: Iterator[tuple[int, str]]) -> Iterator[Attribute]:
             declared += next(source, (0, "}"))[1]
         word, *rest = declared.split(maxsplit=1)
         if declared.startswith("{"):
-            yield Attribute(name, "nominal", _cells(declared[1 : declared.rindex("}")]))
+            yield Attribute(name, "nominal", split_cells(declared[1 : declared.rindex("}")]))
         elif word.lower() in (*KINDS, "string", "date"):
             yield Attribute(name, KINDS.get(word.lower(), word.lower()), [*map(_unquoted, rest)])
+        elif word.lower() == "relational":
+            if not relational:
+                raise DataError("it holds time series; use train-sequence, or load_sequences.")
+            next((line for _, line in source if line.lower().startswith("@end")), None)
+            yield Attribute(name, "relational", [])
         else:
             raise DataError(
                 f"line {number} is {shorten(line)!r}, but only @attribute lines of the kinds "
@@ -98,7 +104,7 @@ def _unquoted(cell: str) -> str:
     return re.sub(r"\\(.)", lambda match: escapes.get(match[1], match[1]), cell[1:-1])
 
 
-def _cells(line: str) -> list[str]:
+def split_cells(line: str) -> list[str]:
     if "'" not in line and '"' not in line:
         return [cell.strip() for cell in line.split(",")]
     cells, position = [], 0
@@ -122,7 +128,7 @@ def _records(
         if line.endswith("}") and (weight := WEIGHT.search(line)):
             line = line[: weight.start()]
             weighted.append(number)
-        cells = _sparse(line, zeros) if line.startswith("{") else _cells(line)
+        cells = _sparse(line, zeros) if line.startswith("{") else split_cells(line)
         if len(cells) == 1 < width:  # Weka takes tabs and spaces for commas
             cells = [_unquoted(cell) for cell in re.findall(rf"{QUOTED}|\S+", line)]
         # ARFF writes a missing value as ?, so an empty cell too many is a stray comma.

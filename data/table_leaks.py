@@ -1,20 +1,21 @@
 """Finding a column that gives the target away.
 
-Values cannot show when a column became known. They can show that it is too good to be a
-measurement, so only that is a warning; a column that is merely the strongest is named.
+Values cannot show when a column became known. One that restates the target is left out. One that is
+too good to be a measurement may still be its cause, and gets a warning; the strongest is named.
 """
 
+import dataclasses
 import math
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from trainalgo.data.cells import CellReader, category_keys
 from trainalgo.data.encoders import CategoricalColumn
 from trainalgo.data.errors import counted
+from trainalgo.data.options import ReadOptions
 from trainalgo.data.preprocessing import TablePreprocessing
-from trainalgo.data.spelling import TRUTH, category_key, real_spellings
+from trainalgo.data.spelling import TRUTH, category_key, match_column, real_spellings
 
 MOST_ROWS, FEWEST_ROWS, MOST_CELLS = 20_000, 500, 2_000_000
 MOST_WARNINGS = 5
@@ -22,45 +23,62 @@ ERRORS_LEFT = 0.03  # of those that guessing the commonest class makes
 LEAST_CORRELATION = 0.995
 CHANCE = 1e-3  # of a false warning of each kind, over all of a table's columns
 STRONG_AUC, BINS = 0.75, 16
+OTHER = "\0"  # for the categories that share one feature
 
 
-def leak_notes(
-    frame: pd.DataFrame,
-    target: np.ndarray,
-    classes: tuple[str, ...] | None,
+def without_leaks(
     fitted: TablePreprocessing,
-) -> Iterator[str]:
-    """Sentences on the columns of `frame` in use; `target` `[rows]` is its classes or values."""
-    columns, sources = fitted.columns, fitted.find_columns(list(frame.columns))
+    frame: pd.DataFrame,
+    rows: np.ndarray,
+    target: np.ndarray,
+    options: ReadOptions | None,
+    notes: list[str],
+) -> TablePreprocessing:
+    """`fitted`, less the columns that restate the target and that `options` do not ask for.
+
+    They are judged by the `rows` `[count]` of `frame`; `target` `[rows]` is its classes or values.
+    Without `options` no column is left out, as an earlier run's model needs them all.
+    """
+    columns, classes = fitted.columns, fitted.classes
     count = min(MOST_ROWS, max(FEWEST_ROWS, MOST_CELLS // len(columns)))
-    rows = np.random.default_rng(0).permutation(len(frame))[:count]
+    rows = rows[np.random.default_rng(0).permutation(len(rows))[:count]]
     frame, target = frame.iloc[rows], target[rows]
-    reader, chance = CellReader(frame), math.log(CHANCE / len(columns))
-    leaks, strengths = {}, {}
-    for column in columns:
-        name = sources[column.name]
+    chance = math.log(CHANCE / len(columns))
+    restating, leaks, strengths = {}, {}, {}
+    for column, values in zip(columns, fitted.encode(frame, notes=[]).values, strict=True):
+        keys, name, ordered = None, column.name, not isinstance(column, CategoricalColumn)
         if isinstance(column, CategoricalColumn):
-            keys = category_keys(frame[name], real_spellings(column.categories))
-            values = np.where(keys == "", np.nan, pd.factorize(keys)[0])
-        else:
-            read = reader.dates if column.kind == "date" else reader.numbers
-            # A sample may lack the cells that settled the style, and any will do for this.
-            style = column.style or ("day-first" if column.kind == "date" else "point")
-            keys, values = None, read(name, style).values
-        ordered = keys is None
+            keys = np.array([*column.categories, OTHER], object)[values]
+            values = np.where(keys == "", np.nan, values)
         if classes is None:
-            reason = _tracks_quantity(values, ordered, target)
+            restates = _repeats_values(values, target) if ordered else None
+            reason = restates or _tracks_quantity(values, ordered, target)
         else:
-            reason = (
-                (keys is not None and _repeats_labels(keys, target, classes, chance))
-                or _marks_one_class(~np.isnan(values), target, classes, chance)
-                or _decides_class(values, ordered, target, chance)
-            )
+            restates = keys is not None and _repeats_labels(keys, target, classes, chance)
+            restates = restates or _marks_one_class(~np.isnan(values), target, classes, chance)
+            reason = restates or _decides_class(values, ordered, target, chance)
         if reason:
-            leaks[name] = reason
+            (restating if restates else leaks)[name] = reason
         elif classes is not None and len(classes) == 2 and len(target) >= 100:
             strengths[name] = _auc(values, ordered, target)
 
+    if options is None or len(restating) == len(columns):
+        leaks, restating = restating | leaks, {}
+    for name in (*options.numeric, *options.categorical) if options else ():
+        if (kept := match_column(name, restating)) is not None:
+            leaks[kept] = restating.pop(kept)
+    notes.extend(f"{name!r} gives the target away: {why}." for name, why in restating.items())
+    notes.extend(_warnings(leaks, strengths))
+    if not restating:
+        return fitted
+    return dataclasses.replace(
+        fitted,
+        columns=tuple(column for column in columns if column.name not in restating),
+        ignored=fitted.ignored | dict.fromkeys(restating, "gives the target away"),
+    )
+
+
+def _warnings(leaks: dict[str, str], strengths: dict[str, float]) -> Iterator[str]:
     for name, reason in list(leaks.items())[:MOST_WARNINGS]:
         yield (
             f"Warning: {name!r} gives the target away: {reason}. Unless it is known before the "
@@ -103,6 +121,16 @@ def _repeats_labels(
     return (
         f"it holds the label itself in {same.sum():,} of the {filled.sum():,} filled rows checked"
     )
+
+
+def _repeats_values(values: np.ndarray, target: np.ndarray) -> str | None:
+    """Rows at the target's commonest value, such as zero, agree too easily to count."""
+    distinct, counts = np.unique(target, return_counts=True)
+    telling = ~np.isnan(values) & (target != distinct[counts.argmax()])
+    same = int(np.isclose(values[telling], target[telling], 1e-7, 0).sum())
+    if same < max(20, (1 - ERRORS_LEFT) * telling.sum()):
+        return None
+    return f"it holds the target itself in {same:,} of the {telling.sum():,} rows checked"
 
 
 def _marks_one_class(

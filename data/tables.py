@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,33 @@ from trainalgo.data.errors import DataError, counted, listing
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.spelling import find_column, match_column, real_spellings
+from trainalgo.data.splitting import SAME_DATA
+from trainalgo.data.table_copies import column_digests, key_columns
+from trainalgo.data.table_features import EncodedTable
 from trainalgo.data.table_formats import about
-from trainalgo.data.table_leaks import leak_notes
-from trainalgo.data.table_notes import describe_columns, describe_overlap, description
+from trainalgo.data.table_leaks import without_leaks
+from trainalgo.data.table_notes import describe_columns, description
 from trainalgo.data.table_sources import Source, Table, read_another, read_first, stacked
-from trainalgo.data.table_splits import note_test_overlap, split_table
+from trainalgo.data.table_splits import (
+    Parts,
+    Rule,
+    divide,
+    find_rule,
+    holdout_of,
+    in_groups_of,
+    rows_apart,
+    unseen_parts,
+)
 from trainalgo.data.targets import Target, fit_target, note_skipped, read_target
+
+
+class Attempt(NamedTuple):
+    """One way to split the training table, and what was learnt from its training rows."""
+
+    parts: Parts
+    fitted: TablePreprocessing
+    table: EncodedTable
+    notes: list[str]
 
 
 def load_table(
@@ -44,38 +65,70 @@ def load_table(
         required = pool is None or needs_target or test_source is not None
         target = _find_target(first, target, required, found)
         labels, unlabelled = _read_labels(first, target, pool is not None, options, found)
-        frame, parts = first.frame, {"train": np.arange(len(first.frame))}
+        frame, rule = first.frame, Rule()
+        parts, given = {"train": np.arange(len(frame))}, ["test"] * (test_source is not None)
         if labels:
-            frame, test_share = frame[labels.keep], options.test_share * (test_source is None)
-            parts = split_table(frame, labels, test_share, seed, options, found)
+            frame = frame if labels.keep.all() else frame[labels.keep]
+            rule = find_rule(frame, target, options, found)
         elif options.group_by or options.time_by:
             found.append("With no labels there is nothing for --group-by or --time-by to split.")
     for other in pool or ():
         unlabelled.append(table := read_another(other, "unlabelled", first, options, notes, target))
         notes.append(f"{table.label.name}: Read {counted(len(table.frame), 'row')} as unlabelled.")
 
-    classes = labels.classes if labels else None
-    with about(first.label, notes) as found:
-        if earlier is None:
-            rows = stacked(frame.iloc[parts["train"]], [table.frame for table in unlabelled])
-            fitted = TablePreprocessing.fit(
-                rows, target, classes=classes, options=options, notes=found
-            )
-            found.extend(describe_columns(fitted, frame))
-        else:
-            fitted = reused(earlier, target, classes, found)
-        splits = _encode(frame, labels, parts, fitted, found)
-    if test_source is not None and labels:
-        test = read_another(test_source, "test_data", first, options, notes)
-        splits["test"] = _encode_test(test, frame, fitted, labels, options, notes)
-    if encoded := [_encode_unlabelled(table, fitted, notes) for table in unlabelled]:
-        splits["unlabelled"] = np.concatenate(encoded)
-        if pool and "test" in splits:
-            notes.extend(describe_overlap(splits["test"][0], encoded[-1]))
+    def attempt(copies: np.ndarray | None) -> Attempt:
+        with about(first.label, said := []) as found:
+            split = divide(rule, labels, copies, given, seed, options, found) if labels else parts
+            fitted = _fit(frame, split, labels, unlabelled, target, earlier, options, found)
+            return Attempt(split, fitted, fitted.encode(frame, notes=found), said)
 
-    dataset = Dataset(**splits, classes=classes)
+    # Copies are told by the columns in use, which are known only once rows were split and fitted.
+    done = attempt(None)
+    if labels and rule.column is None:
+        copies = _copies([done.table])
+        if copies is not None and len(pd.unique(copies)) < len(copies):
+            done = attempt(copies)
+    parts, fitted, own, said = done
+    notes += said
+    if labels is None:
+        return _dataset({"train": own.take()}, fitted, unlabelled, len(first.frame), notes)
+
+    tables, targets = [own], labels.values
+    if test_source is not None:
+        test = read_another(test_source, "test_data", first, options, notes)
+        encoded, values = _encode_test(test, rule, fitted, labels, options, notes)
+        tables, parts["test"] = [own, encoded], len(own) + np.arange(len(encoded))
+        targets = np.concatenate([targets, values])
+    copies = _copies(tables)
+    parts = unseen_parts(parts, copies, notes)
+    splits = {
+        name: (
+            own.take(rows) if name not in given else tables[1].take(rows - len(own)),
+            targets[rows],
+        )
+        for name, rows in parts.items()
+    }
+    if "test" in parts:
+        unlabelled = [_apart_from_test(t, fitted, tables, rule, parts, notes) for t in unlabelled]
+    dataset = _dataset(
+        splits, fitted, unlabelled, len(frame if pool is None else first.frame), notes
+    )
+    dataset.holdout = holdout_of(rule, copies, parts)
+    return dataset
+
+
+def _dataset(
+    splits: dict[str, Any],
+    fitted: TablePreprocessing,
+    unlabelled: list[Table],
+    rows: int,
+    notes: list[str],
+) -> Dataset:
+    if encoded := [_encode_unlabelled(t, fitted, notes) for t in unlabelled if len(t.frame)]:
+        splits["unlabelled"] = np.concatenate(encoded)
+    dataset = Dataset(**splits, classes=fitted.classes)
     dataset.preprocessing, dataset.notes = fitted, notes
-    dataset.description = description(fitted, len(frame if pool is None else first.frame))
+    dataset.description = description(fitted, rows)
     return dataset
 
 
@@ -124,30 +177,80 @@ def reused(
     return dataclasses.replace(earlier, target=target, classes=classes)
 
 
-def _encode(
+def _fit(
     frame: pd.DataFrame,
+    parts: Parts,
     labels: Target | None,
-    parts: dict[str, np.ndarray],
-    fitted: TablePreprocessing,
+    unlabelled: list[Table],
+    target: str | None,
+    earlier: TablePreprocessing | None,
+    options: ReadOptions,
     notes: list[str],
-) -> dict[str, Any]:
-    features = fitted.transform(frame, notes=notes)
-    if labels is None:
-        return {"train": features}
-    # Not the test rows, since the user may choose columns by these notes.
-    seen = np.concatenate([rows for name, rows in parts.items() if name != "test"])
-    notes.extend(leak_notes(frame.iloc[seen], labels.values[seen], labels.classes, fitted))
-    return {name: (features[rows], labels.values[rows]) for name, rows in parts.items()}
+) -> TablePreprocessing:
+    classes, leaks = labels.classes if labels else None, list[str]()
+    if earlier is None:
+        rows = stacked(frame.iloc[parts["train"]], [table.frame for table in unlabelled])
+        fitted = TablePreprocessing.fit(rows, target, classes=classes, options=options, notes=notes)
+    else:
+        fitted = reused(earlier, target, classes, notes)
+    if labels:
+        # Not the test rows, since columns are chosen by what these show.
+        seen = np.concatenate([rows for name, rows in parts.items() if name != "test"])
+        fitted = without_leaks(
+            fitted, frame, seen, labels.values, None if earlier else options, leaks
+        )
+    notes += [*(() if earlier else describe_columns(fitted, frame)), *leaks]
+    return fitted
+
+
+def _joined(tables: Sequence[EncodedTable]) -> Sequence[np.ndarray]:
+    if len(tables) == 1:
+        return tables[0].values
+    return [np.concatenate(pieces) for pieces in zip(*(t.values for t in tables), strict=True)]
+
+
+def _copies(tables: Sequence[EncodedTable]) -> np.ndarray | None:
+    """A key for each row of the training table and then of a test's; None if they repeat by nature."""
+    values, own = _joined(tables), len(tables[0])
+    if (chosen := key_columns(values, own)) is not None:
+        return column_digests(values, chosen)
+    keys = column_digests(values, range(len(values)))
+    if np.array_equal(keys[:own], keys[own:]):
+        raise DataError(SAME_DATA)
+    return None
+
+
+def _apart_from_test(
+    table: Table,
+    fitted: TablePreprocessing,
+    labelled: Sequence[EncodedTable],
+    rule: Rule,
+    parts: Parts,
+    notes: list[str],
+) -> Table:
+    """Unlabelled rows, less those that copy a test row or share its group."""
+    with about(table.label, notes) as found:
+        values = _joined([*labelled, fitted.encode(table.frame, notes=[])])
+        shared, test = np.zeros(len(table.frame), bool), parts["test"]
+        if (chosen := key_columns(values, len(labelled[0]))) is not None:
+            keys = column_digests(values, chosen)
+            shared = np.isin(keys[-len(shared) :], keys[test])
+        if rule.column is not None and rule.groups is not None and len(labelled) == 1:
+            shared |= in_groups_of(rule.column.iloc[test], table.frame)
+        if shared.any():
+            count = counted(int(shared.sum()), "unlabelled row")
+            found.append(f"Left out {count} that copy a test row or share its group.")
+    return table._replace(frame=table.frame[~shared])
 
 
 def _encode_test(
     table: Table,
-    training: pd.DataFrame,
+    rule: Rule,
     fitted: TablePreprocessing,
     labels: Target,
     options: ReadOptions,
     notes: list[str],
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[EncodedTable, np.ndarray]:
     frame = table.frame
     with about(table.label, notes) as found:
         target = match_column(str(fitted.target), frame.columns)
@@ -159,10 +262,11 @@ def _encode_test(
         found.append(f"Read {counted(len(frame), 'row')} to test on.")
         test = read_target(frame, target, labels, options, found)
         note_skipped(frame[target], test.keep, found)
-        note_test_overlap(training, frame[test.keep], options, found)
-        return fitted.transform(frame[test.keep], notes=found), test.values
+        rows = rows_apart(rule, frame := frame[test.keep], options, found)
+        encoded = fitted.encode(frame.iloc[rows], notes=found, check=not options.extrapolate)
+        return encoded, test.values[rows]
 
 
 def _encode_unlabelled(table: Table, fitted: TablePreprocessing, notes: list[str]) -> np.ndarray:
     with about(table.label, notes) as found:
-        return fitted.transform(table.frame, notes=found)
+        return fitted.encode(table.frame, notes=found).widen(np.arange(len(table.frame)))

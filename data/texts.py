@@ -2,17 +2,22 @@
 
 import dataclasses
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
+from trainalgo.data import folders
 from trainalgo.data.errors import DataError, counted, lines, listing
+from trainalgo.data.files import decode, read_bytes
 from trainalgo.data.options import ReadOptions
+from trainalgo.data.sequence_options import SequenceOptions
 from trainalgo.data.spelling import IDENTIFIER_NAME, find_column, match_column
 from trainalgo.data.table_formats import about, name_columns, read_table
 
 SAMPLE_ROWS = 2000
+PROSE_ROWS, PROSE_CHARACTERS = 50, 20
 TARGET_NAME = re.compile(r"(?i)(^|[^a-z])(label|class|target|category|sentiment)")
 
 
@@ -39,27 +44,57 @@ class Profile(NamedTuple):
 
 
 def choose_columns(
-    frame: pd.DataFrame, text: tuple[str, ...], target: str | None, notes: list[str]
+    frame: pd.DataFrame, options: SequenceOptions, target: str | None, notes: list[str]
 ) -> Columns:
     """The columns that are named, or else guessed; guesses are appended to `notes`."""
-    text = tuple(find_column(name, frame.columns, "--text") for name in text)
+    held_by = match_column(options.group_by or options.time_by or "", frame.columns)
+    text = tuple(find_column(name, frame.columns, "--text") for name in options.text)
     target = None if target is None else find_column(target, frame.columns, "--target")
     if len({*text, target}) <= len(text):
         raise DataError("--text and --target name one column twice; name different ones.")
-    sample = frame.iloc[:: max(1, len(frame) // SAMPLE_ROWS)]
-    free = [str(name) for name in frame if name not in (*text, target)]
-    profiles = {name: _profile(sample[name]) for name in free}
     if not text:
-        text = _guess_text(profiles)
+        text = _guess_text(_profiles(frame, (target, held_by)))
         what = "The text is" if len(text) == 1 else "The texts are the pair"
         notes.append(f"{what} {listing(text)} (--text overrides this).")
-    rest = {name: profile for name, profile in profiles.items() if name not in text}
+    unused = [name for name in frame if name in text or name == held_by != target]
+    return Columns(text, *choose_target(frame.drop(columns=unused), target, notes))
+
+
+def choose_target(
+    frame: pd.DataFrame, target: str | None, notes: list[str]
+) -> tuple[str, tuple[str, ...]]:
+    """Among the columns beside the sequences: the target, and those that name a row."""
+    rest = _profiles(frame, (target,))
     identifiers = tuple(name for name, profile in rest.items() if _identifies(name, profile))
     if target is None:
         target = _guess_target(rest, identifiers, notes)
     if unused := [name for name in rest if name != target]:
         notes.append(f"Not used: {listing(unused, 30)}.")
-    return Columns(text, target, tuple(name for name in identifiers if name != target))
+    return target, tuple(name for name in identifiers if name != target)
+
+
+def holds_prose(frame: pd.DataFrame) -> bool:
+    """Whether a column has varied sentences, which no table of series would be read for."""
+    worded = (p for p in _profiles(frame.head(PROSE_ROWS), ()).values() if p.prose and not p.few)
+    return any(profile.characters >= PROSE_CHARACTERS for profile in worded)
+
+
+def _profiles(frame: pd.DataFrame, but: Collection[str | None]) -> dict[str, Profile]:
+    sample = frame.iloc[:: max(1, len(frame) // SAMPLE_ROWS)]
+    return {str(name): _profile(sample[name]) for name in frame if name not in but}
+
+
+def read_text_folder(folder: Path, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
+    """The `.txt` files in sub-folders, as a table whose `label` is the sub-folder."""
+    names = [name for name in folders.walk(folder) if name.lower().endswith(".txt") and "/" in name]
+    contents = []
+    for name in names:
+        content = read_bytes(folder / name)
+        with about(folder / name, []) as found:
+            contents.append(decode(content, options.encoding, found))
+    notes.append(f"{folder.name}: Each .txt file is a text, and its sub-folder the label.")
+    columns = {"file_id": names, "text": contents, "label": [n.split("/")[-2] for n in names]}
+    return pd.DataFrame(columns, range(1, len(names) + 1), dtype="str")
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -92,7 +127,7 @@ def _guess_text(profiles: dict[str, Profile]) -> tuple[str, ...]:
     if not found:
         raise DataError(
             f"None of the columns {listing(profiles, 30)} looks like text. Name one with --text. "
-            "Series of numbers are read from .ts files."
+            "For series, give a row for each step with --series-by, or number the steps' columns."
         )
     longest = max(profiles[name].characters for name in found)
     found = [name for name in found if profiles[name].characters >= longest / 4]
@@ -111,7 +146,9 @@ def _guess_target(rest: dict[str, Profile], identifiers: tuple[str, ...], notes:
             notes.append(f"No --target was given, so it is {reason}, {names[0]!r}.")
             return names[0]
     if not others:
-        raise DataError("It has no column of labels beside the text. Add one, or check --text.")
+        raise DataError(
+            "It has no column of labels beside the sequences. Add one, or check --text."
+        )
     raise DataError(f"The target could be any of {listing(few or others)}; name it with --target.")
 
 
@@ -125,6 +162,8 @@ def read_like(
     keep_ragged: bool = False,
 ) -> pd.DataFrame:
     """A second table, under the names `columns` of the first. Only the `text` must be there."""
+    if path.is_dir():
+        return read_text_folder(path, options, notes)
     read: list[str] = []
     frame = read_table(path, options, list(text), read, keep_ragged=keep_ragged)
     named = name_columns(frame, [])

@@ -10,7 +10,7 @@ import numpy as np
 
 from trainalgo.data import byte_pairs
 from trainalgo.data.errors import DataError, shorten
-from trainalgo.data.files import existing_path, read_bytes
+from trainalgo.data.files import decode, existing_path, read_bytes
 
 PAD, START, SEPARATOR, MASK = range(4)
 SPECIAL_TOKENS = 4  # a tokenizer's own ids follow these
@@ -41,9 +41,9 @@ def read_tokenizer(location: str) -> str:
             "with save_pretrained of a fast tokenizer."
         )
     _library()
-    saved = read_bytes(path).decode("utf-8-sig", "replace")
+    content = read_bytes(path)
     try:
-        _parse(saved)
+        _parse(saved := decode(content, None, []))
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
     return saved

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from trainalgo.data.arrays import FLOAT32_MAX
-from trainalgo.data.delimited import decode, text_lines
+from trainalgo.data.delimited import text_lines
 from trainalgo.data.errors import DataError, counted, lines, listing, shorten, suggestion
-from trainalgo.data.files import read_bytes
-from trainalgo.data.series import Series
+from trainalgo.data.files import decode, read_bytes
+from trainalgo.data.series import Series, describe, trimmed
 from trainalgo.data.spelling import MISSING, category_key
 from trainalgo.data.table_formats import about
 
@@ -45,28 +45,25 @@ def read_ts(path: Path, encoding: str | None, notes: list[str]) -> TsFile:
         rows = [(number, line) for number, line in stripped if line and line[0] not in "#%"]
         header, start = _read_header(rows, found)
         series, labels = [], {}
-        uneven, trimmed = [], []
+        uneven, padded = [], []
         for number, line in rows[start:]:
             try:
                 fields, labels[number] = _split(line, header)
                 header = header._replace(channels=header.channels or len(fields))
                 example, even = _read_series(fields, header)
-                series.append(_trim(example))
+                series.append(trimmed(example))
             except DataError as error:
                 raise DataError(f"line {number} {error}") from None
             uneven += [] if even else [number]
-            trimmed += [number] if len(series[-1].values) < len(example.values) else []
+            padded += [number] if len(series[-1].values) < len(example.values) else []
         if not series:
             raise DataError("there is no series after @data. Download or export it again.")
         if uneven:
             found.append(f"Channels lack steps that others have on {lines(uneven)}.")
-        if trimmed:
-            found.append(f"Missing values at the end are read as padding on {lines(trimmed)}.")
-        sizes = [len(example.values) for example in series]
-        steps = f"{min(sizes):,} to " * (min(sizes) < max(sizes)) + counted(max(sizes), "step")
+        if padded:
+            found.append(f"Missing values at the end are read as padding on {lines(padded)}.")
         found.append(
-            f"Read {len(series):,} series of {counted(header.channels or 1, 'channel')} and "
-            f"{steps}{', with timestamps' * header.stamped}."
+            describe(series).removesuffix(".") + ", with timestamps" * header.stamped + "."
         )
     column = pd.Series(labels, dtype="str", name="label").rename_axis("line")
     return TsFile(series, column, header.task)
@@ -146,7 +143,7 @@ def _read_series(fields: list[str], header: Header) -> tuple[Series, bool]:
         for index, channel in enumerate(channels):
             values[np.searchsorted(times, stamps[index]), index] = channel
         return Series(values, times), all(len(channel) == len(times) for channel in channels)
-    channels = tuple(_numbers(field.strip().removesuffix(",").split(",")) for field in fields)
+    channels = tuple(parse_numbers(field.strip().removesuffix(",").split(",")) for field in fields)
     values = np.full((max(map(len, channels)), len(fields)), np.nan)
     for index, channel in enumerate(channels):
         values[: len(channel), index] = channel
@@ -158,16 +155,7 @@ def _read_series(fields: list[str], header: Header) -> tuple[Series, bool]:
     return Series(values), all(len(channel) == len(values) for channel in channels)
 
 
-def _trim(series: Series) -> Series:
-    """Without the missing steps at its end, which is how the archives pad a short series."""
-    known = np.flatnonzero(~np.isnan(series.values).all(1))
-    if not len(known):
-        raise DataError("has no values. Remove it.")
-    end = known[-1] + 1
-    return Series(series.values[:end], None if series.times is None else series.times[:end])
-
-
-def _numbers(cells: list[str]) -> np.ndarray:
+def parse_numbers(cells: list[str]) -> np.ndarray:
     try:
         values = np.array(cells, np.float64)
     except ValueError:
@@ -215,4 +203,4 @@ def _points(field: str) -> tuple[np.ndarray, np.ndarray]:
             f"has the timestamp {stamps[at + 1]!r} after {stamps[at]!r}. Put them in order, each "
             "once."
         )
-    return times, _numbers([value for _, value in points])
+    return times, parse_numbers([value for _, value in points])

@@ -14,7 +14,7 @@ import numpy as np
 
 from trainalgo.data.errors import DataError, counted, listing
 from trainalgo.data.files import read_bytes
-from trainalgo.data.series import Series
+from trainalgo.data.series import Series, mono
 
 SUFFIXES = (".wav", ".wave")
 OTHER_AUDIO = (".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma")
@@ -54,7 +54,7 @@ def find_wavs(folder: Path, notes: list[str]) -> list[str]:
 
 
 def read_wav(path: Path, notes: list[str]) -> Recording:
-    """One file of 8- to 64-bit integers or floats, with its channels averaged."""
+    """One file of 8- to 64-bit integers or floats, in mono."""
     from scipy.io import wavfile
 
     content = read_bytes(path)
@@ -74,11 +74,10 @@ def read_wav(path: Path, notes: list[str]) -> Recording:
         raise DataError(f"{path} has {fault}. Save it again, or remove it.")
     if any("EOF" in str(warning.message) for warning in caught):
         notes.append(f"{path.name}: It ends before its header says; read {len(samples):,} samples.")
-    mono = samples.reshape(len(samples), -1).mean(1, np.float64)
+    channels = samples.reshape(len(samples), -1).astype(np.float64)
     if samples.dtype.kind != "f":
-        full = 2.0 ** (8 * samples.itemsize - 1)
-        mono = mono / full - (samples.dtype.kind == "u")
-    return Recording(mono.astype(np.float32), int(rate))
+        channels = channels / 2.0 ** (8 * samples.itemsize - 1) - (samples.dtype.kind == "u")
+    return Recording(mono(channels).astype(np.float32), int(rate))
 
 
 def commonest_rate(recordings: Sequence[Recording]) -> int:

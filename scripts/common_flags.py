@@ -39,7 +39,7 @@ class CommonFlags:
     seed: int = 0
     """Decides the initial weights, the order of the data, and dropout and other noise."""
     data_seed: int | None = None
-    """Decides the splits and generated data. Default: --seed."""
+    """Decides the splits and generated data. Default: --seed, or a warm start's on its own data."""
     logdir: str | None = None
     """The run directory. Default: a new one under runs/."""
     config: str | None = None
@@ -87,6 +87,8 @@ class LabelFlags(SingleRunFlags):
     """With more classes than this, top-k accuracy is reported too."""
     warm_start: str | None = None
     """A run directory whose parameters are copied wherever they fit. The data is encoded as it
-    was there."""
+    was there, and rows that it was trained on are not scored."""
+    new_rows: bool = False
+    """Vouch that a warm start whose training rows cannot be known has seen none of this data."""
     freeze: tuple[str, ...] = ()
     """Patterns of parameters that are not trained, such as dense_0 or embed."""

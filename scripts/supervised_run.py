@@ -1,21 +1,22 @@
 """What the commands that train on labels share."""
 
-import contextlib
-import json
+import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from trainalgo import algos
 from trainalgo.algos import Group
-from trainalgo.algos.engine.errors import warn
+from trainalgo.algos.engine.errors import require
 from trainalgo.data import Dataset
+from trainalgo.data.seen_rows import without_seen
 from trainalgo.data.sequences import GENERATORS
 from trainalgo.scripts.common_flags import LabelFlags
 from trainalgo.scripts.flags import keyword_values
 from trainalgo.scripts.single_run import attachments, training_arguments
 
 MOST_EPOCHS = 150
+F = TypeVar("F", bound=LabelFlags)
 
 
 def epoch_steps(flags: Any, dataset: Dataset) -> int:
@@ -31,21 +32,33 @@ def warm_source(flags: LabelFlags) -> Any:
     return algos.load_run(flags.warm_start) if flags.warm_start else None
 
 
-def comment_on_warm_start(flags: LabelFlags, source: "algos.TrainedRun") -> None:
-    if flags.steps == 0:
+def read_unseen(
+    flags: F, source: "algos.TrainedRun | None", read: Callable[[int], Dataset]
+) -> tuple[F, Dataset]:
+    """`read(seed)`, less the held-out rows that `source` was trained on. It prints the notes."""
+    dataset = read(flags.seed_of_data)
+    if source is not None and flags.data not in GENERATORS:
+        from trainalgo.algos.rebuilt_rows import stored_config
+        from trainalgo.algos.trained_rows import trained_rows
+
+        seen, config = trained_rows(source, flags.data), stored_config(source)
+        require(
+            seen is not None or flags.new_rows or list(dataset) == ["train"],
+            f"--warm-start {source.logdir} does not record which rows it was trained on, and they "
+            f"cannot be rebuilt from its data, {config.get('data', 'which it does not name')}, or "
+            "from --data. Put that back as it was, or add --new-rows if it has seen none of these.",
+        )
+        rest = dataset if seen is None else without_seen(dataset, seen, [])
+        seed = config.get("data_seed")
+        if rest is not dataset and flags.data_seed is None and seed not in (None, flags.seed):
+            # The source's own split leaves the most rows to score.
+            flags = dataclasses.replace(flags, data_seed=seed)
+            rest = without_seen(read(flags.seed_of_data), seen, [])
+        dataset = rest
+    print(*dataset.notes, sep="\n", flush=True)
+    if source is not None and flags.steps == 0:
         print("To score the earlier run itself, with its own classes and scale, use predict.")
-    for folder in (source.logdir, source.logdir.parent):  # pre-training lies inside its run
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            config = json.loads((folder / "config.json").read_bytes())
-            same_file = config["data"] == flags.data and flags.data not in GENERATORS
-            seed = config["data_seed"] if "data_seed" in config else config["seed"]
-            if same_file and seed != flags.data_seed:
-                warn(
-                    "--warm-start was trained on another split of this data, so rows that are "
-                    "held out now were among its training rows, and will score too high. Add "
-                    f"--data-seed {seed}."
-                )
-            return
+    return flags, dataset
 
 
 def _with_frozen(

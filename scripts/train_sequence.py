@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from trainalgo import algos
 from trainalgo.algos import Optimization, Schedule
-from trainalgo.algos.engine.errors import require, warn
+from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.files import write_json
 from trainalgo.algos.engine.options import check_amount, check_count
 from trainalgo.algos.s5_presets import OptConfig
@@ -22,9 +22,9 @@ from trainalgo.scripts.single_run import filled_in, run_command, training_argume
 from trainalgo.scripts.summary import summarize
 from trainalgo.scripts.supervised_run import (
     build_supervised,
-    comment_on_warm_start,
     epoch_steps,
     epochs_for,
+    read_unseen,
     warm_source,
 )
 
@@ -53,8 +53,8 @@ class Flags(LabelFlags):
     """Train on labelled sequences. The same command on the same --logdir resumes it."""
 
     data: str = "digits"
-    """A .ts file, a folder of WAV or IDX files, a table with text, or one of the built-in 'digits',
-    'listops' and 'parity'."""
+    """A .ts or ARFF file, a table of series or texts, a folder of WAV or IDX files, a folder that
+    names its splits, or one of the built-in 'digits', 'listops' and 'parity'."""
     target: str | None = None
     """The column of a table to predict. Guessed by default."""
     model: Literal["s5", "fnet", "transformer", "adatape"] = "s5"
@@ -149,20 +149,21 @@ def load(flags: Flags) -> tuple[Flags, Dataset]:
         "--model-args", flags.model_args
     )
     apart = flags.model == "s5" and fields.get("paired", True) and not flags.pretrain_steps
-    dataset = load_sequences(
-        flags.data,
-        flags.test_data,
-        flags.target,
-        seed=flags.seed_of_data,
-        options=flags.reading,
-        pairs="apart" if apart else "joined",
-        preprocessing=source and source.preprocessing,
-    )
-    print(*dataset.notes, sep="\n", flush=True)
-    flags = with_defaults(flags, dataset)
-    if source:
-        comment_on_warm_start(flags, source)
-    return flags, dataset
+
+    def read(seed: int) -> Dataset:
+        return load_sequences(
+            flags.data,
+            flags.test_data,
+            flags.target,
+            seed=seed,
+            options=flags.reading,
+            pairs="apart" if apart else "joined",
+            gaps="timesteps" if flags.model == "s5" else "channel",
+            preprocessing=source and source.preprocessing,
+        )
+
+    flags, dataset = read_unseen(flags, source, read)
+    return with_defaults(flags, dataset), dataset
 
 
 def _model(flags: Flags, data: SequencePreprocessing, outputs: int | None, **inherited: Any) -> Any:
@@ -203,8 +204,6 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.Supervis
     model = _model(
         flags, data, len(dataset.classes or [0]), **inherited_fields(flags.model, source)
     )
-    if "timesteps" in dataset["train"] and flags.model != "s5":
-        warn(f"--model {flags.model} takes the steps as evenly spaced. Only s5 uses timestamps.")
     arguments = _optimizer_arguments(flags)
     algo = build_supervised(flags, dataset, logdir, model, schedule=schedule, **arguments)
     if flags.pretrain_steps:

@@ -21,8 +21,8 @@ from trainalgo.scripts.single_run import filled_in, run_command
 from trainalgo.scripts.summary import summarize
 from trainalgo.scripts.supervised_run import (
     build_supervised,
-    comment_on_warm_start,
     epochs_for,
+    read_unseen,
     warm_source,
 )
 
@@ -107,19 +107,20 @@ def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
 def load(flags: Flags) -> tuple[Flags, Dataset]:
     source = warm_source(flags)
     earlier = source and source.preprocessing
-    dataset = load_dataset(
-        flags.data,
-        flags.test_data,
-        flags.target or (earlier and earlier.target),
-        seed=flags.seed_of_data,
-        options=flags.reading,
-        preprocessing=earlier,
-    )
-    print(*dataset.notes, sep="\n", flush=True)
-    flags = with_defaults(flags, dataset)
-    if source:
-        comment_on_warm_start(flags, source)
-    return flags, dataset
+    target = flags.target or (earlier and earlier.target)
+
+    def read(seed: int) -> Dataset:
+        return load_dataset(
+            flags.data,
+            flags.test_data,
+            target,
+            seed=seed,
+            options=flags.reading,
+            preprocessing=earlier,
+        )
+
+    flags, dataset = read_unseen(flags, source, read)
+    return with_defaults(flags, dataset), dataset
 
 
 def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SupervisedTraining":

@@ -1,0 +1,59 @@
+"""Which of a table's rows are copies, judged by the values that the model is given.
+
+The label, identifiers and ignored columns are not among them, and `1.0` is the same as `1`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from trainalgo.data.copies import mixed, repeats_by_nature
+
+FEWEST_ROWS = 20  # for different values in all of them to mean anything
+FEW_COLUMNS, SAMPLE_ROWS = 12, 5000
+
+
+def column_digests(values: Sequence[np.ndarray], chosen: Sequence[int]) -> np.ndarray:
+    """uint64 `[rows]` of the `chosen` columns of `values`, each `[rows]`."""
+    digests = np.zeros(len(values[0]), np.uint64)
+    for index in chosen:
+        numbers = np.where(np.isnan(values[index]), np.nan, values[index] + 0.0)
+        digests = mixed(digests + np.uint64(1) ^ mixed(numbers.view(np.uint64)))
+    return digests
+
+
+def key_columns(values: Sequence[np.ndarray], own: int | None = None) -> list[int] | None:
+    """The columns that tell copies, or None if rows repeat by nature.
+
+    Serial numbers that no name gave away are left out. They are told by the first `own` rows.
+    """
+    every = list(range(len(values)))
+    unnumbered = [index for index in every if not _is_serial(values[index][:own])]
+    for chosen in (unnumbered, every)[not unnumbered or unnumbered == every :]:
+        keys, columns = column_digests(values, chosen), [values[index] for index in chosen]
+        if len(pd.unique(keys)) == len(keys):
+            return chosen
+        if not repeats_by_nature(keys, _independent(keys, columns)):
+            return chosen
+    return None
+
+
+def _is_serial(values: np.ndarray) -> bool:
+    if len(values) < FEWEST_ROWS or values.dtype.kind != "f" or values[0] % 1:
+        return False
+    return not (values % 1).any() and len(pd.unique(values)) == len(values)
+
+
+def _independent(keys: np.ndarray, columns: list[np.ndarray]) -> list[np.ndarray]:
+    """`columns`, less those that follow from one of few values, as a country does from a town."""
+    if len(columns) > FEW_COLUMNS:
+        return columns
+    rows = np.unique(keys, return_index=True)[1][:SAMPLE_ROWS]
+    codes = [pd.factorize(column[rows], use_na_sentinel=False)[0] for column in columns]
+    kept: list[int] = []
+    for index in sorted(range(len(codes)), key=lambda index: -codes[index].max()):
+        few = (codes[other] for other in kept if 2 * (codes[other].max() + 1) <= len(rows))
+        if all(len(np.unique(c * len(rows) + codes[index])) > c.max() + 1 for c in few):
+            kept.append(index)
+    return [columns[index] for index in kept]
