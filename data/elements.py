@@ -35,6 +35,9 @@ def as_array(value: Any) -> np.ndarray:
         value = value.detach().cpu()
         return (value.float() if "bfloat" in str(value.dtype) else value).numpy().copy()
     if comes_from(value, "PIL", "Image"):
+        from PIL import ImageOps
+
+        value = ImageOps.exif_transpose(value)
         pixels = np.atleast_3d(value.convert({"P": "RGB", "1": "L"}.get(value.mode, value.mode)))
         return pixels.astype(np.float32) / (255 if pixels.dtype == np.uint8 else 1)
     is_sequence = isinstance(value, list | tuple | np.ndarray) and np.iterable(value)

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from trainalgo.data import idx
+from trainalgo.data.copies import copy_groups, note_copies, unseen_rows
 from trainalgo.data.errors import DataError, counted, listing
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.splitting import split_rows
@@ -25,6 +26,23 @@ FILES_TO_JUDGE_BY = 1000
 def split_named(name: str) -> str | None:
     """The split that a folder's name stands for: "validation" for `Dev` or `val_set`."""
     return SPLIT_NAMES.get(re.sub(r"[-_ ]?(set|data|split)$", "", name.lower()))
+
+
+def splits_among(names: Iterable[str]) -> dict[str, str]:
+    """The split of each of some sibling names that stands for one.
+
+    Longer names count if they differ in that word alone, as `seg_train` and `seg_test` do.
+    """
+    names = list(names)
+    found = {name: split for name in names if (split := split_named(name))}
+    patterns: dict[str, dict[str, str]] = {}
+    for name in names:
+        for word in re.finditer("[a-z]+", name.lower()):
+            if split := SPLIT_NAMES.get(word[0]):
+                pattern = f"{name[: word.start()]}/{name[word.end() :]}"
+                patterns.setdefault(pattern, {})[name] = split
+    alike = [group for group in patterns.values() if {"train"} < set(group.values())]
+    return alike[0] if len(alike) == 1 and "train" not in found.values() else found
 
 
 def is_hidden(name: str) -> bool:
@@ -88,9 +106,9 @@ def kind_of(folder: Path) -> str:
 def split_folders(folder: Path) -> dict[str, Path]:
     """The sub-folders that are named as splits, by split."""
     found: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()):
-        split = split_named(path.name)
-        if split and path.is_dir() and found.setdefault(split, path) != path:
+    names = sorted(path.name for path in folder.iterdir() if path.is_dir())
+    for name, split in splits_among(names).items():
+        if found.setdefault(split, path := folder / name) != path:
             raise DataError(f"{found[split]} and {path} are both the {split} split; keep one.")
     return found
 
@@ -119,6 +137,31 @@ def hold_out(
         strata=strata,
         copies=copies,
     )
+
+
+def hold_out_copies(
+    keys: Mapping[str, np.ndarray],
+    strata: np.ndarray,
+    seed: int,
+    options: ReadOptions,
+    notes: list[str],
+) -> tuple[dict[str, tuple[str, np.ndarray]], dict[str, np.ndarray]]:
+    """Splits of images, from the digests `[rows]` of `train` and of any other given split.
+
+    Returns:
+        For each split, the given one that it comes from and its rows in that; and each split's
+        groups of copies, int64 `[rows]`, unless no image has a copy.
+    """
+    held = hold_out(len(strata), list(keys), strata, seed, options, keys["train"])
+    note_copies(keys["train"], notes, "image")
+    chosen = {split: ("train", rows) for split, rows in held.items()}
+    chosen |= {split: (split, np.arange(len(keys[split]))) for split in keys if split != "train"}
+    by_split = {split: keys[source][rows] for split, (source, rows) in chosen.items()}
+    kept = unseen_rows(by_split, notes, "image")
+    chosen = {split: (source, rows[kept[split]]) for split, (source, rows) in chosen.items()}
+    groups = copy_groups(np.concatenate([by_split[split][kept[split]] for split in chosen]))
+    ends = np.cumsum([len(kept[split]) for split in chosen])[:-1]
+    return chosen, {} if groups is None else dict(zip(chosen, np.split(groups, ends), strict=True))
 
 
 def note_given(given: dict[str, object], options: ReadOptions, notes: list[str]) -> None:

@@ -1,14 +1,14 @@
 """Finding the images below a folder, and checking them before any is used."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from tqdm import tqdm
 
-from trainalgo.data import folders, pictures
+from trainalgo.data import folders, levels, pictures
 from trainalgo.data.errors import DataError, listing
 
 UNREAD_PICTURES = (".heic", ".heif", ".svg", ".dcm", ".dng", ".cr2", ".nef", ".arw", ".psd", ".jxl")
@@ -17,9 +17,16 @@ UNREAD_PICTURES = (".heic", ".heif", ".svg", ".dcm", ".dng", ".cr2", ".nef", ".a
 class Survey(NamedTuple):
     """What the headers of some images say."""
 
-    usual_side: int  # the median, over the images, of the side of a square of the same area
+    areas: np.ndarray  # int64 [images], in pixels
+    jpegs: np.ndarray  # bool [images]
+    deep: list[str]  # those with more than 8 bits
     grey: bool  # whether all are
     notes: list[str]
+
+    @property
+    def usual_side(self) -> int:
+        """The median, over the images, of the side of a square of the same area."""
+        return round(math.sqrt(np.sort(self.areas)[len(self.areas) // 2]))
 
 
 def find_images(folder: Path, notes: list[str]) -> list[str]:
@@ -55,13 +62,15 @@ def _is_image(path: Path) -> bool:
 
 def survey(folder: Path, names: Sequence[str]) -> Survey:
     """Reads every header, which is quick, and refuses what is too large or is no image."""
-    sides: Counter[int] = Counter()
+    areas, jpegs, deep = [], [], []
     grey, animated, damaged = True, [], {}
     with pictures.own_limit():
         for name in tqdm(names, "Checking", unit=" images", delay=2, leave=False, disable=None):
             try:
                 with pictures.opened(folder / name) as image:
-                    sides[round(math.sqrt(image.width * image.height))] += 1
+                    areas.append(image.width * image.height)
+                    jpegs.append(image.format in ("JPEG", "MPO"))
+                    deep += [name] if levels.is_deep(image) else []
                     grey = grey and pictures.is_grey(image)
                     animated += [name] if pictures.is_animated(image) else []
             except pictures.TooLarge:
@@ -70,7 +79,20 @@ def survey(folder: Path, names: Sequence[str]) -> Survey:
                 damaged[name] = str(error)
     refuse_damaged(damaged)
     notes = [f"Only the first frame is used of {listing(animated, 5)}."] if animated else []
-    return Survey(sorted(sides.elements())[len(names) // 2], grey, notes)
+    return Survey(np.array(areas, np.int64), np.array(jpegs), deep, grey, notes)
+
+
+def common_levels(folder: Path, names: Sequence[str]) -> levels.Levels | None:
+    """One scale for all of `names`, the files of more than 8 bits, which takes reading them."""
+    ranges, damaged = [], {}
+    with pictures.own_limit():
+        for name in tqdm(names, "Measuring", unit=" images", delay=2, leave=False, disable=None):
+            try:
+                ranges.append(pictures.value_range(folder / name))
+            except DataError as error:
+                damaged[name] = str(error)
+    refuse_damaged(damaged)
+    return levels.levels_of(float(np.min(ranges)), float(np.max(ranges))) if ranges else None
 
 
 def refuse_damaged(damaged: dict[str, str]) -> None:

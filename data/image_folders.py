@@ -4,23 +4,17 @@ import dataclasses
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
-from trainalgo.data import arrays, folders, image_files, table_limits
-from trainalgo.data.dataset import Dataset
-from trainalgo.data.disk_cache import cache_folder, cached, check_room, fingerprint
+from trainalgo.data import arrays, folders, image_files, image_store, table_limits
+from trainalgo.data.dataset import Dataset, Holdout
 from trainalgo.data.errors import DataError, counted, listing, suggestion
-from trainalgo.data.image_preprocessing import WHITE, ImagePreprocessing
+from trainalgo.data.image_preprocessing import ImagePreprocessing
 from trainalgo.data.images import description, reject_table_options
 from trainalgo.data.lazy_rows import select
 from trainalgo.data.options import ReadOptions
-
-DEFAULT_SIZE = 64
-DARK = 16  # the brightest that 12 bits get in a 16-bit file
-CACHE_ADVICE = "Set XDG_CACHE_HOME to another folder, or need less room with --image-size."
 
 
 class Labelled(NamedTuple):
@@ -54,21 +48,26 @@ def load_image_folder(
     classes = _classes(parts["train"])
     targets = {split: _targets(part, classes) for split, part in parts.items()}
 
-    fitted, pixels = earlier, {}
-    for split, part in parts.items():  # train comes first, and decides the size
-        fitted, pixels[split] = _decoded(part, fitted, options.image_size, notes)
+    fitted, decoded = earlier, {}
+    for split, part in parts.items():  # train comes first, and decides the size and the levels
+        decoded[split] = image_store.decode(*part, fitted, options.image_size, notes)
+        fitted = decoded[split].fitted
     assert fitted is not None
-    held = folders.hold_out(len(targets["train"]), list(parts), targets["train"], seed, options)
-    chosen: dict[str, tuple[str, Any]] = {split: ("train", rows) for split, rows in held.items()}
-    chosen |= {
-        split: (split, np.arange(len(targets[split]))) for split in parts if split != "train"
-    }
+    if fitted.levels:
+        black, white = fitted.levels
+        notes.append(f"In files of more than 8 bits, {black:g} is black and {white:g} is white.")
+    keys = image_store.copy_keys(decoded)
+    chosen, groups = folders.hold_out_copies(keys, targets["train"], seed, options, notes)
     splits = {
-        split: (select(pixels[source], rows, np.float32, WHITE), targets[source][rows])
+        split: (
+            select(decoded[source].pixels, rows, np.float32, fitted.white),
+            targets[source][rows],
+        )
         for split, (source, rows) in chosen.items()
     }
 
     dataset = Dataset(**splits, classes=classes)
+    dataset.holdout = Holdout(groups) if groups else None
     dataset.preprocessing = dataclasses.replace(fitted, classes=classes)
     rows = sum(len(targets[s]) for s in parts if s != "test" or test_folder is None)
     dataset.description = description(rows, classes)
@@ -99,7 +98,9 @@ def _find_parts(folder: Path, test_folder: Path | None, notes: list[str]) -> dic
             path.name for path in splits.values()
         }:
             _labelled(splits["train"], inside["train"], notes)  # raises
-        parts = {"train": _labelled(folder, names, notes)}
+        parts = _without_train_folder(folder, names, splits, notes)
+        if test_folder is not None and (unused := parts.pop("test", None)):
+            folders.note_skipped(*unused, "--test-data is the test", notes)
     else:
         tops = {path.name for path in splits.values()}
         outside = [name for name in names if name.partition("/")[0] not in tops]
@@ -109,7 +110,7 @@ def _find_parts(folder: Path, test_folder: Path | None, notes: list[str]) -> dic
             if split == "test" and test_folder is not None:
                 folders.note_skipped(splits[split], inside[split], "--test-data is the test", notes)
             elif any("/" in name for name in inside[split]):
-                parts[split] = _labelled(splits[split], inside[split], notes)
+                parts[split] = _labelled(*_inner(splits[split], inside[split], True), notes)
             else:
                 folders.note_skipped(splits[split], inside[split], "in no class's folder", notes)
     if test_folder is not None:
@@ -123,15 +124,42 @@ def _find_parts(folder: Path, test_folder: Path | None, notes: list[str]) -> dic
     return parts
 
 
+def _without_train_folder(
+    folder: Path, names: list[str], splits: dict[str, Path], notes: list[str]
+) -> dict[str, Labelled]:
+    """The classes at the top, with any splits beside them (test/cat) or in them (cat/test)."""
+    parts = {}
+    tops = {name.partition("/")[0] for name in names}
+    for split, path in splits.items():
+        inside = _below(path, names)
+        if split != "train" and tops & {name.split("/")[0] for name in inside if "/" in name}:
+            parts[split] = _labelled(path, inside, notes)
+            names = [name for name in names if not name.startswith(f"{path.name}/")]
+    whole = _labelled(folder, names, notes)
+    second = [name.split("/")[1] if name.count("/") > 1 else "" for name in whole.names]
+    named = folders.splits_among(set(second))
+    by_split: dict[str, list[str]] = {"train": []}
+    for name, part in zip(whole.names, second, strict=True):
+        by_split.setdefault(named.get(part, "train"), []).append(name)
+    if not by_split["train"] or parts:
+        return {"train": whole, **parts}
+    return {split: Labelled(folder, some) for split, some in by_split.items()}
+
+
 def _below(folder: Path, names: list[str]) -> list[str]:
     """Those of `names`, which are relative to its parent, that are in `folder`."""
     prefix = f"{folder.name}/"
     return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
 
-def _inner(folder: Path, names: list[str]) -> tuple[Path, list[str]]:
-    """Steps into a folder that only wraps the rest, as unpacking an archive leaves one."""
+def _inner(folder: Path, names: list[str], namesake: bool = False) -> tuple[Path, list[str]]:
+    """Steps into a folder that only wraps the rest, as unpacking an archive leaves one.
+
+    With `namesake`, only into one that is called as its parent is.
+    """
     while len({n.partition("/")[0] for n in names}) == 1 and all(n.count("/") > 1 for n in names):
+        if namesake and names[0].partition("/")[0] != folder.name:
+            break
         folder /= names[0].partition("/")[0]
         names = _below(folder, names)
     return folder, names
@@ -187,41 +215,3 @@ def _targets(part: Labelled, classes: tuple[str, ...]) -> np.ndarray:
             f"{listing(classes, 20)}.{suggestion(unknown[0], classes)} Rename or remove them."
         )
     return target
-
-
-def _decoded(
-    part: Labelled, fitted: ImagePreprocessing | None, size: int | None, notes: list[str]
-) -> tuple[ImagePreprocessing, np.ndarray]:
-    """How the images were prepared, and a map of them: uint8 `[rows, size, size, channels]`."""
-
-    def write(entry: Path) -> dict[str, Any]:
-        seen = image_files.survey(*part)
-        side = size or min(seen.usual_side, DEFAULT_SIZE)
-        used = fitted or ImagePreprocessing(side, 1 if seen.grey else 3)
-        check_room(entry, len(part.names) * int(np.prod(used.shape)))
-        damaged, brightest = {}, 0
-        images = used.decode([f"{part.folder}/{name}" for name in part.names])
-        bar = tqdm(part.names, "Decoding", unit=" images", delay=2, leave=False, disable=None)
-        with (entry / "pixels").open("wb") as file:  # a full disk would crash a write to a map
-            for name, pixels in zip(bar, images, strict=True):
-                if isinstance(pixels, DataError):
-                    damaged[name] = str(pixels)
-                else:
-                    file.write(pixels.tobytes())
-                    brightest = max(brightest, int(pixels.max()))
-        image_files.refuse_damaged(damaged)
-        if brightest <= DARK:
-            seen.notes.append(
-                f"Warning: no pixel is brighter than {brightest} of {WHITE}. If 16-bit files hold "
-                "fewer bits, scale them to the full range."
-            )
-        return {"size": used.size, "channels": used.channels, "notes": seen.notes}
-
-    content = fingerprint(lambda: (part.folder / name for name in part.names))
-    key = [content, part.names[0], fitted.shape if fitted else size]
-    entry, facts = cached(cache_folder(None, "images"), key, write, "images", CACHE_ADVICE)
-    fitted = ImagePreprocessing(facts["size"], facts["channels"])
-    pixels = np.memmap(entry / "pixels", np.uint8, "r", shape=(len(part.names), *fitted.shape))
-    notes.extend(facts["notes"])
-    notes.append(f"Decoded images are kept in {entry} ({pixels.nbytes / 1e6:,.1f} MB).")
-    return fitted, pixels

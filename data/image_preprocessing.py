@@ -11,7 +11,7 @@ import numpy as np
 
 from trainalgo.data.errors import DataError, restoring, shorten
 
-FORMAT = 1
+FORMAT = 2
 MAX_SIZE = 2048
 WHITE = 255
 MOST_THREADS = 8
@@ -26,11 +26,16 @@ class ImagePreprocessing:
         size: The side of the square, in pixels.
         channels: 1 for grey or 3 for colour.
         classes: The label that each class number stands for.
+        levels: The values that are black and white in files of more than 8 bits, if the training
+            images had such.
+        format: 1 for a run of release 0.1, which took the high 8 of 16 bits.
     """
 
     size: int
     channels: int = 3
     classes: tuple[str, ...] | None = None
+    levels: tuple[float, float] | None = None
+    format: int = FORMAT
     target: ClassVar[None] = None  # labels come from folders, not from a column
 
     def __post_init__(self) -> None:
@@ -46,6 +51,16 @@ class ImagePreprocessing:
         """Of one image's features."""
         return self.size, self.size, self.channels
 
+    @property
+    def dtype(self) -> np.dtype:
+        """Of what `decode` yields."""
+        return np.dtype(np.uint8 if self.levels is None else np.float32)
+
+    @property
+    def white(self) -> int:
+        """In what `decode` yields."""
+        return WHITE if self.levels is None else 1
+
     def transform(self, images: Any) -> np.ndarray:
         """Float32 `[rows, size, size, channels]`, for a list of paths or Pillow images, or one."""
         if not holds_images(images):
@@ -59,16 +74,18 @@ class ImagePreprocessing:
             if isinstance(pixels, DataError):
                 raise pixels
             features[row] = pixels
-        features /= WHITE
+        features /= self.white
         return features
 
-    def decode(self, sources: Sequence[Any]) -> Iterator[np.ndarray | DataError]:
-        """For each source in order, uint8 `[size, size, channels]` or why it cannot be read."""
+    def decode(
+        self, sources: Sequence[Any], draft: bool = True
+    ) -> Iterator[np.ndarray | DataError]:
+        """For each source in order, `[size, size, channels]` or why it cannot be read."""
         from trainalgo.data import pictures
 
         def read(source: Any) -> np.ndarray | DataError:
             try:
-                return pictures.square_pixels(source, self.size, self.channels)
+                return pictures.square_pixels(source, self, draft)
             except DataError as error:
                 return DataError(str(error))  # without the traceback, which holds the image
 
@@ -82,18 +99,22 @@ class ImagePreprocessing:
 
     def to_dict(self) -> dict[str, Any]:
         """As plain JSON values."""
+        levels = {} if self.levels is None else {"levels": list(self.levels)}
         return {
-            "format": FORMAT,
-            "image": {"size": self.size, "channels": self.channels},
+            "format": self.format,
+            "image": {"size": self.size, "channels": self.channels, **levels},
             "classes": None if self.classes is None else list(self.classes),
         }
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "ImagePreprocessing":
         """The inverse of `to_dict`."""
-        with restoring(saved, FORMAT):
+        version = 1 if isinstance(saved, Mapping) and saved.get("format") == 1 else FORMAT
+        with restoring(saved, version):
             classes = None if saved["classes"] is None else tuple(saved["classes"])
-            return cls(saved["image"]["size"], saved["image"]["channels"], classes)
+            image = saved["image"]
+            levels = tuple(image["levels"]) if "levels" in image else None
+            return cls(image["size"], image["channels"], classes, levels, version)
 
 
 def _is_image(value: object) -> bool:

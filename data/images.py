@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.data import idx
-from trainalgo.data.dataset import Dataset
+from trainalgo.data import folders, idx
+from trainalgo.data.copies import row_digests
+from trainalgo.data.dataset import Dataset, Holdout
 from trainalgo.data.errors import DataError, listing
 from trainalgo.data.options import ReadOptions, flag
-from trainalgo.data.splitting import split_rows
 
 Labelled = tuple[np.ndarray, np.ndarray]  # pixels [rows, height, width, channels], labels [rows]
 DIGITS_WHITE = 16
@@ -71,16 +71,11 @@ def _build(
     reject_table_options(source, options)
     pixels, labels = data
     values = np.unique(labels)
-    parts = split_rows(
-        len(labels),
-        validation=options.validation_share,
-        test=options.test_share if test is None else 0,
-        seed=seed,
-        strata=labels,
-    )
-    raw = {name: (pixels[rows], labels[rows]) for name, rows in parts.items()}
-    if test is not None:
-        raw["test"] = test
+    given = {"train": data} | ({} if test is None else {"test": test})
+    keys = {name: row_digests(images) for name, (images, _) in given.items()}
+    notes: list[str] = []
+    chosen, groups = folders.hold_out_copies(keys, labels, seed, options, notes)
+    raw = {name: [a[rows] for a in given[source]] for name, (source, rows) in chosen.items()}
     splits = {
         name: (np.divide(x, white, dtype=np.float32), np.searchsorted(values, y).astype(np.int32))
         for name, (x, y) in raw.items()
@@ -90,6 +85,8 @@ def _build(
     dataset.description = description(len(labels), classes)
     size = "x".join(map(str, pixels.shape[1:]))
     dataset.notes = [f"Read {len(labels):,} images of {size} in {len(classes)} classes: {source}."]
+    dataset.notes += notes
+    dataset.holdout = Holdout(groups) if groups else None
     return dataset
 
 

@@ -1,23 +1,28 @@
-"""One image file of any mode, through Pillow, as upright 8-bit colours."""
+"""One image file of any mode, through Pillow, as upright colours."""
 
 import os
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from trainalgo.data.errors import DataError
+from trainalgo.data.levels import Levels, deep_pixels, evident_levels, scaled
 from trainalgo.data.video_clip import decoding
+
+if TYPE_CHECKING:
+    from trainalgo.data.image_preprocessing import ImagePreprocessing
 
 # Not all that Pillow knows: some of its readers start other programs.
 FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "PPM")
 MAX_PIXELS = 160_000_000  # above a 150-megapixel camera, and below where Pillow itself refuses
 # Neither black nor white, so that dark and light drawings on a clear ground both stay visible.
 BACKGROUND = (128, 128, 128)
+LUMA = np.float32([0.299, 0.587, 0.114])  # as Pillow has it
 LARGE_PIXELS = 1 << 24
 _one_large_at_a_time = threading.Lock()
 
@@ -75,18 +80,51 @@ def upright_rgb(image: Image.Image, name: object, background: Any) -> Image.Imag
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def square_pixels(source: Any, size: int, channels: int) -> np.ndarray:
-    """A path's or a Pillow image's first frame as uint8 `[size, size, channels]`."""
+def value_range(path: str | os.PathLike[str]) -> tuple[float, float]:
+    """The darkest and the brightest value of a file with more than 8 bits."""
+    with opened(path) as image:
+        pixels = deep_pixels(image, path)
+    colours = np.zeros(1) if pixels is None else pixels[..., :3]
+    return float(colours.min()), float(colours.max())
+
+
+def square_pixels(source: Any, fitted: "ImagePreprocessing", draft: bool = True) -> np.ndarray:
+    """A path's or a Pillow image's first frame as `fitted.dtype` `[size, size, channels]`.
+
+    With `draft`, a large JPEG is decoded at down to an eighth of its size.
+    """
     if isinstance(source, Image.Image):
         name = getattr(source, "filename", "") or "An image"
         with decoding(name, "an image"):
-            return _resized(source, name, size, channels)
+            return _resized(source, name, fitted)
     with opened(source) as image:
-        image.draft(None, (4 * size, 4 * size))  # a JPEG can be decoded at down to an eighth
-        return _resized(image, source, size, channels)
+        if draft:
+            image.draft(None, (4 * fitted.size, 4 * fitted.size))
+        return _resized(image, source, fitted)
 
 
-def _resized(image: Image.Image, name: object, size: int, channels: int) -> np.ndarray:
+def _resized(image: Image.Image, name: object, fitted: "ImagePreprocessing") -> np.ndarray:
     with _one_large_at_a_time if image.width * image.height > LARGE_PIXELS else nullcontext():
-        small = upright_rgb(image, name, BACKGROUND).resize((size, size), Image.Resampling.BILINEAR)
-    return np.asarray(small if channels == 3 else small.convert("L")).reshape(size, size, channels)
+        deep = deep_pixels(image, name) if fitted.format > 1 else None
+        if deep is None and fitted.levels is None:
+            small = _square(upright_rgb(image, name, BACKGROUND), fitted.size)
+            grey = fitted.channels == 1
+            return np.asarray(small.convert("L") if grey else small).reshape(fitted.shape)
+        levels: Levels = (0, 255)
+        if deep is None:
+            upright = upright_rgb(image, name, BACKGROUND)
+            deep = np.atleast_3d(upright.convert("L") if is_grey(image) else upright)
+        else:
+            levels = fitted.levels or evident_levels(deep, image, name)
+        shades = scaled(deep, levels, BACKGROUND[0] / 255, name)
+        planes = [_square(Image.fromarray(p), fitted.size) for p in np.moveaxis(shades, -1, 0)]
+    square = np.stack(list(map(np.asarray, planes)), -1)
+    if square.shape[-1] > fitted.channels:
+        square = square @ LUMA[:, None]
+    if fitted.levels is None:
+        square = np.rint(255 * square.clip(0, 1))
+    return np.broadcast_to(square, fitted.shape).astype(fitted.dtype)
+
+
+def _square(image: Image.Image, size: int) -> Image.Image:
+    return image.resize((size, size), Image.Resampling.BILINEAR)

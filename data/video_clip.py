@@ -14,7 +14,8 @@ MAX_LABEL = 255
 
 # One frame at its own size: `features` uint8 [H, W, 3], and any of `segmentations` integer [H, W],
 # `boxes` [objects, 4], `flow` (float [H, W, 2] in pixels, or uint8 [H, W, 3] already in colour),
-# `depth` float [H, W] and `padding_mask` bool [H, W].
+# `depth` float [H, W] and `padding_mask` bool [H, W]. `features` of more than 8 bits are float32 in
+# the file's own values, as `levels.deep_pixels` gives them.
 Frame = dict[str, np.ndarray]
 
 # Sentences by topic. The first on a topic stands for the rest, so a million clips leave few notes.

@@ -1,5 +1,6 @@
 """MP4 and other video files, decoded by FFmpeg through PyAV."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,17 @@ def read_video(path: Path, notes: Notes) -> Iterator[Clip]:
         yield Clip(str(path), _frames(path, container, stream, rate, notes), rate)
 
 
+def _as_displayed(pixels: np.ndarray, frame: Any) -> np.ndarray:
+    """`pixels` `[H, W, C]`, turned and mirrored as the frame's display matrix says."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return pixels
+    # The pixel at (x, y) is shown at (a x + c y, b x + d y).
+    (a, b, _), (c, d, _), _ = np.frombuffer(matrix, np.int32).reshape(3, 3).tolist()
+    if abs(b) > abs(a):
+        pixels, a, d = pixels.swapaxes(0, 1), c, b
+    return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+
+
 def _frames(
     path: Path, container: Any, stream: Any, rate: float | None, notes: Notes
 ) -> Iterator[Frame]:
@@ -74,8 +86,14 @@ def _frames(
                     raise ValueError("a frame does not decode cleanly")
                 width = max(1, round(frame.width * (stream.sample_aspect_ratio or 1)))
                 check_pixels(path, frame.height, width)
-                pixels = frame.to_ndarray(format="rgb24", width=width, height=frame.height)
-                yield {"features": np.rot90(pixels, round(frame.rotation / 90))}
+                # FFmpeg scales other depths to 8 bits, but 16 may hold a camera's 10 or 12.
+                deep = re.fullmatch(r"(gray16|gbrp16|[rb]g[rb]48)[lb]e", frame.format.name)
+                kind = (
+                    ("rgb48le" if len(frame.format.components) > 1 else None) if deep else "rgb24"
+                )
+                pixels = frame.to_ndarray(format=kind, width=width, height=frame.height)
+                pixels = np.atleast_3d(pixels).astype(np.float32) if deep else pixels
+                yield {"features": _as_displayed(pixels, frame)}
     # Some formats just stop where the file does. It is no error, as sound may outlast the picture.
     announced = (container.duration or 0) / 1e6
     slack = period / 2 + (0.1 * announced if len(container.streams) > 1 else 0)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from trainalgo.data.arrays import Split
 from trainalgo.data.errors import DataError, counted
+from trainalgo.data.levels import Levels
 from trainalgo.data.video_clip import Notes
 from trainalgo.data.video_options import VideoOptions
-from trainalgo.data.video_rows import Spans, arrange, hold_out
+from trainalgo.data.video_rows import Spans, arrange, hold_out, without_seen
 from trainalgo.data.video_sources import Source, find_sources, group_by_split
 from trainalgo.data.video_store import DTYPES, Store, decode
 
@@ -24,15 +25,16 @@ NOUNS = {
 
 def read_splits(
     path: Path, test_path: Path | None, seed: int, options: VideoOptions, notes: list[str]
-) -> dict[str, Split]:
-    """The arrays of `train`, and of `validation` and `test` unless they are turned off."""
+) -> tuple[dict[str, Split], Levels | None]:
+    """The arrays of each split that is not turned off, and the levels of any deep frames."""
     remarks: Notes = {}
     groups = _groups(path, test_path, options, remarks)
     stores: dict[str, Store] = {}
+    levels = None
     for name in ("train", "validation", "test"):
         if name in groups:
-            stores[name] = store = decode(groups[name], options)
-            options = replace(options, image_size=store.size)
+            stores[name] = store = decode(groups[name], options, levels)
+            options, levels = replace(options, image_size=store.size), store.levels
             notes.append(_summary(groups[name], store, name if len(groups) > 1 else None))
             remarks = store.notes | remarks
     notes += remarks.values()
@@ -43,19 +45,21 @@ def read_splits(
     shuffled = all(source.kind == "record" for source in groups["train"])
     clips = {name: Spans.whole(store) for name, store in stores.items()}
     clips |= hold_out(clips["train"], shares, None if shuffled else seed, notes)
+    clips = without_seen(clips, notes, "clip")
 
     names = [name for name in ("train", "validation", "test") if name in clips]
     frames = {n: min(options.frames or DEFAULT_FRAMES, int(clips[n].lengths.max())) for n in names}
     rows = {name: clips[name].cut(frames[name]) for name in names}
     if any(len(rows[name].starts) > len(clips[name].starts) for name in names):
         notes.append(f"Clips are cut into rows of {counted(max(frames.values()), 'frame')}.")
+    rows = without_seen(rows, notes, "row")  # such as one still that a folder has twice
     shapes = _shared_shapes(stores, notes)
     if any("padding_mask" in store.arrays for store in stores.values()) or any(
         (rows[name].lengths < frames[name]).any() for name in names
     ):
         shapes["padding_mask"] = shapes["features"][:2]
         notes.append("Frames that are not square and rows that are short are padded and masked.")
-    return {
+    splits = {
         name: {
             key: arrange(rows[name], frames[name], key, shape)
             for key, shape in shapes.items()
@@ -63,17 +67,18 @@ def read_splits(
         }
         for name in names
     }
+    return splits, stores["train"].levels
 
 
 def _groups(
     path: Path, test_path: Path | None, options: VideoOptions, notes: Notes
 ) -> dict[str, list[Source]]:
-    groups = group_by_split(path, find_sources(path, notes))
+    groups = group_by_split(path, find_sources(path, notes), notes)
     if options.test_share == 0:
         groups.pop("test", None)
     if test_path is not None:
         found = find_sources(test_path, notes)
-        groups["test"] = group_by_split(test_path, found).get("test", found)
+        groups["test"] = group_by_split(test_path, found, notes).get("test", found)
         tested = {source.path.resolve() for source in groups["test"]}
         if both := [source.path for source in groups["train"] if source.path.resolve() in tested]:
             raise DataError(

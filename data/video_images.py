@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 
 from trainalgo.data.errors import DataError
+from trainalgo.data.levels import deep_pixels
 from trainalgo.data.pictures import FORMATS, is_animated, upright_rgb
 from trainalgo.data.video_clip import Clip, Frame, Notes, check_frames, check_pixels, decoding
 
@@ -39,7 +40,7 @@ def read_animation(path: Path, notes: Notes) -> Iterator[Clip]:
         with decoding(path, "an image"):
             for picture in ImageSequence.Iterator(image) if is_animated(image) else [image]:
                 check_pixels(path, picture.height, picture.width)  # a GIF's frames may grow
-                yield {"features": _colours(picture, path)}
+                yield {"features": _pixels(picture, path)}
 
     with decoding(path, "an image"), open_image(path, path) as image:
         image.load()  # WebP tells its timing only now
@@ -83,7 +84,12 @@ def _read_frame(path: Path) -> np.ndarray:
     with decoding(path, "an image"), open_image(path, path) as image:
         if is_animated(image):
             raise DataError(f"{path} is an animation among single frames; move it elsewhere.")
-        return _colours(image, path)
+        return _pixels(image, path)
+
+
+def _pixels(image: Image.Image, path: Path) -> np.ndarray:
+    deep = deep_pixels(image, path)
+    return _colours(image, path) if deep is None else deep
 
 
 def _colours(image: Image.Image, path: Path) -> np.ndarray:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from trainalgo.data.errors import DataError, listing
+from trainalgo.data.levels import OVERSHOOT
 from trainalgo.data.video_clip import Clip, Frame, Notes, check_frames, check_pixels, decoding
 
 # In order of preference, without case, separators or a plural s.
@@ -134,13 +135,14 @@ class _Reader:
 
         truth = [key for key in arrays if key not in ("features", "lengths", "fps")]
         self.shapes = {"features": pixels, **{key: self._frame_shape(key) for key in truth}}
-        self.low, self.high = _pixel_range(video)
+        self.range = _pixel_range(video)
         roles = "".join(f", {arrays[key].key!r} as {key}" for key in truth)
         notes.setdefault(
             "axes",
             f"In {path.name}, read {video.key!r} {list(video.shape)} as "
             + ("stills" if stills else "clips" if len(self.lead) == 2 else "one clip")
-            + f" with values from {self.low} to {self.high}{roles}.",
+            + (" with values from {} to {}".format(*self.range) if self.range else "")
+            + f"{roles}.",
         )
 
     def _frame_shape(self, key: str) -> tuple[int, ...]:
@@ -219,8 +221,11 @@ class _Reader:
         return array.reshape(self.sides)
 
     def _colours(self, array: np.ndarray) -> np.ndarray:
-        if array.dtype != np.uint8:
-            scaled = (array.astype(np.float32) - self.low) * (255 / (self.high - self.low))
+        if self.range is None:
+            array = array.astype(np.float32)
+        elif array.dtype != np.uint8:
+            black, white = self.range
+            scaled = (array.astype(np.float32) - black) * (255 / (white - black))
             array = np.rint(scaled.clip(0, 255)).astype(np.uint8)
         if self.channel_axis != -1:
             array = array[..., None] if self.channel_axis is None else np.moveaxis(array, 0, -1)
@@ -234,18 +239,16 @@ def _channel_axis(shape: tuple[int, ...]) -> int | None:
     return 0 if len(shape) >= 4 and shape[-3] in CHANNELS else None
 
 
-def _pixel_range(video: _Array) -> tuple[int, int]:
-    """The values that stand for black and white."""
-    if video.dtype == np.uint8:
-        return 0, 255
+def _pixel_range(video: _Array) -> tuple[int, int] | None:
+    """The values that stand for black and white, or None for wide integers, as in a deep image."""
+    if video.dtype.kind in "iu":
+        return (0, 255) if video.dtype == np.uint8 else None
     low, high = video.value_range()
-    floats = video.dtype.kind == "f"
-    for black, white in ((0, 1), (-1, 1), (0, 255), (0, 65535)):
-        slack = 0.1 * white if floats else 0  # interpolation and noise overshoot
+    for black, white in ((0, 1), (-1, 1), (0, 255)):
+        slack = OVERSHOOT * white
         # Standardised pixels must not pass for very dark ones.
         plausible = white != 255 or low >= 0 or high > 16
-        possible = white != 65535 or not floats
-        if black - slack <= low and high <= white + slack and plausible and possible:
+        if black - slack <= low and high <= white + slack and plausible:
             return black, white
     raise DataError(
         f"{video.where} has values from {low:.4g} to {high:.4g}. Save finite pixels as uint8, or "

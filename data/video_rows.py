@@ -8,6 +8,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from trainalgo.data.copies import copy_groups, mixed, note_copies, unseen_rows
 from trainalgo.data.disk_cache import cached, mapped
 from trainalgo.data.errors import DataError, counted
 from trainalgo.data.splitting import check_shares
@@ -34,6 +35,13 @@ class Spans(NamedTuple):
     def take(self, which: np.ndarray) -> "Spans":
         return Spans(self.store, self.starts[which], self.lengths[which])
 
+    def digests(self) -> np.ndarray:
+        """uint64 `[spans]`, equal for spans that have the same frames in the same order."""
+        firsts = np.cumsum(self.lengths) - self.lengths
+        places = np.arange(self.lengths.sum()) - np.repeat(firsts, self.lengths)
+        frames = self.store.digests[np.repeat(self.starts, self.lengths) + places]
+        return np.add.reduceat(mixed(frames + places.astype(np.uint64)), firsts)
+
     def cut(self, frames: int) -> "Spans":
         """Pieces of `frames` frames; the last of each span may have fewer."""
         pieces = -(-self.lengths // frames)
@@ -42,31 +50,43 @@ class Spans(NamedTuple):
         return Spans(self.store, rows.starts + offsets, np.minimum(rows.lengths - offsets, frames))
 
 
+def without_seen(splits: Mapping[str, Spans], notes: list[str], noun: str) -> dict[str, Spans]:
+    """Without the held-out spans that are copies of those in an earlier split."""
+    kept = unseen_rows({name: spans.digests() for name, spans in splits.items()}, notes, noun)
+    return {name: spans.take(kept[name]) for name, spans in splits.items()}
+
+
 def hold_out(
     clips: Spans, shares: Mapping[str, float | None], seed: int | None, notes: list[str]
 ) -> dict[str, Spans]:
     """`train`, and a split for each share; a share of None is the default.
 
     Earlier shares do not depend on later ones. Without a seed, the first clips are held out.
+    Copies of a clip stay in one split.
     """
-    count = len(clips.starts)
+    keys = clips.digests()
+    note_copies(keys, notes, "clip")
+    groups = copy_groups(keys)
+    groups = np.arange(len(keys)) if groups is None else groups
+    frames = np.bincount(groups, clips.lengths)
+    count = len(frames)
     if count <= len(shares):
         return _hold_out_time(clips, shares, notes)
     _check(shares, CLIP_SHARE)
     order = np.arange(count) if seed is None else np.random.RandomState([seed]).permutation(count)
     # A clip that is most of the footage is needed for training.
-    order = order[np.argsort(2 * clips.lengths[order] > clips.lengths.sum(), kind="stable")]
+    order = order[np.argsort(2 * frames[order] > frames.sum(), kind="stable")]
     splits: dict[str, Spans] = {}
     for name, share in shares.items():
         wanted = min(CLIP_SHARE * count, MOST_HELD_OUT_CLIPS) if share is None else share * count
         room = len(order) - (len(shares) - len(splits))
         chosen, order = np.split(order, [min(max(round(wanted), 1), room)])
-        splits[name] = clips.take(np.sort(chosen))
+        splits[name] = clips.take(np.isin(groups, chosen))
     if splits:
         held = " and ".join(f"{counted(len(s.starts), 'clip')} for {n}" for n, s in splits.items())
         how = "the first in the files" if seed is None else f"drawn with seed {seed}"
         notes.append(f"Held out {held}, {how}.")
-    return {"train": clips.take(np.sort(order)), **splits}
+    return {"train": clips.take(np.isin(groups, order)), **splits}
 
 
 def _check(shares: Mapping[str, float | None], default: float) -> None:

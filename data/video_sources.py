@@ -3,12 +3,13 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from os.path import splitext
 from pathlib import Path
 from typing import NamedTuple
 
 from trainalgo.data.errors import DataError, counted, listing
+from trainalgo.data.folders import SPLIT_NAMES, split_named
 from trainalgo.data.video_clip import Notes
 from trainalgo.data.video_images import is_animation
 
@@ -22,11 +23,6 @@ KINDS = {f".{suffix}": kind for kind, names in SUFFIXES.items() for suffix in na
 FRAME_FOLDERS = ("jpegimages", "frames", "images", "rgb")
 MASK_FOLDERS = ("annotations", "masks", "segmentations", "annotations_unsupervised")
 OTHER_FOLDERS = ("depth", "flow")
-SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 ACCEPTED = "folders of frames, GIF, MP4 and similar, .npz, and MOVi or multi-object TFRecords"
 
 
@@ -193,10 +189,39 @@ def _without_copies(sources: list[Source], notes: Notes) -> list[Source]:
     return list(kept.values())
 
 
-def group_by_split(root: Path, sources: list[Source]) -> dict[str, list[Source]]:
-    """The splits that the names below `root` spell out; unless all do, everything is `train`."""
-    groups: dict[str, list[Source]] = {}
-    for source in sources:
-        words = re.findall("[a-z]+", os.path.relpath(source.path, root).lower())
-        groups.setdefault(next((SPLITS[w] for w in words if w in SPLITS), ""), []).append(source)
-    return groups if "train" in groups and "" not in groups else {"train": sources}
+def _split_of_folder(parts: Sequence[str]) -> str:
+    return next(filter(None, map(split_named, parts[:-1])), "")
+
+
+def _split_of_words(parts: Sequence[str]) -> str:
+    words = re.findall("[a-z]+", "/".join(parts).lower())
+    return next(filter(None, map(SPLIT_NAMES.get, words)), "")
+
+
+def group_by_split(root: Path, sources: list[Source], notes: Notes) -> dict[str, list[Source]]:
+    """The splits that the folders below `root` name, or else the words in all the paths."""
+
+    def grouped(split_of: Callable[[Sequence[str]], str]) -> dict[str, list[Source]]:
+        groups: dict[str, list[Source]] = {}
+        for source in sources:
+            parts = Path(os.path.relpath(source.path, root)).parts
+            groups.setdefault(split_of(parts), []).append(source)
+        return groups
+
+    groups = grouped(lambda parts: _split_of_folder(parts) or _split_of_words(parts))
+    if "train" in groups and "" not in groups:
+        return groups
+    in_folders = grouped(_split_of_folder)
+    outside = in_folders.pop("", [])
+    if in_folders.keys() - {"train"} and ("train" in in_folders or outside):
+        if in_folders.setdefault("train", outside) is not outside:
+            names = listing((source.path.name for source in outside), 4)
+            notes[f"outside {root}"] = f"Skipped, as outside the folders of the splits: {names}."
+        return in_folders
+    # A few clips may show a train or a test, but not most of them.
+    if {"train", ""} < groups.keys() and 2 * len(groups[""]) < len(sources):
+        raise DataError(
+            f"Most clips in {root} are named for a split, but {groups[''][0].path.name} is not. "
+            "Rename or remove it, or put the clips in folders train/, val/ and test/."
+        )
+    return {"train": sources}

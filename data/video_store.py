@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from trainalgo.data.copies import digests_of
 from trainalgo.data.disk_cache import cache_folder, cached, fingerprint, mapped
 from trainalgo.data.errors import DataError, listing
+from trainalgo.data.levels import Levels, levels_of, scaled
 from trainalgo.data.video_clip import Clip, Frame, Notes, check_frames
 from trainalgo.data.video_containers import read_video
 from trainalgo.data.video_images import read_animation, read_frames
@@ -37,6 +39,8 @@ class Store:
     folder: Path
     arrays: dict[str, np.ndarray]
     lengths: np.ndarray
+    digests: np.ndarray  # uint64 [frames], of their pixels
+    levels: Levels | None  # if any frame has more than 8 bits
     frame_rate: float | None  # of the first clip
     notes: Notes
 
@@ -45,8 +49,22 @@ class Store:
         return self.arrays["features"].shape[1]
 
 
-def decode(sources: list[Source], options: VideoOptions) -> Store:
-    """The clips of `sources`, from the cache if they have been decoded like this before."""
+class _NoLevels(Exception):
+    """A frame has more than 8 bits, and all such must be measured before any is written."""
+
+
+def decode(sources: list[Source], options: VideoOptions, levels: Levels | None = None) -> Store:
+    """The clips of `sources`, from the cache if they have been decoded like this before.
+
+    `levels` are black and white in frames of more than 8 bits; by default, those of these clips.
+    """
+
+    def write(folder: Path) -> dict[str, Any]:
+        try:
+            return _write(folder, sources, options, levels)
+        except _NoLevels:
+            return _write(folder, sources, options, _measure(sources, options))
+
     content = fingerprint(lambda: (path for source in sources for path in source.files()))
     key = [
         content,
@@ -55,16 +73,17 @@ def decode(sources: list[Source], options: VideoOptions) -> Store:
         options.frame_step,
         options.max_objects,
         options.clips,
+        levels,
     ]
-    folder, facts = cached(
-        cache_folder(options.cache_dir), key, lambda folder: _write(folder, sources, options)
-    )
+    folder, facts = cached(cache_folder(options.cache_dir), key, write)
     arrays: dict[str, np.ndarray] = {
         name: mapped(folder / name, DTYPES[name], tuple(shape))
         for name, shape in facts["shapes"].items()
     }
     lengths = np.fromfile(folder / "lengths", "<i8")
-    return Store(folder, arrays, lengths, facts["frame_rate"], facts["notes"])
+    digests = np.fromfile(folder / "digests", "<u8")
+    levels = facts["levels"] and tuple(facts["levels"])
+    return Store(folder, arrays, lengths, digests, levels, facts["frame_rate"], facts["notes"])
 
 
 def _clips(
@@ -104,10 +123,26 @@ def _records(path: Path, options: VideoOptions, notes: Notes) -> Iterator[Clip]:
         raise DataError(f"{path} is empty; download it again, or remove it.")
 
 
-def _write(folder: Path, sources: list[Source], options: VideoOptions) -> dict[str, Any]:
+def _measure(sources: list[Source], options: VideoOptions) -> Levels:
+    low, high = np.inf, -np.inf
+    with closing(_clips(sources, options, {})) as clips:
+        for clip in itertools.islice(clips, options.clips):
+            for frame in clip.frames:
+                if (colours := frame["features"][..., :3]).dtype != np.uint8:
+                    low, high = min(low, float(colours.min())), max(high, float(colours.max()))
+    return levels_of(low, high)
+
+
+def _write(
+    folder: Path, sources: list[Source], options: VideoOptions, levels: Levels | None
+) -> dict[str, Any]:
     notes: Notes = {}
+    if levels:
+        notes["levels"] = "In frames of more than 8 bits, {:g} is black and {:g} is white.".format(
+            *levels
+        )
     with ExitStack() as stack:
-        writer = _Writer(folder, stack, options, notes)
+        writer = _Writer(folder, stack, options, levels, notes)
         clips = stack.enter_context(closing(_clips(sources, options, notes)))
         for clip in itertools.islice(clips, options.clips):
             writer.add(clip)
@@ -124,16 +159,24 @@ def _write(folder: Path, sources: list[Source], options: VideoOptions) -> dict[s
         _widen_boxes(folder / "boxes", width)
     for key in DTYPES.keys() - shapes.keys():
         (folder / key).unlink()
-    return {"shapes": shapes, "frame_rate": writer.frame_rate, "notes": notes}
+    return {"shapes": shapes, "frame_rate": writer.frame_rate, "levels": levels, "notes": notes}
 
 
 class _Writer:
     """Appends frames with plain writes: a full disk would crash a write to a memory map."""
 
-    def __init__(self, folder: Path, stack: ExitStack, options: VideoOptions, notes: Notes) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        stack: ExitStack,
+        options: VideoOptions,
+        levels: Levels | None,
+        notes: Notes,
+    ) -> None:
         self._options, self._notes, self._size = options, notes, options.image_size
+        self._levels = levels
         self._files = {
-            k: stack.enter_context((folder / k).open("wb")) for k in (*DTYPES, "lengths")
+            k: stack.enter_context((folder / k).open("wb")) for k in (*DTYPES, "lengths", "digests")
         }
         bar = tqdm(desc="Decoding", unit=" frames", delay=2, leave=False, disable=None)
         self._progress = stack.enter_context(bar)
@@ -156,6 +199,7 @@ class _Writer:
                 own = min(sides) if options.fit == "crop" else max(sides)
                 self._size = clip.usual_size or min(own, DEFAULT_SIZE)
             fitter = fitter or Fitter(clip.name, self._size, options.fit, options.max_objects)
+            frame["features"] = self._in_bytes(frame["features"], clip)
             self._append(fitter(frame), clip)
         if fitter is None:
             raise DataError(f"{clip.name} has no frames; export it again, or remove it.")
@@ -166,6 +210,14 @@ class _Writer:
                 f"clip with such is {clip.name}.",
             )
         self._files["lengths"].write((self.frames - start).to_bytes(8, "little"))
+
+    def _in_bytes(self, pixels: np.ndarray, clip: Clip) -> np.ndarray:
+        if pixels.dtype == np.uint8:
+            return pixels
+        if self._levels is None:
+            raise _NoLevels
+        shades = np.rint(255 * scaled(pixels, self._levels, 0, clip.name).clip(0, 1))
+        return np.broadcast_to(shades, (*pixels.shape[:2], 3)).astype(np.uint8)
 
     def _append(self, frame: Frame, clip: Clip) -> None:
         if not self.frames:
@@ -179,6 +231,7 @@ class _Writer:
             if key == "boxes":  # how many there will be is known only at the end
                 self._files[key].write(bytes([len(frame[key])]))
             self._files[key].write(frame[key].astype(DTYPES[key], copy=False).tobytes())
+        self._files["digests"].write(digests_of([frame["features"]]).tobytes())
         labels = int(frame["segmentations"].max()) if "segmentations" in frame else 0
         self.objects = max(self.objects, labels, len(frame.get("boxes", ())))
         self.padded = self.padded or not frame["padding_mask"].all()

@@ -1,6 +1,7 @@
 """`load_videos`: clips and stills, with whatever ground truth they have."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 
@@ -45,6 +46,7 @@ def load_videos(
     if not isinstance(seed, Integral) or not 0 <= seed < 2**31:
         raise DataError(f"seed is {seed!r}, but must be a whole number from 0 to {2**31 - 1}.")
     notes: list[str] = []
+    levels = None
     if isinstance(data, str) and data in BUILT_IN:
         if test_data is not None:
             raise DataError(f"The built-in {data!r} takes no --test-data; omit it.")
@@ -55,7 +57,7 @@ def load_videos(
 
         path = existing_path(data, "--data", BUILT_IN)
         test_path = None if test_data is None else existing_path(test_data, "--test-data")
-        splits = read_splits(path, test_path, seed, options, notes)
+        splits, levels = read_splits(path, test_path, seed, options, notes)
 
     dataset = Dataset(splits["train"], splits.get("validation"), splits.get("test"))
     train = dataset["train"]
@@ -66,6 +68,7 @@ def load_videos(
         "size": size,
         "max_objects": train["boxes"].shape[2] if "boxes" in train else None,
         "arrays": list(train),
+        **({"levels": list(levels)} if levels else {}),
     }
     truth = ", ".join(key for key in train if key not in ("features", "padding_mask"))
     sizes = ", ".join(f"{dataset.rows(name):,} {name}" for name in dataset)
@@ -81,17 +84,20 @@ def load_videos(
 def read_clip(
     path: str | os.PathLike[str],
     options: VideoOptions = VideoOptions(),  # noqa: B008 (frozen)
+    levels: Sequence[float] | None = None,
 ) -> tuple[dict[str, np.ndarray], float | None]:
     """One whole clip, and its frames per second if the file tells.
 
     The arrays are those of `load_videos` without the rows axis, so `features` is `[T, H, W, 3]`.
-    `options.frames`, `options.clips` and the shares do not apply.
+    `options.frames`, `options.clips` and the shares do not apply. `levels` are black and white in
+    frames of more than 8 bits, as in a data set's `description`; by default the clip's own.
     """
     from trainalgo.data.video_sources import find_sources
     from trainalgo.data.video_store import decode
 
     sources = find_sources(existing_path(path, "--data"), {})
-    store = decode(sources, replace(options, clips=2)) if len(sources) == 1 else None
+    scale = (levels[0], levels[1]) if levels else None
+    store = decode(sources, replace(options, clips=2), scale) if len(sources) == 1 else None
     if store is None or len(store.lengths) > 1:
         example = (
             f", such as {sources[0].path}" if store is None else ", saved in a file of its own"

@@ -16,11 +16,13 @@ COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255)}
 WHOLE = ReadOptions(validation_share=0, test_share=0)
 
 
-def write(folder, count=6, colours=COLOURS):
+def write(folder, count=6, colours=COLOURS, taller=0):
     for label, colour in colours.items():
         (folder / label).mkdir(parents=True)
         for index in range(count):
-            Image.new("RGB", (8 + index, 12 - index), colour).save(folder / label / f"{index}.png")
+            Image.new("RGB", (8 + index, 12 - index + taller), colour).save(
+                folder / label / f"{index}.png"
+            )
     return folder
 
 
@@ -91,17 +93,106 @@ def test_the_default_is_grey_for_grey_images_and_at_most_64(tmp_path):
         (tmp_path / label).mkdir()
         Image.fromarray(np.full((90, 200), 4095, np.uint16)).save(tmp_path / label / "a.png")
     data = load_dataset(tmp_path, options=WHOLE)
-    assert data.preprocessing == ImagePreprocessing(64, 1, ("9", "10"))
-    assert "no pixel is brighter than 15" in str(data.notes)
+    assert data.preprocessing == ImagePreprocessing(64, 1, ("9", "10"), (0, 4095))
     saved = json.loads(json.dumps(data.preprocessing.to_dict()))
-    assert saved["format"] == 1 and ImagePreprocessing.from_dict(saved) == data.preprocessing
-    again = load_dataset(tmp_path, options=WHOLE, preprocessing=ImagePreprocessing(5))
-    assert again["train"]["features"].shape == (2, 5, 5, 3)
+    assert saved["format"] == 2 and ImagePreprocessing.from_dict(saved) == data.preprocessing
+    with pytest.raises(DataError, match=r"a\.png has values from 4095.*which value is white"):
+        load_dataset(tmp_path, options=WHOLE, preprocessing=ImagePreprocessing(5))
+    again = load_dataset(tmp_path, options=WHOLE, preprocessing=ImagePreprocessing(5, format=1))
+    assert np.array_equal(again["train"]["features"], np.full((2, 5, 5, 3), 15 / np.float32(255)))
+
+
+def save_deep_colour(path, pixels):
+    """A PNG with 16 bits for each of red, green and blue, which Pillow cannot write."""
+
+    def chunk(kind, content):
+        return (
+            struct.pack(">I", len(content))
+            + kind
+            + content
+            + struct.pack(">I", zlib.crc32(kind + content))
+        )
+
+    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 16, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "channels", "low", "high", "white"),
+    [
+        ("png", "u2", 1, 0, 4000, 4095),
+        ("png", "u2", 3, 0, 4000, 4095),
+        ("tif", ">u2", 1, 0, 700, 1023),
+        ("tif", "i4", 1, 0, 250, 255),
+        ("tif", "i4", 1, -1000, 3000, 3000),
+        ("tif", "f4", 1, 0, 0.9, 1),
+    ],
+)
+def test_deep_images_keep_their_levels_on_one_scale(
+    tmp_path, suffix, dtype, channels, low, high, white
+):
+    bright = np.linspace(low, high, 64 * channels).reshape(8, 8, channels)
+    images = np.stack([bright / 8, bright]).astype(dtype)
+    paths = [tmp_path / label / f"1.{suffix}" for label in "ab"]
+    for path, pixels in zip(paths, images, strict=True):
+        path.parent.mkdir()
+        if channels == 3:
+            save_deep_colour(path, pixels)
+        else:
+            Image.fromarray(pixels[..., 0]).save(path)
+    data = load_dataset(tmp_path, options=WHOLE)
+    expected = (images.astype(float) - low) / (white - low)
+    np.testing.assert_allclose(data["train"]["features"], expected, atol=1e-6)
+    with Image.open(paths[0]) as opened:
+        found = data.preprocessing.transform([paths[0], opened, opened])
+    np.testing.assert_allclose(found, expected[[0, 0, 0]], atol=1e-6)
+    with pytest.raises(DataError, match="Save it on their scale"):
+        data.preprocessing.transform(Image.new("I", (8, 8), 60_000))
+
+
+def test_copies_under_any_name_or_format_lie_on_one_side(tmp_path):
+    random, options = np.random.default_rng(0), ReadOptions(image_size=4, test_share=0.3)
+    for index in range(20):
+        (folder := tmp_path / "all" / "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        noise = Image.fromarray(random.integers(256, size=(4, 4, 3), dtype=np.uint8))
+        noise.resize((48, 40)).save(folder / f"{index}.jpg")
+        with Image.open(folder / f"{index}.jpg") as image:
+            image.save(folder / f"copy of {index}.png")
+            image.save(folder / f"z{index}.bmp")
+    data = load_dataset(tmp_path / "all", options=options)
+    train, test = (data[name]["features"].reshape(-1, 48) for name in ("train", "test"))
+    assert len(test) == 18 and np.abs(train[:, None] - test).max(-1).min() > 0.1
+    assert set(np.bincount(data.holdout.groups["train"]).tolist()) == {3}
+
+    write(tmp_path / "new", 1, {"a": (255, 0, 0)})
+    shutil.copy(tmp_path / "all/a/0.jpg", tmp_path / "new/a/other.jpg")
+    data = load_dataset(tmp_path / "all", tmp_path / "new", options=ReadOptions(image_size=4))
+    assert data["test"]["features"].mean((1, 2)).tolist() == [[1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["{label}/{split}", "seg_{split}/seg_{split}/{label}", "{split}_set/{label}", "{top}/{label}"],
+)
+def test_other_layouts_that_name_their_splits(tmp_path, layout):
+    for split, count in {"train": 4, "dev": 1, "test": 2}.items():
+        for label, colour in COLOURS.items():
+            folder = tmp_path / layout.format(
+                split=split, label=label, top=split.replace("train", ".")
+            )
+            folder.mkdir(parents=True, exist_ok=True)
+            for index in range(count):
+                Image.new("RGB", (10 * count + index, 5), colour).save(folder / f"{index}.png")
+    data = load_dataset(tmp_path)
+    assert [data.rows(name) for name in data] == [8, 2, 4]
+    assert_labelled_by_colour(data)
 
 
 def test_folders_that_are_splits(tmp_path):
     for name, count in (("Train", 6), ("val", 2), ("test", 3)):
-        write(tmp_path / "all" / name, count)
+        write(tmp_path / "all" / name, count, taller=20 * count)
     data = load_dataset(tmp_path / "all")
     assert {split: data.rows(split) for split in data} == {"train": 12, "validation": 4, "test": 6}
     other = load_dataset(tmp_path / "all", write(tmp_path / "other", 1, {"RED": (255, 0, 0)}))

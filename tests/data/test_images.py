@@ -90,3 +90,9 @@ def test_wrong_locations_and_flags(folder):
     ]:
         with pytest.raises(DataError, match=message):
             load_dataset(**arguments)
+
+
+def test_idx_copies_of_training_images_are_not_scored(folder):
+    (folder / IMAGES_FILE).write_bytes(idx(PIXELS[[0, 1, 2, *range(33, 40)]]))
+    test = load_dataset(folder)["test"]
+    np.testing.assert_allclose(255 * test["features"][..., 0], PIXELS[33:], rtol=1e-6)

@@ -45,11 +45,11 @@ def save_animation(path, frames=BLOCKS):
     return path
 
 
-def save_video(path, codec="mpeg4", rotation=0, aspect=None, **options):
+def save_video(path, codec="mpeg4", rotation=0, aspect=None, mirrored=False, **options):
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec, rate=10, width=48, height=32, bit_rate=400_000)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         if aspect:
             stream.codec_context.sample_aspect_ratio = aspect
         for frame in BLOCKS:
@@ -291,8 +291,6 @@ def test_video_files(tmp_path, suffix, codec):
 
 
 def test_video_is_shown_as_a_player_shows_it(tmp_path):
-    turned = read_clip(save_video(tmp_path / "a.mp4", rotation=90))[0]["features"]
-    assert np.abs(turned[:, :, :32] - np.rot90(BLOCKS, 1, (1, 2)).astype(int)).mean() < 5
     square, _ = read_clip(save_video(tmp_path / "b.mp4", aspect=Fraction(2, 3)))
     assert square["features"].shape == (12, 32, 32, 3) and "padding_mask" not in square
 
@@ -382,3 +380,24 @@ def test_flipped_bytes_raise_nothing_but_data_errors(tmp_path, name):
         else:  # only .npz has checksums on all of its pixels
             assert path.suffix != ".npz" or np.array_equal(features, intact)
     assert refused
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_a_video_is_shown_as_its_display_matrix_says(tmp_path, turns, mirrored):
+    clip, _ = read_clip(save_video(tmp_path / "a.mp4", rotation=90 * turns, mirrored=mirrored))
+    shown = np.rot90(BLOCKS, turns, (1, 2)).astype(int)[:, :, :: -1 if mirrored else 1]
+    assert np.abs(clip["features"][:, : shown.shape[1], : shown.shape[2]] - shown).mean() < 5
+
+
+def test_frames_of_12_bits_keep_their_levels(tmp_path):
+    deep = np.rint(VIDEO[..., 0] * (4095 / 255)).astype(np.uint16)
+    save_frames(tmp_path / "frames", deep)
+    with av.open(str(tmp_path / "a.mkv"), "w") as container:
+        height, width = deep.shape[1:]
+        stream = container.add_stream("ffv1", 10, width=width, height=height, pix_fmt="gray16le")
+        for frame in deep:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray16le")))
+        container.mux(stream.encode())
+    for name in ("frames", "a.mkv"):
+        assert np.array_equal(read_clip(tmp_path / name)[0]["features"], GREY)

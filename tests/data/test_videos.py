@@ -207,13 +207,48 @@ def test_frame_step_and_clips_thin_the_data(tmp_path):
 
 @pytest.mark.parametrize("pattern", ["{split}/{clip}.npz", "toy_{split}{clip}.npz"])
 def test_names_can_give_the_splits(tmp_path, pattern):
-    for clip, split in enumerate(["train", "train", "val", "test"]):
+    for clip, split in enumerate(["train", "train", "dev", "test"]):
         tagged(tmp_path / pattern.format(split=split, clip=clip), clip, 1)
     data = load(tmp_path)
     assert [tags(data[name]) for name in data] == [[(0, 0), (1, 0)], [(2, 0)], [(3, 0)]]
     assert list(load(tmp_path, **WHOLE)) == ["train"]
-    tagged(tmp_path / "swan.npz", 4, 1)  # now "train" is just a clip of a train
-    assert load(tmp_path, **WHOLE).rows("train") == 5
+    tagged(tmp_path / "swan.npz", 4, 1)
+    if "/" in pattern:
+        assert [tags(split) for split in load(tmp_path).splits.values()][2] == [(3, 0)]
+    else:
+        with pytest.raises(DataError, match=r"swan\.npz is not"):
+            load(tmp_path)
+
+
+def test_a_clip_of_a_train_names_no_split_but_a_test_folder_does(tmp_path):
+    for clip, name in enumerate(["train", "swan", "bus", "test/car"]):
+        tagged(tmp_path / f"{name}.npz", clip, 1)
+    data = load(tmp_path, validation_share=0)
+    assert data.rows("train") == 3 and tags(data["test"]) == [(3, 0)]
+
+
+def test_copies_of_a_clip_lie_on_one_side(tmp_path):
+    for clip in range(30):
+        tagged(tmp_path / "all" / f"{clip}.npz", clip % 10, 3)
+    for seed in range(3):
+        data = load(tmp_path / "all", seed=seed)
+        assert [len({clip for clip, _ in tags(data[name])}) for name in data] == [8, 1, 1]
+        assert [data.rows(name) for name in data] == [24, 3, 3]
+    for clip in (3, 77):
+        tagged(tmp_path / "new" / f"{clip}.npz", clip, 3)
+    assert {clip for clip, _ in tags(load(tmp_path / "all", tmp_path / "new")["test"])} == {77}
+
+
+def test_wide_integers_have_one_scale_for_all_clips_and_splits(tmp_path):
+    ramp = np.arange(64, dtype=np.uint16).reshape(1, 8, 8)
+    for name, gain in {"train/a": 1, "train/b": 65, "test/c": 3}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        np.save(tmp_path / name, gain * ramp)
+    data = load(tmp_path, validation_share=0)
+    found = np.concatenate([data[name]["features"][:, 0, ..., 0] for name in data])
+    assert np.array_equal(found, np.rint(np.concatenate([ramp, 65 * ramp, 3 * ramp]) / 4095 * 255))
+    clip, _ = read_clip(tmp_path / "test/c.npy", levels=data.description["levels"])
+    assert np.array_equal(clip["features"], data["test"]["features"][0])
 
 
 def test_test_clips_may_differ_in_size_length_and_ground_truth(tmp_path):
