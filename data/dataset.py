@@ -31,10 +31,13 @@ class Holdout:
     Attributes:
         groups: By split, int64 `[rows]`. Rows with one number belong on one side.
         times: By split, int64 `[rows]`. Larger numbers are later.
+        digests: By split, uint64 `[rows]` of the examples as read, where padding or a tokenizer
+            may give one example other `features` in another run.
     """
 
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     times: dict[str, np.ndarray] = field(default_factory=dict)
+    digests: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 class Dataset:
