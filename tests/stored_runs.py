@@ -1,12 +1,15 @@
 """The programs whose runs are stored in `fixtures/release-0.1`. They must stay as they are."""
 
+from pathlib import Path
+
 import numpy as np
 
 from trainalgo.algos import Aux, QMatch, SupervisedTraining, TrainingAlgo
 from trainalgo.data import Dataset
 from trainalgo.models import MLP
 
-X = np.sin(np.arange(320, dtype=np.float32) ** 1.5).reshape(80, 4)
+# From a file, since processors round powers and sines apart.
+X = np.load(Path(__file__).with_name("fixtures") / "release-0.1" / "rows.npy")
 Y = (X[:, 0] > X[:, 1]).astype(np.int32)
 DECAY = 0.5
 
