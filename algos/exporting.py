@@ -12,7 +12,7 @@ import numpy as np
 from trainalgo.algos import encoders, predictions
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.sequence_inputs import sequence_inputs, unwrapped
-from trainalgo.data.result_files import replacing
+from trainalgo.data.result_files import check_replaceable, replacing
 
 if TYPE_CHECKING:
     from trainalgo.algos.trained_run import TrainedRun
@@ -78,6 +78,7 @@ def export(
     if path is not None:
         require(path.suffix == ".jax", f"{path} must end in .jax, so that no other file is lost.")
         require(importlib.util.find_spec("flatbuffers"), "To write it, pip install flatbuffers.")
+        check_replaceable(path)
     assert run._adapter  # it says how to supply a model that is not built in
     args, named = _inputs(run, example)
     (rows,) = jax.export.symbolic_shape("rows")

@@ -15,7 +15,7 @@ from flax.errors import ModifyScopeVariableError
 from trainalgo.algos.engine import convolutions
 from trainalgo.algos.engine.errors import ConfigError, require
 from trainalgo.algos.engine.layers import MODE_FLAGS
-from trainalgo.algos.engine.precision import in_bfloat16
+from trainalgo.algos.engine.precision import in_precision
 from trainalgo.algos.engine.sharing import current_pool
 from trainalgo.algos.engine.snapshots import Blueprinted, snapshot
 from trainalgo.algos.engine.state import Context, Rngs
@@ -108,10 +108,7 @@ class Adapter(Blueprinted, abc.ABC):
         def call(params: Tree, args: Any, kwargs: Any) -> tuple[Any, Tree]:
             return self._call(params, state, ctx, args, kwargs, method)
 
-        if precision == "float32":
-            result = call(params, args, kwargs)
-        else:
-            result = in_bfloat16(call, params, args, kwargs)
+        result = in_precision(precision, call, params, args, kwargs)
         if self._outputs is not None:
             self._outputs.append(result)
         return result

@@ -11,6 +11,7 @@ from trainalgo.algos.engine.feeds import to_device
 from trainalgo.algos.engine.state import TrainState, make_context
 from trainalgo.algos.engine.trees import to_host
 from trainalgo.data.lazy_rows import LazyRows, lazily
+from trainalgo.data.narrowing import check_narrowing
 
 
 def infer_batch(algo: Any, weights: TrainState, method: str, *inputs: Any, **named: Any) -> Any:
@@ -30,6 +31,9 @@ def in_batches(
         f"Inputs must be arrays with the same, non-zero number of rows; their shapes are "
         f"{[array.shape for array in arrays]}.",
     )
+    if jax.dtypes.canonicalize_dtype(np.float64) == np.float32:
+        names = [*(f"input {index}" for index in range(len(inputs))), *named]
+        check_narrowing(dict(zip(names, arrays, strict=True)))
     pieces = []
     for start in range(0, lengths.pop(), batch_size):
         batch = [to_device({"input": a[start : start + batch_size]})["input"] for a in arrays]

@@ -4,7 +4,7 @@ Of 1,000 time steps, bfloat16 tells about half apart. So only the bulk of a mode
 the images, is cast down. The others stay float32 up to the first layer, whose output is cast.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +15,8 @@ from jax.extend.core import Var, jaxprs_in_params
 from trainalgo.algos.engine.layers import Layer, intercepting
 from trainalgo.algos.engine.trees import Tree
 
+# Release 0.1 cast every input down, and its stored runs compute as they did.
+ROUNDED_INPUTS = "bfloat16 with rounded inputs"
 MOST_COORDINATES = 3
 PRODUCTS = ("dot_general", "conv_general_dilated")
 # The result of these depends on the last digits of a large argument.
@@ -70,8 +72,20 @@ def _cast_output(layer: Layer, call: Callable[..., Any], args: Any, kwargs: Any)
     return output
 
 
-def in_bfloat16(call: Callable[[Tree, Any, Any], Any], params: Tree, args: Any, kwargs: Any) -> Any:
-    """`call(params, args, kwargs)` in bfloat16, with its result in float32."""
+def stored_precision(description: Mapping[str, Any]) -> str:
+    """That of a checkpoint. Those of release 0.1 are the ones without a model revision."""
+    is_old = description["precision"] == "bfloat16" and "revision" not in description
+    return ROUNDED_INPUTS if is_old else description["precision"]
+
+
+def in_precision(
+    precision: str, call: Callable[[Tree, Any, Any], Any], params: Tree, args: Any, kwargs: Any
+) -> Any:
+    """`call(params, args, kwargs)`, with float32 for any bfloat16 in its result."""
+    if precision == "float32":
+        return call(params, args, kwargs)
+    if precision == ROUNDED_INPUTS:
+        args, kwargs = cast((args, kwargs), jnp.float32, jnp.bfloat16)
     params = cast(params, jnp.float32, jnp.bfloat16)
     leaves, structure = jax.tree.flatten((args, kwargs))
     largest = max(range(len(leaves)), key=lambda i: getattr(leaves[i], "size", 0), default=None)

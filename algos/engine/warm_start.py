@@ -1,6 +1,6 @@
 """Copying whatever fits from other weights into a model's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,6 +15,7 @@ from trainalgo.algos.engine.adapters import adapt, lasting
 from trainalgo.algos.engine.errors import ConfigError, listed, require, warn
 from trainalgo.algos.engine.layers import STATISTICS
 from trainalgo.algos.engine.masks import matches, require_match
+from trainalgo.algos.engine.optimizers import frozen_state
 from trainalgo.algos.engine.options import Rule
 from trainalgo.algos.engine.own_data import data_or_none
 from trainalgo.algos.engine.sequence_inputs import unwrapped
@@ -217,32 +218,35 @@ def _by_class(algo: "TrainingAlgo", source: Source, new: Weights, report: WarmSt
     return probes.changed(new[0], report.by_class, moved)
 
 
-def _with_statistics(
-    algo: "TrainingAlgo", new: Weights, copied: WarmStartReport, report: WarmStartReport
-) -> Tree:
-    """The state, with the means and variances that the loaded weights give where none came."""
-    layers = {path.rpartition("/")[0] for path in report.loaded}
-    report.estimated = [
-        path
-        for path in copied.kept + copied.mismatched
-        if path.rpartition("/")[2] in ("mean", "var")
-        and (not copied.loaded or path.rpartition("/")[0] in layers)
-    ]
-    if not report.estimated:
-        return new[1]
+def _moments(paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if path.rpartition("/")[2] in ("mean", "var")]
+
+
+def _measured(algo: "TrainingAlgo", weights: Weights, paths: list[str]) -> Tree:
+    """The state, with the batch statistics at `paths` as these weights give them."""
+    state = weights[1]
+    if not paths:
+        return state
     lacking = (
-        f"The source has no batch statistics for {listed(report.estimated)}, and they cannot be "
-        "measured on the training data. Pass (params, state), or the whole variables dict."
+        f"The weights came with no batch statistics for {listed(paths)}, and these cannot be "
+        "measured on the training data. Pass the state as well as the params."
     )
     try:
-        found = probes.batch_statistics(algo, new, report.estimated)
+        found = probes.batch_statistics(algo, weights, paths)
     except (ValueError, TypeError) as error:
         raise ConfigError(lacking) from error
     require(all(np.isfinite(values).all() for values in found.values()), lacking)
-    measured = probes.changed(
-        new[1][STATISTICS], found, lambda p, a: jnp.asarray(found[p], a.dtype)
-    )
-    return new[1] | {STATISTICS: measured}
+    measured = probes.changed(state[STATISTICS], found, lambda p, a: jnp.asarray(found[p], a.dtype))
+    return state | {STATISTICS: measured}
+
+
+def complete_statistics(algo: "TrainingAlgo") -> None:
+    """For `params` that came without a state: measures the statistics that no step will update."""
+    weights = (algo._engine.store.peek("params"), algo._engine.store.peek("state"))
+    frozen = named_leaves(frozen_state(algo.groups, *weights).get(STATISTICS, {}))
+    idle = algo._engine.epochs.only_evaluates
+    if paths := _moments(path for path, on in frozen.items() if on or idle):
+        algo.state = _measured(algo, weights, paths)
 
 
 def start_from(
@@ -281,7 +285,10 @@ def start_from(
         for name, tree in algo.state.items()
     }
     report.unused = [path for path in report.unused if path not in copied.loaded]
-    state = _with_statistics(algo, (params, state), copied, report)
+    layers = {path.rpartition("/")[0] for path in report.loaded}
+    left = _moments(copied.kept + copied.mismatched)
+    report.estimated = [p for p in left if not copied.loaded or p.rpartition("/")[0] in layers]
+    state = _measured(algo, (params, state), report.estimated)
     algo.params, algo.state = _by_class(algo, source, (params, state), report), state
     if not algo.step:  # some optimisers keep a copy of the weights that they began from
         algo.optimizer_state = None

@@ -16,10 +16,11 @@ from sklearn.utils.validation import check_is_fitted, check_random_state, valida
 from trainalgo.algos.encoders import require_embedding
 from trainalgo.algos.engine.adapters import adapt
 from trainalgo.algos.engine.errors import listed, require
-from trainalgo.algos.engine.options import Execution, check_amount, check_count
+from trainalgo.algos.engine.options import Execution, check_amount, check_count, python_number
 from trainalgo.algos.engine.state import Context, seeded_rngs
 from trainalgo.algos.engine.trees import Tree
 from trainalgo.data import DataError, Dataset
+from trainalgo.data.narrowing import check_narrowing
 
 FLOATS = (np.float64, np.float32)
 BLOCK_ROWS = 256
@@ -45,14 +46,9 @@ def _compiled(model: nn.Module) -> Any:
     return functools.partial(_shared_forward, model)
 
 
-def plain(value: Any) -> Any:
-    """A NumPy scalar, as a search hands them out, as Python's."""
-    return value.item() if isinstance(value, np.generic) else value
-
-
 def widths(hidden: Any) -> Any:
     """An MLP's `hidden` from a sequence or an array."""
-    return tuple(map(plain, hidden)) if np.ndim(hidden) == 1 else plain(hidden)
+    return tuple(map(python_number, hidden)) if np.ndim(hidden) == 1 else python_number(hidden)
 
 
 def _defaults_of(kind: type) -> dict[str, Any]:
@@ -113,14 +109,16 @@ class NetworkEstimator(BaseEstimator):
             )
             parameter = DECIDED.get(name, name)
             require(parameter not in own, f"Pass {parameter}= itself, not {name!r} in options.")
-        given = {n: plain(own[n]) for n in ("epochs", "steps", "learning_rate", "weight_decay")}
+        given = {
+            n: python_number(own[n]) for n in ("epochs", "steps", "learning_rate", "weight_decay")
+        }
         return {
             "seed": self._seed(),
             # A fold's rows need not divide among devices, and a search has its own parallelism.
             "execution": Execution(progress=False, devices=1),
             "eval_batch_size": 1024,
             **{name: value for name, value in given.items() if value is not None},
-            **{name: plain(value) for name, value in options.items()},
+            **{name: python_number(value) for name, value in options.items()},
         }
 
     def _seed(self) -> int:
@@ -135,6 +133,8 @@ class NetworkEstimator(BaseEstimator):
         if self.standardize:
             scaler = StandardScaler().fit(x, sample_weight=weights)
             self.mean_, self.scale_ = scaler.mean_, scaler.scale_
+        else:
+            check_narrowing({"X": x})
         share = self.validation_share
         if share is None:
             share = DEFAULT_SHARE if len(x) >= FEWEST_ROWS_TO_SPLIT else 0.0
@@ -144,7 +144,7 @@ class NetworkEstimator(BaseEstimator):
             validation_share=float(share),
             seed=seed,
             stratify=labels is not None,
-            **({} if weights is None else {"sample_weight": weights}),
+            sample_weight=weights,
         )
 
     def _scaled(self, x: np.ndarray) -> np.ndarray:

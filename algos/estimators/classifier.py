@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_array, check_consistent_length, valid
 
 from trainalgo.algos.encoders import EncoderWithHead, as_linen
 from trainalgo.algos.engine.optimizers import is_opaque
-from trainalgo.algos.engine.options import EarlyStopping, Schedule
-from trainalgo.algos.estimators.base import FLOATS, NetworkEstimator, plain, widths
+from trainalgo.algos.engine.options import EarlyStopping, Schedule, python_number
+from trainalgo.algos.estimators.base import FLOATS, NetworkEstimator, widths
 from trainalgo.algos.predictions import log_priors
 from trainalgo.algos.supervised import SupervisedTraining
 from trainalgo.algos.targets import check_sample_weights
@@ -106,12 +106,12 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
             x, labels, weights = (array[weights > 0] for array in (x, labels, weights))
         data = self._dataset(x, labels.astype(np.int32), given["seed"], weights)
         model = (
-            MLP(count, widths(self.hidden), plain(self.dropout))
+            MLP(count, widths(self.hidden), python_number(self.dropout))
             if self.encoder is None
             else EncoderWithHead(as_linen(self.encoder), count)
         )
         settings = self._defaults(data, given) | given
-        algo = SupervisedTraining(None, data, plain(self.batch_size), model, **settings)
+        algo = SupervisedTraining(None, data, python_number(self.batch_size), model, **settings)
         self._keep(model, *algo.run(), algo.history)
         self._sigmoid, self._class_weights = algo.sigmoid, given.get("class_weights")
         return self

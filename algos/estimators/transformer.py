@@ -10,7 +10,8 @@ from sklearn.utils.validation import validate_data
 from trainalgo.algos.comparison.methods import find_methods, settings_for
 from trainalgo.algos.encoders import Pretrained
 from trainalgo.algos.engine.errors import require
-from trainalgo.algos.estimators.base import FLOATS, NetworkEstimator, plain, widths
+from trainalgo.algos.engine.options import python_number
+from trainalgo.algos.estimators.base import FLOATS, NetworkEstimator, widths
 from trainalgo.algos.pretext import DEFAULT_METHOD
 from trainalgo.models import MLP
 
@@ -73,7 +74,7 @@ class PretextTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Netw
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Trains from new weights on numbers `X` `[rows, features]`. `y` is ignored."""
-        given = self._start_fit("hidden") | {"batch_size": plain(self.batch_size)}
+        given = self._start_fit("hidden") | {"batch_size": python_number(self.batch_size)}
         method, *others = find_methods(self.algo).values()
         require(not others, "algo names one method. To compare several, search over it.")
         x = validate_data(self, X, dtype=FLOATS, ensure_min_samples=2)

@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV
 from support import Regression, assert_close, assert_same, make
 
 from trainalgo.algos import Aux, ConfigError, NeuralClassifier, SupervisedTraining, load_run
-from trainalgo.data import Dataset
+from trainalgo.data import DataError, Dataset
 from trainalgo.models import MLP
 
 X = np.random.default_rng(0).normal(size=(32, 3)).astype(np.float32)
@@ -51,6 +51,14 @@ def test_an_estimators_subclass_has_parameters_of_its_own():
     model = clone(Narrow(5)).fit(X, Y)
     assert model.params_["dense_0"]["kernel"].shape == (3, 5)
     assert model.history_["step"].iloc[-1] == 2
+
+
+def test_time_stamps_are_not_narrowed_on_their_way_to_a_model():
+    stamps = 1.7e9 + np.arange(96.0).reshape(32, 3)
+    with pytest.raises(DataError, match="Subtract an offset"):
+        NeuralClassifier(standardize=False).fit(stamps, Y)
+    with pytest.raises(DataError, match="Subtract an offset"):
+        make(data=Dataset((X, Y))).infer(stamps)
 
 
 class Conditioned(nn.Module):

@@ -11,6 +11,7 @@ from support import LinenNet, NNXNet, assert_close, assert_same, make, regressio
 from trainalgo.algos import Group
 from trainalgo.algos.encoders import as_linen
 from trainalgo.algos.engine.adapters import adapt
+from trainalgo.algos.engine.precision import stored_precision
 from trainalgo.algos.engine.state import Context, seeded_rngs
 from trainalgo.models import S5
 
@@ -62,12 +63,12 @@ STEPS = np.arange(1000, dtype=np.float32)
 WIDE = np.random.default_rng(0).normal(size=(1000, 8)).astype(np.float32)
 
 
-def in_bfloat16(model, *args, **named):
+def in_bfloat16(model, *args, precision="bfloat16", **named):
     adapter, ctx = adapt(model), Context(False, jnp.int32(0), None, seeded_rngs(0), ())
     weights = adapter.init(seeded_rngs(0), lambda: (args, named), lambda tree: tree)
 
     def call(args, named):
-        return adapter.apply(*weights, ctx, args, named, "bfloat16")[0]
+        return adapter.apply(*weights, ctx, args, named, precision)[0]
 
     equations = jax.make_jaxpr(call)(args, named).eqns
     products = [e.outvars[0].aval.dtype.name for e in equations if "dot" in e.primitive.name]
@@ -113,6 +114,13 @@ def test_coordinates_that_go_straight_into_a_layer_stay_apart():
     out, products = in_bfloat16(nn.Sequential([nn.Dense(32), nn.Dense(32)]), STEPS[:, None])
     assert len(np.unique(out, axis=0)) > 990  # cast on entry, there are 507
     assert products == ["float32", "bfloat16"]
+
+
+def test_a_run_of_the_first_release_keeps_its_rounded_inputs():
+    for described, steps in ({}, 507), ({"revision": 2}, 1000):
+        precision = stored_precision({"precision": "bfloat16"} | described)
+        (_, seen), _ = in_bfloat16(Denoiser(), WIDE, STEPS, precision=precision)
+        assert len(np.unique(seen, axis=0)) == steps
 
 
 def test_an_s5_gets_its_gaps_as_they_are():

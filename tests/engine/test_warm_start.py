@@ -9,7 +9,7 @@ from flax import nnx
 from flax.core import freeze
 from support import LinenNet, NNXNet, assert_close, assert_same, make, regression_data
 
-from trainalgo.algos import ConfigError, SupervisedTraining
+from trainalgo.algos import ConfigError, Group, SupervisedTraining
 from trainalgo.data import Dataset, load_dataset
 from trainalgo.models import MLP
 
@@ -53,6 +53,14 @@ def test_statistics_that_cannot_be_measured_are_asked_for():
     with pytest.raises(ConfigError, match="no batch statistics for layers_1/mean"):
         algo.warm_start(shifted(before))
     assert_same(algo.params, before)
+
+
+@pytest.mark.parametrize("options", [{"groups": [Group("bn", frozen=True)]}, {"epochs": 0}])
+def test_params_without_a_state_get_the_statistics_that_no_step_will_update(options):
+    data, params = regression_data(16), make(model=LinenNet()).params
+    algo = make(model=LinenNet(), data=data, params=params, **options)
+    hidden = data["train"]["features"] @ np.asarray(params["hidden"]["kernel"])
+    assert_close(algo.state["batch_stats"]["bn"]["var"], hidden.var(0), 1e-4)
 
 
 def classifier(classes, model=None, seed=0):
