@@ -33,16 +33,10 @@ from trainalgo.algos.engine.options import (
 )
 from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.reporting import parameter_table
-from trainalgo.algos.engine.sequence_inputs import unwrapped
 from trainalgo.algos.engine.state import Aux, Context, Rngs, TrainState, advance_rngs
 from trainalgo.algos.engine.step import step_with_means
 from trainalgo.algos.engine.trees import Batch, Tree
-from trainalgo.algos.engine.warm_start import (
-    WarmStartReport,
-    warm_start,
-    warn_of_other_data,
-    warn_of_other_fields,
-)
+from trainalgo.algos.engine.warm_start import WarmStartReport, complete_statistics, start_from
 from trainalgo.algos.range_test import RangeTest, range_test
 from trainalgo.algos.trained_rows import inherit_rows
 from trainalgo.algos.trained_run import TrainedRun, load_run
@@ -150,6 +144,8 @@ class TrainingAlgo(Members, abc.ABC):
         if learning_rate is _DEFAULT_RATE:
             engine.chosen.remove("learning_rate")
         engine.start(params, state, rngs)
+        if params is not None and state is None:
+            complete_statistics(self)
         if type(self).phases is TrainingAlgo.phases:  # others wait for the subclass's __init__
             engine.check_effective()
 
@@ -199,6 +195,10 @@ class TrainingAlgo(Members, abc.ABC):
     def _sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """What the model gets by name beside the features, such as `lengths`."""
         return {}
+
+    def _fed_split(self, name: str) -> Batch:
+        """A split, as its batches reach `_loss`."""
+        return data_of(self)[name]
 
     def init_algo_state(self, params: Tree, key: jax.Array) -> Tree:
         """State that the algorithm owns, such as a teacher or a queue: `ctx.algo_state`."""
@@ -345,23 +345,17 @@ class TrainingAlgo(Members, abc.ABC):
         Held-out rows that the source was trained on are taken out of `dataset`.
 
         Args:
-            source: a run directory, a loaded run, another algorithm or a parameter tree. Of a
-                pretext or fine-tuning run, a bare model is offered the encoder.
+            source: a run directory, a loaded run, another algorithm, `(params, state)`, a variables
+                dict or a parameter tree. Of a pretext or fine-tuning run, a bare model is offered
+                the encoder.
             match: which of this model's parameters may be replaced, as a `Group` pattern.
             rename: from the start of a path in the source to its start here.
         """
         if isinstance(source, str | os.PathLike):
             source = load_run(source)
-        offered: tuple[Tree, Tree] = (source, {})
-        if isinstance(source, TrainedRun | TrainingAlgo):
-            offered = (source.params, source.state)
-            rename = encoder_rename(source.model, self.params) if rename is None else rename
-        if isinstance(source, TrainedRun):
-            warn_of_other_data(source, self.dataset)
-        weights, report = warm_start((self.params, self.state), offered, match, rename or {})
-        if isinstance(source, TrainedRun | TrainingAlgo) and not report.mismatched:
-            warn_of_other_fields(unwrapped(source.model), unwrapped(self.model))
-        self.params, self.state = weights
+        if isinstance(source, TrainedRun | TrainingAlgo) and rename is None:
+            rename = encoder_rename(source.model, self.params)
+        report = start_from(self, source, match, rename or {})
         if isinstance(source, TrainedRun | TrainingAlgo):
             inherit_rows(self, source)
         self._engine.reporter.bar.note(f"Warm start:\n{report}")

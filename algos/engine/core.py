@@ -135,7 +135,7 @@ class Engine(Opaque):
         check_groups(self.algo.groups, *weights, self.algo._adapter.aliases())
 
     def split(self, name: str) -> Batch:
-        return data_of(self.algo)[name]
+        return self.algo._fed_split(name)
 
     def batches(self, split: str) -> Iterator[Batch]:
         if split != "train":
@@ -237,5 +237,7 @@ class Engine(Opaque):
             else:
                 program = self.evaluator.program(self.evaluator.feed(split).spec())[0]
                 names = [*program.layout.names, *program.collected]
+                if column.startswith(tuple(f"{split}/{name}_" for name in program.collected)):
+                    continue  # the keys of a Collected's dict are known only once it has run
             if column not in (columns := [f"{split}/{name}" for name in names]):
                 raise missing_metric(column, columns)

@@ -278,7 +278,7 @@ class Epochs:
         store = self._engine.store
         if self._algo.early_stopping and self.best is not None:
             store.result = self.best
-        elif self._algo.optimization.ema_decay is not None:
+        elif store.averaged:
             store.result = store.hold_evaluated()
 
     def _finish(self) -> None:

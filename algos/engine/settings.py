@@ -179,5 +179,5 @@ class Stored(Generic[T]):
             values[name] = algo._adapter.plain(value)
             engine.weights_given = True
             if not engine.epochs.looping:
-                values["ema_params"] = None  # or evaluation would go on seeing the old weights
+                engine.store.forget_old_weights()
         engine.store.write(**values)

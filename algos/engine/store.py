@@ -10,6 +10,7 @@ import numpy as np
 from trainalgo.algos.engine.optimizers import by_phase, join_phases, make_updaters
 from trainalgo.algos.engine.placement import Placement
 from trainalgo.algos.engine.state import Rngs, TrainState, fold_name
+from trainalgo.algos.engine.transformations import has_evaluation_weights
 from trainalgo.algos.engine.trees import Tree, as_arrays, copy_tree, shapes, thaw
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Store:
         zero = jax.device_put(np.int32(0))
         self._train = TrainState(zero, rngs, params, state, UNSET, UNSET, None, zero, zero)
         self._outdated_optimizer_state: Tree = None
-        self._keep_groups = False
+        self._keep_groups = self._optimizer_averages = False
         self._shared = True
         self._placed: Placement | None = None
         self.step = 0
@@ -114,10 +115,24 @@ class Store:
         self._settle()
         return self._train
 
+    @property
+    def averaged(self) -> bool:
+        """Whether other weights are evaluated than those that the steps move."""
+        if self._shared:  # otherwise only steps have touched the optimiser's state
+            states = (self._train.optimizer_state, self._outdated_optimizer_state)
+            self._optimizer_averages = has_evaluation_weights(states)
+        return self._optimizer_averages or self._algo.optimization.ema_decay is not None
+
+    def forget_old_weights(self) -> None:
+        """For new `params`: neither an average nor the optimiser may go on holding the old ones."""
+        if has_evaluation_weights(self._train.optimizer_state):
+            self.rebuild_optimizer(keep_groups=False)
+        self.write(ema_params=None)
+
     def _settle(self) -> None:
         if self._train.algo_state is UNSET:
             self._initialize("algo_state")
-        averaged = self._algo.optimization.ema_decay is not None
+        averaged = self.averaged
         if averaged != (self._train.ema_params is not None):
             self.write(ema_params=self._train.params if averaged else None)
         placement = self._algo._engine.placement

@@ -12,7 +12,7 @@ import numpy as np
 
 from trainalgo.algos.engine import probes
 from trainalgo.algos.engine.adapters import adapt, lasting
-from trainalgo.algos.engine.errors import ConfigError, listed, require, warn
+from trainalgo.algos.engine.errors import ConfigError, listed, require
 from trainalgo.algos.engine.layers import STATISTICS
 from trainalgo.algos.engine.masks import matches, require_match
 from trainalgo.algos.engine.optimizers import frozen_state
@@ -253,7 +253,10 @@ def start_from(
     algo: "TrainingAlgo", given: Any, match: Rule, rename: Mapping[str, str]
 ) -> WarmStartReport:
     """Gives `algo` the weights that fit. If it raises, `algo` is as it was."""
+    from trainalgo.models.revisions import check_weights_suit
+
     source, report, copied = _source(algo, given), WarmStartReport(), WarmStartReport()
+    check_weights_suit(source.model, algo.model)
     require_match(match, list(named_leaves(algo.params)), "warm_start")
     for old in filter(None, rename):
         require_match(old, list(named_leaves(source.params)), "warm_start's rename")
@@ -293,57 +296,3 @@ def start_from(
     if not algo.step:  # some optimisers keep a copy of the weights that they began from
         algo.optimizer_state = None
     return report
-
-
-def warn_of_other_data(run: Any, dataset: Any) -> None:
-    """Weights of the right shape can still stand for other columns or other classes."""
-    classes, table = getattr(dataset, "classes", None), getattr(dataset, "preprocessing", None)
-    if run.classes and classes and run.classes != classes and len(run.classes) == len(classes):
-        warn(
-            f"The source's classes are {listed(run.classes)}, and these are {listed(classes)}. "
-            "Its output layer is copied by position, and must be trained again."
-        )
-    if same_encoding(run.preprocessing, table):
-        return
-    old, new = (getattr(side, "sample_rate", None) for side in (run.preprocessing, table))
-    if old and new and old != new:
-        warn(
-            f"The source heard {old:,} samples a second, and this data has {new:,}. An S5 needs "
-            f"step_rescale={old / new:g} for that."
-        )
-    else:
-        warn(
-            "The source's data was encoded in another way, so its first layer expects other "
-            "features. Pass preprocessing=load_run(source).preprocessing when loading this."
-        )
-
-
-def warn_of_other_fields(source: Any, model: Any) -> None:
-    """Weights that all fit can still have been trained for another activation or pooling."""
-    if type(source) is not type(model) or not isinstance(model, nn.Module):
-        return
-    names = [
-        f.name
-        for f in model.__dataclass_fields__.values()
-        if f.name not in ("parent", "name", *DATA_FIELDS, "dropout", "scan", "transform")
-    ]
-    values = {name: (getattr(source, name), getattr(model, name)) for name in names}
-    plain = {n: v for n, v in values.items() if isinstance(v[0], str | int | float | None)}
-    if changed := [f"{n} was {a!r} and is {b!r}" for n, (a, b) in plain.items() if a != b]:
-        warn(f"The source's weights fit, but its model was another: {'; '.join(changed)}.")
-
-
-def warm_start(
-    target: Weights, source: Weights, match: Rule, rename: Mapping[str, str]
-) -> tuple[Weights, WarmStartReport]:
-    require_match(match, list(named_leaves(target[0])), "warm_start")
-    for old in filter(None, rename):
-        require_match(old, list(named_leaves(source[0])), "warm_start's rename")
-    report, wanted = WarmStartReport(), lambda path: matches(match, path)
-    params = _copy_fitting(target[0], source[0], wanted, rename, report)
-    require(report.loaded, f"No parameter of the source fits; rename= maps paths.\n{report}")
-    state = {
-        name: _copy_fitting(tree, source[1].get(name, {}), wanted, rename, WarmStartReport())
-        for name, tree in target[1].items()
-    }
-    return (params, state), report
