@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import jax
 import numpy as np
 
 from trainalgo.algos.engine import feeds, hosts
-from trainalgo.algos.engine.errors import RunDirectoryError, require
+from trainalgo.algos.engine.errors import RunDirectoryError, require, warn
 from trainalgo.algos.engine.feeds import EvalFeed, Feed, TrainFeed, Window, checked
 from trainalgo.algos.engine.fingerprints import digest
 from trainalgo.algos.engine.placement import Placement
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 # A slow source fills a window only in part, so that signals are answered. No result depends on it.
 WINDOW_SECONDS = 0.25
+# A random filter varies a pass's length. Within this share, the next epoch makes up for it.
+PASS_JITTER = 0.1
 
 
 @functools.cache
@@ -150,18 +153,18 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         return self.stream.full_batches(self.batch_size, place.index, self._seed, place.row)
 
     def _rest_of_pass(self, place: Place) -> Iterator[Batch]:
-        """`_full_batches`, which must be as many as an epoch has if that is meant to be a pass."""
+        """`_full_batches`, which must about fill an epoch if that is meant to be a pass."""
         batches, counted = self._full_batches(place), self.stream.counted_rows()
         if self._algo.steps_per_epoch is not None or not counted or place.row % self.batch_size:
             yield from batches
             return
         done, expected = place.row // self.batch_size, self.steps_per_pass
-        for done, batch in enumerate(batches, done + 1):  # noqa: B020
-            if done >= expected and next(batches, None):
-                done += 1
+        slack = math.ceil(PASS_JITTER * expected)
+        for batch in batches:
+            if (done := done + 1) > expected + slack:
                 break
             yield batch
-        if done != expected:
+        if abs(done - expected) > slack:
             raise DataError(
                 f"Pass {place.index} of split 'train' has {'more' if done > expected else 'fewer'} "
                 f"than the {expected:,} batches that an epoch was planned to have. Give every pass "
@@ -224,13 +227,13 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
             return
         elif self.stream.is_repeatable():
             cause = "Split 'train' gives other rows than it gave the saved run"
-        elif self._place_in(loaded, step).row and self._algo.steps_per_epoch is None:
-            cause = (
-                "Split 'train' is random in a way that does not follow from its `epoch` argument, "
-                "so going on inside a pass would skip some of its rows"
-            )
-        else:
-            return  # a fresh draw from a random source is what an undisturbed run gets too
+        else:  # no two runs on such a source agree, so a fresh draw is as good as the lost one
+            if self._place_in(loaded, step).row:
+                warn(
+                    f"Split 'train' is random, so from step {step:,} the rest of its pass is drawn "
+                    "afresh. For an exact resume, pass a function that seeds it by its `epoch`."
+                )
+            return
         raise RunDirectoryError(
             f"The run cannot resume at step {step:,}. {cause}. Nothing was lost: choose another "
             "logdir, or pass checkpoints=Checkpoints(on_change='continue') to go on regardless."

@@ -16,7 +16,6 @@ from support import assert_close, assert_same, assert_same_run, curves, make, un
 
 from trainalgo.algos import (
     SCARF,
-    Checkpoints,
     ConfigError,
     Execution,
     FineTuning,
@@ -180,7 +179,7 @@ def test_a_resume_is_exact_if_the_passes_can_be_repeated(tmp_path, at_steps, opt
         make(logdir=tmp_path, data=other, epochs=4, **options).run()
 
 
-def test_a_random_source_resumes_only_where_no_row_is_skipped(tmp_path, at_steps):
+def test_a_random_source_resumes_between_passes_and_inside_one(tmp_path, at_steps):
     calls = itertools.count()
 
     def source():
@@ -190,12 +189,10 @@ def test_a_random_source_resumes_only_where_no_row_is_skipped(tmp_path, at_steps
     at_steps[7] = signal.SIGTERM
     with pytest.raises(RunPaused):
         make(logdir=tmp_path, data=source).run()
-    for _ in range(2):
-        with pytest.raises(RunDirectoryError, match=r"at step 7.*would skip some"):
-            make(logdir=tmp_path, data=source).run()
-    resumed = make(logdir=tmp_path, data=source, checkpoints=Checkpoints(on_change="continue"))
-    resumed.run()
-    assert resumed.history["step"].tolist() == [5, 10]
+    resumed = make(logdir=tmp_path, data=source, epochs=3)
+    with pytest.warns(RuntimeWarning, match="from step 7 the rest of its pass is drawn afresh"):
+        resumed.run()
+    assert resumed.history["step"].tolist() == [5, 10, 15]
 
 
 def test_a_resume_on_other_rows_of_a_later_pass_is_refused(tmp_path):
@@ -227,7 +224,7 @@ def test_a_worker_that_the_source_forks_exits_cleanly():
     assert statuses == [0]
 
 
-@pytest.mark.parametrize("later", [48, 96])
+@pytest.mark.parametrize("later", [48, 112])
 def test_a_pass_of_another_length_needs_steps_per_epoch(later):
     def source(epoch):
         rows = np.arange(later if epoch else 70) % 70
@@ -238,6 +235,16 @@ def test_a_pass_of_another_length_needs_steps_per_epoch(later):
     algo = make(data=source, steps_per_epoch=5)
     algo.run()
     assert algo.step == 10
+
+
+def test_passes_of_slightly_different_lengths_follow_on_without_loss():
+    passes = [np.arange(rows) % 70 for rows in (80, 96, 64)]
+    algo = make(
+        data=lambda epoch: in_batches(X[passes[epoch % 3]], Y[passes[epoch % 3]]), epochs=3, **SGD
+    )
+    expected = descend(algo.params, np.concatenate(passes).reshape(15, 16))
+    algo.run()
+    assert_close(algo.params, expected)
 
 
 def test_a_function_of_the_wrong_kind_is_named():

@@ -39,11 +39,13 @@ def test_a_fixed_order_gives_every_row_and_resumes_exactly(slices, batched, tmp_
     assert_same_run(whole, resumed)
 
 
-def test_the_default_shuffle_resumes_between_passes(slices, tmp_path):
-    make(logdir=tmp_path, data=slices((X, Y)).shuffle(70).batch(10), epochs=1).run()
-    resumed = make(logdir=tmp_path, data=slices((X, Y)).shuffle(70).batch(10))
-    resumed.run()
-    assert resumed.history["step"].tolist() == [5, 10]
+def test_the_default_shuffle_resumes_inside_a_pass(slices, tmp_path, at_steps):
+    at_steps[6] = signal.SIGTERM
+    with pytest.warns(RuntimeWarning, match="drawn afresh"):
+        resumed, stops = until_done(
+            lambda: make(logdir=tmp_path, data=slices((X, Y)).shuffle(70).batch(10))
+        )
+    assert stops == [6] and resumed.history["step"].tolist() == [5, 10]
 
 
 def test_a_repeated_one_needs_steps_per_epoch(slices):
