@@ -94,10 +94,16 @@ def _find_parts(folder: Path, test_folder: Path | None, notes: list[str]) -> dic
     # Trains are photographed too: train/ is a split only if it has folders of classes.
     inside = {split: _below(path, names) for split, path in splits.items()}
     if not any("/" in name for name in inside.get("train", ())):
-        if "train" in splits and {n.partition("/")[0] for n in names if "/" in n} <= {
+        only_splits = splits and {n.partition("/")[0] for n in names if "/" in n} <= {
             path.name for path in splits.values()
-        }:
+        }
+        if only_splits and "train" in splits:
             _labelled(splits["train"], inside["train"], notes)  # raises
+        elif only_splits:
+            raise DataError(
+                f"{folder} has {listing(path.name for path in splits.values())}, but no images to "
+                "train on. Add a folder train/, or name the one to train on as --data."
+            )
         parts = _without_train_folder(folder, names, splits, notes)
         if test_folder is not None and (unused := parts.pop("test", None)):
             folders.note_skipped(*unused, "--test-data is the test", notes)

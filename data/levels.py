@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from trainalgo.data.errors import DataError
 
 Levels = tuple[float, float]  # black and white
+SIGNED = (-1, 1)
 DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 OVERSHOOT = 0.1  # of interpolation and noise, in floats from 0 to 1
 NARROW = 1 / 8  # of the brightest value, as the range of a thermal camera is
@@ -20,6 +21,8 @@ def levels_of(low: float, high: float) -> Levels:
     """For a data set with values from `low` to `high`: the fewest bits that hold them."""
     if low >= -OVERSHOOT and NARROW <= high <= 1 + OVERSHOOT:
         return 0, 1
+    if -1 - OVERSHOOT <= low < -OVERSHOOT and high <= 1 + OVERSHOOT:
+        return SIGNED
     if low < high and (low < 0 or high < 1 or high - low < NARROW * high):
         return low, high
     return 0, 2 ** max(math.ceil(high).bit_length(), 8) - 1

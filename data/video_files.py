@@ -42,7 +42,7 @@ def read_splits(
     shares = {name: getattr(options, f"{name}_share") for name in ("test", "validation")}
     shares = {name: share for name, share in shares.items() if share != 0 and name not in groups}
     # Published records are in random order already, and taken in order they need no second copy.
-    shuffled = all(source.kind == "record" for source in groups["train"])
+    shuffled = _are_records(groups, "train")
     clips = {name: Spans.whole(store) for name, store in stores.items()}
     clips |= hold_out(clips["train"], shares, None if shuffled else seed, notes)
     clips = without_seen(clips, notes, "clip")
@@ -70,6 +70,10 @@ def read_splits(
     return splits, stores["train"].levels
 
 
+def _are_records(groups: dict[str, list[Source]], split: str) -> bool:
+    return {source.kind for source in groups.get(split, ())} == {"record"}
+
+
 def _groups(
     path: Path, test_path: Path | None, options: VideoOptions, notes: Notes
 ) -> dict[str, list[Source]]:
@@ -85,8 +89,8 @@ def _groups(
                 f"{both[0]} is in both --data and --test-data. Keep the test clips apart, or omit "
                 "--test-data to hold out a share."
             )
-    elif "validation" in groups and "test" not in groups and options.test_share is None:
-        groups["test"] = groups.pop("validation")  # it is the split that papers report
+    elif "test" not in groups and options.test_share is None and _are_records(groups, "validation"):
+        groups["test"] = groups.pop("validation")  # it is the split of MOVi that papers report
         notes["test"] = "There are no test files, so the validation files are the test split."
     if options.validation_share == 0:
         groups.pop("validation", None)

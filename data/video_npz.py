@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from trainalgo.data.errors import DataError, listing
-from trainalgo.data.levels import OVERSHOOT
+from trainalgo.data.levels import OVERSHOOT, SIGNED, Levels
 from trainalgo.data.video_clip import Clip, Frame, Notes, check_frames, check_pixels, decoding
 
 # In order of preference, without case, separators or a plural s.
@@ -73,8 +73,8 @@ class _Array:
         return float(low), float(high)
 
 
-def read_arrays(path: Path, notes: Notes) -> Iterator[Clip]:
-    """The clips, or stills, of one file."""
+def read_arrays(path: Path, levels: Levels | None, notes: Notes) -> Iterator[Clip]:
+    """The clips, or stills, of one file. `levels` are the data set's, if they are known."""
     with decoding(path, "NumPy arrays"), ExitStack() as stack:
         file = stack.enter_context(path.open("rb"))
         if file.peek(2).startswith(b"PK"):
@@ -86,7 +86,7 @@ def read_arrays(path: Path, notes: Notes) -> Iterator[Clip]:
             ]
         else:
             found = [_Array(file, "array", path)]
-        reader = _Reader(path, _recognise(found, path), notes)
+        reader = _Reader(path, _recognise(found, path), levels, notes)
         if unused := [array.key for array in found if array not in reader.arrays.values()]:
             notes.setdefault("unused", f"Ignored {listing(unused)} in {path.name}.")
         yield from reader.clips()
@@ -116,7 +116,9 @@ def _recognise(found: list[_Array], path: Path) -> dict[str, _Array]:
 class _Reader:
     """Works out what the axes and values of a file's arrays mean, and reads them in step."""
 
-    def __init__(self, path: Path, arrays: dict[str, _Array], notes: Notes) -> None:
+    def __init__(
+        self, path: Path, arrays: dict[str, _Array], levels: Levels | None, notes: Notes
+    ) -> None:
         self.path, self.arrays = path, arrays
         video = arrays["features"]
         self.channel_axis = _channel_axis(video.shape)
@@ -135,7 +137,7 @@ class _Reader:
 
         truth = [key for key in arrays if key not in ("features", "lengths", "fps")]
         self.shapes = {"features": pixels, **{key: self._frame_shape(key) for key in truth}}
-        self.range = _pixel_range(video)
+        self.range = _pixel_range(video, levels)
         roles = "".join(f", {arrays[key].key!r} as {key}" for key in truth)
         notes.setdefault(
             "axes",
@@ -239,17 +241,18 @@ def _channel_axis(shape: tuple[int, ...]) -> int | None:
     return 0 if len(shape) >= 4 and shape[-3] in CHANNELS else None
 
 
-def _pixel_range(video: _Array) -> tuple[int, int] | None:
-    """The values that stand for black and white, or None for wide integers, as in a deep image."""
+def _pixel_range(video: _Array, levels: Levels | None) -> tuple[int, int] | None:
+    """The values that stand for black and white, or None if the whole data set must tell."""
     if video.dtype.kind in "iu":
         return (0, 255) if video.dtype == np.uint8 else None
     low, high = video.value_range()
-    for black, white in ((0, 1), (-1, 1), (0, 255)):
+    # A bright clip has no negative value to show that its data set goes from -1 to 1.
+    for black, white in (SIGNED if levels == SIGNED else (0, 1), SIGNED, (0, 255)):
         slack = OVERSHOOT * white
         # Standardised pixels must not pass for very dark ones.
         plausible = white != 255 or low >= 0 or high > 16
         if black - slack <= low and high <= white + slack and plausible:
-            return black, white
+            return None if (black, white) == SIGNED and not levels else (black, white)
     raise DataError(
         f"{video.where} has values from {low:.4g} to {high:.4g}. Save finite pixels as uint8, or "
         "as floats from 0 to 1."

@@ -114,8 +114,8 @@ def _hold_out_time(
     if splits:
         notes.append(
             f"With only {counted(len(left), 'clip')}, the last frames are held out for "
-            f"{' and '.join(reversed(splits))}. They resemble the training frames, so their "
-            "scores will flatter the model."
+            f"{' and '.join(reversed(splits))}. Their scores are for later frames of the same "
+            "scenes; for new scenes, add clips or give --test-data."
         )
     return {"train": clips._replace(lengths=left), **splits}
 

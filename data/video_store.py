@@ -87,7 +87,7 @@ def decode(sources: list[Source], options: VideoOptions, levels: Levels | None =
 
 
 def _clips(
-    sources: list[Source], options: VideoOptions, notes: Notes
+    sources: list[Source], options: VideoOptions, levels: Levels | None, notes: Notes
 ) -> Generator[Clip, None, None]:
     for source in sources:
         if source.kind == "frames":
@@ -97,7 +97,7 @@ def _clips(
         elif source.kind == "video":
             yield from read_video(source.path, notes)
         elif source.kind == "array":
-            yield from read_arrays(source.path, notes)
+            yield from read_arrays(source.path, levels, notes)
         else:
             yield from _records(source.path, options, notes)
 
@@ -125,7 +125,7 @@ def _records(path: Path, options: VideoOptions, notes: Notes) -> Iterator[Clip]:
 
 def _measure(sources: list[Source], options: VideoOptions) -> Levels:
     low, high = np.inf, -np.inf
-    with closing(_clips(sources, options, {})) as clips:
+    with closing(_clips(sources, options, None, {})) as clips:
         for clip in itertools.islice(clips, options.clips):
             for frame in clip.frames:
                 if (colours := frame["features"][..., :3]).dtype != np.uint8:
@@ -138,12 +138,11 @@ def _write(
 ) -> dict[str, Any]:
     notes: Notes = {}
     if levels:
-        notes["levels"] = "In frames of more than 8 bits, {:g} is black and {:g} is white.".format(
-            *levels
-        )
+        black, white = levels
+        notes["levels"] = f"In frames of more than 8 bits, {black:g} is black and {white:g} white."
     with ExitStack() as stack:
         writer = _Writer(folder, stack, options, levels, notes)
-        clips = stack.enter_context(closing(_clips(sources, options, notes)))
+        clips = stack.enter_context(closing(_clips(sources, options, levels, notes)))
         for clip in itertools.islice(clips, options.clips):
             writer.add(clip)
     if not writer.frames:

@@ -4,6 +4,7 @@ import json
 import shutil
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -102,6 +103,18 @@ def test_the_default_is_grey_for_grey_images_and_at_most_64(tmp_path):
     assert np.array_equal(again["train"]["features"], np.full((2, 5, 5, 3), 15 / np.float32(255)))
 
 
+def test_stored_preprocessing_of_each_format_reads_12_bits_as_it_did():
+    folder = Path(__file__).parents[1] / "fixtures" / "images-2"
+    with Image.open(folder / "dim.png") as image:
+        values = np.asarray(image)[None, ..., None]
+    second = json.loads((folder / "preprocessing.json").read_bytes())
+    first = {"format": 1, "image": {"size": 4, "channels": 1}, "classes": None}
+    for saved, expected in ((second, values / 4095), (first, values // 256 / 255)):
+        fitted = ImagePreprocessing.from_dict(saved)
+        assert fitted.to_dict() == saved
+        np.testing.assert_allclose(fitted.transform(folder / "dim.png"), expected, atol=1e-6)
+
+
 def save_deep_colour(path, pixels):
     """A PNG with 16 bits for each of red, green and blue, which Pillow cannot write."""
 
@@ -188,6 +201,13 @@ def test_other_layouts_that_name_their_splits(tmp_path, layout):
     data = load_dataset(tmp_path)
     assert [data.rows(name) for name in data] == [8, 2, 4]
     assert_labelled_by_colour(data)
+
+
+def test_held_out_folders_alone_are_not_classes(tmp_path):
+    for name in ("val", "test"):
+        write(tmp_path / name)
+    with pytest.raises(DataError, match="no images to train on"):
+        load_dataset(tmp_path)
 
 
 def test_folders_that_are_splits(tmp_path):

@@ -38,7 +38,7 @@ def decoded(monkeypatch):
     """The files that have been decoded."""
     paths, read = [], video_store.read_arrays
     monkeypatch.setattr(
-        video_store, "read_arrays", lambda path, notes: paths.append(path) or read(path, notes)
+        video_store, "read_arrays", lambda path, *more: paths.append(path) or read(path, *more)
     )
     return paths
 

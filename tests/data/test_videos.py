@@ -220,6 +220,24 @@ def test_names_can_give_the_splits(tmp_path, pattern):
             load(tmp_path)
 
 
+def test_a_validation_folder_is_not_taken_for_the_test(tmp_path):
+    for clip, split in enumerate(["train", "train", "train", "val"]):
+        tagged(tmp_path / split / f"{clip}.npz", clip, 1)
+    data = load(tmp_path)
+    assert tags(data["validation"]) == [(3, 0)] and [data.rows(n) for n in data] == [2, 1, 1]
+
+
+def test_a_bright_clip_among_floats_from_minus_one_to_one_is_on_their_scale(tmp_path):
+    ramp = np.arange(64).reshape(1, 8, 8)
+    clips = {"train/a": ramp + 190, "train/b": 4 * ramp, "test/c": ramp + 140}
+    for name, pixels in clips.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        np.save(tmp_path / name, pixels / 127.5 - 1)
+    data = load(tmp_path, validation_share=0)
+    found = np.concatenate([data[name]["features"][:, 0, ..., 0] for name in data])
+    assert np.array_equal(found, np.concatenate(list(clips.values())))
+
+
 def test_a_clip_of_a_train_names_no_split_but_a_test_folder_does(tmp_path):
     for clip, name in enumerate(["train", "swan", "bus", "test/car"]):
         tagged(tmp_path / f"{name}.npz", clip, 1)
