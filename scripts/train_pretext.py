@@ -1,6 +1,8 @@
 """Pre-train on all rows, use the labels, and say whether pre-training was worth it."""
 
 import dataclasses
+import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,7 +10,7 @@ from typing import Annotated, Any, Literal
 from trainalgo import algos
 from trainalgo.algos import Schedule
 from trainalgo.algos.engine.errors import require
-from trainalgo.algos.pretext import DEFAULT_ENCODER, FINETUNE_RATES, WARMUP_STEPS
+from trainalgo.algos.pretext import DEFAULT_ENCODER, FINETUNE_RATES, WARMUP_STEPS, names_file
 from trainalgo.data import Dataset, ReadOptions, TablePreprocessing, load_pool
 from trainalgo.data.loading import BUILT_IN, POOL_OPTIONS
 from trainalgo.scripts.common_flags import CommonFlags
@@ -99,6 +101,12 @@ class Flags(CommonFlags):
 
 def read_flags(argv: list[str] | None) -> Flags:
     flags = with_full_paths(parse(Flags(), argv, "trainalgo train-pretext"), BUILT_IN)
+    typed = {word.removeprefix("--algo=") for word in (sys.argv[1:] if argv is None else argv)}
+    require(
+        all(a in typed or not names_file(a) for a in flags.algo),
+        "The configuration names a Python file, and only the command line may have code run. If "
+        f"you trust it, add --algo {shlex.join(flags.algo)}",
+    )
     files = (a.rpartition(":") for a in flags.algo)
     algo = tuple(f"{Path(f).expanduser().absolute()}:{name}" if f else name for f, _, name in files)
     labels = DIGITS_LABELS if flags.labels is None and flags.data == "digits" else flags.labels
@@ -120,8 +128,6 @@ def read_data(flags: Flags, earlier: "algos.TrainedRun | None") -> Dataset:
     print(*dataset.notes, sep="\n", flush=True)
     if isinstance(dataset.preprocessing, TablePreprocessing) and not dataset.preprocessing.target:
         print("No --target: every column is a feature, and the result is embeddings.")
-    if flags.reading.group_by or flags.reading.time_by:
-        print("Only the test is split so: the folds mix the other rows, and may score high.")
     return dataset
 
 

@@ -10,13 +10,14 @@ import numpy as np
 from trainalgo.algos.comparison.rows import Labelled
 from trainalgo.algos.comparison.scoring import Metric
 from trainalgo.algos.comparison.stages import Outcome
+from trainalgo.algos.pretext.corruption import real_features
 
 PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01)
 LEAVES, ROUNDS = (6, 31), (10, 20, 40, 70, 100)
 MOST_FEATURES_PER_SPLIT = 64
-FEWEST_VALUES_FOR_THREADS = 1 << 18
 
-Trial = Callable[[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]], Iterator[np.ndarray]]
+Settings = list[dict[str, Any]]
+Trial = Callable[[np.ndarray, np.ndarray, np.ndarray, Settings], Iterator[np.ndarray]]
 
 
 def _in_all_classes(estimator: Any, found: np.ndarray, rows: Labelled) -> np.ndarray:
@@ -28,73 +29,88 @@ def _in_all_classes(estimator: Any, found: np.ndarray, rows: Labelled) -> np.nda
     return probabilities
 
 
-def _tuned(rows: Labelled, metric: Metric, grid: list[dict[str, Any]], trial: Trial) -> Outcome:
-    """`trial(x, y, new_x, settings)` yields the predictions for `new_x` under each setting."""
-    x = rows.features.reshape(len(rows.features), -1)
+def _as_table(inputs: dict[str, np.ndarray]) -> np.ndarray:
+    """`[rows, features]`, with zeros for any padding."""
+    x = np.asarray(inputs["features"])
+    real, x = real_features(x.shape, inputs), x.reshape(len(x), -1)
+    return x if real is None else np.where(real, x, 0)
 
-    def attempt(train: Any, new_x: np.ndarray, settings: list[dict[str, Any]]) -> np.ndarray:
+
+def _tuned(rows: Labelled, metric: Metric, grid: list[Settings], trial: Trial) -> Outcome:
+    """The best of the settings in `grid`, each of whose lists is served by one fit.
+
+    `trial(x, y, new_x, settings)` yields the predictions for `new_x` under each setting.
+
+    Fits run side by side, on one thread each. The threads of OpenMP and BLAS spin while they wait
+    for one another, so beside any other busy process they take many times as long.
+    """
+    from joblib import Parallel, delayed
+    from sklearn.exceptions import ConvergenceWarning
+    from threadpoolctl import ThreadpoolController
+
+    x, pools = _as_table(rows.inputs), ThreadpoolController()
+
+    def attempt(train: Any, new_x: np.ndarray, settings: Settings) -> np.ndarray:
         y = rows.target[train]
         if rows.kind == "classification" and not np.ptp(y):  # scikit-learn refuses one class
             return np.tile(np.eye(rows.outputs)[y[0]], (len(settings), len(new_x), 1))
-        return np.stack(list(trial(x[train], y, new_x.reshape(len(new_x), -1), settings)))
+        with pools.select(user_api="openmp").limit(limits=1):  # each thread has its own limit
+            return np.stack(list(trial(x[train], y, new_x, settings)))
 
-    candidates = np.concatenate([attempt(rows.trained_on(f), x[f], grid) for f in rows.folds], 1)
-    best = metric.best(candidates, rows.held_out_target)
-    test = attempt(slice(None), rows.test[0], [grid[best]])[0] if rows.test else np.zeros(0)
-    return Outcome(grid[best], candidates[best], test)
+    with pools.limit(limits=1), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        folds = [(rows.trained_on(fold), x[fold]) for fold in rows.folds]
+        jobs = [delayed(attempt)(*fold, settings) for settings in grid for fold in folds]
+        found = iter(Parallel(n_jobs=-1, require="sharedmem")(jobs))
+        candidates = np.concatenate([np.concatenate([next(found) for _ in folds], 1) for _ in grid])
+        best = metric.best(candidates, rows.held_out_target)
+        chosen, test = [*itertools.chain(*grid)][best], np.zeros(0)
+        if rows.test:
+            test = attempt(slice(None), _as_table(rows.test[0]), [chosen])[0]
+    return Outcome(chosen, candidates[best], test)
 
 
 def linear_model(rows: Labelled, metric: Metric) -> Outcome:
     """Logistic regression, or ridge regression for numbers."""
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression, Ridge
 
     def strength(penalty: float) -> dict[str, float]:
         """scikit-learn 1.10 replaces C with its inverse, alpha."""
         return {"alpha": penalty} if hasattr(LogisticRegression(), "alpha") else {"C": 1 / penalty}
 
-    def trial(x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Any) -> Iterator[Any]:
+    def trial(x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Settings) -> Iterator[Any]:
         scale = x.std() or 1.0  # so that the penalties suit arrays in any unit
-        for setting in settings:
-            if rows.kind == "regression":
-                yield Ridge(setting["penalty"]).fit(x / scale, y).predict(new_x / scale)[:, None]
-                continue
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ConvergenceWarning)
-                model = LogisticRegression(**strength(setting["penalty"]), max_iter=300).fit(
-                    x / scale, y
-                )
-            yield _in_all_classes(model, model.predict_proba(new_x / scale), rows)
+        x, new_x, penalty = x / scale, new_x / scale, settings[0]["penalty"]
+        if rows.kind == "regression":
+            center = y.mean()  # Ridge rounds the target to the features' precision
+            yield Ridge(penalty).fit(x, y - center).predict(new_x)[:, None].astype(y.dtype) + center
+        else:
+            model = LogisticRegression(**strength(penalty), max_iter=300).fit(x, y)
+            yield _in_all_classes(model, model.predict_proba(new_x), rows)
 
-    return _tuned(rows, metric, [{"penalty": penalty} for penalty in PENALTIES], trial)
+    return _tuned(rows, metric, [[{"penalty": penalty}] for penalty in PENALTIES], trial)
 
 
 def boosted_trees(rows: Labelled, metric: Metric, seed: int) -> Outcome:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-    from threadpoolctl import threadpool_limits
 
     classifies = rows.kind == "classification"
 
-    def trial(x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Any) -> Iterator[Any]:
-        for leaves, group in itertools.groupby(settings, lambda setting: setting["leaves"]):
-            rounds = [setting["rounds"] for setting in group]
-            model = (
-                HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor
-            )(
-                max_iter=max(rounds),
-                max_leaf_nodes=leaves,
-                min_samples_leaf=int(np.clip(len(x) // 30, 2, 20)),
-                max_features=min(1.0, MOST_FEATURES_PER_SPLIT / x.shape[1]),
-                max_bins=int(np.clip(len(x) // 16, 16, 255)),
-                early_stopping=False,
-                random_state=seed,
-            ).fit(x, y)
-            staged = model.staged_predict_proba if classifies else model.staged_predict
-            for done, found in enumerate(staged(new_x), 1):
-                if done in rounds:
-                    yield _in_all_classes(model, found, rows)
+    def trial(x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Settings) -> Iterator[Any]:
+        rounds = [setting["rounds"] for setting in settings]
+        model = (HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor)(
+            max_iter=max(rounds),
+            max_leaf_nodes=settings[0]["leaves"],
+            min_samples_leaf=int(np.clip(len(x) // 30, 2, 20)),
+            max_features=min(1.0, MOST_FEATURES_PER_SPLIT / x.shape[1]),
+            max_bins=int(np.clip(len(x) // 16, 16, 255)),
+            early_stopping=False,
+            random_state=seed,
+        ).fit(x, y)
+        staged = model.staged_predict_proba if classifies else model.staged_predict
+        for done, found in enumerate(staged(new_x), 1):
+            if done in rounds:
+                yield _in_all_classes(model, found, rows)
 
-    grid = [{"leaves": leaves, "rounds": rounds} for leaves in LEAVES for rounds in ROUNDS]
-    # On few rows OpenMP's threads mostly wait for one another, and on a busy machine they spin.
-    with threadpool_limits(1 if rows.features.size < FEWEST_VALUES_FOR_THREADS else None, "openmp"):
-        return _tuned(rows, metric, grid, trial)
+    grid = [[{"leaves": leaves, "rounds": rounds} for rounds in ROUNDS] for leaves in LEAVES]
+    return _tuned(rows, metric, grid, trial)

@@ -14,7 +14,7 @@ import numpy as np
 from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
 from trainalgo.algos.engine.optimizers import is_opaque
 from trainalgo.algos.engine.options import Schedule
-from trainalgo.algos.pretext import METHODS, WARMUP_STEPS
+from trainalgo.algos.pretext import METHODS, WARMUP_STEPS, names_file
 from trainalgo.algos.pretext.base import PretextTrainingAlgo
 from trainalgo.algos.pretext.settings import declared
 from trainalgo.data import Dataset
@@ -49,7 +49,7 @@ def _from_file(text: str) -> Any:
 
 
 def _find(algo: Any) -> tuple[str, Method]:
-    if isinstance(algo, str) and (":" in algo or algo.endswith(".py")):
+    if isinstance(algo, str) and names_file(algo):
         algo = _from_file(algo)
     elif isinstance(algo, str):
         hint = nearest(algo.lower(), [*METHODS, "all"])

@@ -30,6 +30,7 @@ from trainalgo.algos.engine.options import (
     check_amount,
     check_count,
 )
+from trainalgo.algos.engine.sequence_inputs import sequence_inputs
 from trainalgo.algos.engine.state import TrainState, make_context
 from trainalgo.algos.engine.step import train_step
 from trainalgo.algos.engine.trees import count_parameters
@@ -44,10 +45,10 @@ MOST_PARAMETERS_AT_ONCE = 10**8
 _backend = jax.default_backend
 
 
-def _predictions(model: Predicting, rows: Labelled, features: np.ndarray) -> np.ndarray:
+def _predictions(model: Predicting, rows: Labelled, inputs: dict[str, np.ndarray]) -> np.ndarray:
     if rows.kind == "regression":
-        return model.predict(features)[:, None]
-    return model.predict_proba(features)
+        return model.predict(inputs)[:, None]
+    return model.predict_proba(inputs)
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Recipe:
 
     @property
     def batch_size(self) -> int:
-        fewest = len(self.rows.target) - max(map(len, self.rows.folds))
+        fewest = min(len(self.rows.trained_on(fold)) for fold in self.rows.folds)
         return int(min(np.clip(fewest // 32, 64, 256), fewest))
 
     @property
@@ -118,9 +119,9 @@ class Recipe:
 
             train = jax.lax.scan(step, train, batches)[0]
             ctx = make_context(train, False, 0)
-            out, _ = algo.apply(train.ema_params, train.state, ctx, data["features"][held])
-            is_value = task.kind == "regression"
-            return train, out * task.spread + task.center if is_value else jax.nn.softmax(out)
+            named = {k: v[held] for k, v in sequence_inputs(algo.model, data).items()}
+            out, _ = algo.apply(train.ema_params, train.state, ctx, data["features"][held], **named)
+            return train, out if task.kind == "regression" else jax.nn.softmax(out)
 
         longest = max(map(len, folds))
         inputs = [(self._batches(fold, rounds), np.resize(fold, longest)) for fold in folds]
@@ -145,6 +146,8 @@ class Recipe:
                 curve.append(predictions)
             found.append(np.stack(jax.device_get(curve), axis=-3))
         table = np.reshape(found, (len(rates), len(folds), rounds, longest, -1))
+        if task.kind == "regression":  # on the host, where large targets keep their digits
+            table = table.astype(self.rows.target.dtype) * task.spread + task.center
         candidates = np.concatenate([table[:, i, :, : len(f)] for i, f in enumerate(folds)], 2)
         candidates = candidates.reshape(-1, *candidates.shape[2:])
         best = self.metric.best(candidates, self.rows.held_out_target)
@@ -155,10 +158,10 @@ class Recipe:
         return Outcome(chosen, candidates[best], np.zeros(0))
 
     def run(
-        self, stages: Stages, name: str, key: str, source: Pretrained, frozen: bool = False
+        self, stages: Stages, name: str, source: Pretrained, frozen: bool = False
     ) -> tuple[Outcome, Predicting]:
         """Tunes, then refits in the folder `name`. `source.params` None starts from scratch."""
-        key = digest([key, *map(array_digest, jax.tree.leaves(source[1:]))])
+        key = digest([stages.key, *map(array_digest, jax.tree.leaves(source[1:]))])
         tuned = stages.once(name, key, lambda: self._tune(source, frozen), title(name))
         refit: list[Predicting] = []
 

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from trainalgo.algos.comparison.identity import of_data, of_encoder
 from trainalgo.algos.comparison.methods import find_methods, settings_for
 from trainalgo.algos.comparison.networks import Recipe
 from trainalgo.algos.comparison.report import Comparison
@@ -17,7 +18,6 @@ from trainalgo.algos.comparison.stages import Stages
 from trainalgo.algos.engine import hosts
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.files import SUMMARY_FORMAT, local_path
-from trainalgo.algos.engine.fingerprints import array_digest, describe, digest
 from trainalgo.algos.engine.options import Checkpoints, Execution, check_count
 from trainalgo.algos.pretext import DEFAULT_ENCODER, DEFAULT_METHOD, FINETUNE_RATES
 from trainalgo.algos.trained_run import load_run
@@ -57,7 +57,8 @@ def pretrain_and_compare(
         from_run: reuses an earlier encoder: a run directory, a loaded run or a pretext algorithm.
         labels: hides all labels but this many, or this fraction. 0 only pre-trains.
         folds: of the cross-validation; 1 holds out a fifth, or the `validation` split. Default: 5
-            for up to 2,000 labels and no such split, otherwise 1.
+            for up to 2,000 labels and no such split, otherwise 1. Folds keep copies of a row
+            together, and respect the groups and times of `dataset.holdout`.
         metric: what chooses and compares. Default: "accuracy", or "rmse" for numbers.
         task: as for `SupervisedTraining`.
         finetune_rates: tried in fine-tuning and from scratch. The probe tries ten times these.
@@ -86,12 +87,9 @@ def pretrain_and_compare(
     run.files = dict(attachments or {}) | {"summary.json": None}  # an earlier one is outdated
     if dataset.preprocessing:
         run.files["preprocessing.json"] = dataset.preprocessing.to_dict()
-    identity: dict[str, Any] = {"seed": seed}
-    for split, arrays in dataset.splits.items():
-        identity[f"data {split!r}"] = digest(array_digest(arrays[key]) for key in sorted(arrays))
+    identity: dict[str, Any] = {"seed": seed} | of_data(dataset, rows)
     if recipe:
-        identity |= {"labels": len(recipe.rows.target), "folds": len(recipe.rows.folds)}
-        identity |= {"task": recipe.rows.kind, "metric": recipe.metric.name}
+        identity |= {"metric": recipe.metric.name}
         identity |= {"finetune_rates": list(map(float, recipe.rates))}
         identity |= {"finetune_steps": finetune_steps}
 
@@ -121,7 +119,6 @@ def pretrain_and_compare(
         )
         for name, method in methods.items()
     }
-    identity |= describe("model", model)
-    run.key = digest([str(identity)])
+    identity |= of_encoder(model)
     run.summary["pretext_rows"] = sum(map(data.rows, data))
     return run.pretrain(builders, identity | {"algo": " ".join(methods)})

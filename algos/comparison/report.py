@@ -28,6 +28,7 @@ TITLES = {
 }
 SPLITS = ("validation", "test")
 VERDICTS = {"helped": "helped", "hurt": "did harm", "unclear": "made no clear difference"}
+HELD_OUT_BY = {"time": ", trained on earlier rows", "group": ", with groups and copies kept whole"}
 FEWEST_RARE = 5
 COUNTS = ("used", "held_out", "folds", "test")
 
@@ -41,10 +42,11 @@ def title(name: str) -> str:
 def score_all(outcomes: dict[str, Outcome], rows: Labelled, metric: Metric) -> dict[str, Any]:
     """By split, then by the name of each outcome."""
     held_out = {name: outcome.held_out for name, outcome in outcomes.items()}
-    scored = {"validation": metric.report(held_out, rows.held_out_target, SCRATCH)}
+    truth, groups = rows.held_out_target, rows.held_out_groups
+    scored = {"validation": metric.report(held_out, truth, SCRATCH, groups)}
     if rows.test:
         tested = {name: outcome.test for name, outcome in outcomes.items()}
-        scored["test"] = metric.report(tested, rows.test[1], SCRATCH)
+        scored["test"] = metric.report(tested, rows.test[1], SCRATCH, rows.test_groups)
     return scored
 
 
@@ -54,7 +56,10 @@ def _can_tell(truth: np.ndarray, rows: Labelled) -> bool:
 
 
 def verdict(scored: dict[str, Any], name: str, rows: Labelled, metric: Metric) -> dict[str, Any]:
-    """On the best pre-trained network, `name`, from the larger of the splits that can tell."""
+    """On the best pre-trained network, `name`: from the test if that can tell.
+
+    Validation chose that network, and pre-training saw its rows, so it favours pre-training.
+    """
     truths = {"test": rows.test[1]} if rows.test else {}
     truths["validation"] = rows.held_out_target
     usable = [
@@ -64,7 +69,7 @@ def verdict(scored: dict[str, Any], name: str, rows: Labelled, metric: Metric) -
     ]
     if not usable:
         return {"pretraining": "unknown", "network": name, "split": None}
-    split = max(usable, key=lambda split: len(truths[split]))
+    split = usable[0]
     low, high = sorted(metric.sign * end for end in scored[split][name]["difference_interval"])
     outcome = "helped" if low > 0 else "hurt" if high < 0 else "unclear"
     return {"pretraining": outcome, "network": name, "split": split}
@@ -155,6 +160,7 @@ class Comparison:
             else f"Validation on {held_out:,} of the {used:,} labels",
             "test": f"Test on {test:,} rows, after training on all {used:,} labels",
         }
+        headings["validation"] += HELD_OUT_BY.get(summary["labels"].get("held_out_by"), "")
         better = "" if direction(metric, "auto") > 0 else "; lower is better"
         for split in (split for split in SPLITS if split in summary):
             entries = self._entries(split)

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from trainalgo.algos import targets
+from trainalgo.algos.comparison.folds import Ties, inputs_of, make_folds, rows_apart
 from trainalgo.algos.downstream import output_count
 from trainalgo.algos.engine.errors import listed, require, warn
 from trainalgo.algos.engine.options import check_count
-from trainalgo.data import Dataset
+from trainalgo.data import DataError, Dataset
+from trainalgo.data.splitting import split_by_group, split_by_time
 
 SPLITS = ("train", "validation", "unlabelled", "test")
 WATCHED_SHARE, FEWEST_WATCHED, MOST_WATCHED = 0.05, 32, 2048
 FEWEST_LABELS = 5
 DEFAULT_FOLDS, MOST_LABELS_FOR_FOLDS = 5, 2000
-HELD_OUT_SHARE = 0.2
 
 
 def check_splits(dataset: Any) -> None:
@@ -27,6 +28,12 @@ def check_splits(dataset: Any) -> None:
     )
     others = [name for name in dataset if name not in SPLITS]
     require(not others, f"The split {listed(others)} has no use here; use {listed(SPLITS)}.")
+    for name, split in dataset.splits.items():
+        require(
+            "sample_weight" not in split,
+            f"Split {name!r} has a sample_weight, but the comparison counts all rows alike. Leave "
+            "it out, or use FineTuning.",
+        )
 
 
 def like(dataset: Dataset, **splits: Any) -> Dataset:
@@ -35,15 +42,44 @@ def like(dataset: Dataset, **splits: Any) -> Dataset:
     return twin
 
 
+def _take(inputs: dict[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
+    return {key: array[rows] for key, array in inputs.items()}
+
+
+def _watched_rows(ties: Ties, rows: int, count: int, seed: int) -> dict[str, np.ndarray]:
+    """The row numbers of "train", and of about `count` in "validation" if they can be spared."""
+    if ties.groups is None and ties.times is None:
+        order = np.random.RandomState([seed, 1]).permutation(rows)
+        return {"train": np.sort(order[count:]), "validation": order[:count]}
+    shares = {"validation": count / rows, "test": 0}
+    try:
+        if ties.times is not None:
+            parts = split_by_time(np.where(ties.times < 0, np.nan, ties.times), **shares)
+        else:
+            parts = split_by_group(np.asarray(ties.groups), seed=seed, strata=None, **shares)
+    except DataError:  # one group, or one time
+        return {"train": np.arange(rows)}
+    watched = ties.apart_from(parts["train"], parts["validation"])
+    if not 1 < len(watched) <= rows / 2:
+        return {"train": np.arange(rows)}
+    return {"train": np.setdiff1d(np.arange(rows), watched), "validation": watched}
+
+
 def pretext_data(dataset: Dataset, seed: int) -> Dataset:
-    """The features of every row but the test's, with a share set aside for early stopping."""
-    parts = [dataset[name]["features"] for name in SPLITS[:-1] if name in dataset]
-    pool = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    count = int(min(max(WATCHED_SHARE * len(pool), FEWEST_WATCHED), MOST_WATCHED))
-    if len(pool) < 4 * count:
+    """The inputs of every row but the test's, with a share set aside for early stopping."""
+    names = [name for name in SPLITS[:-1] if name in dataset]
+    pool, ties = inputs_of(dataset, names), Ties.of(dataset, names, searched=True)
+    if "unlabelled" in dataset and "test" in dataset:
+        first = sum(map(dataset.rows, names[:-1]))
+        kept = np.r_[:first, first + rows_apart(dataset, "unlabelled", ["test"])]
+        if len(kept) < len(pool["features"]):
+            pool, ties = _take(pool, kept), ties.among(kept)
+    rows = len(pool["features"])
+    count = int(min(max(WATCHED_SHARE * rows, FEWEST_WATCHED), MOST_WATCHED))
+    if rows < 4 * count:
         return like(dataset, train=pool)
-    order = np.random.RandomState([seed, 1]).permutation(len(pool))
-    return like(dataset, train=pool[np.sort(order[count:])], validation=pool[order[:count]])
+    parts = _watched_rows(ties, rows, count, seed)
+    return like(dataset, **{name: _take(pool, chosen) for name, chosen in parts.items()})
 
 
 @dataclass(frozen=True)
@@ -54,14 +90,22 @@ class Labelled:
         data: they are its `train` split.
         outputs: the number of classes, or 1 for regression.
         folds: the row numbers that each fold holds out.
-        test: `(features, target)`, if there are test rows.
+        ties: the groups and times that the folds respect.
+        test: `(inputs, target)`, if there are test rows; less the copies of labelled ones.
+        test_groups: `[test rows]`, if some of them belong together.
     """
 
     data: Dataset
     kind: str
     outputs: int
     folds: list[np.ndarray]
-    test: tuple[np.ndarray, np.ndarray] | None
+    ties: Ties
+    test: tuple[dict[str, np.ndarray], np.ndarray] | None
+    test_groups: np.ndarray | None
+
+    @property
+    def inputs(self) -> dict[str, np.ndarray]:
+        return inputs_of(self.data, ["train"])
 
     @property
     def features(self) -> np.ndarray:
@@ -75,7 +119,13 @@ class Labelled:
     def held_out_target(self) -> np.ndarray:
         return self.target[np.concatenate(self.folds)]
 
+    @property
+    def held_out_groups(self) -> np.ndarray | None:
+        return self.ties.among(np.concatenate(self.folds)).groups
+
     def trained_on(self, fold: np.ndarray) -> np.ndarray:
+        if (times := self.ties.times) is not None:
+            return np.flatnonzero(times < times[fold].min())
         return np.setdiff1d(np.arange(len(self.target)), fold)
 
 
@@ -91,14 +141,6 @@ def _label_count(labels: Any, available: int) -> int:
         f"fraction of them such as 0.01; got {labels!r}.",
     )
     return int(labels) if whole else int(labels * available + 1e-9)
-
-
-def _folds(strata: np.ndarray, folds: int, random: np.random.RandomState) -> list[np.ndarray]:
-    """Dealt like cards from rows sorted by class, so that each fold gets its share of each."""
-    order = random.permutation(len(strata))
-    order = order[np.argsort(strata[order], kind="stable")]
-    hands = folds if folds > 1 else round(1 / HELD_OUT_SHARE)
-    return [np.sort(order[start::hands]) for start in range(folds)]
 
 
 def labelled_rows(
@@ -117,9 +159,9 @@ def labelled_rows(
         "The comparison takes one class number or one value per row, but the target has shape "
         f"{dataset['train']['target'].shape}. Use FineTuning for other targets.",
     )
-    parts = [dataset[name] for name in SPLITS[:2] if name in dataset and "target" in dataset[name]]
-    dtype = np.int32 if kind == "classification" else np.float32
-    target = np.concatenate([part["target"].ravel() for part in parts])
+    labelled = [name for name in SPLITS[:2] if name in dataset and "target" in dataset[name]]
+    target = np.concatenate([dataset[name]["target"].ravel() for name in labelled])
+    dtype = np.int32 if kind == "classification" else np.result_type(target, np.float32)
     require(
         kind == "regression" or (target.min() >= 0 and not (target % 1).any()),
         "Classes must be names, or whole numbers from 0. Rows without a label go in a split "
@@ -135,23 +177,37 @@ def labelled_rows(
     # Not stratified, since that would draw on the labels that are meant to be hidden.
     rows = np.sort(random.permutation(len(target))[:count])
     target = target[rows].astype(dtype)
-    features = np.concatenate([part["features"] for part in parts])[rows]
     require(np.ptp(target) > 0, f"All {count} labels are the same. Use more labels.")
 
     outputs = output_count(dataset, kind)
     names = dataset.classes or tuple(map(str, range(outputs)))
-    data = like(dataset, train=(features, target))
+    data = like(dataset, train=_take(inputs_of(dataset, labelled), rows) | {"target": target})
     if kind == "classification":
         data.classes = names
         if absent := [name for index, name in enumerate(names) if index not in target]:
             warn(f"None of the {count} labels is {listed(absent)}, so no model will predict that.")
-    if len(parts) == 2 and labels is None and folds in (None, 1):
-        held = [np.arange(dataset.rows("train"), count)]
+    ties = Ties.of(dataset, labelled).among(rows)
+    if len(labelled) == 2 and labels is None and folds in (None, 1):
+        ties = ties._replace(times=None)  # the whole of `train` is trained on
+        held = [ties.apart_from(*np.split(np.arange(count), [dataset.rows("train")]))]
+        require(
+            len(held[0]),
+            "Every validation row copies a training row or shares its group. Give other rows, or "
+            "pass folds=5.",
+        )
     else:
         folds = folds or (DEFAULT_FOLDS if count <= MOST_LABELS_FOR_FOLDS else 1)
-        held = _folds(target if kind == "classification" else np.zeros(count), folds, random)
-    test = None
+        held = make_folds(ties, target if kind == "classification" else 0 * rows, folds, random)
+    test = test_groups = None
     if "test" in dataset:
         require("target" in dataset["test"], "The test split has no target; call it 'unlabelled'.")
-        test = dataset["test"]["features"], dataset["test"]["target"].ravel().astype(dtype)
-    return Labelled(data, kind, outputs, held, test)
+        new = rows_apart(dataset, "test", labelled)
+        require(
+            len(new),
+            "Every test row copies a labelled row or shares its group, so a score would say "
+            "nothing about new ones. Give other rows, or no test.",
+        )
+        truth = dataset["test"]["target"].ravel()[new].astype(dtype)
+        test = _take(inputs_of(dataset, ["test"]), new), truth
+        test_groups = Ties.of(dataset, ["test"]).among(new).groups
+    return Labelled(data, kind, outputs, held, ties, test, test_groups)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from trainalgo.algos.comparison import RECORD, baselines, report
+from trainalgo.algos.comparison.identity import of_encoder
 from trainalgo.algos.comparison.networks import Recipe
 from trainalgo.algos.comparison.report import SCRATCH, Comparison
 from trainalgo.algos.comparison.stages import Outcome, Stages
@@ -27,7 +28,6 @@ class Run:
     stages: Stages
     recipe: Recipe | None
     summary: dict[str, Any]
-    key: str = ""
     files: dict[str, Any] = field(default_factory=dict)
     methods: dict[str, dict[str, Any]] = field(default_factory=dict)
     outcomes: dict[str, Outcome] = field(default_factory=dict)
@@ -44,7 +44,11 @@ class Run:
             except TypeError as error:
                 require("has no keyword" not in str(error), str(error))
                 raise TypeError(f"{name} cannot be constructed: {error}") from error
-        return stages.run(identity, lambda: replace(self)._pretrain_each(builders))
+        return stages.run(
+            identity,
+            [*self.files, *builders, SCRATCH],
+            lambda: replace(self)._pretrain_each(builders),
+        )
 
     def _pretrain_each(self, builders: dict[str, Any]) -> Comparison:
         stages, self.methods, self.outcomes = self.stages, {}, {}
@@ -74,7 +78,7 @@ class Run:
                 "run": stages.name_of(algo.logdir),
             }
             if self.recipe:
-                algo.project(self.recipe.rows.features, self.recipe.rows.target, "labelled")
+                algo.project(self.recipe.rows.inputs, self.recipe.rows.target, "labelled")
             source = Pretrained.within(algo.model, algo.params, algo.state)
             self._use_labels(name, algo, source)
         require(self.encoder, "Every method diverged. Lower the learning rate.")
@@ -85,7 +89,7 @@ class Run:
         if isinstance(earlier, TrainedRun):
             earlier = earlier._pretext_run()[0]
         identity["data encoder"] = digest(map(array_digest, jax.tree.leaves(source[1:])))
-        self.key, origin = digest([str(identity)]), earlier.logdir
+        identity, origin = identity | of_encoder(source.encoder), earlier.logdir
         is_stage = origin and (origin.parent.parent / RECORD).exists()
         name = origin.parent.name if is_stage else "pretrained"
 
@@ -96,7 +100,7 @@ class Run:
             self._use_labels(name, earlier, source)
             return self._finish(source)
 
-        return stages.run(identity, work)
+        return stages.run(identity, [*self.files, name, SCRATCH], work)
 
     def _best(self, names: Any) -> str:
         """By the metric on the held-out labels. The test has no say."""
@@ -112,7 +116,7 @@ class Run:
 
     def _train_network(self, name: str, source: Pretrained, frozen: bool = False) -> None:
         assert self.recipe is not None
-        self.outcomes[name], network = self.recipe.run(self.stages, name, self.key, source, frozen)
+        self.outcomes[name], network = self.recipe.run(self.stages, name, source, frozen)
         if self._best(self.outcomes) == name:
             self.network = network
 
@@ -142,7 +146,7 @@ class Run:
             linear: functools.partial(baselines.linear_model, rows, metric),
             "boosted_trees": functools.partial(baselines.boosted_trees, rows, metric, recipe.seed),
         }.items():
-            self.outcomes[name] = self.stages.once(name, self.key, fit, report.title(name))
+            self.outcomes[name] = self.stages.once(name, self.stages.key, fit, report.title(name))
 
         scored = report.score_all(self.outcomes, rows, metric)
         self.summary |= {
@@ -159,6 +163,8 @@ class Run:
             "model": self.outcomes[chosen].settings["run"],
             "settings": {name: outcome.settings for name, outcome in self.outcomes.items()},
         }
+        if rows.ties.times is not None or rows.ties.groups is not None:
+            self.summary["labels"]["held_out_by"] = "group" if rows.ties.times is None else "time"
         for split, entries in scored.items():
             for name, entry in entries.items():
                 method, _, stage = name.rpartition("/")

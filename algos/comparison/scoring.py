@@ -3,8 +3,9 @@
 Predictions are `[rows, outputs]`: class probabilities, or one value in the target's units.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -91,33 +92,53 @@ class Metric:
         """`candidates`: `[candidates, rows, outputs]`."""
         return int(np.argmax([self.merit(predictions, truth) for predictions in candidates]))
 
-    def _resampled(self, predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    def _resampled(self, predictions: np.ndarray, truth: np.ndarray, groups: Any) -> np.ndarray:
         """Every model sees the same resamples, which pairs their differences."""
-        random, rows = np.random.RandomState(0), len(truth)
+        rows = len(truth)
         if self.name == "accuracy" and np.isfinite(predictions).all():  # one argmax, not 1,000
             right = predictions.argmax(1) == truth
-            return np.array([right[random.randint(rows, size=rows)].mean() for _ in range(1000)])
-        draws = (random.randint(rows, size=rows) for _ in range(1000 if rows <= 2000 else 200))
+            return np.array([right[draw].mean() for draw in _draws(rows, groups, 1000)])
+        draws = _draws(rows, groups, 1000 if rows <= 2000 else 200)
         return np.array([self(predictions[draw], truth[draw]) for draw in draws])
 
     def report(
-        self, predictions: dict[str, np.ndarray], truth: np.ndarray, reference: str
+        self,
+        predictions: dict[str, np.ndarray],
+        truth: np.ndarray,
+        reference: str,
+        groups: np.ndarray | None = None,
     ) -> dict[str, dict[str, object]]:
-        """Each model's scores, this one's 95% interval, and its difference from `reference`."""
-        resampled = {name: self._resampled(guess, truth) for name, guess in predictions.items()}
+        """Each model's scores, this one's 95% interval, and its difference from `reference`.
+
+        `groups`, `[rows]` and numbered from 0, are resampled whole: their rows err together.
+        """
+        resampled = {n: self._resampled(guess, truth, groups) for n, guess in predictions.items()}
         report = {}
         for name, guess in predictions.items():
             value = self(guess, truth)
-            exact = self.name == "accuracy"
             entry: dict[str, object] = {
                 other: Metric(self.kind, other)(guess, truth) for other in SCORES[self.kind]
             }
-            entry["interval"] = wilson(value, len(truth)) if exact else _middle(resampled[name])
+            intervals = [wilson(value, len(truth))] if self.name == "accuracy" else []
+            if groups is not None or not intervals:
+                intervals.append(_middle(resampled[name]))
+            lows, highs = zip(*intervals, strict=True)
+            entry["interval"] = min(lows), max(highs)
             if name != reference:
                 entry["difference"] = value - self(predictions[reference], truth)
                 entry["difference_interval"] = _middle(resampled[name] - resampled[reference])
             report[name] = entry
         return report
+
+
+def _draws(rows: int, groups: np.ndarray | None, count: int) -> Iterator[np.ndarray]:
+    """Row numbers for each resample."""
+    random, units = np.random.RandomState(0), rows if groups is None else groups.max() + 1
+    for _ in range(count):
+        drawn = random.randint(units, size=units)
+        if groups is not None:
+            drawn = np.repeat(np.arange(rows), np.bincount(drawn, minlength=units)[groups])
+        yield drawn
 
 
 def _middle(values: np.ndarray) -> tuple[float, float]:

@@ -5,7 +5,7 @@ import json
 import shutil
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from trainalgo.algos.comparison import RECORD
+from trainalgo.algos.comparison.identity import Identity, Record, read_record
 from trainalgo.algos.engine.bars import Bar, in_notebook
-from trainalgo.algos.engine.errors import DifferentRun, RunDirectoryError, RunPaused, warn
-from trainalgo.algos.engine.files import locked, sync, write_json, writing
+from trainalgo.algos.engine.errors import DifferentRun, RunPaused, warn
+from trainalgo.algos.engine.files import locked, require_own, sync, write_json, writing
 from trainalgo.algos.engine.options import Checkpoints, Execution
 
 T = TypeVar("T")
-FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -41,46 +41,26 @@ def _is_single_run(folder: Path) -> bool:
     return (folder / "checkpoints").exists()
 
 
-def _differences(folder: Path, identity: dict[str, Any]) -> list[str] | None:
-    """None if the folder holds no run."""
-    if _is_single_run(folder):
-        return ["it is a single algorithm's run"]
-    try:
-        saved = json.loads((folder / RECORD).read_bytes())
-        version, before = saved["format"], dict(saved["identity"])
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError) as error:
-        raise RunDirectoryError(f"{folder / RECORD} is damaged. Choose another logdir.") from error
-    if version != FORMAT:
-        raise RunDirectoryError(
-            f"{folder / RECORD} has format {version!r}; this trainalgo reads {FORMAT}. Upgrade it."
-        )
-    return [
-        f"the {name} is different"
-        if name.startswith("data ")
-        else f"{name} was {before.get(name, 'not set')} and is now {identity.get(name, 'not set')}"
-        for name in sorted(before.keys() | identity.keys())
-        if before.get(name) != identity.get(name)
-    ]
-
-
 class Stages:
     """Runs each stage once, however often the comparison is started.
 
     Attributes:
         is_new: whether the folder held no run before.
+        key: stands for the identity in the names of the stages' files.
     """
 
     def __init__(self, logdir: Path | None, checkpoints: Checkpoints, execution: Execution) -> None:
         self.logdir = None if execution.debug else logdir
         self._checkpoints, self._execution = checkpoints, execution
         self.note = Bar(lambda: execution.progress).note
-        self.is_new = True
+        self.is_new, self.key = True, ""
         self._started = time.monotonic()
 
-    def run(self, identity: dict[str, Any], work: Callable[[], T]) -> T:
-        """Calls `work` in the folder, or a numbered one beside it, that is empty or this run's."""
+    def run(self, identity: Identity, names: Collection[str], work: Callable[[], T]) -> T:
+        """Calls `work` in the folder, or a numbered one beside it, that is empty or this run's.
+
+        `names` are the files and folders that `work` writes there.
+        """
         if (first := self.logdir) is None:
             return work()
         policy = self._checkpoints.on_change
@@ -89,7 +69,7 @@ class Stages:
             folder = self.logdir or first
             try:
                 with locked(folder):
-                    self._claim(folder, json.loads(json.dumps(identity)))
+                    self._claim(folder, json.loads(json.dumps(identity)), names)
                     return work()  # a stage's own run may turn out to be different, too
             except DifferentRun as different:
                 if not moves_on:
@@ -98,12 +78,18 @@ class Stages:
                 warn(f"{different.summary} Trying {self.logdir} instead.")
         raise AssertionError
 
-    def _claim(self, folder: Path, identity: dict[str, Any]) -> None:
-        differences, can_continue = _differences(folder, identity), not _is_single_run(folder)
-        if differences and not (self._checkpoints.on_change == "continue" and can_continue):
-            raise DifferentRun(folder, differences, can_continue)
-        self.is_new = differences is None
-        write_json(folder / RECORD, {"format": FORMAT, "identity": identity})
+    def _claim(self, folder: Path, identity: Identity, names: Collection[str]) -> None:
+        if _is_single_run(folder):
+            raise DifferentRun(folder, ["it is a single algorithm's run"], False)
+        record = read_record(folder, identity)
+        differences = record and record.differences(identity)
+        if differences and self._checkpoints.on_change != "continue":
+            raise DifferentRun(folder, differences, True)
+        if record is None or differences:  # otherwise a stage may yet be refused
+            require_own(folder, [RECORD, "stages", *names])
+        self.is_new = record is None
+        self.key = record.key if record and not differences else Record.new(identity).key
+        Record(identity, self.key).write(folder)
 
     def checkpoints(self, **changes: Any) -> Checkpoints:
         """For a stage's algorithm. It never moves aside alone; the whole comparison does."""
@@ -141,8 +127,10 @@ class Stages:
         return folder.relative_to(self.logdir).as_posix() if folder and self.logdir else None
 
     def attach(self, files: dict[str, Any]) -> None:
-        for name, content in files.items() if self.logdir else ():
-            write_json(self.logdir / name, content)  # type: ignore[operator]
+        if self.logdir:
+            require_own(self.logdir, files)
+            for name, content in files.items():
+                write_json(self.logdir / name, content)
 
     def execution(self, **changes: Any) -> Execution:
         """For a stage's algorithm, which gets what is left of `max_time`."""

@@ -68,13 +68,15 @@ def _flatten(embedded: np.ndarray, method: Method) -> tuple[np.ndarray, str]:
         return np.pad(embedded, [(0, 0), (0, 2 - width)]), f"{rows:,} embeddings"
     from sklearn.decomposition import PCA
     from sklearn.manifold import TSNE
+    from threadpoolctl import threadpool_limits
 
-    if method == "tsne":
-        kind = "exact" if rows <= MOST_EXACT else "barnes_hut"
-        tsne = TSNE(perplexity=min(PERPLEXITY, (rows - 1) / 3), method=kind, random_state=0)
-        return tsne.fit_transform(embedded), f"t-SNE of {rows:,} embeddings"
-    pca = PCA(2, random_state=0)
-    points, share = pca.fit_transform(embedded), pca.explained_variance_ratio_.sum()
+    with threadpool_limits(1):  # on a busy machine, more threads spin waiting for one another
+        if method == "tsne":
+            kind = "exact" if rows <= MOST_EXACT else "barnes_hut"
+            tsne = TSNE(perplexity=min(PERPLEXITY, (rows - 1) / 3), method=kind, random_state=0)
+            return tsne.fit_transform(embedded), f"t-SNE of {rows:,} embeddings"
+        pca = PCA(2, random_state=0)
+        points, share = pca.fit_transform(embedded), pca.explained_variance_ratio_.sum()
     return points, f"PCA of {rows:,} embeddings: {share:.0%} of the variance"
 
 

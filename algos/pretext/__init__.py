@@ -18,3 +18,8 @@ DEFAULT_METHOD = "q_match"
 DEFAULT_ENCODER = {"hidden": (256, 256, 256), "norm": "batch"}
 FINETUNE_RATES = (2e-4, 1e-3, 5e-3)
 WARMUP_STEPS = 100
+
+
+def names_file(algo: str) -> bool:
+    """Whether this value of `--algo` has a Python file executed."""
+    return ":" in algo or algo.endswith(".py")

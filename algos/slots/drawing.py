@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-GIF_COMMENT = b"trainalgo"
 FEWEST_HUES = 6  # so that a label keeps its colour across clips with few objects
 
 
@@ -65,6 +64,5 @@ def encode_gif(frames: Iterable[np.ndarray], frames_per_second: float) -> bytes:
         append_images=images,
         duration=duration,
         loop=0,
-        comment=GIF_COMMENT,
     )
     return file.getvalue()

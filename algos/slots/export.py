@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from trainalgo.algos.slots import drawing
 from trainalgo.algos.slots.segmenting import MEMORY_KEY, segment_videos, slot_model_of
 from trainalgo.algos.trained_run import TrainedRun
 from trainalgo.data import VideoOptions, load_videos
+from trainalgo.data.result_files import check_replaceable, replacing
 from trainalgo.data.video_built_in import BUILT_IN
 from trainalgo.data.videos import read_clip
 
@@ -29,8 +29,6 @@ def _read(run: TrainedRun, data: str) -> tuple[dict[str, np.ndarray], float | No
 
 
 def _check_output(folder: Path, data: str) -> None:
-    from PIL import Image
-
     require(
         not folder.is_file() and folder.suffix not in (".gif", ".npy", ".mp4", ".csv"),
         f"{folder} names a file. Name a folder, which will get {MASKS} and {OVERLAY}.",
@@ -39,14 +37,8 @@ def _check_output(folder: Path, data: str) -> None:
         folder.resolve() != Path(data).expanduser().resolve(),
         f"{folder} is the clip itself, and the results would be read as part of it. Name another.",
     )
-    is_ours = False
-    with suppress(OSError), Image.open(folder / OVERLAY) as gif:
-        is_ours = gif.info.get("comment") == drawing.GIF_COMMENT
-    for path in (folder / MASKS, folder / OVERLAY):
-        require(
-            is_ours or not path.exists(),
-            f"{path} exists and is no earlier output. Name another folder, or delete it.",
-        )
+    for name in (MASKS, OVERLAY):
+        check_replaceable(folder / name)
 
 
 def _first_boxes(
@@ -98,9 +90,10 @@ def export_masks(
         for frame, mask in zip(frames, labels, strict=True)
     )
     gif = drawing.encode_gif(shown, rate or USUAL_FRAMES_PER_SECOND)
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / OVERLAY).write_bytes(gif)  # first, since it vouches for the masks
-    np.save(folder / MASKS, labels)
+    with replacing(folder / OVERLAY) as partial:
+        partial.write_bytes(gif)
+    with replacing(folder / MASKS) as partial:
+        np.save(partial, labels)
     notes = [f"Wrote {folder / MASKS}, of shape {labels.shape}, and {folder / OVERLAY}"]
     if (step := reading.get("frame_step", 1)) > 1:
         notes.insert(0, f"As in training, one frame in {step} is read: mask t is frame {step} * t.")

@@ -6,8 +6,10 @@ import signal
 
 import numpy as np
 import pytest
+import threadpoolctl
 from scipy import stats
 from sklearn import metrics
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_predict
 from support import ROOT, assert_close, assert_same
@@ -24,11 +26,11 @@ from trainalgo.algos import (
     load_run,
     pretrain_and_compare,
 )
-from trainalgo.algos.comparison import baselines, networks, report
+from trainalgo.algos.comparison import baselines, identity, networks, report
 from trainalgo.algos.comparison.networks import Recipe
 from trainalgo.algos.comparison.rows import labelled_rows, pretext_data
 from trainalgo.algos.comparison.scoring import Metric, wilson
-from trainalgo.algos.comparison.stages import Outcome
+from trainalgo.algos.comparison.stages import Outcome, Stages
 from trainalgo.algos.encoders import Pretrained
 from trainalgo.data import Dataset
 from trainalgo.models import MLP
@@ -113,6 +115,7 @@ def test_every_stage_resumes_to_the_same_result(done, tmp_path, at_steps, monkey
         ({"labels": 40}, "labels was 30 and is now 40"),
         ({"algo": "dino"}, "algo was vime"),
         ({"data": Dataset((X, Y))}, "data 'train' is different"),
+        ({"data": Dataset(**DATA.splits, classes=[*"abc"])}, "data classes is different"),
         ({"reconstruction_weight": 2.0}, "reconstruction_weight was 100.0"),
     ],
 )
@@ -255,6 +258,30 @@ def test_a_fold_may_lack_classes():
         assert found.held_out.shape == (5, 3) and not found.test[:, 1].any()
 
 
+def test_baselines_fit_on_one_thread_of_each_pool(monkeypatch):
+    seen, fit = [], HistGradientBoostingClassifier.fit
+
+    def spy(*args):
+        seen.extend(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+        return fit(*args)
+
+    monkeypatch.setattr(HistGradientBoostingClassifier, "fit", spy)
+    monkeypatch.setattr(baselines, "ROUNDS", (1,))
+    wide = Dataset((RANDOM.normal(size=(600, 500)), np.arange(600) % 2))
+    with threadpoolctl.threadpool_limits(2):
+        rows = labelled_rows(wide, None, 1, "auto", 0)
+        baselines.boosted_trees(rows, Metric.named("classification", None), 0)
+        assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info()} == {2}
+    assert set(seen) == {1}
+
+
+def test_a_large_target_keeps_its_digits():
+    target = 1.7e9 + 10 * X[:60, 0].astype(float)
+    rows = labelled_rows(Dataset((X[:60], target)), None, 2, "auto", 0)
+    found = baselines.linear_model(rows, Metric.named("regression", None))
+    assert np.abs(found.held_out[:, 0] - target[np.concatenate(rows.folds)]).max() < 0.5
+
+
 def test_scores_and_intervals_match_their_peers():
     random = np.random.default_rng(1)
     truth = (random.random(1500) < 0.3).astype(int)
@@ -289,6 +316,14 @@ def test_the_verdict_follows_the_paired_interval(metric, interval, expected):
     assert found["pretraining"] == expected
 
 
+def test_the_rows_that_chose_a_network_do_not_judge_it_beside_a_test():
+    rows = labelled_rows(Dataset((X[:300], Y[:300]), test=(X[350:], Y[350:])), None, 2, "auto", 0)
+    intervals = {"validation": (0.01, 0.2), "test": (-0.1, 0.1)}
+    scored = {split: {"x": {"difference_interval": ends}} for split, ends in intervals.items()}
+    found = report.verdict(scored, "x", rows, Metric.named("classification", None))
+    assert (found["pretraining"], found["split"]) == ("unclear", "test")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -308,6 +343,8 @@ def test_the_verdict_follows_the_paired_interval(metric, interval, expected):
         ({"corruption": 2}, "between 0 and 1"),
         ({"finetune_rates": []}, "empty"),
         ({"from_run": "earlier"}, "leave out"),
+        ({"data": Dataset((X, Y, {"sample_weight": Y}))}, "counts all rows alike"),
+        ({"data": Dataset((X, Y), test=(X[:9], Y[:9]))}, "Every test row copies"),
         ({"data": Dataset(X)}, "no target"),
         ({"data": Dataset((X, Y), extra=X)}, "split extra has no use"),
         ({"data": Dataset((X, np.eye(3)[Y]))}, "one class number"),
@@ -326,3 +363,11 @@ def test_a_comparison_of_format_1_opens(tmp_path):
     assert_close(run.embed(x), np.array([[0, 1.277521], [0, 0.045977], [0.248983, 0.246534]]))
     with pytest.raises(RunDirectoryError, match="labels was 40 and is now 30"):
         compare(folder, folds=2, finetune_rates=[0.01], finetune_steps=20, data=Dataset((X, Y)))
+
+    # Its data was not kept, so its own record stands in for the same question.
+    asked = json.loads((folder / "comparison.json").read_text())["identity"]
+    asked |= identity._meaning(("0", "1"), None, ())
+    for _ in range(2):  # the second time, from the record as this release writes it
+        stages = Stages(folder, Checkpoints(), Execution())
+        found = stages.run(asked, [], lambda s=stages: s.once("boosted_trees", s.key, pytest.fail))
+        assert found.settings == {"leaves": 6, "rounds": 20}

@@ -125,6 +125,20 @@ def test_mistakes_end_in_one_line(flags, message):
     assert not Path("run").exists()
 
 
+@pytest.mark.parametrize("flags", ["--config theirs", "--logdir theirs --steps 0"])
+def test_code_that_only_a_configuration_names_is_not_run(flags):
+    Path("theirs").mkdir()
+    Path("theirs/method.py").write_text("open('ran', 'w').close()")
+    config = {"data": "shop.csv", "target": "kind", "algo": ["vime", "theirs/method.py:Mine"]}
+    Path("theirs/config.json").write_text(json.dumps(config))
+    with pytest.raises(SystemExit, match=r"trust it, add --algo vime theirs/method\.py:Mine"):
+        run(f"train-pretext {flags}")
+    assert not Path("ran").exists()
+    with pytest.raises(SystemExit, match="has no class 'Mine'"):
+        run(f"train-pretext {flags} --algo vime theirs/method.py:Mine")
+    assert Path("ran").exists()
+
+
 @pytest.mark.slow
 def test_a_comparison_of_two_methods_survives_kills(capsys):
     flags = f"--data shop.csv --target kind --logdir run --algo q_match vime {PRETEXT} {LABELS}"

@@ -72,8 +72,10 @@ def test_a_run_is_summarised_and_segments_a_clip():
     predict_clips.predict_clips(run, "unmarked.npz", "given", box)
     np.testing.assert_array_equal(np.load("given/masks.npy"), np.load("clip-masks/masks.npy"))
     save_gif("given/overlay.gif", narrow)
-    with pytest.raises(ConfigError, match="no earlier output"):
-        predict_clips.predict_clips(run, "clip.npz", "given")
+    np.save("clip-masks/masks.npy", np.load("clip-masks/masks.npy") + 1)  # corrected by hand
+    for folder in ("given", "clip-masks"):
+        with pytest.raises(ValueError, match="not an earlier output"):
+            predict_clips.predict_clips(run, "clip.npz", folder)
     with pytest.raises(ConfigError, match="the clip itself"):
         predict_clips.predict_clips(run, "given", "given")
 

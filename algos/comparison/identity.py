@@ -1,0 +1,118 @@
+"""The question that a comparison answers, and its record in `comparison.json`.
+
+Each pre-training is a run with an identity of its own, which covers the method's code and
+settings. The stages after it are keyed by this identity and by the encoder's weights.
+"""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trainalgo.algos.comparison import RECORD
+from trainalgo.algos.comparison.rows import Labelled
+from trainalgo.algos.engine.checkpoints import CheckpointFolder
+from trainalgo.algos.engine.errors import RunDirectoryError
+from trainalgo.algos.engine.files import write_json
+from trainalgo.algos.engine.fingerprints import array_digest, describe, digest
+from trainalgo.algos.engine.warm_start import encoding_of
+from trainalgo.algos.trained_run import load_run
+from trainalgo.data import Dataset
+
+FORMAT = 2
+Identity = dict[str, Any]
+
+
+def _meaning(classes: Any, preprocessing: Any, columns: Any) -> Identity:
+    """What a saved network's numbers stand for."""
+    return {
+        "data classes": classes and digest([repr(tuple(classes))]),
+        "data encoding": digest([repr((preprocessing and encoding_of(preprocessing), *columns))]),
+    }
+
+
+def of_data(dataset: Dataset, rows: Labelled | None) -> Identity:
+    identity: Identity = {
+        f"data {split!r}": digest(array_digest(arrays[key]) for key in sorted(arrays))
+        for split, arrays in dataset.splits.items()
+    }
+    if rows is None:
+        return identity
+    ties = [array_digest(numbers) for numbers in rows.ties if numbers is not None]
+    columns = dataset._frame_columns.get("features", ())
+    return identity | {
+        "labels": len(rows.target),
+        "folds": len(rows.folds),
+        "task": rows.kind,
+        "held_out": len(rows.held_out_target),
+        "test rows left out": (rows.test and dataset.rows("test") - len(rows.test[1])) or None,
+        "data grouping": digest(ties) if ties else None,
+        "inputs": " ".join(name for name in rows.inputs if name != "features") or None,
+        **_meaning(rows.data.classes, dataset.preprocessing, columns),
+    }
+
+
+def of_encoder(model: Any) -> Identity:
+    return describe("model", model)
+
+
+class Record(NamedTuple):
+    """`key` names the stages' files. It outlives a release that words the identity anew."""
+
+    identity: Identity
+    key: str
+
+    @classmethod
+    def new(cls, identity: Identity) -> "Record":
+        # Methods may come and go without the baselines running again.
+        facts = sorted((name, value) for name, value in identity.items() if name != "algo")
+        return cls(identity, digest([str(facts)]))
+
+    def differences(self, now: Identity) -> list[str]:
+        before = self.identity
+        return [
+            f"the {name} is different"
+            if name.startswith(("data ", "code "))
+            else f"{name} was {before.get(name, 'not set')} and is now {now.get(name, 'not set')}"
+            for name in sorted(before.keys() | now.keys())
+            if before.get(name) != now.get(name)
+        ]
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / RECORD, {"format": FORMAT, **self._asdict()})
+
+
+def _from_format_1(folder: Path, before: Identity, now: Identity) -> Record:
+    """It recorded less. Its networks tell their classes and encoding; its code cannot be told."""
+    key = digest([str({name: value for name, value in before.items() if name != "algo"})])
+    assumed = {n: now.get(n) for n in ("held_out", "data classes", "data encoding")}
+    for name in now:
+        if name.startswith("model") and name.endswith(".revision"):
+            assumed[name] = now[name] and 1
+        elif name.startswith("model") and "data encoder" in before:  # its weights stood for it
+            assumed[name] = now[name]
+    networks = (marker.parent for marker in sorted(folder.glob("**/.stage-*")))
+    if saved := next((n for n in networks if CheckpointFolder(n).load()), None):
+        run = load_run(saved)
+        assumed |= _meaning(run.classes, run.preprocessing, run._task()[0].columns)
+    return Record(assumed | before, key)
+
+
+def read_record(folder: Path, now: Identity) -> Record | None:
+    """None if the folder holds no comparison."""
+    path = folder / RECORD
+    try:
+        saved = json.loads(path.read_bytes())
+        version, before = saved["format"], dict(saved["identity"])
+        if version == FORMAT:
+            return Record(before, str(saved["key"]))
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError) as error:
+        raise RunDirectoryError(
+            f"{path} is damaged, or is no comparison's. Choose another logdir."
+        ) from error
+    if version != 1:
+        raise RunDirectoryError(
+            f"{path} has format {version!r}; this trainalgo reads up to {FORMAT}. Upgrade it."
+        )
+    return _from_format_1(folder, before, now)

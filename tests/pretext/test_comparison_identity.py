@@ -1,0 +1,66 @@
+"""A comparison's folder answers the same question from what it holds, and no other."""
+
+import json
+import shutil
+
+import pytest
+from stored_comparison import compare
+from support import ROOT
+
+from trainalgo.algos import Checkpoints, RunDirectoryError, load_run
+from trainalgo.algos.comparison import baselines
+from trainalgo.algos.comparison.networks import Recipe
+
+STORED = ROOT / "tests" / "fixtures" / "comparisons"
+CONTINUE = Checkpoints(on_change="continue")
+
+pytestmark = pytest.mark.filterwarnings("ignore:Resuming", "ignore:.*collapsed")
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: path.read_bytes() for path in files}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(STORED / "format-1", tmp_path / "run")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_finished_stages_of_each_format_are_reused(version, stored, monkeypatch):
+    before = json.loads((stored / "summary.json").read_text())
+    if version == 2:
+        shutil.copy(STORED / "format-2.json", stored / "comparison.json")
+    for owner, name in (Recipe, "_build"), (baselines, "_tuned"):
+        monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("A stage ran again."))
+    result = compare(stored)
+    assert result.summary["settings"] == before["settings"]
+    for name, entry in before["test"].items():
+        assert result.summary["test"][name]["loss"] == pytest.approx(entry["loss"])
+
+
+def test_corrected_class_names_are_refused(stored):
+    before = contents(stored)
+    with pytest.raises(RunDirectoryError, match="classes is different"):
+        compare(stored, classes=("yes", "no"))
+    assert contents(stored) == before
+
+
+@pytest.mark.slow
+def test_going_on_with_corrected_class_names_predicts_them(stored):
+    compare(stored, classes=("low", "high"), checkpoints=CONTINUE)
+    assert load_run(stored).classes == ("low", "high")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["summary.json", "comparison.json", "config.json", "stages/a", "supervised/a", "vime/a"],
+)
+def test_a_file_of_the_users_own_is_left_alone(name, tmp_path):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"mine": 1}')
+    before = contents(tmp_path)
+    with pytest.raises(RunDirectoryError, match=name.partition("/")[0]):
+        compare(tmp_path, attachments={"config.json": {}})
+    assert contents(tmp_path) == before
