@@ -20,6 +20,7 @@ from trainalgo.algos.engine.errors import RunDirectoryError, listed, require
 from trainalgo.algos.engine.files import local_path
 from trainalgo.algos.engine.inference import in_batches
 from trainalgo.algos.engine.position import final_weights, nest
+from trainalgo.algos.engine.precision import stored_precision
 from trainalgo.algos.engine.progress import Standing
 from trainalgo.algos.engine.sequence_inputs import sequence_inputs
 from trainalgo.algos.engine.state import Context, Rngs
@@ -258,7 +259,7 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
         preprocessing=_preprocessing(described["preprocessing"]),
         logdir=folder,
         _rngs=nest(train["rngs"]),
-        _precision=described["precision"],
+        _precision=stored_precision(described),
         _revision=revision,
         _kept=Standing(**saved["progress"]["early"])
         if saved["best"] and not saved["returned"]

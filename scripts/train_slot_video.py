@@ -194,6 +194,7 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SlotAtte
     )
     # So that a clip to be segmented later is read as these were.
     algo.memory["reading"] = {"fit": flags.reading.fit, "frame_step": flags.reading.frame_step}
+    algo.memory["levels"] = dataset.description.get("levels")
     algo.attachments = attachments(flags, dataset)
     return algo
 

@@ -16,6 +16,7 @@ from trainalgo.data.video_built_in import BUILT_IN
 from trainalgo.data.videos import read_clip
 
 MASKS, OVERLAY = "masks.npy", "overlay.gif"
+ARRAYS = (".npy", ".npz")
 SMALLEST_SHOWN, USUAL_FRAMES_PER_SECOND = 192, 8.0
 
 
@@ -25,7 +26,10 @@ def _read(run: TrainedRun, data: str) -> tuple[dict[str, np.ndarray], float | No
     if data in BUILT_IN:
         test = load_videos(data, options=VideoOptions(image_size=size, clips=1))["test"]
         return {name: array[0] for name, array in test.items()}, None
-    return read_clip(data, VideoOptions(image_size=size, **run.memory.get("reading", {})))
+    levels = run.memory.get("levels")
+    if "reading" in run.memory and "levels" not in run.memory and Path(data).suffix not in ARRAYS:
+        levels = (0, 65535)  # release 0.1 took the high 8 of 16 bits
+    return read_clip(data, VideoOptions(image_size=size, **run.memory.get("reading", {})), levels)
 
 
 def _check_output(folder: Path, data: str) -> None:

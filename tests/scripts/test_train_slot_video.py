@@ -8,6 +8,7 @@ from support import differ
 
 from trainalgo.algos import ConfigError, load_run, segment_videos
 from trainalgo.algos.engine.schedules import scheduled_rate
+from trainalgo.algos.slots import export
 from trainalgo.data import sprites
 from trainalgo.scripts import cli, predict_clips
 from trainalgo.scripts import train_slot_video as script
@@ -97,6 +98,19 @@ def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again
     predict_clips.predict_clips(load_run("run"), "clips/4.gif", "out")
     with Image.open("clips/4.gif") as gif:
         assert np.load("out/masks.npy").shape == (gif.n_frames, 6, 12)
+
+
+def test_a_dim_deep_clip_is_read_on_the_scale_of_its_run(tmp_path):
+    for clip, brightest in enumerate([4095, 4095, 4095, 4095, 1020]):
+        (folder := tmp_path / "clips" / str(clip)).mkdir(parents=True)
+        for frame in range(2):
+            levels = np.linspace(clip + frame, brightest, 144).astype(np.uint16).reshape(12, 12)
+            Image.fromarray(levels).save(folder / f"{frame}.png")
+    flags = script.read_flags(f"--data clips --image-size 12 {TINY}".split())
+    algo = script.build(*script.load(flags), None)
+    assert export._read(algo, "clips/4")[0]["features"].max() == pytest.approx(63.5, abs=1)
+    del algo.memory["levels"]  # as in release 0.1
+    assert export._read(algo, "clips/4")[0]["features"].max() == pytest.approx(3.5, abs=1)
 
 
 @pytest.mark.parametrize(
