@@ -99,7 +99,7 @@ def _possible_rows(
         config.get("reading", {}),
         {*whole, *(["test"] * bool(config.get("test_data")))},
     )
-    shares = {
+    shares: dict[str, float] = {
         name: reading.get(f"{name}_share", getattr(ReadOptions, f"{name}_share"))
         for name in ("validation", "test")
         if name in stored and name not in given

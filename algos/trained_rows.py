@@ -51,7 +51,8 @@ def record_trained_rows(algo: "TrainingAlgo", logdir: Path, resumed: bool) -> No
     parts = [_own_rows(algo), algo._engine.inherited_rows, NO_ROWS if earlier is None else earlier]
     digests = np.unique(np.concatenate(parts)).astype("<u8")
     if earlier is None or len(digests) > len(earlier):
-        write_json(logdir / FILE, {"format": FORMAT, "digests": base64.b64encode(digests).decode()})
+        text = base64.b64encode(digests.tobytes()).decode()
+        write_json(logdir / FILE, {"format": FORMAT, "digests": text})
 
 
 def trained_rows(run: "TrainedRun", data: str | os.PathLike[str] | None = None) -> Any:

@@ -15,7 +15,7 @@ from trainalgo.data.lazy_rows import blocks
 
 SPLIT_ORDER = ("train", "validation", "test")
 BY_CHANCE = 1 / 3  # of the rows that repeat, which chance must explain in a table of few values
-MANY_VALUES, HUGE = 100, 1e100
+MANY_VALUES, HUGE = 20, 1e100
 
 
 def mixed(words: np.ndarray) -> np.ndarray:

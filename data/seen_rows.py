@@ -25,12 +25,22 @@ def input_digests(dataset: Dataset, name: str) -> np.ndarray | None:
     return row_digests(features, np.float32 if features.dtype.kind == "f" else None)
 
 
+def holds_out_any(dataset: Dataset, seen: np.ndarray) -> bool:
+    """Whether a held-out row has one of the digests `seen`, by nature or not."""
+    found = (input_digests(dataset, name) for name in _held_out(dataset))
+    return any(digests is not None and np.isin(digests, seen).any() for digests in found)
+
+
+def _held_out(dataset: Dataset) -> list[str]:
+    return [name for name in dataset if name not in ("train", "unlabelled")]
+
+
 def without_seen(dataset: Dataset, seen: np.ndarray, notes: list[str]) -> Dataset:
     """`dataset` less the held-out rows whose digests are in `seen`, and the rest of their groups.
 
     It is returned itself if there are none. A split of which nothing is left is left out.
     """
-    held_out = [name for name in dataset if name not in ("train", "unlabelled")]
+    held_out = _held_out(dataset)
     if not (len(seen) and held_out):
         return dataset
     # Inputs that occur in training and in a held-out split at once repeat by nature.

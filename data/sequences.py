@@ -96,7 +96,7 @@ def load_sequences(
         else:
             raw, fitted, holdout = sources.read_series(request, table)
         if gaps == "channel" and fitted.time_unit and preprocessing is None:
-            even = series.evenly_spaced(raw["train"][0], fitted.time_unit)
+            even = series.evenly_spaced(list(raw["train"][0]), fitted.time_unit)
             fitted = dataclasses.replace(fitted, gap_channel=not even)
             notes += ["The gap before each step is one more channel."] * (not even)
         if len(fitted.text) == 2:

@@ -23,7 +23,7 @@ def read_relational(path: Path, encoding: str | None, notes: list[str]) -> TsFil
         kinds = [attribute.kind for attribute in attributes]
         if kinds.count("relational") != 1:
             raise DataError("it has several relational attributes. Keep the one with the series.")
-        at, series, labels = kinds.index("relational"), [], {}
+        at, series, labels = kinds.index("relational"), list[Series](), {}
         label = max(set(range(len(kinds))) - {at}, default=None)
         for number, line in source:
             cells = table_arff.split_cells(line)

@@ -1,4 +1,4 @@
-"""The groups, times and copies among the rows of Parquet shards, read a column or a batch at a time."""
+"""The groups, times and copies among the rows of Parquet shards, which are never held whole."""
 
 import contextlib
 from collections.abc import Mapping, Sequence

@@ -43,7 +43,7 @@ def decide_task(
         start += len(frame)
     sample = np.concatenate(rows)
     frame = shard_files.as_frame(shard_files.take(shards, sample, name), [name], sample, [])
-    task = fit_target(frame, name, options, found := [])
+    task = fit_target(frame, name, options, found := list[str]())
     notes.extend(note for note in found if note.startswith("Warning"))  # the rest count the sample
     return task
 

@@ -72,7 +72,7 @@ def load_shards(
     kept = np.flatnonzero(first.keep)
 
     def attempt(copies: np.ndarray | None) -> tuple[Parts, TablePreprocessing, Any, list[str]]:
-        with about(folder, said := []) as found:
+        with about(folder, said := list[str]()) as found:
             held = divide(rule, first, copies, parts, seed, options, found)
             frame, rows = _sample(shards, kept[held["train"]], target, seed, found)
             if earlier is not None:

@@ -26,17 +26,22 @@ def column_digests(values: Sequence[np.ndarray], chosen: Sequence[int]) -> np.nd
 def key_columns(values: Sequence[np.ndarray], own: int | None = None) -> list[int] | None:
     """The columns that tell copies, or None if rows repeat by nature.
 
-    Serial numbers that no name gave away are left out. They are told by the first `own` rows.
+    The first `own` rows are the training table's. Rows repeat by nature only if they do among
+    those too. Serial numbers that no name gave away are left out.
     """
     every = list(range(len(values)))
     unnumbered = [index for index in every if not _is_serial(values[index][:own])]
-    for chosen in (unnumbered, every)[not unnumbered or unnumbered == every :]:
-        keys, columns = column_digests(values, chosen), [values[index] for index in chosen]
-        if len(pd.unique(keys)) == len(keys):
-            return chosen
-        if not repeats_by_nature(keys, _independent(keys, columns)):
+    choices = [unnumbered, every] if 0 < len(unnumbered) < len(every) else [every]
+    ends = {len(values[0]), own or len(values[0])}
+    for chosen in choices:
+        if not all(_by_nature([values[index][:end] for index in chosen]) for end in ends):
             return chosen
     return None
+
+
+def _by_nature(columns: list[np.ndarray]) -> bool:
+    keys = column_digests(columns, range(len(columns)))
+    return len(pd.unique(keys)) < len(keys) and repeats_by_nature(keys, _independent(keys, columns))
 
 
 def _is_serial(values: np.ndarray) -> bool:

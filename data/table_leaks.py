@@ -44,7 +44,7 @@ def without_leaks(
     rows = rows[np.random.default_rng(0).permutation(len(rows))[:count]]
     frame, target = frame.iloc[rows], target[rows]
     chance = math.log(CHANCE / len(columns))
-    restating, leaks, strengths = {}, {}, {}
+    restating, leaks, strengths = dict[str, str](), dict[str, str](), dict[str, float]()
     for column, values in zip(columns, fitted.encode(frame, notes=[]).values, strict=True):
         keys, name, ordered = None, column.name, not isinstance(column, CategoricalColumn)
         if isinstance(column, CategoricalColumn):
@@ -54,7 +54,7 @@ def without_leaks(
             restates = _repeats_values(values, target) if ordered else None
             reason = restates or _tracks_quantity(values, ordered, target)
         else:
-            restates = keys is not None and _repeats_labels(keys, target, classes, chance)
+            restates = None if keys is None else _repeats_labels(keys, target, classes, chance)
             restates = restates or _marks_one_class(~np.isnan(values), target, classes, chance)
             reason = restates or _decides_class(values, ordered, target, chance)
         if reason:

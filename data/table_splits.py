@@ -164,9 +164,10 @@ def rows_apart(
 ) -> np.ndarray:
     """The positions of those rows of a held-out file that --group-by or --time-by allow."""
     column, shared, fault = rule.column, np.zeros(len(frame), bool), ""
+    name = options.time_by and match_column(options.time_by, frame.columns)
     if column is not None and options.group_by:
         shared, fault = in_groups_of(column, frame), "in groups that the training file has too"
-    elif column is not None and options.time_by and (name := match_column(str(column.name), frame)):
+    elif column is not None and name:
         both = pd.concat([column.astype(object), frame[name].astype(object)]).to_frame(name)
         times = read_times(both, name, options, "--time-by")
         shared = times[len(column) :] < np.nanmax(times[: len(column)])

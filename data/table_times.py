@@ -1,6 +1,7 @@
 """The time of each of a table's rows: from a column that is named or that the file is sorted by."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,6 +15,7 @@ from trainalgo.data.spelling import name_key
 
 FEWEST_TIMES = 10
 MOST_STEPS_BACK = 0.02  # clocks are put back, and a file may hold one site's years after another's
+PERIOD = re.compile(r"(?i)[12]\d{3}([-/ ]?[qwm]|[-/ ])\d\d?")
 CALENDAR = {"year": 13 * 32 * 25, "month": 32 * 25, "day": 25, "hour": 1}
 
 
@@ -24,10 +26,8 @@ def read_times(frame: pd.DataFrame, name: str, options: ReadOptions, flag: str) 
         return reader.dates(name, chosen(options.date_order)).values
     if is_numeric(column, cells := reader.numbers(name, chosen(options.decimal))):
         return cells.values
-    # Months, quarters and weeks that start with the year sort as text: 2024-03, 2024Q1, 2024-W09.
-    keys = pd.Series(category_keys(column), dtype="str")
-    known = keys[keys != ""]
-    if known.str.len().nunique() == 1 and known.str.fullmatch(r"\d{4}[-/ ]?[qwm]?\d\d?").all():
+    if _holds_periods(column):
+        keys = pd.Series(category_keys(column), dtype="str")
         return keys.where(keys != "").rank(method="dense").to_numpy(float)
     raise DataError(
         f"{flag} needs dates or numbers, but {name!r} has "
@@ -35,11 +35,23 @@ def read_times(frame: pd.DataFrame, name: str, options: ReadOptions, flag: str) 
     )
 
 
+def _holds_periods(column: pd.Series) -> bool:
+    """Months, quarters or weeks that sort as text: 2024-03, 2024Q1, 2024-W09."""
+    known = set(category_keys(column).tolist()) - {""}
+    return len(set(map(len, known))) == 1 and all(map(PERIOD.fullmatch, known))
+
+
+def _holds_times(reader: CellReader, name: str) -> bool:
+    column = reader.frame[name]
+    periods = PERIOD.fullmatch(str(column.iloc[0]).strip()) and _holds_periods(column)
+    return bool(periods) or reader.holds_dates(name)
+
+
 def time_columns(frame: pd.DataFrame, target: str | None) -> Iterator[tuple[str, ...]]:
-    """Each column of dates, and then the columns `year`, `month`, `day` and `hour` as one."""
+    """Each column of dates or periods, and then the columns `year`, `month`, `day` and `hour` as one."""
     reader = CellReader(frame)
     names = [str(name) for name in frame.columns if name != target]
-    yield from ((name,) for name in names if reader.holds_dates(name))
+    yield from ((name,) for name in names if _holds_times(reader, name))
     by_key = {name_key(name): name for name in names}
     if "year" in by_key:
         yield tuple(by_key[part] for part in CALENDAR if part in by_key)

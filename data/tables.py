@@ -77,7 +77,7 @@ def load_table(
         notes.append(f"{table.label.name}: Read {counted(len(table.frame), 'row')} as unlabelled.")
 
     def attempt(copies: np.ndarray | None) -> Attempt:
-        with about(first.label, said := []) as found:
+        with about(first.label, said := list[str]()) as found:
             split = divide(rule, labels, copies, given, seed, options, found) if labels else parts
             fitted = _fit(frame, split, labels, unlabelled, target, earlier, options, found)
             return Attempt(split, fitted, fitted.encode(frame, notes=found), said)
@@ -210,7 +210,7 @@ def _joined(tables: Sequence[EncodedTable]) -> Sequence[np.ndarray]:
 
 
 def _copies(tables: Sequence[EncodedTable]) -> np.ndarray | None:
-    """A key for each row of the training table and then of a test's; None if they repeat by nature."""
+    """A key for each row of the tables in turn; None if their rows repeat by nature."""
     values, own = _joined(tables), len(tables[0])
     if (chosen := key_columns(values, own)) is not None:
         return column_digests(values, chosen)

@@ -9,7 +9,7 @@ from trainalgo import algos
 from trainalgo.algos import Group
 from trainalgo.algos.engine.errors import require
 from trainalgo.data import Dataset
-from trainalgo.data.seen_rows import without_seen
+from trainalgo.data.seen_rows import NO_ROWS, holds_out_any, without_seen
 from trainalgo.data.sequences import GENERATORS
 from trainalgo.scripts.common_flags import LabelFlags
 from trainalgo.scripts.flags import keyword_values
@@ -48,13 +48,13 @@ def read_unseen(
             f"cannot be rebuilt from its data, {config.get('data', 'which it does not name')}, or "
             "from --data. Put that back as it was, or add --new-rows if it has seen none of these.",
         )
-        rest = dataset if seen is None else without_seen(dataset, seen, [])
-        seed = config.get("data_seed")
-        if rest is not dataset and flags.data_seed is None and seed not in (None, flags.seed):
+        seen, seed = NO_ROWS if seen is None else seen, config.get("data_seed")
+        free = flags.data_seed is None and seed not in (None, flags.seed)
+        if free and holds_out_any(dataset, seen):
             # The source's own split leaves the most rows to score.
             flags = dataclasses.replace(flags, data_seed=seed)
-            rest = without_seen(read(flags.seed_of_data), seen, [])
-        dataset = rest
+            dataset = read(flags.seed_of_data)
+        dataset = without_seen(dataset, seen, [])
     print(*dataset.notes, sep="\n", flush=True)
     if source is not None and flags.steps == 0:
         print("To score the earlier run itself, with its own classes and scale, use predict.")

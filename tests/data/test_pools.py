@@ -50,12 +50,15 @@ def test_a_second_file_joins_by_name_or_by_position(frame):
         load_pool("some.csv", target="kind", unlabelled="lacking.csv")
 
 
-def test_without_a_target_every_column_is_a_feature_unless_one_is_needed():
+def test_without_a_target_every_column_is_a_feature_unless_one_is_needed(frame):
     data = load_pool("some.csv")
     assert list(data) == ["train"] and list(data["train"]) == ["features"]
     assert data.description["categorical"] == ["kind", "city"] and data.rows("train") == 100
     assert load_pool("some.csv", needs_target=True).preprocessing.target == "city"
-    assert load_pool("some.csv", "some.csv").preprocessing.target == "city"
+    assert (
+        load_pool("some.csv", frame.assign(size=frame["size"] + 0.0005)).preprocessing.target
+        == "city"
+    )
 
 
 def test_a_validation_share_is_honoured_and_images_take_no_second_file():
@@ -65,9 +68,10 @@ def test_a_validation_share_is_honoured_and_images_take_no_second_file():
         load_pool("digits", unlabelled="some.csv")
 
 
-def test_test_rows_in_the_second_file_are_counted():
-    notes = load_pool("some.csv", target="kind", unlabelled="some.csv").notes
-    assert any(note.startswith("6 of the 6 test rows also occur") for note in notes)
+def test_test_rows_in_the_second_file_are_left_out_of_the_pool():
+    data = load_pool("some.csv", target="kind", unlabelled="some.csv")
+    assert data.rows("unlabelled") == 60 + 100 - 6
+    assert not np.isin(data["test"]["features"][:, 0], data["unlabelled"]["features"][:, 0]).any()
 
 
 def test_an_empty_target_is_no_feature(frame):

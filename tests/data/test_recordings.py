@@ -103,7 +103,7 @@ def test_a_file_that_ends_early_is_reported(tmp_path):
     ("names", "message"),
     [
         (["one.wav", "two.wav"], "--label-pattern"),
-        (["train/a_1.wav", "test/a_2.wav"], "--test-data"),
+        (["train/a_1.wav", "test/b_2.wav"], "has only 'a'"),
         (["one.flac"], "only WAV is read"),
         ([], "it has nothing"),
     ],

@@ -1,5 +1,6 @@
 """`.ts` files and images as sequences, against values worked out by hand."""
 
+import dataclasses
 import gzip
 import json
 import struct
@@ -97,15 +98,14 @@ def test_one_outlier_does_not_set_the_length():
     data = load_sequences(name, options=WHOLE)
     assert (data.preprocessing.length, data.description["truncated"]) == (3, {"train": 1})
     assert "Truncated 1 of 11 examples to 3 steps; the longest has 1,000" in " ".join(data.notes)
-    assert (
-        load_sequences(name, options=SequenceOptions(max_length=5000)).preprocessing.length == 1000
-    )
+    whole = dataclasses.replace(WHOLE, max_length=5000)
+    assert load_sequences(name, options=whole).preprocessing.length == 1000
 
 
 def test_a_saved_preprocessing_repeats_the_training_arrays():
     data = load_sequences(write(HEADER + "1,2,4:up\n6,8:down\n"), options=WHOLE)
     saved = json.loads(json.dumps(data.preprocessing.to_dict()))
-    assert (saved["format"], saved["sequence"]) == (1, "series")
+    assert (saved["format"], saved["sequence"]) == (2, "series")
     fitted = SequencePreprocessing.from_dict(saved)
     assert fitted == data.preprocessing
     with pytest.warns(UserWarning, match="Truncated 1 of 2"):
@@ -118,7 +118,7 @@ def test_a_saved_preprocessing_repeats_the_training_arrays():
     inputs, identifiers, labels, _ = read_new_sequences(bare, fitted, ReadOptions(), [])
     assert (inputs["lengths"].tolist(), identifiers, labels) == ([2], {}, None)
 
-    for damage in ({"format": 2}, {"scale": [0]}, {"sequence": "film"}, {"length": "3"}):
+    for damage in ({"format": 3}, {"scale": [0]}, {"sequence": "film"}, {"length": "3"}):
         with pytest.raises(DataError, match="saved preprocessing"):
             SequencePreprocessing.from_dict(saved | damage)
     for examples in ([], [[]], [1.0], "abc", [np.ones((3, 2))], [[np.inf]], [([2, 1], [0, 0])]):

@@ -35,8 +35,12 @@ def test_groups_stay_together_and_are_no_feature():
     assert sum(map(len, groups)) == 40 and abs(data.rows("test") - 60) <= 8
     assert data.description["ignored"] == ["patient"] and "groups of 'patient'" in notes
     assert not load(columns, group_by="patient", categorical="patient")[0].description["ignored"]
-    notes = load(columns, pd.DataFrame(columns)[:7], group_by="patient")[1]
+    test = pd.DataFrame({"patient": [*patient[:7], 40, 41], "x": NOISE[:9], "y": range(9)})
+    data, notes = load(columns, test, group_by="patient")
     assert "7 rows in groups that the training file has too" in notes
+    assert rows_of(data)["test"].tolist() == [7, 8]
+    with pytest.raises(DataError, match="All its rows are in groups"):
+        load(columns, test[:7], group_by="patient")
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -56,7 +60,8 @@ def test_the_latest_rows_are_the_test(form):
     assert sorted(rows_of(data)["test"]) == list(range(85, 100))
     assert sorted(rows_of(data)["validation"]) == list(range(75, 85))
     assert f"to {days[order.argmax()]}." in notes
-    assert "99 rows from before the end" in load(columns, pd.DataFrame(columns), time_by="day")[1]
+    data, notes = load(columns, pd.DataFrame(columns | {"x": NOISE[:100]}), time_by="day")
+    assert "99 rows from before the end" in notes and rows_of(data)["test"].tolist() == [99]
 
 
 def test_equal_times_stay_together_and_unknown_ones_train():
@@ -92,8 +97,14 @@ LEAKS = {
 @pytest.mark.parametrize("case", LEAKS)
 def test_a_column_that_gives_the_target_away(case):
     leak, y, reason = LEAKS[case]
-    notes = load({"x": X, "a leak": leak, "y": y})[1]
-    assert notes.count("Warning") == 1 and reason in notes and '--ignore "a leak"' in notes
+    data, notes = load({"x": X, "a leak": leak, "y": y})
+    restates = case in ("a sparse copy", "filled for some")
+    assert reason in notes and data.description["ignored"] == ["a leak"] * restates
+    if restates:  # it is left out, unless it is asked for
+        kind = "categorical" if case == "a sparse copy" else "numeric"
+        data, notes = load({"x": X, "a leak": leak, "y": y}, **{kind: "a leak"})
+    assert notes.count("Warning") == 1 and '--ignore "a leak"' in notes
+    assert "a leak" in data.preprocessing.column_slices
     assert "Warning" not in load({"x": X, "a leak": leak, "y": y}, ignore="a leak")[1]
 
 
@@ -116,7 +127,7 @@ def test_a_class_or_category_spelt_like_a_missing_value():
     assert data.classes == ("EU", "None") and "--not-missing NA" in notes
     with pytest.raises(DataError, match=r"only 'EU'.*--not-missing NA"):
         load({"x": X, "y": ["NA", "EU"] * 200})
-    data, _ = load(columns, pd.DataFrame(columns), not_missing="NA")
+    data, _ = load(columns, pd.DataFrame(columns | {"x": NOISE[:30]}), not_missing="NA")
     assert data.classes == ("EU", "NA", "None") and data.description["numeric"] == ["x"]
     assert data["test"]["target"].tolist() == [1, 0, 2] * 10
     restored = TablePreprocessing.from_dict(data.preprocessing.to_dict())
@@ -135,10 +146,10 @@ def test_a_class_or_category_spelt_like_a_missing_value():
 def test_spellings_of_true_and_false_match():
     clean = {"a": ["yes", "no"] * 12, "b": [1, 0, 0] * 8, "y": ["no", "no", "yes", "yes"] * 6}
     other = {"a": ["TRUE", "F"] * 12, "b": ["true", "no", "N"] * 8, "y": [0, 0, 1, 1] * 6}
-    expected = load(clean, pd.DataFrame(clean))[0]["test"]
+    expected = load(clean, pd.DataFrame(clean)[:12])[0]["test"]
     mixed = clean | {"a": ["Y", "false", *clean["a"][2:]], "y": ["N", *clean["y"][1:]]}
     for training, test in (clean, other), (mixed, clean):
-        found = load(training, pd.DataFrame(test))[0]["test"]
+        found = load(training, pd.DataFrame(test)[:12])[0]["test"]
         assert all((found[key] == expected[key]).all() for key in expected)
     codes = TablePreprocessing.fit(pd.DataFrame({"code": list("TFNY" * 3)}))
     assert codes.width == 4
@@ -150,7 +161,8 @@ def test_a_header_of_numbers(tmp_path):
     path.write_text("2019,2020,2021\n" + body)
     with pytest.raises(DataError, match=r"line 1 \('2019'.*--header yes"):
         load_dataset(path)
-    data = load_dataset(path, path, "2021")
+    (test := tmp_path / "test.csv").write_text(path.read_text().replace(".5", ".25"))
+    data = load_dataset(path, test, "2021")
     assert data.description["numeric"] == ["2019", "2020"] and data.rows("test") == 30
     path.write_text(
         "2019,2020,2021\n" + "".join(f"{i * i},{i**3},{999 * i}\n" for i in range(1, 30))
@@ -162,9 +174,9 @@ def test_a_header_of_numbers(tmp_path):
 
 
 def test_a_test_share_beside_a_test_table_is_reported():
-    columns = {"x": X, "y": Y}
-    assert "--test-share has no effect" in load(columns, pd.DataFrame(columns), test_share=0.3)[1]
-    assert "--test-share" not in load(columns, pd.DataFrame(columns))[1]
+    columns, test = {"x": X, "y": Y}, pd.DataFrame({"x": NOISE, "y": Y})
+    assert "--test-share has no effect" in load(columns, test, test_share=0.3)[1]
+    assert "--test-share" not in load(columns, test)[1]
 
 
 def test_flags_keep_identifiers_and_free_text():

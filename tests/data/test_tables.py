@@ -17,6 +17,8 @@ ROWS = [
 HEADER = "age,balance,city,churn\n"
 BODY = "".join(",".join(row) + "\n" for row in ROWS)
 CLEAN = HEADER + BODY
+NEW_BODY = re.sub(r"(?m)^\d+", r"\g<0>.5", BODY)  # other ages, since copies are not scored
+NEW = HEADER + NEW_BODY
 
 
 @pytest.fixture
@@ -59,7 +61,7 @@ def test_clean_table(load):
     }
     assert [data.rows(name) for name in data] == [30, 4, 6]
     assert said(data, "last column, 'churn'")
-    test = load(CLEAN, test=CLEAN)["test"]
+    test = load(CLEAN, test=NEW)["test"]
     assert (test["features"].dtype, test["target"].dtype) == (np.float32, np.int32)
     assert test["target"].tolist() == [0, 1] * 20
     assert test["features"][:, 2:].argmax(1).tolist() == [i % 3 for i in range(40)]
@@ -116,12 +118,12 @@ def test_zip_of_one_table(load, tmp_path):
 
 
 def test_test_file_with_its_own_quirks(load):
-    reference = load(CLEAN, test=CLEAN)
-    data = load(BODY.replace(",", ", "), test="|a remark\n" + BODY.replace("\n", ".\n"))
+    reference = load(CLEAN, test=NEW)
+    data = load(BODY.replace(",", ", "), test="|a remark\n" + NEW_BODY.replace("\n", ".\n"))
     assert_same(reference, data)
     assert said(data, "test.csv: Skipped line 1") and said(data, r"'yes\.' as 'yes'")
-    assert_same(reference, load(CLEAN, test=BODY))
-    backwards = "".join(",".join(line.split(",")[::-1]) + "\n" for line in CLEAN.splitlines())
+    assert_same(reference, load(CLEAN, test=NEW_BODY))
+    backwards = "".join(",".join(line.split(",")[::-1]) + "\n" for line in NEW.splitlines())
     assert_same(reference, load(CLEAN, test=backwards.upper()))
     assert load(CLEAN, test=HEADER + "30,1.5,Paris,yes\n").rows("test") == 1
 
@@ -138,14 +140,14 @@ def test_all_text_tables(load):
 
 
 def test_regression_keeps_units(load):
-    data = load(CLEAN, test=CLEAN, target="Balance")
+    data = load(CLEAN, test=NEW, target="Balance")
     assert data.classes is None and data["test"]["target"].dtype == np.float32
     assert data["test"]["target"].tolist() == [i * 173.25 - 900 for i in range(40)]
 
 
 def test_numbered_classes_keep_order_and_spelling(load):
     text = CLEAN.replace(",no", ",10").replace(",yes", ",9")
-    data = load(text, test=text.replace(",10\n", ",10.0\n"))
+    data = load(text, test=NEW.replace(",no", ",10.0").replace(",yes", ",9"))
     assert data.classes == ("9", "10")
     assert data["test"]["target"].tolist() == [1, 0] * 20
     assert load(text, task="regression").classes is None
@@ -163,8 +165,9 @@ def test_options_settle_ambiguities(load):
     amounts = "x,y\n" + "".join(f'{i % 3},"{i + 1},250"\n' for i in range(30))
     with pytest.raises(DataError, match=r"'1,250' on line 2.*--decimal"):
         load(amounts)
-    assert load(amounts, amounts, decimal="comma")["test"]["target"][0] == 1.25
-    assert load(amounts, amounts, decimal="point")["test"]["target"][0] == 1250
+    new = 'x,y\n0.5,"1,250"\n'
+    assert load(amounts, new, decimal="comma")["test"]["target"][0] == 1.25
+    assert load(amounts, new, decimal="point")["test"]["target"][0] == 1250
 
     years = "2019,2020,place,churn\n" + BODY
     assert load(years, target="churn").description["numeric"] == ["2019", "2020"]

@@ -66,9 +66,9 @@ def test_a_file_with_the_label_first_and_bare_quotes_keeps_every_row():
 
 
 def test_pairs_are_joined_with_segments_or_kept_apart():
-    data = load(PAIRS, write(PAIRS, "test.txt"))
+    data = load(PAIRS, write(PAIRS.replace("cd", "ef"), "test.txt"))
     assert (data.rows("train"), data.rows("test")) == (8, 8)
-    assert data["test"]["features"][0].tolist() == [START, *ids('"ab" 0'), SEPARATOR, *ids("cd 0")]
+    assert data["test"]["features"][0].tolist() == [START, *ids('"ab" 0'), SEPARATOR, *ids("ef 0")]
     assert data["test"]["segments"][0].tolist() == [0] * 8 + [1] * 4
     assert data.description["ignored"] == ["#1 ID", "#2 ID"]
     apart = load(PAIRS, pairs="apart")["train"]
