@@ -1,7 +1,7 @@
 """The groups, times and copies among the rows of Parquet shards, which are never held whole."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,8 @@ from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.shard_files import Shard
 from trainalgo.data.spelling import find_column, match_column
 from trainalgo.data.splitting import SAME_DATA
-from trainalgo.data.table_copies import column_digests, key_columns
+from trainalgo.data.table_copies import column_digests, joined_values, key_columns
+from trainalgo.data.table_features import EncodedTable
 from trainalgo.data.table_formats import about
 from trainalgo.data.table_splits import Rule, find_rule, rows_apart
 from trainalgo.data.table_times import in_time_order, joint_times, time_columns
@@ -66,19 +67,27 @@ def shard_copies(
         shard.path.resolve() for shard in parts["train"]
     ]:
         raise DataError(SAME_DATA)
-    if (chosen := key_columns(fitted.encode(sample, notes=[]).values)) is None:
+    tables = [fitted.encode(sample, notes=[])]
+    tables += [next(_encoded(shards, fitted)) for name, shards in parts.items() if name != "train"]
+    if (chosen := key_columns(joined_values(tables), len(sample))) is None:
         return {}
     return {s: _digests(shards, fitted, chosen)[labels[s].keep] for s, shards in parts.items()}
+
+
+def _encoded(shards: Sequence[Shard], fitted: TablePreprocessing) -> Iterator[EncodedTable]:
+    for shard, start, table in shard_files.batches(shards):
+        with about(shard.path, []):
+            rows = start + np.arange(len(table))
+            frame = shard_files.as_frame(table, list(fitted.column_slices), rows, [])
+            encoded = fitted.encode(frame, notes=[])
+        yield encoded
 
 
 def _digests(shards: Sequence[Shard], fitted: TablePreprocessing, chosen: list[int]) -> np.ndarray:
     def write(entry: Path) -> None:
         with (entry / "digests").open("wb") as file:
-            for shard, start, table in shard_files.batches(shards):
-                with about(shard.path, []):
-                    rows = start + np.arange(len(table))
-                    frame = shard_files.as_frame(table, list(fitted.column_slices), rows, [])
-                    file.write(column_digests(fitted.encode(frame, notes=[]).values, chosen).data)
+            for table in _encoded(shards, fitted):
+                file.write(column_digests(table.values, chosen).data)
 
     content = fingerprint(lambda: (shard.path for shard in shards))
     key = [content, [shard.partition for shard in shards], fitted.to_dict(), chosen]

@@ -162,7 +162,8 @@ def _fit(
         frame, target, classes=labels.classes, options=options, notes=notes
     )
     leaks: list[str] = []
-    fitted = without_leaks(fitted, frame, np.arange(len(frame)), labels.values, options, leaks)
+    table, rows = fitted.encode(frame, notes=[]), np.arange(len(frame))
+    fitted, _ = without_leaks(fitted, table, rows, labels.values, options, leaks)
     notes += [*describe_columns(fitted, frame), *leaks]
     return fitted
 

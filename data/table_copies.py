@@ -9,9 +9,17 @@ import numpy as np
 import pandas as pd
 
 from trainalgo.data.copies import mixed, repeats_by_nature
+from trainalgo.data.table_features import EncodedTable
 
 FEWEST_ROWS = 20  # for different values in all of them to mean anything
 FEW_COLUMNS, SAMPLE_ROWS = 12, 5000
+
+
+def joined_values(tables: Sequence[EncodedTable]) -> Sequence[np.ndarray]:
+    """Each column's values in all of `tables` in turn, `[rows]`."""
+    if len(tables) == 1:
+        return tables[0].values
+    return [np.concatenate(pieces) for pieces in zip(*(t.values for t in tables), strict=True)]
 
 
 def column_digests(values: Sequence[np.ndarray], chosen: Sequence[int]) -> np.ndarray:

@@ -9,43 +9,43 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from trainalgo.data.encoders import CategoricalColumn
 from trainalgo.data.errors import counted
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.spelling import TRUTH, category_key, match_column, real_spellings
+from trainalgo.data.table_features import EncodedTable
 
 MOST_ROWS, FEWEST_ROWS, MOST_CELLS = 20_000, 500, 2_000_000
 MOST_WARNINGS = 5
 ERRORS_LEFT = 0.03  # of those that guessing the commonest class makes
 LEAST_CORRELATION = 0.995
 CHANCE = 1e-3  # of a false warning of each kind, over all of a table's columns
-STRONG_AUC, BINS = 0.75, 16
+STRONG_AUC, BINS, MOST_RANKED = 0.75, 16, 200
 OTHER = "\0"  # for the categories that share one feature
 
 
 def without_leaks(
     fitted: TablePreprocessing,
-    frame: pd.DataFrame,
+    table: EncodedTable,
     rows: np.ndarray,
     target: np.ndarray,
     options: ReadOptions | None,
     notes: list[str],
-) -> TablePreprocessing:
-    """`fitted`, less the columns that restate the target and that `options` do not ask for.
+) -> tuple[TablePreprocessing, EncodedTable]:
+    """`fitted` and its `table`, less the columns that restate the target and that `options` do not ask for.
 
-    They are judged by the `rows` `[count]` of `frame`; `target` `[rows]` is its classes or values.
+    They are judged by the `rows` `[count]` of `table`; `target` `[rows]` is its classes or values.
     Without `options` no column is left out, as an earlier run's model needs them all.
     """
     columns, classes = fitted.columns, fitted.classes
     count = min(MOST_ROWS, max(FEWEST_ROWS, MOST_CELLS // len(columns)))
     rows = rows[np.random.default_rng(0).permutation(len(rows))[:count]]
-    frame, target = frame.iloc[rows], target[rows]
-    chance = math.log(CHANCE / len(columns))
+    target, chance = target[rows], math.log(CHANCE / len(columns))
+    ranked = classes and len(classes) == 2 and len(rows) >= 100 and len(columns) <= MOST_RANKED
     restating, leaks, strengths = dict[str, str](), dict[str, str](), dict[str, float]()
-    for column, values in zip(columns, fitted.encode(frame, notes=[]).values, strict=True):
+    for column, values in zip(columns, (whole[rows] for whole in table.values), strict=True):
         keys, name, ordered = None, column.name, not isinstance(column, CategoricalColumn)
         if isinstance(column, CategoricalColumn):
             keys = np.array([*column.categories, OTHER], object)[values]
@@ -59,7 +59,7 @@ def without_leaks(
             reason = restates or _decides_class(values, ordered, target, chance)
         if reason:
             (restating if restates else leaks)[name] = reason
-        elif classes is not None and len(classes) == 2 and len(target) >= 100:
+        elif ranked:
             strengths[name] = _auc(values, ordered, target)
 
     if options is None or len(restating) == len(columns):
@@ -69,13 +69,13 @@ def without_leaks(
             leaks[kept] = restating.pop(kept)
     notes.extend(f"{name!r} gives the target away: {why}." for name, why in restating.items())
     notes.extend(_warnings(leaks, strengths))
-    if not restating:
-        return fitted
-    return dataclasses.replace(
+    used = [index for index, column in enumerate(columns) if column.name not in restating]
+    fitted = dataclasses.replace(
         fitted,
-        columns=tuple(column for column in columns if column.name not in restating),
+        columns=tuple(columns[index] for index in used),
         ignored=fitted.ignored | dict.fromkeys(restating, "gives the target away"),
     )
+    return fitted, EncodedTable(fitted.columns, [table.values[index] for index in used])
 
 
 def _warnings(leaks: dict[str, str], strengths: dict[str, float]) -> Iterator[str]:
@@ -198,7 +198,8 @@ def _others_mean(codes: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    return pd.Series(values).rank().to_numpy()
+    _, at, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.where(np.isnan(values), np.nan, (np.cumsum(counts) - (counts - 1) / 2)[at])
 
 
 def _tracks_quantity(values: np.ndarray, ordered: bool, target: np.ndarray) -> str | None:

@@ -14,7 +14,7 @@ from trainalgo.data.options import ReadOptions
 from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.spelling import find_column, match_column, real_spellings
 from trainalgo.data.splitting import SAME_DATA
-from trainalgo.data.table_copies import column_digests, key_columns
+from trainalgo.data.table_copies import column_digests, joined_values, key_columns
 from trainalgo.data.table_features import EncodedTable
 from trainalgo.data.table_formats import about
 from trainalgo.data.table_leaks import without_leaks
@@ -39,6 +39,7 @@ class Attempt(NamedTuple):
     parts: Parts
     fitted: TablePreprocessing
     table: EncodedTable
+    copies: np.ndarray | None
     notes: list[str]
 
 
@@ -79,16 +80,15 @@ def load_table(
     def attempt(copies: np.ndarray | None) -> Attempt:
         with about(first.label, said := list[str]()) as found:
             split = divide(rule, labels, copies, given, seed, options, found) if labels else parts
-            fitted = _fit(frame, split, labels, unlabelled, target, earlier, options, found)
-            return Attempt(split, fitted, fitted.encode(frame, notes=found), said)
+            fitted, table = _fit(frame, split, labels, unlabelled, target, earlier, options, found)
+            return Attempt(split, fitted, table, _copies([table]) if labels else None, said)
 
     # Copies are told by the columns in use, which are known only once rows were split and fitted.
     done = attempt(None)
-    if labels and rule.column is None:
-        copies = _copies([done.table])
-        if copies is not None and len(pd.unique(copies)) < len(copies):
-            done = attempt(copies)
-    parts, fitted, own, said = done
+    copies = done.copies
+    if rule.column is None and copies is not None and len(pd.unique(copies)) < len(copies):
+        done = attempt(copies)
+    parts, fitted, own, copies, said = done
     notes += said
     if labels is None:
         return _dataset({"train": own.take()}, fitted, unlabelled, len(first.frame), notes)
@@ -98,8 +98,7 @@ def load_table(
         test = read_another(test_source, "test_data", first, options, notes)
         encoded, values = _encode_test(test, rule, fitted, labels, options, notes)
         tables, parts["test"] = [own, encoded], len(own) + np.arange(len(encoded))
-        targets = np.concatenate([targets, values])
-    copies = _copies(tables)
+        targets, copies = np.concatenate([targets, values]), _copies(tables)
     parts = unseen_parts(parts, copies, notes)
     splits = {
         name: (
@@ -186,32 +185,26 @@ def _fit(
     earlier: TablePreprocessing | None,
     options: ReadOptions,
     notes: list[str],
-) -> TablePreprocessing:
-    classes, leaks = labels.classes if labels else None, list[str]()
+) -> tuple[TablePreprocessing, EncodedTable]:
+    classes, later = labels.classes if labels else None, list[str]()
     if earlier is None:
         rows = stacked(frame.iloc[parts["train"]], [table.frame for table in unlabelled])
         fitted = TablePreprocessing.fit(rows, target, classes=classes, options=options, notes=notes)
     else:
         fitted = reused(earlier, target, classes, notes)
+    table = fitted.encode(frame, notes=later)
     if labels:
         # Not the test rows, since columns are chosen by what these show.
         seen = np.concatenate([rows for name, rows in parts.items() if name != "test"])
-        fitted = without_leaks(
-            fitted, frame, seen, labels.values, None if earlier else options, leaks
-        )
-    notes += [*(() if earlier else describe_columns(fitted, frame)), *leaks]
-    return fitted
-
-
-def _joined(tables: Sequence[EncodedTable]) -> Sequence[np.ndarray]:
-    if len(tables) == 1:
-        return tables[0].values
-    return [np.concatenate(pieces) for pieces in zip(*(t.values for t in tables), strict=True)]
+        chosen = None if earlier else options
+        fitted, table = without_leaks(fitted, table, seen, labels.values, chosen, later)
+    notes += [*(() if earlier else describe_columns(fitted, frame)), *later]
+    return fitted, table
 
 
 def _copies(tables: Sequence[EncodedTable]) -> np.ndarray | None:
     """A key for each row of the tables in turn; None if their rows repeat by nature."""
-    values, own = _joined(tables), len(tables[0])
+    values, own = joined_values(tables), len(tables[0])
     if (chosen := key_columns(values, own)) is not None:
         return column_digests(values, chosen)
     keys = column_digests(values, range(len(values)))
@@ -230,7 +223,7 @@ def _apart_from_test(
 ) -> Table:
     """Unlabelled rows, less those that copy a test row or share its group."""
     with about(table.label, notes) as found:
-        values = _joined([*labelled, fitted.encode(table.frame, notes=[])])
+        values = joined_values([*labelled, fitted.encode(table.frame, notes=[])])
         shared, test = np.zeros(len(table.frame), bool), parts["test"]
         if (chosen := key_columns(values, len(labelled[0]))) is not None:
             keys = column_digests(values, chosen)

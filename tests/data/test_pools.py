@@ -43,7 +43,9 @@ def test_a_second_file_joins_by_name_or_by_position(frame):
 
     frame.drop(columns="kind").to_csv("bare.csv", index=False, header=False)
     data = load_pool("some.csv", target="kind", unlabelled="bare.csv")
-    assert (data["unlabelled"]["features"][60:] == data.preprocessing.transform(frame)).all()
+    encoded = data.preprocessing.transform(frame)
+    untested = encoded[~np.isin(encoded[:, 0], data["test"]["features"][:, 0])]
+    assert (data["unlabelled"]["features"][60:] == untested).all()
 
     more[["CITY"]].assign(other=1).to_csv("lacking.csv", index=False)
     with pytest.raises(DataError, match=r"lacking.csv: The table lacks 1 column.*'size'"):
