@@ -48,7 +48,7 @@ def _holds_times(reader: CellReader, name: str) -> bool:
 
 
 def time_columns(frame: pd.DataFrame, target: str | None) -> Iterator[tuple[str, ...]]:
-    """Each column of dates or periods, and then the columns `year`, `month`, `day` and `hour` as one."""
+    """Each column of dates or periods, and then `year`, `month`, `day` and `hour` as one."""
     reader = CellReader(frame)
     names = [str(name) for name in frame.columns if name != target]
     yield from ((name,) for name in names if _holds_times(reader, name))

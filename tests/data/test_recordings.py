@@ -113,3 +113,44 @@ def test_a_folder_that_cannot_train_says_why(tmp_path, names, message):
         write(tmp_path / name)
     with pytest.raises(DataError, match=message):
         load_sequences(tmp_path)
+
+
+@pytest.mark.parametrize("gain", [-1, -0.8])
+def test_an_inverted_channel_does_not_cancel_the_sound(tmp_path, gain):
+    stereo = np.stack([TONE / 2, gain * TONE / 2], 1)
+    samples = read_wav(write(tmp_path / "a.wav", stereo), []).samples
+    np.testing.assert_allclose(samples, (1 - gain) * TONE / 4, atol=1e-4)
+    write(tmp_path / "tones/a_1.wav")
+    write(tmp_path / "tones/b_1.wav", TONE / 4)
+    fitted = load_sequences(tmp_path / "tones", options=options()).preprocessing
+    features = fitted.transform([stereo])["features"]
+    np.testing.assert_allclose(features[0, :, 0], TONE * np.sqrt(2), atol=1e-4)
+
+
+def write_numbered(folder, names):
+    """Each recording is as long as 100 and its number, so a split can be read off its lengths."""
+    for number, name in names.items():
+        write(folder / name, TONE[: 100 + number] / 2)
+
+
+def numbers_of(data):
+    return {name: sorted(data[name]["lengths"] - 100) for name in data}
+
+
+@pytest.mark.parametrize("name", ["{split}/{label}/{number}.wav", "{split}/{label}_{number}.wav"])
+def test_folders_that_name_their_splits_are_obeyed(tmp_path, name):
+    splits = ["train"] * 4 + ["dev"] * 2 + ["Test"] * 2
+    names = {n: name.format(split=s, label="ab"[n % 2], number=n) for n, s in enumerate(splits)}
+    write_numbered(tmp_path, names)
+    write_numbered(tmp_path, {0: name.format(split="Test", label="a", number=99)})  # a copy
+    data = load_sequences(tmp_path)
+    assert numbers_of(data) == {"train": [0, 1, 2, 3], "validation": [4, 5], "test": [6, 7]}
+    assert data.classes == ("a", "b") and data["test"]["target"].tolist() == [0, 1]
+    rows = read_new_sequences(str(tmp_path), data.preprocessing, ReadOptions(), [])
+    assert sorted(rows.labels) == ["a"] * 5 + ["b"] * 4
+
+
+def test_a_pattern_keeps_each_speaker_in_one_split(tmp_path):
+    write_numbered(tmp_path, {n: f"{n % 2}_{'abcdefghij'[n // 4]}_{n}.wav" for n in range(40)})
+    data = load_sequences(tmp_path, options=SequenceOptions(group_by="_([a-z]+)_"))
+    assert sum(len({n // 4 for n in numbers}) for numbers in numbers_of(data).values()) == 10

@@ -200,3 +200,44 @@ def test_without_the_library_bytes_still_work(monkeypatch):
     assert load(MESSAGES).rows("train") == 12
     with pytest.raises(DataError, match=r"pip install tokenizers.*--tokenizer bytes"):
         load(MESSAGES, tokenizer=None)
+
+
+def numbered_texts(rows=100):
+    """`y` is the number in the text."""
+    texts = [f"this is the story of number {n}" for n in range(rows)]
+    return pd.DataFrame({"body": texts, "y": range(rows)})
+
+
+def split_numbers(frame, test=None, **given):
+    frame.to_csv("first.csv", index=False)
+    if test is not None:
+        test.to_csv("second.csv", index=False)
+    options = SequenceOptions(tokenizer="bytes", task="regression", **given)
+    data = load_sequences("first.csv", None if test is None else "second.csv", "y", options=options)
+    return {name: set(data[name]["target"].astype(int).tolist()) for name in data}
+
+
+def test_copies_of_a_text_are_never_on_both_sides():
+    frame = numbered_texts()
+    retyped = frame.assign(body=" " + frame["body"].str.upper().str.replace(" ", "  "))
+    assert [len(n) for n in split_numbers(pd.concat([frame, retyped])).values()] == [75, 10, 15]
+    assert split_numbers(frame[:90], retyped[80:])["test"] == set(range(90, 100))
+
+
+def test_texts_are_held_out_by_group_or_by_time():
+    frame = numbered_texts().assign(author=lambda f: f["y"] % 20)
+    parts = split_numbers(frame, group_by="author")
+    assert [len({n % 20 for n in numbers}) for numbers in parts.values()] == [15, 2, 3]
+    dated = frame.assign(sent=pd.date_range("2024-01-01", periods=100))
+    latest = set(range(85, 100))
+    assert split_numbers(dated)["test"] == latest != split_numbers(dated, split="random")["test"]
+    assert split_numbers(dated.sample(frac=1, random_state=0), time_by="sent")["test"] == latest
+
+
+def test_folders_of_text_files_that_name_their_splits(tmp_path):
+    for number, split in enumerate(["train"] * 4 + ["test"] * 2):
+        (folder := tmp_path / split / ["neg", "pos"][number % 2]).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.txt").write_text(f"review number {number}")
+    data = load_sequences(tmp_path, options=SequenceOptions(tokenizer="bytes", validation_share=0))
+    assert texts_of(data["test"]) == ["review number 4", "review number 5"]
+    assert (data.classes, data.rows("train")) == (("neg", "pos"), 4)
