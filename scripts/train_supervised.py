@@ -16,6 +16,7 @@ from trainalgo.data import (
 )
 from trainalgo.data.loading import BUILT_IN
 from trainalgo.scripts.common_flags import LabelFlags
+from trainalgo.scripts.earlier_encoding import as_first_encoded
 from trainalgo.scripts.flags import FLAT, ScheduleFlags, build_model, parse
 from trainalgo.scripts.single_run import filled_in, run_command
 from trainalgo.scripts.summary import summarize
@@ -110,14 +111,11 @@ def load(flags: Flags) -> tuple[Flags, Dataset]:
     target = flags.target or (earlier and earlier.target)
 
     def read(seed: int) -> Dataset:
-        return load_dataset(
-            flags.data,
-            flags.test_data,
-            target,
-            seed=seed,
-            options=flags.reading,
-            preprocessing=earlier,
-        )
+        def encoded(fitted: Any) -> Dataset:
+            given = {"seed": seed, "options": flags.reading, "preprocessing": fitted}
+            return load_dataset(flags.data, flags.test_data, target, **given)
+
+        return as_first_encoded(flags, encoded(earlier), encoded)
 
     flags, dataset = read_unseen(flags, source, read)
     return with_defaults(flags, dataset), dataset

@@ -137,10 +137,8 @@ def test_a_warm_start_is_the_same_network_on_the_same_encoding(capsys):
         run(f"{start} --warm-start first --model fnet")
     with pytest.raises(SystemExit, match="--tokenizer is not the earlier run's"):
         run(f"{start} --warm-start first --tokenizer bytes")
-    with pytest.warns(RuntimeWarning, match="Add --data-seed 0") as caught:
-        head_only = "--steps 2 --seed 1 --freeze embed layer_*"
-        run(f"{start} --logdir second --warm-start first/pretraining {head_only}")
-    assert len(caught) == 1
+    head_only = "--steps 2 --seed 1 --freeze embed layer_*"
+    run(f"{start} --logdir second --warm-start first/pretraining {head_only}")
     assert "kept 2: head/bias, head/kernel" in capsys.readouterr().err
     second, encoder = load_run("second"), load_run("first/pretraining").params["pretext"]["encoder"]
     assert second.model == load_run("first").model
