@@ -6,12 +6,13 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, thread
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
+import xxhash
 
 from trainalgo.algos.engine import feeds, hosts
 from trainalgo.algos.engine.errors import RunDirectoryError, require, warn
@@ -48,6 +49,36 @@ class Place(NamedTuple):
     row: int
 
 
+class Seen(NamedTuple):
+    """The start of the first pass that was trained on, by which an endless stream is recognised.
+
+    `runs` holds a batch size and a number of batches for each change of the size.
+    """
+
+    runs: tuple[tuple[int, int], ...] = ()
+    digest: int = 0
+
+    @property
+    def rows(self) -> int:
+        return sum(size * count for size, count in self.runs)
+
+    def followed_by(self, size: int, hashes: Sequence[int]) -> "Seen":
+        runs, count = self.runs, len(hashes)
+        if runs and runs[-1][0] == size:
+            runs, count = runs[:-1], runs[-1][1] + count
+        return Seen((*runs, (size, count)), (self.digest + sum(hashes)) % 2**64)
+
+
+def _hashes(batches: Iterable[Batch], row: int) -> Iterator[int]:
+    """One for each of some batches that start at `row`, which depends on its place too."""
+    for batch in batches:
+        hasher = xxhash.xxh3_64(seed=row)
+        for key in sorted(batch):
+            hasher.update(batch[key].tobytes())
+        row += rows_in(batch)
+        yield hasher.intdigest()
+
+
 class Loaded(NamedTuple):
     """The steps from `first` to `end`, all of one pass. `rows` is `[window steps, batch, ...]`."""
 
@@ -56,6 +87,7 @@ class Loaded(NamedTuple):
     place: Place
     rows: Batch
     window: Window
+    hashes: list[int]  # of each step's batch, in the first pass
 
 
 class StreamFeed(Feed):
@@ -108,19 +140,19 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         stated = np.ceil((stream.source.stated_rows or np.inf) / self.batch_size)
         fitting = min(feeds.WINDOW_BYTES // batch_bytes, feeds.WINDOW_STEPS)
         self._window_steps = max(fitting if not stated < fitting else int(stated), 1)
-        self.go_to(step, [0, 0, None])
+        self.go_to(step, [0, 0, None], Seen())
 
     @property
     def steps_per_pass(self) -> int:  # type: ignore[override]
         return -(-self.stream.rows() // self.batch_size)
 
-    def go_to(self, step: int, mark: list[Any], filled: bool = True) -> None:
+    def go_to(self, step: int, mark: list[Any], seen: Seen, filled: bool = True) -> None:
         """Makes `step` read the batch of `mark`, which is what `mark()` returned.
 
         `filled` is false for a run of release 0.1, which left out the remainder of each pass.
         """
         self._places, self._expected = {step: Place(*mark[:2])}, (step, mark[2])
-        self._saved_mark, self.filled = mark, filled
+        self._saved_mark, self._seen, self.filled = mark, seen, filled
         self._held: Loaded | None = None
         self._next: tuple[int, Future[Loaded]] | None = None
         self._pool.submit(setattr, self, "_reader", None).result()
@@ -135,6 +167,15 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         if self._held and self._held.first <= step <= self._held.end:
             return [*self._place_in(self._held, step), None]
         return [*self._nearest(step)[1], None]
+
+    def seen(self, step: int) -> Seen:
+        """Of the steps before `step`."""
+        if held := self._held:
+            known, odd = divmod(self._seen.rows - held.place.row, self.batch_size)
+            new = held.hashes[known : max(step - held.first, 0)]
+            if new and known >= 0 and not odd:
+                self._seen = self._seen.followed_by(self.batch_size, new)
+        return self._seen
 
     def _place_in(self, loaded: Loaded, step: int) -> Place:
         return Place(loaded.place.index, loaded.place.row + (step - loaded.first) * self.batch_size)
@@ -194,9 +235,9 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
             np.stack([batch[key] for batch in taken], out=rows[key][: len(taken)])
         self._accepted({key: a[: len(taken)].reshape(-1, *a.shape[2:]) for key, a in rows.items()})
         start = self.placement.whole(jax.device_put(np.int32(first)))
-        loaded = Loaded(
-            first, first + len(taken), place, rows, Window(self._put(rows), None, start)
-        )
+        hashes = [] if place.index else list(_hashes(taken, place.row))
+        window = Window(self._put(rows), None, start)
+        loaded = Loaded(first, first + len(taken), place, rows, window, hashes)
         self._reader = (loaded.end, self._place_in(loaded, loaded.end), batches)
         return loaded
 
@@ -209,6 +250,7 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
 
     def _holding(self, step: int) -> Loaded:
         if not (self._held and self._held.first <= step < self._held.end):
+            self.seen(step)  # before the window goes
             self.prefetch(step)
             assert self._next is not None
             (_, loading), self._next = self._next, None
@@ -289,7 +331,7 @@ def train_feed(engine: "Engine", old: TrainFeed | None, split: Batch, *settings:
         )
     feed = StreamTrainFeed(algo, step, split, *settings)
     if step and isinstance(old, StreamTrainFeed) and old.stream is split:
-        feed.go_to(step, [*old.mark(step)[:2], None], old.filled)
+        feed.go_to(step, [*old.mark(step)[:2], None], old.seen(step), old.filled)
     return feed
 
 
@@ -304,9 +346,36 @@ def pack_place(engine: "Engine") -> dict[str, Any]:
     if not isinstance(engine.split("train"), Stream) or not engine.store.step:
         return {}
     feed: Any = engine.trainer.feed()
-    return {"stream": feed.mark(engine.store.step), "stream_filled": feed.filled}
+    mark, seen = feed.mark(engine.store.step), feed.seen(engine.store.step)
+    return {
+        "stream": mark,
+        "stream_filled": feed.filled,
+        "stream_seen": [list(map(list, seen.runs)), f"{seen.digest:016x}"],
+    }
+
+
+def _saved_seen(saved: dict[str, Any]) -> Seen:
+    runs, digest = saved.get("stream_seen", [[], "0"])
+    return Seen(tuple(map(tuple, runs)), int(digest, 16))
+
+
+def gives_seen_rows(engine: "Engine", saved: dict[str, Any]) -> bool | None:
+    """Whether the training stream starts with the batches that the saved run trained on.
+
+    They are all read again. None if there is no record of them, or the source is random.
+    """
+    stream, seen, found = engine.split("train"), _saved_seen(saved), Seen()
+    if not (seen.runs and isinstance(stream, Stream) and stream.is_repeatable()):
+        return None
+    for size, count in seen.runs:
+        batches = itertools.islice(
+            stream.full_batches(size, 0, engine.algo.seed, found.rows), count
+        )
+        found = found.followed_by(size, list(_hashes(batches, found.rows)))
+    return found == seen
 
 
 def unpack_place(engine: "Engine", saved: dict[str, Any]) -> None:
     if "stream" in saved and isinstance(feed := engine.trainer.feed(), StreamTrainFeed):
-        feed.go_to(engine.store.step, saved["stream"], saved.get("stream_filled", False))
+        filled = saved.get("stream_filled", False)
+        feed.go_to(engine.store.step, saved["stream"], _saved_seen(saved), filled)

@@ -1,5 +1,6 @@
 """Functions, iterables and objects with get_train_ds as data. They need no other library."""
 
+import functools
 import itertools
 import multiprocessing
 import signal
@@ -193,6 +194,28 @@ def test_a_random_source_resumes_between_passes_and_inside_one(tmp_path, at_step
     with pytest.warns(RuntimeWarning, match="from step 7 the rest of its pass is drawn afresh"):
         resumed.run()
     assert resumed.history["step"].tolist() == [5, 10, 15]
+
+
+def test_every_row_that_an_endless_stream_gave_is_recorded(tmp_path, at_steps, monkeypatch):
+    def source(changed=-1):
+        for start in itertools.count(0, 10):
+            rows = np.arange(start, start + 10)
+            yield X[rows % 70], Y[rows % 70] + (rows == changed)
+
+    def trained(logdir):
+        algo, _ = until_done(lambda: make(logdir=logdir, data=source, steps_per_epoch=3))
+        algo.batch_size, algo.epochs = 7, 3
+        algo.run()
+        return stream_feeds.pack_place(algo._engine)
+
+    saved = trained(None)
+    monkeypatch.setattr(stream_feeds, "WINDOW_SECONDS", 0)
+    at_steps[4] = signal.SIGTERM
+    assert trained(tmp_path) == saved
+    last = 6 * 16 + 3 * 7 - 1
+    for changed, same in {30: False, 95: False, last: False, last + 1: True}.items():
+        other = make(data=functools.partial(source, changed), steps_per_epoch=3)
+        assert stream_feeds.gives_seen_rows(other._engine, saved) is same
 
 
 def test_a_resume_on_other_rows_of_a_later_pass_is_refused(tmp_path):
