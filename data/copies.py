@@ -86,6 +86,22 @@ def repeats_by_nature(keys: np.ndarray, columns: Iterable[np.ndarray]) -> bool:
     return True
 
 
+def copies_among(split: Mapping[str, Any]) -> np.ndarray | None:
+    """Int64 `[rows]`, equal for rows whose inputs are copies, or None if there are none."""
+    inputs = [array for key, array in split.items() if key not in ("target", "sample_weight")]
+    if not inputs:
+        return None
+    keys = row_digests(np.column_stack(list(map(row_digests, inputs))))
+    columns = (
+        np.concatenate([block[:, *at].copy() for _, block in blocks(array)])
+        for array in inputs
+        for at in np.ndindex(array.shape[1:])
+    )
+    # Images and sequences never agree by chance, however much of them is background.
+    is_table = all(array.ndim <= 2 for array in inputs)
+    return None if is_table and repeats_by_nature(keys, columns) else copy_groups(keys)
+
+
 def note_copies(keys: np.ndarray, notes: list[str], noun: str = "row") -> None:
     """For the `keys` `[rows]` that were given to `split_rows`."""
     if extra := len(keys) - len(np.unique(keys)):

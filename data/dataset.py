@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from trainalgo.data import arrays
-from trainalgo.data.copies import copy_groups, note_copies, repeats_by_nature, row_digests
+from trainalgo.data.copies import copies_among, note_copies
 from trainalgo.data.elements import Columns, check_columns, choose_columns, fields, parts_of
 from trainalgo.data.errors import DataError, listing, suggestion
 from trainalgo.data.frame_columns import column_names, in_order
@@ -196,7 +196,7 @@ class Dataset:
             raise DataError("stratify=True needs a target with one class per row.")
         if validation_share == test_share == 0:
             return whole
-        copies = _copies(split)
+        copies = copies_among(split)
         parts = split_rows(
             whole.rows("train"),
             validation=validation_share,
@@ -262,22 +262,6 @@ def _take(array: np.ndarray, rows: np.ndarray) -> Any:
     # One number per row, such as a label or a length, is small enough to hold.
     stays = is_streamed(array) and array.size > len(array)
     return MappedRows(array, rows) if stays else lazily(array)[rows]
-
-
-def _copies(split: arrays.Split) -> np.ndarray | None:
-    """Int64 `[rows]`, equal for rows whose inputs are copies, or None if there are none."""
-    inputs = [array for key, array in split.items() if key not in ("target", "sample_weight")]
-    if not inputs:
-        return None
-    keys = row_digests(np.column_stack(list(map(row_digests, inputs))))
-    columns = (
-        np.concatenate([block[:, *at].copy() for _, block in blocks(array)])
-        for array in inputs
-        for at in np.ndindex(array.shape[1:])
-    )
-    # Images and sequences never agree by chance, however much of them is background.
-    is_table = all(array.ndim <= 2 for array in inputs)
-    return None if is_table and repeats_by_nature(keys, columns) else copy_groups(keys)
 
 
 def _reject_typos(names: Iterable[str], unused_keywords: list[str]) -> None:

@@ -8,8 +8,7 @@ import numpy as np
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.sequence_inputs import NAMES
 from trainalgo.data import Dataset, TablePreprocessing
-from trainalgo.data.copies import copy_groups
-from trainalgo.data.dataset import _copies
+from trainalgo.data.copies import copies_among, copy_groups
 
 HELD_OUT_SHARE = 0.2
 # Of the rows, for several folds in time: no fold then trains on less than the other half.
@@ -43,7 +42,7 @@ class Ties(NamedTuple):
             known = (holdout.groups.get(name, own) for name, own in zip(names, alone, strict=False))
             groups = copy_groups(np.concatenate([*known]))
         elif searched or not isinstance(dataset.preprocessing, TablePreprocessing):
-            groups = _copies(inputs_of(dataset, names))
+            groups = copies_among(inputs_of(dataset, names))
         return cls(groups, times)
 
     def among(self, rows: np.ndarray) -> "Ties":
