@@ -1,14 +1,18 @@
 """No fold is scored on a copy, a group or a time that it trained on."""
 
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 from trainalgo.algos import ConfigError
 from trainalgo.algos.comparison.rows import labelled_rows, pretext_data
 from trainalgo.algos.comparison.scoring import Metric, wilson
-from trainalgo.data import Dataset
+from trainalgo.data import Dataset, load_pool
 from trainalgo.data.dataset import Holdout
+from trainalgo.data.loading import POOL_OPTIONS
 
 RANDOM = np.random.default_rng(0)
 FLIPS = RANDOM.integers(2, size=300)
@@ -100,6 +104,51 @@ def test_the_rows_that_watch_pre_training_are_held_out_alike():
     assert len(watched) == 30 and not np.isin(watched[:, 1], trained[:, 1]).any()
     pool = pretext_data(tied(times=TIMES), 0)
     assert pool["train"]["features"][:, 2].max() < pool["validation"]["features"][:, 2].min()
+
+
+def table_of(path, frame, target="y", **options):
+    frame.to_csv(path / "table.csv", index=False)
+    options = replace(POOL_OPTIONS, **options)
+    return load_pool(path / "table.csv", target=target, options=options)
+
+
+def places(data, frame, features):
+    """The rows of `frame` that `features` encode."""
+    encoded = data.preprocessing.transform(frame)
+    return (np.asarray(features)[:, None] == np.asarray(encoded)).all(-1).argmax(1)
+
+
+@pytest.mark.parametrize("rule", ["copies", "groups", "order", "times"])
+def test_a_tables_rule_holds_in_the_test_the_folds_and_pre_training(rule, tmp_path):
+    frame = pd.DataFrame(RANDOM.normal(size=(300, 2)), columns=["a", "b"]).round(4)
+    frame["y"], options = np.array(["no", "yes"])[FLIPS], {}
+    if rule == "copies":
+        keys = np.arange(900) % 300
+        frame = frame.iloc[keys]
+    elif rule == "groups":
+        keys, options = GROUPS, {"group_by": "patient"}
+        frame["patient"] = [f"p{group}" for group in GROUPS]
+    else:
+        keys = np.sort(TIMES) if rule == "order" else TIMES
+        options = {"time_by": "day"} if rule == "times" else {}
+        frame["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(keys, "D")
+    data = table_of(tmp_path, frame, **options)
+    rows, pool = labelled_rows(data, None, 3, "auto", 0), pretext_data(data, 0)
+    pairs = [(rows.features[rows.trained_on(fold)], rows.features[fold]) for fold in rows.folds]
+    pairs += [(rows.features, rows.test[0]["features"])]
+    pairs += [(pool["train"]["features"], pool["validation"]["features"])]
+    assert len(pairs) == 5
+    for pair in pairs:
+        trained, held = (keys[places(data, frame, side)] for side in pair)
+        assert len(held) and not np.isin(held, trained).any()
+        assert rule in ("copies", "groups") or trained.max() < held.min()
+
+
+def test_copies_in_a_table_without_labels_do_not_watch_each_other(tmp_path):
+    frame = pd.DataFrame(np.tile(RANDOM.normal(size=(200, 2)), (3, 1)), columns=["a", "b"])
+    pool = pretext_data(table_of(tmp_path, frame, target=None), 0)
+    watched, trained = (pool[name]["features"][:, 0] for name in ("validation", "train"))
+    assert len(watched) + len(trained) == 600 and not np.isin(watched, trained).any()
 
 
 def test_copies_do_not_narrow_an_interval():
