@@ -170,5 +170,5 @@ def loss_and_gradients(
         (losses * weights).sum() / divisor,
         jax.tree.map(lambda t: (t / divisor).astype(t.dtype), total),
         Aux(new_state, handed_on[0], weight, handed_on[1]),
-        jax.tree.map(lambda sums: sums.sum(0), tallies),
+        {name: stacked.summed() for name, stacked in tallies.items()},
     )

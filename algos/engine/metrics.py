@@ -28,10 +28,7 @@ class Mean:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Variance:
-    """The population variance of `values` over the whole split.
-
-    It comes from float32 sums of squares, so subtract an offset that dwarfs the spread first.
-    """
+    """The population variance of `values` over the whole split."""
 
     values: Any
 
@@ -78,7 +75,8 @@ def computed(name: str, value: Any) -> dict[str, Any]:
 class Tally:
     """What one batch adds to a metric: `[total, count]` for a mean, else any array.
 
-    For a variance, the total of the squares comes third.
+    For a variance, the sum of the squared deviations from the batch's mean comes third. Plain
+    squares would lose a small spread beside a large mean.
     """
 
     sums: jax.Array
@@ -91,8 +89,26 @@ class Tally:
 
     @staticmethod
     def average(sums: Any) -> Any:
-        mean = sums[0] / sums[1]
-        return mean if len(sums) == 2 else (sums[2] / sums[1] - mean**2).clip(0)
+        return sums[0] / sums[1] if len(sums) == 2 else (sums[2] / sums[1]).clip(0)
+
+    @property
+    def is_variance(self) -> bool:
+        return self.finish is not None and self.sums.shape[-1] == 3
+
+    def summed(self) -> "Tally":
+        """Of tallies that are stacked along a first axis."""
+        sums = self.sums.sum(0)
+        if self.is_variance:
+            totals, counts, _ = self.sums.T
+            between = counts * jnp.square(totals / counts.clip(1) - sums[0] / sums[1].clip(1))
+            sums = sums.at[2].add(between.sum())
+        return Tally(sums, self.finish)
+
+
+def _between(a: Any, b: Any) -> Any:
+    """The squared deviations that two groups add by being pooled. Each is `[total, count, ...]`."""
+    gap = a[0] / a[1].clip(1) - b[0] / b[1].clip(1)
+    return gap**2 * (a[1] * b[1] / (a[1] + b[1]).clip(1))
 
 
 def tally(name: str, metric: Any, weight: Any) -> Tally:
@@ -101,7 +117,8 @@ def tally(name: str, metric: Any, weight: Any) -> Tally:
         return Tally(jnp.asarray(metric.value, jnp.result_type(float)), None)
     if isinstance(metric, Variance):
         values = jnp.asarray(metric.values, jnp.result_type(float))
-        return Tally(jnp.stack([values.sum(), values.size, jnp.square(values).sum()]), float)
+        deviations = jnp.square(values - values.mean()).sum()
+        return Tally(jnp.stack([values.sum(), values.size, deviations]), float)
     if not isinstance(metric, Mean):
         require(
             isinstance(metric, jax.Array | np.ndarray | np.generic | int | float),
@@ -142,7 +159,13 @@ def add_tallies(totals: jax.Array, tallies: Mapping[str, Tally]) -> jax.Array:
 
     Plain float32 sums stop counting at 2**24, which a long epoch reaches.
     """
-    addend = jnp.concatenate([tallies[name].sums.ravel() for name in sorted(tallies)])
+    parts: list[jax.Array] = []
+    for name in sorted(tallies):
+        sums, start = tallies[name].sums.ravel(), sum(map(len, parts))
+        if tallies[name].is_variance:
+            sums = sums.at[2].add(_between(totals[:, start : start + 2].sum(0), sums))
+        parts.append(sums)
+    addend = jnp.concatenate(parts)
     high = totals[0] + addend
     seen = high - totals[0]
     error = (totals[0] - (high - seen)) + (addend - seen)
@@ -170,7 +193,11 @@ class Layout:
         sums = np.asarray(totals, np.float64).sum(0)
         if since is not None:
             with np.errstate(invalid="ignore"):
-                sums = sums - np.asarray(since, np.float64).sum(0)
+                earlier = np.asarray(since, np.float64).sum(0)
+                sums = sums - earlier
+                for name, place in self._places.items():
+                    if self._tallies[name].is_variance:
+                        sums[place][2] -= _between(earlier[place], sums[place])
         return {
             name: self._tallies[name].read(
                 sums[self._places[name]].reshape(self._tallies[name].sums.shape)
