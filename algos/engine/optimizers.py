@@ -14,7 +14,7 @@ from trainalgo.algos.engine.layers import STATISTICS, in_evaluation_mode
 from trainalgo.algos.engine.masks import decay_mask, mask_by_path, matches, require_match
 from trainalgo.algos.engine.options import Group, Rule, Schedule
 from trainalgo.algos.engine.schedules import scheduled_rate
-from trainalgo.algos.engine.transformations import first_state, transform
+from trainalgo.algos.engine.transformations import decayed, first_state, transform
 from trainalgo.algos.engine.trees import Tree, conform, fill, global_norm, keep, named_leaves, thaw
 
 if TYPE_CHECKING:
@@ -258,11 +258,8 @@ class Updater:
             if part.decays:
                 decay = part.group.weight_decay
                 shrink = rates[part.name] * (self._weight_decay if decay is None else decay)
-                own = jax.tree.map(
-                    lambda u, p, on, shrink=shrink: u - shrink * p if on else u,
-                    own,
-                    own_params,
-                    keep(self.decay_mask, part.mask),
+                own, inner[part.name] = decayed(
+                    own, own_state, inner[part.name], keep(params, self.decay_mask), shrink
                 )
             updates = fill(updates, own)
         if self._bare:
@@ -370,7 +367,7 @@ def check_effective(algo: "TrainingAlgo", params: Tree, chosen: set[str]) -> Non
             "Start the schedule with 'constant * '.",
         )
     if "weight_decay" in chosen and algo.weight_decay:
-        decayed = (keep(updaters[0].decay_mask, part.mask) for part in parts if part.decays)
+        reached = (keep(updaters[0].decay_mask, part.mask) for part in parts if part.decays)
         require(
             any(matches(algo.decay_scope, path) for path in named_leaves(params)),
             f"weight_decay={algo.weight_decay} applies to no parameter: {type(algo).__name__} "
@@ -378,7 +375,7 @@ def check_effective(algo: "TrainingAlgo", params: Tree, chosen: set[str]) -> Non
             "change decay_scope, or set the decay to 0.",
         )
         require(
-            any(any(jax.tree.leaves(mask)) for mask in decayed),
+            any(any(jax.tree.leaves(mask)) for mask in reached),
             f"weight_decay={algo.weight_decay} applies to no parameter: biases, normalisation "
             "layers, frozen groups, 'adam' and all outside weight_decay_mask are exempt. "
             "Widen the mask or set the decay to 0.",

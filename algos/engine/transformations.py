@@ -71,6 +71,12 @@ def first_state(make: Factory, params: Tree, may_hold_rate: bool) -> Tree:
     state = make(1.0).init(params)
     if may_hold_rate and any(_made_from_rate(make, params)):
         state = WithRate(jnp.ones((), jnp.float32), state)
+    for node in _states(state, ScheduleFreeState):
+        require(
+            named_leaves(node.z).keys() <= named_leaves(params).keys(),
+            "A schedule-free optimiser must get the parameters as they are, or its average "
+            "cannot be evaluated. Take it out of optax.flatten or the like.",
+        )
     return WithSlowWeights(params, state) if _states(state, optax.LookaheadState) else state
 
 
@@ -109,6 +115,31 @@ def transform(
     return updates.fast, WithSlowWeights(optax.apply_updates(slow, updates.slow), state)
 
 
+def decayed(updates: Tree, old: Tree, new: Tree, weights: Tree, shrink: Any) -> tuple[Tree, Tree]:
+    """The updates and the state `new`, after a step that also takes off `shrink * weights`.
+
+    A schedule-free optimiser steps its sequence `z`, of which only a share reaches the parameters.
+    """
+    before, whole = iter(_states(old, ScheduleFreeState)), named_leaves(weights)
+
+    def lessened(tree: Tree, amount: Any, by: Tree) -> Tree:
+        return _merged(tree, by, lambda leaf, weight: leaf - amount * weight)
+
+    def decay_sequence(node: Any) -> Any:
+        nonlocal updates
+        if not isinstance(node, ScheduleFreeState):
+            return node
+        last = next(before)
+        stepped = shrink * (node.step_count > last.step_count)  # not so while it accumulates
+        newest = 1 - last.weight_sum / jnp.where(node.weight_sum > 0, node.weight_sum, 1)
+        own = {path: whole.pop(path) for path in named_leaves(node.z) if path in whole}
+        updates = lessened(updates, stepped * (node.b1 * newest + 1 - node.b1), own)
+        return node._replace(z=optax.tree.cast_like(lessened(node.z, stepped, own), node.z))
+
+    new = jax.tree.map(decay_sequence, new, is_leaf=lambda n: isinstance(n, ScheduleFreeState))
+    return lessened(updates, shrink, whole), new
+
+
 def _holds_weights(node: Any) -> bool:
     if isinstance(node, SAMState):
         return node.cache is not None
@@ -136,7 +167,7 @@ def _merged(params: Tree, held: Tree, merge: Callable[[Any, Any], Any]) -> Tree:
 
     def pick(path: Any, leaf: jax.Array) -> jax.Array:
         name = path_name(path)
-        return merge(leaf, own[name]).astype(leaf.dtype) if name in own else leaf
+        return merge(leaf, own[name]) if name in own else leaf
 
     return jax.tree.map_with_path(pick, params)
 
@@ -144,5 +175,5 @@ def _merged(params: Tree, held: Tree, merge: Callable[[Any, Any], Any]) -> Tree:
 def evaluation_weights(optimizer_state: Tree, params: Tree) -> Tree:
     """`params`, but for a schedule-free average, slow weights, or SAM's point before its ascent."""
     for node in filter(_holds_weights, jax.tree.leaves(optimizer_state, is_leaf=_holds_weights)):
-        params = _evaluated(node, params)
+        params = optax.tree.cast_like(_evaluated(node, params), params)
     return params

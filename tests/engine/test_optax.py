@@ -135,3 +135,20 @@ def test_a_warm_start_replaces_the_weights_inside_the_optimiser():
     algo.parameter_table()  # it makes the optimiser's state
     algo.warm_start(source)
     assert_close(algo.run()[0], source, 1e-4)
+
+
+@pytest.mark.parametrize("every", [1, 2])
+def test_weight_decay_under_schedule_free_is_its_own_kind(every):
+    def optimizer(rate, decay=0.0):
+        kernel = optax.add_decayed_weights(decay, {"kernel": True, "bias": False})
+        inner = contrib.schedule_free(optax.chain(kernel, optax.sgd(rate)), rate)
+        return optax.MultiSteps(inner, every)
+
+    algo = whole_batches(optimizer, epochs=6, learning_rate=0.1, weight_decay=2.0)
+    stepped, state = by_optax(optimizer(0.1, 2.0), algo.params, 6)
+    assert_close(algo.run()[0], contrib.schedule_free_eval_params(state.inner_opt_state, stepped))
+
+
+def test_schedule_free_over_flattened_parameters_is_refused():
+    with pytest.raises(ConfigError, match=r"out of optax\.flatten"):
+        whole_batches(optax.flatten(contrib.schedule_free_sgd(0.1))).run()
