@@ -184,17 +184,19 @@ def predict_file(
                 {} if labels is None else _value_metrics(labels, values.ravel(), options, notes)
             )
     else:
-        classes, chosen = classes or tuple(map(str, range(values.shape[1]))), values.argmax(1)
+        classes, task = classes or tuple(map(str, range(values.shape[1]))), run._task()[0]
+        chosen = predictions.decisions(values, task)
         if threshold is not None:
             chosen = np.where(values[:, first] >= threshold, first, 1 - first)
         results = pd.DataFrame(values, columns=[f"probability_{label}" for label in classes])
         results.insert(0, "prediction", _typed(classes)[chosen])
         if labels is not None:
             metrics = _class_metrics(labels, classes, (values, chosen), first, notes)
-        if len(classes) == 2 and (metrics or threshold is not None):
+        if len(classes) == 2 and (metrics or threshold is not None or task.class_weights):
+            threshold = threshold or predictions.default_threshold(task, first)
             notes.append(
                 f"The positive class is {classes[first]!r}, predicted from a probability of "
-                f"{threshold or 0.5:g} (--positive and --threshold change this)."
+                f"{threshold:.3g} (--positive and --threshold change this)."
             )
 
     results = results.set_axis(np.flatnonzero(identifiers.index)).reindex(range(len(identifiers)))

@@ -167,6 +167,8 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         output = self._traced[2]
         targets.check_fit(data, task, output)
         for name, split in data.splits.items():
+            if type(self)._loss is SupervisedTraining._loss:  # a subclass's may read any name
+                targets.check_weight_name(name, split)
             if (weights := sample_of(split).get(targets.SAMPLE_WEIGHT)) is not None:
                 targets.check_sample_weights(name, weights, whole=not isinstance(split, Stream))
         # With one logit, the softmax over it and zero is the sigmoid already.

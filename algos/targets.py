@@ -1,6 +1,7 @@
 """What a data set's targets are, and whether a model's output can match them."""
 
 import math
+import re
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -151,6 +152,16 @@ def check_targets(name: str, target: np.ndarray, width: int, within: str = "") -
             f"model with {width} outputs takes whole numbers from 0 to {classes - 1}. Number "
             "the classes from 0, give the model more outputs, or pass task='regression'."
         )
+
+
+def check_weight_name(name: str, split: Mapping[str, Any]) -> None:
+    """Under any other spelling, the weights would go unread."""
+    for key in () if SAMPLE_WEIGHT in split else split:
+        if re.fullmatch(r"(?i)((sample|example|row|instance)[ _-]?)?weights?", key):
+            raise DataError(
+                f"Split {name!r} has {key!r}, which the loss does not read. To weight the rows, "
+                f"call it {SAMPLE_WEIGHT!r}; otherwise give it another name."
+            )
 
 
 def check_sample_weights(name: str, weights: np.ndarray, whole: bool = True) -> None:

@@ -4,6 +4,7 @@ import pickle
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import metrics
 from support import assert_close
@@ -14,9 +15,9 @@ from trainalgo.algos import (
     Optimization,
     SupervisedTraining,
     load_run,
-    predictions,
+    predict_file,
 )
-from trainalgo.data import DataError, Dataset
+from trainalgo.data import DataError, Dataset, load_dataset
 from trainalgo.models import MLP
 
 RANDOM = np.random.default_rng(0)
@@ -91,12 +92,26 @@ def test_class_weights_decide_but_leave_the_probabilities_true(outputs, sigmoid,
     run, row = load_run(tmp_path), data["train"]["features"][:1]
     for shares in algo.predict_proba(row), run.predict_proba(row), run.export().call(row):
         assert shares[0, 1] == pytest.approx(0.04, abs=0.004)
-    task = run._task()[0]
-    assert run.predict(row) == predictions.decisions(run.predict_proba(row), task) == 1
-    assert predictions.default_threshold(task, 1) == 1 / 49
+    assert run.predict(row) == 1
 
     del run.memory["supervised"]["class_weights"]  # as release 0.1 stored it
     assert run.predict_proba(row)[0, 1] == pytest.approx(2 / 3, abs=0.03)
+
+
+def test_a_files_predictions_keep_the_weights_and_its_probabilities_do_not(tmp_path):
+    table = pd.DataFrame({"noise": RANDOM.normal(size=400), "churn": ["yes", *["no"] * 3] * 100})
+    fitted(load_dataset(table, target="churn"), logdir=tmp_path, class_weights={"yes": 9})
+    results = predict_file(tmp_path, table)
+    assert results["probability_yes"].mean() == pytest.approx(0.25, abs=0.02)
+    assert (results["prediction"] == "yes").all()
+    assert "from a probability of 0.1 " in results.attrs["notes"][-1]
+    assert (predict_file(tmp_path, table, threshold=0.5)["prediction"] == "no").all()
+
+
+@pytest.mark.parametrize("name", ["sample_weights", "weight", "Row weights"])
+def test_weights_under_another_name_are_refused(name):
+    with pytest.raises(DataError, match="call it 'sample_weight'"):
+        fitted(Dataset((X, LABELS, {name: WEIGHTS})), 3)
 
 
 def test_probabilities_undo_weights_that_were_set_during_the_run():

@@ -143,9 +143,9 @@ def test_a_warm_start_is_the_same_network_on_the_same_encoding(capsys):
     second, encoder = load_run("second"), load_run("first/pretraining").params["pretext"]["encoder"]
     assert second.model == load_run("first").model
     assert_same(second.params["layer_0"], encoder["layer_0"])
-    with pytest.warns(RuntimeWarning, match="pool was 'last' and is 'mean'"):
-        changed = "--max-length 9 --model-args pool=mean"
-        run(f"{start} --logdir third --warm-start first --steps 0 {changed}")
+    changed = "--max-length 9 --model-args pool=mean"
+    run(f"{start} --logdir third --warm-start first --steps 0 {changed}")
+    assert "kept 2: head/bias, head/kernel" in capsys.readouterr().err  # it read another pooling
     assert read("third/summary.json")["data"]["length"] == 9
 
 

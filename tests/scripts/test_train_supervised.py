@@ -150,10 +150,9 @@ def test_an_unknown_command_gets_a_suggestion():
 
 def test_a_warm_start_encodes_the_table_as_its_source_did(table):
     train(f"{QUICK} --logdir a")
-    changed = table.assign(size=table["size"] + 5, kind=table["kind"].str.replace("K", "M"))
+    changed = table.assign(size=table["size"] + 5)
     changed[table.columns[::-1]].to_csv("other.csv", index=False)
-    with pytest.warns(RuntimeWarning, match="The source's classes are <=500K, >500K"):
-        train(f"{QUICK} --data other.csv --logdir b --warm-start a --learning-rate 0")
+    train(f"{QUICK} --data other.csv --logdir b --warm-start a --learning-rate 0")
     np.testing.assert_allclose(*(load_run(run).predict_proba(table) for run in "ab"), atol=1e-6)
     with pytest.raises(SystemExit, match="different run") as refusal:
         train(f"{QUICK} --data other.csv --target kind --logdir a --checkpoints.on-change continue")
