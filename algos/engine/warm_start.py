@@ -107,7 +107,7 @@ def _copy_fitting(
             report.mismatched.append(path)
         else:
             report.loaded.append(path)
-            return jnp.asarray(other, leaf.dtype)
+            return jnp.array(other, leaf.dtype)
         return leaf
 
     result = jax.tree.map_with_path(pick, target)

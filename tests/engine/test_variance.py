@@ -10,7 +10,7 @@ from trainalgo.algos.engine.metrics import Layout, add_tallies, tally
 from trainalgo.data import Dataset
 
 VALUES = (1e5 + np.linspace(-2, 2, 64)).astype(np.float32)  # each batch has a mean of its own
-ROUNDING = 2 * np.spacing(VALUES[0])  # of the values themselves
+ROUNDING = 2 * float(np.spacing(VALUES[0]))  # of the values themselves
 
 
 class Spread(Regression):
