@@ -142,7 +142,7 @@ def _class_values(path: Path, target: np.ndarray, task: str, of_images: bool) ->
         )
     guessing = task == "auto" and not text
     most = min(table_limits.MAX_CLASSES, max(len(target) // 2, 2))
-    values, counts = np.array(target[:0]), np.zeros(0)
+    values, counts = np.array(target[:0]), np.array([])
     for _, block in blocks(target):
         values, found = np.unique(np.concatenate([values, block]), return_inverse=True)
         counts = np.bincount(found, np.concatenate([counts, np.ones(len(block))]))
@@ -162,7 +162,7 @@ def _class_values(path: Path, target: np.ndarray, task: str, of_images: bool) ->
 
 
 def _encoded(path: Path, target: np.ndarray, values: np.ndarray | None, kind: Any) -> np.ndarray:
-    """Int32 positions in `values`, `[rows]`, or without them floats of `kind` in the target's shape."""
+    """Int32 positions in `values`, `[rows]`, or else floats of `kind` in the target's shape."""
     if (target.dtype.kind in "US") != (values is not None and values.dtype.kind in "US"):
         raise DataError(
             f"{path} holds {target.dtype}, unlike the training target; save both alike."

@@ -12,6 +12,7 @@ from trainalgo.data.spelling import NO_NUMBER
 TIME = r"(?:[t ,]+[0-9]{1,2}(?::[0-9]{2}| ?[ap]m).*)?"
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 YEAR = "[12][0-9]{3}"
+DAY = r"[0-9]{1,4}(?:[-/.][0-9]{1,2}[-/.]|[-/]?[a-z]{3}[-/]?)[0-9]{1,4}"
 EITHER_ORDER = (
     r"(?P<first>[0-9]{1,2})[-/.](?P<second>[0-9]{1,2})[-/.](?P<third>[0-9]{4}|[0-9]{2})" + TIME
 )
@@ -24,27 +25,39 @@ ONE_ORDER = (
 )
 NAMED_WITH_YEAR = rf".*{YEAR}.*|[^:]*[0-9][^0-9:]+[0-9]{{2}}(?:[^0-9:].*)?|[^a-z]*"
 ZONED = (
-    r"(?P<clock>.*(?::[0-9]{2}|t[0-9]{4,6})(?:[.,][0-9]+)?(?: ?[ap]\.?m\.?)?) ?"
+    r"(?P<clock>.*?(?::[0-9]{2}|t[0-9]{4,6})(?:[.,][0-9]+)?(?: ?[ap]\.?m\.?)?) ?"
     r"(?:(?:utc|gmt)?(?P<sign>[+-])(?P<hours>[0-9]{1,2}):?(?P<minutes>[0-9]{2})?(?: [a-z]{3,4})?"
     rf"|(?P<name>z|[a-z]{{3,4}}))?(?P<year> {YEAR})?"
 )
+ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ t][0-9]{2}:[0-9:.+z-]+)?"
+COUNT = r"(?:[0-9]{5}|[0-9]{9,13})(?:[.,][0-9]+)?|[0-9]{8}t[0-9]{2}"
 # Hours from UTC. A time in any other named zone is taken as it stands.
 ZONES = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "bst": 1, "jst": 9}
 ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 RESPELLINGS = (
     (r"^([0-9]{8,14})\.0$", r"\1"),
     (rf"^({COMPACT})([0-2][0-9])$", r"\1t\2"),
-    (rf"^({MONTH})[- ]'?([0-9]{{2}})$", r"1 \1 \2"),  # a spreadsheet's Jan-23
-    (rf"^({YEAR})[年년] ?([0-9]+)[月월] ?([0-9]+)[日일]", r"\1-\2-\3"),
+    (rf"^({MONTH})(?:-| ?')([0-9]{{2}})$", r"1 \1 \2"),  # Jan-23 has a year, and Jan 23 a day
+    (r"^([0-9]{1,4})[.年년] ?([0-9]{1,2})[.月월] ?([0-9]{1,4})[.日일]?( |$)", r"\1.\2.\3\4"),
+    (rf"^({DAY})[ _t]([0-2][0-9])[-.]([0-5][0-9])[-.]([0-5][0-9])", r"\1 \2:\3:\4"),
+    (rf"^({DAY})[ _:t]([0-2][0-9])[-.:h]([0-5][0-9])", r"\1 \2:\3"),
+    (rf"^({DAY})[ t]([0-2][0-9])$", r"\1 \2:00"),
+    (rf"^(?:(q[1-4])[- ]({YEAR})|({YEAR}) (q[1-4]))$", r"\2\1\3\4"),
+    (r" ?\[?[a-z]+/[a-z_/]+\]?$", ""),  # Europe/Oslo
 )
 TIME_NAME = re.compile(r"(?i)time|date|stamp|epoch|_at$|^ts$")
+DATE_NAME = re.compile(r"(?i:(^|[^a-z])(date|datetime|dob)($|[^a-z]))|[a-z]Date$")
+SERIAL_DAYS = (10_000, 60_000)  # as spreadsheets count them: 1927 to 2064
+SERIAL_OF_1970 = 25_569
 UNIX_SECONDS = (6e8, 2.2e9)  # 1989 to 2039
 LATEST_MIDDLE = 2045  # of a column's two-digit years
 
 
 def are_stamps(name: str, values: np.ndarray) -> bool:
-    """Whether the numbers `values` `[rows]` are dates: 20240131, or Unix time so named."""
+    """Whether the numbers `values` `[rows]` are dates: 20240131, or a count so named."""
     values = values[~np.isnan(values)]
+    if values.size and DATE_NAME.search(name) and not np.isnan(_from_serial(values)).any():
+        return True
     if not values.size or values.min() < 19000101:
         return False
     if TIME_NAME.search(name) and not np.isnan(_from_unix(values)).any():
@@ -60,6 +73,12 @@ def _from_unix(values: np.ndarray) -> np.ndarray:
     )
 
 
+def _from_serial(values: np.ndarray) -> np.ndarray:
+    """Microseconds, to the nearest second, from a spreadsheet's days; NaN for other numbers."""
+    inside = (values >= SERIAL_DAYS[0]) & (values <= SERIAL_DAYS[1])
+    return np.where(inside, 1e6 * np.rint((values - SERIAL_OF_1970) * 86_400), np.nan)
+
+
 class Dates:
     """A column's distinct values, and which of them have the shape of a date.
 
@@ -73,8 +92,9 @@ class Dates:
         self.codes, text = distinct_text(column)
         text = lowered(text)
         self.missing = text.isin(NO_NUMBER).to_numpy(bool)
-        for pattern, replacement in RESPELLINGS:
-            text = text.str.replace(pattern, replacement, regex=True)
+        if not (self.missing | matches(text, ISO)).all():
+            for pattern, replacement in RESPELLINGS:
+                text = text.str.replace(pattern, replacement, regex=True)
         self.written = text
         zone = parts(text, ZONED)
         hours, minutes = (floats(zone[p], (zone[p] != "").to_numpy()) for p in ("hours", "minutes"))
@@ -110,14 +130,15 @@ class Dates:
                 stamps[chosen] = _parsed(self.text[chosen].str.upper(), leading)
         return stamps
 
-    def clock_or_unix(self, order: str | None) -> np.ndarray:
-        """As `clock`, for a column known to hold dates, where a large number is Unix time."""
+    def clock_or_count(self, order: str | None) -> np.ndarray:
+        """As `clock`, in a column of dates, where a number is Unix time or a spreadsheet's day."""
         stamps = self.clock(order)
-        numbers = matches(self.written, r"[0-9]{9,13}(?:\.[0-9]+|t[0-9]+)?|[0-9]{8}t[0-9]{2}")
+        numbers = matches(self.written, COUNT)
         if np.isnat(stamps[numbers]).any():
-            unix = _from_unix(floats(self.written.str.replace("t", ""), numbers))
-            known = ~np.isnan(unix)
-            stamps[known] = np.rint(unix[known]).astype("int64").astype("datetime64[us]")
+            counts = floats(self.written.str.replace("t", "").str.replace(",", "."), numbers)
+            since = np.fmax(_from_unix(counts), _from_serial(counts))
+            known = ~np.isnan(since)
+            stamps[known] = np.rint(since[known]).astype("int64").astype("datetime64[us]")
         return stamps
 
     def in_century(self, stamps: np.ndarray, first_year: int | None) -> np.ndarray:

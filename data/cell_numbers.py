@@ -7,8 +7,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainalgo.data.cell_strings import distinct_text, floats, lowered, matches, parts
-from trainalgo.data.spelling import NO_NUMBER
+from trainalgo.data.cell_strings import (
+    distinct_strings,
+    distinct_text,
+    floats,
+    glance,
+    lowered,
+    matches,
+    parts,
+)
+from trainalgo.data.spelling import NO_NUMBER, tidy
 
 PLAIN = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)"
 # Groups of two are the Indian style, 12,34,567.
@@ -42,6 +50,7 @@ QUANTITY = (
     r"(?P<end>\)?)"
 )
 SYNONYMS = {"usd": "$", "us$": "$", "eur": "€", "euro": "€", "gbp": "£", "inr": "₹", "rs": "₹"}
+POINT_CURRENCIES = {"$", "£", "¥", "₹"}
 MULTIPLES = {"k": 1e3, "thousand": 1e3, "lakh": 1e5, "m": 1e6, "mn": 1e6, "million": 1e6}
 MULTIPLES |= {"cr": 1e7, "crore": 1e7, "b": 1e9, "bn": 1e9, "billion": 1e9}
 
@@ -55,33 +64,50 @@ HOURS, MINUTES = "h:mm", "m:ss"  # the units of durations, by what 08:24 means
 
 _PLAIN = re.compile(PLAIN, re.IGNORECASE)
 _NO_THOUSANDS = re.compile(rf"(?!{EITHER_MARK}$).*\.")
-_GAPS = pa.array(["", "?", "NA", "N/A", "null", "NULL"])
-_GLANCE = 16
+_GAPS = pa.array(["", "?", "NA", "N/A", "null", "NULL"], pa.large_string())
+_NULL = pa.scalar(None, pa.large_string())
+_FIGURE_OR_ODD = re.compile(r"(?i)\d|inf|[^ -~]")
+_FEW_WORDS = 1000
 
 
 def plain_numbers(column: pd.Series) -> tuple[np.ndarray, str | None] | None:
     """The values `[rows]` and decimal mark of a column as programs write it; otherwise None.
 
-    This is a short cut to what `Figures` finds, at a small part of its cost.
+    The mark is "either" if every point could mark thousands. This is a short cut to what `Figures`
+    finds, at a small part of its cost.
     """
     if column.dtype.kind in "biuf":
         return column.to_numpy(np.float64, na_value=np.nan), None
     if not isinstance(column.dtype, pd.StringDtype):
         return None
     text = pa.array(column.array)
-    first = [cell for cell in text[:_GLANCE].to_pylist() if cell and _PLAIN.fullmatch(cell)]
-    if not first:
+    first = glance(text)
+    if not any(map(_PLAIN.fullmatch, first)):  # a cast that fails is slow
         return None
-    try:
-        values = text.cast(pa.float64())
-    except pa.ArrowInvalid:
-        try:
-            values = pc.if_else(pc.is_in(text, _GAPS), None, text).cast(pa.float64())
-        except pa.ArrowInvalid:
-            return None
+    values = None if "" in first else _cast(text)
+    if values is None and (values := _cast(pc.if_else(pc.is_in(text, _GAPS), _NULL, text))) is None:
+        return None
     if any(map(_NO_THOUSANDS.match, first)):
-        return np.asarray(values), "point"
-    return None if pc.any(pc.match_substring(text, ".")).as_py() else (np.asarray(values), None)
+        return values, "point"
+    if not (dotted := pc.sum(pc.match_substring(text, ".")).as_py()):
+        return values, None
+    either = pc.sum(pc.match_substring_regex(text, f"^{EITHER_MARK}$")).as_py()
+    return values, "either" if either == dotted else "point"
+
+
+def _cast(text: pa.Array) -> np.ndarray | None:
+    try:
+        return np.asarray(text.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+
+
+def only_words(column: pd.Series) -> np.ndarray | None:
+    """Which rows, `[rows]`, are filled in a column of a few words and no digit; otherwise None."""
+    codes, text = distinct_strings(column)
+    if len(text) > _FEW_WORDS or any(map(_FIGURE_OR_ODD.search, text)):
+        return None
+    return np.array([tidy(cell).lower() not in NO_NUMBER for cell in text], bool)[codes]
 
 
 class Figures:
@@ -168,6 +194,12 @@ class Figures:
 
     def mostly_numbers(self) -> bool:
         return 2 * self.numbers.sum() >= (~self.missing).sum()
+
+    def is_point_currency(self) -> bool:
+        """Whether these are like $45,000: a currency that is written with a decimal point."""
+        if self.units is None or self.text[self.ambiguous].str.contains(".", regex=False).any():
+            return False
+        return set(self.units[self.ambiguous]) <= POINT_CURRENCIES
 
     def evident_mark(self) -> str | None:
         lead = int(self.fits["point"].sum()) - int(self.fits["comma"].sum())

@@ -7,17 +7,42 @@ import pyarrow.compute as pc
 
 from trainalgo.data.spelling import tidy
 
+GLANCE_ROWS = 16
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    return column if isinstance(column.dtype, pd.StringDtype) else column.astype("str")
+
+
+def _distinct(column: pd.Series) -> tuple[np.ndarray, pa.Array]:
+    text = pa.array(as_text(column).array)
+    text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    encoded = (text.fill_null("") if text.null_count else text).dictionary_encode()
+    return np.asarray(encoded.indices, np.intp), encoded.dictionary
+
 
 def distinct_text(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     """Each row's position, `[rows]`, in the column's distinct values, given as strings."""
-    codes, values = pd.factorize(column.astype("str").fillna(""))
+    codes, values = _distinct(column)
     return codes, pd.Series(values, dtype="str")
+
+
+def distinct_strings(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """As `distinct_text`, for work in Python."""
+    codes, values = _distinct(column)
+    return codes, values.to_pylist()
+
+
+def glance(text: pa.Array) -> list[str]:
+    """The first few cells, which often spare the work on all."""
+    return [cell or "" for cell in text[:GLANCE_ROWS].to_pylist()]
 
 
 def matches(text: pd.Series, pattern: str) -> np.ndarray:
     """Which of the strings `text` match `pattern` whole: bool `[rows]`."""
     # Series.str.fullmatch parses the pattern in Python on each call, which slows wide tables.
-    return np.asarray(pc.match_substring_regex(pa.array(text), f"^(?:{pattern})$"), bool)
+    found = pc.match_substring_regex(pa.array(text.array), f"^(?:{pattern})$")
+    return np.asarray(found.fill_null(False) if found.null_count else found, bool)
 
 
 def parts(text: pd.Series, pattern: str) -> pd.DataFrame:

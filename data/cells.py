@@ -1,22 +1,27 @@
 """Reading a table's cells as numbers, dates or categories, however they were typed."""
 
+import re
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from trainalgo.data.cell_dates import Dates, are_stamps, as_days
+from trainalgo.data.cell_dates import DATE_NAME, Dates, are_stamps, as_days
 from trainalgo.data.cell_numbers import PLAIN as PLAIN
-from trainalgo.data.cell_numbers import Figures, plain_numbers
+from trainalgo.data.cell_numbers import Figures, only_words, plain_numbers
+from trainalgo.data.cell_strings import as_text, distinct_strings, glance
 from trainalgo.data.cell_strings import distinct_text as distinct_text
 from trainalgo.data.cell_strings import matches as matches
 from trainalgo.data.errors import DataError, lines, listing
-from trainalgo.data.spelling import category_key, tidy
+from trainalgo.data.spelling import NO_NUMBER, category_key, tidy
 
 DATE_SAMPLE_ROWS = 1000
+NO_DATE = re.compile(r"\D*|[+-]?\d{0,7}(\.\d*)?")
+MOST_GUESSES = 8  # that are noted for the plain numbers of one table
 
 
 class Parsed(NamedTuple):
@@ -34,6 +39,9 @@ class Parsed(NamedTuple):
         counts = Counter((self.units[~self.unreadable] if readable else self.units).tolist())
         return [unit for unit, _ in counts.most_common() if unit]
 
+    def in_unit(self, unit: str) -> np.ndarray:
+        return np.asarray(self.units == unit)
+
     def local_days(self, zones: Sequence[float]) -> np.ndarray:
         """Dates as their own clocks show them, but those of other `zones` as the first does."""
         if self.offsets is None:
@@ -45,21 +53,28 @@ class Parsed(NamedTuple):
 
 def category_keys(column: pd.Series, real: Container[str] = ()) -> np.ndarray:
     """Each cell's `category_key`: object `[rows]`."""
-    codes, text = distinct_text(column)
-    return np.array([category_key(cell, real) for cell in text.tolist()], dtype=object)[codes]
+    codes, text = distinct_strings(column)
+    return np.array([category_key(cell, real) for cell in text], dtype=object)[codes]
 
 
 def locate(column: pd.Series, chosen: np.ndarray) -> str:
     """The cells where `chosen` `[rows]` is true, as `'x', 'y' on lines 4, 9`."""
     cells = column[chosen]
     noun = "line" if column.index.name == "line" else "row"
-    values = dict.fromkeys(map(tidy, distinct_text(cells)[1].tolist()))
+    values = dict.fromkeys(map(tidy, distinct_strings(cells)[1]))
     return f"{listing(values, 3)} on {lines(cells.index.tolist(), noun)}"
 
 
 def locate_first(column: pd.Series, chosen: np.ndarray) -> str:
     """As `locate`, for the first such cell."""
     return locate(column, np.arange(len(column)) == chosen.argmax())
+
+
+def _shows_no_date(column: pd.Series) -> bool:
+    if not isinstance(column.dtype, pd.StringDtype):
+        return False
+    filled = [cell for cell in glance(pa.array(column.array)) if cell.lower() not in NO_NUMBER]
+    return len(filled) >= 8 and all(map(NO_DATE.fullmatch, filled))
 
 
 class CellReader:
@@ -76,24 +91,34 @@ class CellReader:
         format_1: bool = False,
     ) -> None:
         self.frame, self._trained, self._format_1 = frame, trained or {}, format_1
+        self.column = cache(frame.__getitem__)  # pandas makes a new Series for each look-up
+        self._guesses = 0
 
     def numbers(self, name: str, mark: str | None, unit: str | None = None) -> Parsed:
         """A column as numbers. `mark`, "point" or "comma", applies if its values do not tell.
 
         `unit` is the column's in training, if that is known, and empty if it had none.
         """
-        column = self.frame[name]
+        column = self.column(name)
         if plain := plain_numbers(column):
-            return Parsed(plain[0], np.zeros(len(column), bool), plain[1])
+            values, style = plain
+            if style == "either" and self._guesses >= MOST_GUESSES:
+                style = "either" if self._assumed_mark(name, mark) == "comma" else "point"
+            if style != "either":
+                return Parsed(values, np.zeros(len(column), bool), style)
+            self._guesses += 1
+        elif (filled := only_words(column)) is not None:
+            return Parsed(np.full(len(column), np.nan), filled)
         figures, guess = Figures(column, unit, self._format_1), None
         style = figures.evident_mark()
         if style is None and figures.ambiguous.any() and figures.mostly_numbers():
-            usual = self._trained.get(name)
-            style = mark or (usual and (self._changed_mark or usual)) or self._table_mark
+            style = self._assumed_mark(name, mark)
             where = f"Column {name!r} has {locate_first(column, figures.ambiguous[figures.codes])}"
-            if usual and not mark:
+            if self._trained.get(name) and not mark:
                 guess = f"{where}, read with a decimal {style} (--decimal overrides this)."
-            if style is None:
+            if style is None and figures.is_point_currency():
+                style = "point"
+            elif style is None:
                 if figures.text[figures.ambiguous].str.contains(",").any():
                     raise DataError(
                         f"{where}, where the comma could mark decimals or thousands. Say which "
@@ -108,34 +133,38 @@ class CellReader:
         units = None if figures.units is None else figures.units[rows]
         return Parsed(values[rows], unreadable[rows], style, guess, units)
 
-    def _evident_marks(self, names: Sequence[str]) -> dict[str, str | None]:
-        marks = {}
-        for name in names:
-            plain = plain_numbers(column := self.frame[name])
-            marks[name] = (
-                plain[1] if plain else Figures(column, None, self._format_1).evident_mark()
-            )
-        return marks
+    def _assumed_mark(self, name: str, mark: str | None) -> str | None:
+        usual = self._trained.get(name)
+        return mark or (usual and (self._changed_mark or usual)) or self._table_mark
+
+    def _evident_mark(self, name: str) -> str | None:
+        if plain := plain_numbers(column := self.column(name)):
+            return None if plain[1] == "either" else plain[1]
+        if only_words(column) is not None:
+            return None
+        return Figures(column, None, self._format_1).evident_mark()
 
     @cached_property
     def _table_mark(self) -> str | None:
-        marks = set(self._evident_marks(list(self.frame.columns)).values()) - {None}
+        marks = set(map(self._evident_mark, self.frame.columns)) - {None}
         return marks.pop() if len(marks) == 1 else None
 
     @cached_property
     def _changed_mark(self) -> str | None:
         """The mark that the trained columns show here, if none shows the one that it had."""
-        shown = self._evident_marks(list(self._trained))
+        shown = {name: self._evident_mark(name) for name in self._trained}
         marks = set(shown.values()) - {None}
         agrees = any(mark and mark == self._trained[name] for name, mark in shown.items())
         return marks.pop() if len(marks) == 1 and not agrees else None
 
     def holds_dates(self, name: str) -> bool:
         """Whether nearly all of a column's first values are dates."""
-        column = self.frame[name]
+        column = self.column(name)
+        if not DATE_NAME.search(name) and _shows_no_date(column):
+            return False
         if plain := plain_numbers(column):
             return are_stamps(name, plain[0])
-        dates = Dates(column.dropna().head(DATE_SAMPLE_ROWS))
+        dates = Dates(column[as_text(column).str.len() > 0].head(DATE_SAMPLE_ROWS))
         present = int((~dates.missing).sum())
         if not present or dates.shaped.sum() < 0.8 * present:
             return False
@@ -149,7 +178,7 @@ class CellReader:
         column = self.frame[name]
         dates = Dates(column)
         style, guess = self._date_order(name, dates, order) if dates.either.any() else (None, None)
-        stamps = dates.clock_or_unix(style)
+        stamps = dates.clock_or_count(style)
         if not self._format_1:
             stamps = dates.in_century(stamps, first_year)
         days, rows = as_days(stamps, dates.offsets), dates.codes

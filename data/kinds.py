@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from trainalgo.data.cell_dates import are_stamps
-from trainalgo.data.cell_strings import distinct_text, matches
+from trainalgo.data.cell_strings import as_text, distinct_strings, matches
 from trainalgo.data.cells import CellReader, Parsed, category_keys, locate, locate_first
 from trainalgo.data.encoders import (
     MAX_CATEGORIES,
@@ -18,8 +18,10 @@ from trainalgo.data.encoders import (
 from trainalgo.data.errors import DataError, listing
 from trainalgo.data.options import ReadOptions, flag
 from trainalgo.data.spelling import (
+    CODE_NAME,
     IDENTIFIER_NAME,
     PADDED,
+    QUANTITY_NAME,
     ROW_NAMES,
     category_key,
     find_column,
@@ -79,9 +81,10 @@ def fit_columns(
             if used := cells.units_by_use():
                 units[name] = used[0]
         elif kind == "categorical":
-            keys = category_keys(frame[name], real | codes)
+            keys = category_keys(reader.column(name), real | codes)
             columns.append(column := CategoricalColumn.fit(name, keys))
-            _note_merged_spellings(frame[name], codes, truth_aliases(column.categories), notes)
+            aliases = truth_aliases(column.categories)
+            _note_merged_spellings(reader.column(name), codes, aliases, notes)
             if column.pool_others:
                 notes.append(
                     f"Column {name!r} keeps its {MAX_CATEGORIES} commonest categories; the others "
@@ -131,7 +134,7 @@ def _read(reader: CellReader, name: str, forced: str | None, options: ReadOption
         return Reading("as asked" if forced == "ignore" else "identifier")
     if name == ROW_NAMES and not forced:
         return Reading("identifier")
-    column = reader.frame[name]
+    column = reader.column(name)
     if forced == "categorical":
         return _as_text(column, options)._replace(kind=forced)
     if not forced and is_declared_categorical(column):
@@ -153,6 +156,9 @@ def _read(reader: CellReader, name: str, forced: str | None, options: ReadOption
         return reading
     if kind == "numeric" and (codes := padded_codes(column, cells)):
         return _as_text(column, options, codes)
+    coded = kind == "numeric" and CODE_NAME.search(name) and not (present % 1).any()
+    if coded and (reading := _as_text(column, options)).kind == "categorical":
+        return reading
     if len(cells.units_by_use()) > 1:
         raise several_units(column, cells, "or take the figures as they are with --numeric")
     if len(present) == len(column) and present.min() == present.max():
@@ -165,18 +171,19 @@ def _read(reader: CellReader, name: str, forced: str | None, options: ReadOption
 def _as_text(
     column: pd.Series, options: ReadOptions, codes: frozenset[str] = frozenset()
 ) -> Reading:
-    text = distinct_text(column)[1]
-    codes |= padded_twins(text[matches(text, r" *[0-9]+ *")].tolist())
+    codes |= padded_twins(distinct_strings(column)[1])
     keys = category_keys(column, real_spellings(options.not_missing) | codes)
     return Reading(_kind_of_text(keys), None, codes)
 
 
 def padded_codes(column: pd.Series, cells: Parsed) -> frozenset[str]:
-    """The cells like 02116 in a column of whole numbers. No quantity is written so."""
+    """The cells like 02116 in a column of whole numbers. Few quantities are written so."""
+    if QUANTITY_NAME.search(str(column.name)):
+        return frozenset()
     values = cells.values[np.isfinite(cells.values)]
     if column.dtype.kind in "biuf" or cells.style or (values % 1).any() or (values < 0).any():
         return frozenset()
-    padded = matches(text := column.astype("str").fillna(""), f" *{PADDED.pattern} *")
+    padded = matches(text := as_text(column), f" *{PADDED.pattern} *")
     return frozenset(text[padded].str.strip().unique()) if padded.any() else frozenset()
 
 
@@ -188,9 +195,8 @@ def is_in_several_units(cells: Parsed) -> bool:
 
 
 def several_units(column: pd.Series, cells: Parsed, other_fix: str) -> DataError:
-    first, second = (
-        locate_first(column, cells.units == unit) for unit in cells.units_by_use(readable=False)[:2]
-    )
+    commonest = cells.units_by_use(readable=False)[:2]
+    first, second = (locate_first(column, cells.in_unit(unit)) for unit in commonest)
     return DataError(
         f"Column {column.name!r} is in several units: {first} and {second}. Convert them to one, "
         f"{other_fix}."
@@ -246,7 +252,7 @@ def _note_merged_spellings(
     column: pd.Series, codes: frozenset[str], aliases: dict[str, str], notes: list[str]
 ) -> None:
     spellings: dict[str, set[str]] = {}
-    for cell in distinct_text(column)[1].tolist():
+    for cell in distinct_strings(column)[1]:
         if key := category_key(cell, codes):
             spellings.setdefault(aliases.get(key, key), set()).add(tidy(cell))
     if merged := [" = ".join(sorted(group)) for group in spellings.values() if len(group) > 1]:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ from trainalgo.data.spelling import NO_NUMBER, ROW_NAMES, category_key, name_key
 TITLE_ROWS = 100  # how far down the header may be
 SAMPLE_CELLS = 100_000
 FIRST_YEAR = 1900
+PADDING = " \t\r\n\N{NO-BREAK SPACE}\ufeff"
 FIGURE = re.compile(r"[-+\N{MINUS SIGN}($€£]*[.,]?\d[-+\d\s.,:/'eETZ%)€]*|[-+]?inf")
+DATE = re.compile(r" *(\d{1,4}([-/.])\d\d?\2\d\d|[12]\d{3}-\d\d$)")
 TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 
 
@@ -37,22 +40,32 @@ class Profile:
 
     def __init__(self, rows: list[list[str]]) -> None:
         self.repeats = Counter(map(tuple, rows))
-        self.values = [Counter(map(str.strip, column)) for column in zip(*rows, strict=True)]
-        self.numeric = []
+        self._rows, self.numeric = rows, []
+        self.values = cache(self._values)
         # The lower half, because titles and headers are in the upper.
-        for column in zip(*rows[len(rows) // 2 :][-50:], strict=True):
+        count = min(max(SAMPLE_CELLS // 25 // len(rows[0]), 8), 50)
+        for column in zip(*rows[len(rows) // 2 :][-count:], strict=True):
             cells = [cell for cell in map(str.strip, column) if cell.lower() not in NO_NUMBER]
             self.numeric.append(2 * sum(map(_is_figure, cells)) > len(cells))
+
+    def _values(self, position: int) -> Counter[str]:
+        return Counter(row[position].strip() for row in self._rows)
+
+    def _is_plain(self, position: int) -> bool:
+        last = _as_numbers([row[position] for row in self._rows[-5:]])
+        return bool(np.isfinite(last).mean() >= 0.5)
 
     def weigh(self, row: list[str]) -> Evidence:
         counts: Counter[str] = Counter()
         own = self.repeats[tuple(row)]  # a header that is repeated does not vouch for itself
-        for cell, numeric, values in zip(row, self.numeric, self.values, strict=True):
+        for at, (cell, numeric) in enumerate(zip(row, self.numeric, strict=True)):
             if (cell := cell.strip()).lower() in NO_NUMBER:
                 continue
             if numeric:
-                counts["figures" if _is_figure(cell) else "words"] += 1
-            elif values[cell] > own:
+                # A date above plain numbers names their column.
+                heading = DATE.match(cell) and self._is_plain(at)
+                counts["figures" if _is_figure(cell) and not heading else "words"] += 1
+            elif (values := self.values(at))[cell] > own:
                 counts["familiar"] += 1
             elif 4 * len(values) <= values.total():
                 counts["novel"] += 1
@@ -95,7 +108,7 @@ def find_header(
     rows = rows[: max(2 * TITLE_ROWS, SAMPLE_CELLS // width)]
     known = {name_key(name) for name in known_names}
     # Some programs end the data rows with a separator but not the header, or the reverse.
-    used = max(i + 1 for row in rows[-50:] for i, cell in enumerate(row) if cell.strip())
+    used = next(i + 1 for i in reversed(range(width)) if any(r[i].strip() for r in rows[-50:]))
     top = [
         Record(line, (cells + [""] * width)[:width])
         if len(cells) >= used and not _filled(cells[width:])
@@ -147,7 +160,7 @@ def _names_columns(record: Record, profile: Profile, known: set[str], first: boo
     if len(numbers) >= 3 and numbers == [str(index) for index in range(len(numbers))]:
         # What pandas writes for unnamed columns, unless the other rows look just the same.
         last = record.cells.index(numbers[-1]) if numbers[-1] in record.cells else -1
-        if len(numbers) >= 6 or profile.values[last][numbers[-1]] == 1:
+        if len(numbers) >= 6 or profile.values(last)[numbers[-1]] == 1:
             return True
     if seen.words and seen.words >= seen.figures + seen.familiar:
         return True
@@ -166,7 +179,8 @@ def _is_known(numbers: list[str], profile: Profile, known: set[str]) -> bool:
     found = known & set(map(name_key, numbers))
     if len(set(numbers)) < len(numbers) or 2 * len(found) <= len(known):
         return False
-    return len(found) > 1 or sum(values[name] for name in found for values in profile.values) == 1
+    columns = map(profile.values, range(len(profile.numeric)))
+    return len(found) > 1 or sum(values[name] for values in columns for name in found) == 1
 
 
 def _is_scale(row: list[str], profile: Profile) -> bool:
@@ -220,26 +234,19 @@ def drop_non_data(
     """
     headings: Any = frame.index[:0]
     if header is not None:
-        repeats = frame
-        for column, name in zip(frame.columns, header, strict=True):
-            cells = repeats[column].str.strip(" \t\ufeff").str.lower()
-            repeats = repeats[cells == name.strip(" \t").lower()]
-            if repeats.empty:
-                break
-        else:
-            notes.append(f"Skipped the repeated header on {lines(repeats.index)}.")
-            headings = frame.index[frame.index.get_indexer(repeats.index) - 1]
-            frame = frame.drop(repeats.index)
+        names = {at: name.strip(PADDING).lower() for at, name in enumerate(header)}
+        if (repeats := _rows_holding(frame, names, np.arange(len(frame)))).size:
+            notes.append(f"Skipped the repeated header on {lines(frame.index[repeats])}.")
+            headings = frame.index[repeats - 1]
+            frame = frame.drop(frame.index[repeats])
 
     if frame.shape[1] > 3:
-        alone = frame[frame.index.isin(headings)] if keep_lone else frame
-        for column in frame.columns[1:]:
-            if not alone.empty:
-                alone = alone[alone[column].str.strip() == ""]
-        counts = frame[0][frame[0].isin(alone[0])].value_counts()
+        rows = np.flatnonzero(frame.index.isin(headings)) if keep_lone else np.arange(len(frame))
+        alone = frame[0].iloc[_rows_holding(frame, dict.fromkeys(frame.columns[1:], ""), rows)]
+        counts = frame[0][frame[0].isin(alone)].value_counts()
         titles = [
             line
-            for line, cell in alone[0].items()
+            for line, cell in alone.items()
             if counts[cell] == 1 and not _is_figure(cell.strip())
         ]
         if titles:
@@ -247,12 +254,22 @@ def drop_non_data(
             frame = frame.drop(titles)
 
     if len(frame) > 2:
-        at, cell = next(((i, c) for i, c in enumerate(frame.iloc[-1]) if c.strip()), (0, ""))
-        above = frame[at].iloc[:-1].unique()
-        if TOTAL.fullmatch(tidy(cell)) and category_key(cell) not in map(category_key, above):
+        last = ((at, frame[at].iloc[-1]) for at in frame.columns)
+        at, cell = next(((at, cell) for at, cell in last if cell.strip()), (0, ""))
+        above = frame[at].iloc[:-1]
+        if TOTAL.fullmatch(tidy(cell)) and category_key(cell) not in map(category_key, set(above)):
             notes.append(f"Skipped line {frame.index[-1]}, a summary row starting {cell!r}.")
             frame = frame.iloc[:-1]
     return frame
+
+
+def _rows_holding(frame: pd.DataFrame, cells: Mapping[Any, str], rows: np.ndarray) -> np.ndarray:
+    """Those of the positions `rows` that hold `cells`, by column, up to case and spaces."""
+    for column, cell in cells.items():
+        if not rows.size:
+            break
+        rows = rows[frame[column].iloc[rows].str.strip(PADDING).str.lower() == cell]
+    return rows
 
 
 def name_columns(frame: pd.DataFrame, header: list[str] | None, notes: list[str]) -> pd.DataFrame:
@@ -260,7 +277,7 @@ def name_columns(frame: pd.DataFrame, header: list[str] | None, notes: list[str]
     names = [tidy(cell) for cell in header or [""] * frame.shape[1]]
     while len(names) > 1 and not names[-1] and frame[len(names) - 1].str.strip().eq("").all():
         names.pop()
-    frame = frame.iloc[:, : len(names)]
+    frame = frame.iloc[:, : len(names)] if len(names) < frame.shape[1] else frame
     if header is None:
         return frame
     names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes it

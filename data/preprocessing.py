@@ -192,7 +192,7 @@ def _with_plain(frame: pd.DataFrame, used: Container[str], whole: Collection[str
 def _column_from_dict(saved: Mapping[str, Any]) -> Column:
     if saved["kind"] == "categorical":
         return CategoricalColumn(**{**saved, "categories": tuple(saved["categories"])})
-    fields = {key: tuple(value) if type(value) is list else value for key, value in saved.items()}
+    fields: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in saved.items()}
     column = (DateColumn if "cycles" in saved else NumericColumn)(**fields)
     finite = np.isfinite([column.centre, column.scale, *column.edges]).all()
     ordered = column.scale > 0 and (np.diff(column.edges) > 0).all()

@@ -19,6 +19,9 @@ IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[^a-z])(id|idx|index|uid|uuid|guid|qid)\d*$|^id[^a-z])|[a-z]I[dD]$"
 )
 
+CODE_NAME = re.compile(r"(?i:(^|[^a-z])((zip|post|postal|area)?code|zip|fips|plz)$)|[a-z]Code$")
+QUANTITY_NAME = re.compile(r"(?i)(^|[^a-z])(amount|price|cost|age|weight|distance)($|[^a-z])|time$")
+
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}([.,]0{1,2}|\.0{4,}|\.\d+e[+-]\d\d)?", re.ASCII)
 PADDED = re.compile(r"0\d+", re.ASCII)
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\x1a\u200b\ufeff]")

@@ -37,12 +37,12 @@ class ColumnEncoder:
         """What `column.encode` takes, `[rows]`."""
         name = self._sources[column.name]
         if isinstance(column, CategoricalColumn):
-            return self._categories(column, self._frame[name])
+            return self._categories(column, self._reader.column(name))
         cells = self._dates(column, name) if column.kind == "date" else self._numbers(column, name)
         if self._is_new and cells.guess and self._notes is not None:
             self._notes.append(cells.guess)
         if not np.isfinite(cells.values).all():
-            self._report(column, self._frame[name], cells)
+            self._report(column, self._reader.column(name), cells)
         return cells.values
 
     def _note(self, cells: pd.Series, where: np.ndarray, sentence: str) -> None:
@@ -70,11 +70,13 @@ class ColumnEncoder:
         cells = self._reader.numbers(name, chosen(self._options.decimal), unit)
         if cells.unreadable.any() and not column.edges and column.centre in (0, 0.5, 1):
             cells = _with_truth_values(cells, category_keys(self._frame[name]))
+        trained = self._fitted.ranges.get(column.name) or table_ranges.implied_range(column)
+        if trained and not unit:
+            cells = table_ranges.percent_as_in_training(cells, trained)
         if self._check:
-            table_ranges.check_unit(self._frame[name], cells, unit)
-            trained = self._fitted.ranges.get(column.name) or table_ranges.implied_range(column)
+            table_ranges.check_unit(self._reader.column(name), cells, unit)
             if trained:
-                table_ranges.check_range(self._frame[name], cells.values, trained)
+                table_ranges.check_range(self._reader.column(name), cells.values, trained)
         return cells
 
     def _report(self, column: NumericColumn, cells: pd.Series, parsed: Parsed) -> None:

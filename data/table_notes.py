@@ -1,18 +1,18 @@
 """What was understood of a table, for the user to check before training."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from trainalgo.data.cell_strings import distinct_text
 from trainalgo.data.encoders import CategoricalColumn, DateColumn, NumericColumn
-from trainalgo.data.errors import counted, listed, listing
+from trainalgo.data.errors import listed, listing
 from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.spelling import MISSING, real_spellings
 
-MOST_DATES = 8
+MOST_DATES, MOST_WITH_GAPS = 8, 20  # columns that are looked at
 
 
 def description(fitted: TablePreprocessing, rows: int) -> dict[str, Any]:
@@ -52,24 +52,12 @@ def describe_columns(fitted: TablePreprocessing, frame: pd.DataFrame) -> Iterato
 
     gaps: dict[str, None] = dict.fromkeys(column.name for column in numeric if column.flag_missing)
     spellings: set[str] = set()
-    for column in fitted.columns:
-        if isinstance(column, NumericColumn) and not column.flag_missing:
-            continue
-        real = real_spellings(column.categories if isinstance(column, CategoricalColumn) else ())
-        cells = frame[column.name].drop_duplicates().astype("str").fillna("").str.strip()
-        if (blank := cells.str.lower().isin(MISSING - real)).any():
-            gaps[column.name] = None
-            spellings.update(cells[blank])
+    categorical = [column for column in fitted.columns if isinstance(column, CategoricalColumn)]
+    gaps |= dict.fromkeys(column.name for column in categorical if "" in column.categories)
+    kept = {column.name: real_spellings(column.categories) for column in categorical}
+    for name in list(gaps)[:MOST_WITH_GAPS]:
+        cells = distinct_text(frame[name])[1].str.strip()
+        spellings.update(cells[cells.str.lower().isin(MISSING - kept.get(name, frozenset()))])
     if gaps:
         written = f", written {listing(sorted(spellings))}," if spellings else ""
         yield f"Missing values{written} are kept and marked in {listing(gaps)}."
-
-
-def describe_overlap(test: np.ndarray, unlabelled: np.ndarray) -> Iterator[str]:
-    """They are not dropped: where rows repeat by nature, that would remove whole patterns."""
-    waiting = Counter(row.tobytes() for row in test)
-    if shared := sum(waiting.pop(row.tobytes(), 0) for row in unlabelled):
-        yield (
-            f"{shared:,} of the {counted(len(test), 'test row')} also occur in the unlabelled "
-            "file. Pre-training sees their features, not their labels, and may score a little high."
-        )

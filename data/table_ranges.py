@@ -10,6 +10,7 @@ from trainalgo.data.errors import DataError
 # How far outside is far, in lengths of the range. A few rows may just be extreme ones.
 MARGIN, MARGIN_OF_FEW, FEW = 1, 9, 5
 YEARS = (1900, 2100)
+MOST_SHARE = 1.5
 WAY_ON = ", or go on all the same with --extrapolate (in Python, ReadOptions(extrapolate=True))"
 
 
@@ -24,12 +25,22 @@ def implied_range(column: NumericColumn) -> tuple[float, float] | None:
     return (column.edges[0], column.edges[-1]) if column.edges else None
 
 
+def percent_as_in_training(parsed: Parsed, trained: tuple[float, float]) -> Parsed:
+    """For a column that had no sign in training, where 5% was written either as 0.05 or as 5."""
+    if "%" not in parsed.units_by_use():
+        return parsed
+    figures = np.where(parsed.in_unit("%"), 100 * parsed.values, parsed.values)
+    size, reach = np.nanmax(np.abs(figures)), max(map(abs, trained))
+    # Shares seldom pass 1 by much, and then these would too.
+    return parsed._replace(values=figures) if reach > max(MOST_SHARE, size / 10) else parsed
+
+
 def check_unit(cells: pd.Series, parsed: Parsed, trained: str, way_on: str = WAY_ON) -> None:
     """Raises if `cells` are read in another unit than the `trained` one."""
     if trained and (others := [unit for unit in parsed.units_by_use() if unit != trained]):
         raise DataError(
             f"Column {cells.name!r} was in {trained!r} in training, but has "
-            f"{locate_first(cells, parsed.units == others[0])}. Convert it{way_on}."
+            f"{locate_first(cells, parsed.in_unit(others[0]))}. Convert it{way_on}."
         )
 
 

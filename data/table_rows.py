@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from trainalgo.data import layout, table_limits
 from trainalgo.data.errors import DataError, counted, lines
@@ -58,18 +60,25 @@ def tabulate(
 
 def whole_rows(records: Iterable[Record], width: int) -> tuple[pd.DataFrame, list[int]]:
     """The records of `width` cells as strings, and the lines of the others."""
-    records, blocks, ragged, rows = iter(records), [], [], 0
+    records, blocks, numbers, ragged, rows = iter(records), [], [], [], 0
     while block := list(islice(records, BLOCK_CELLS // width + 1)):
         table_limits.check_shape(rows := rows + len(block), width)
         ragged += [record.line for record in block if len(record.cells) != width]
         if whole := [record for record in block if len(record.cells) == width]:
             # Block by block, since Arrow holds a string in a fraction of Python's memory.
-            numbers, cells = zip(*whole, strict=True)
-            blocks.append(pd.DataFrame(list(cells), pd.Index(numbers, name="line"), dtype="str"))
+            starts, cells = zip(*whole, strict=True)
+            blocks.append([pa.array(part, pa.large_string()) for part in zip(*cells, strict=True)])
+            numbers.append(np.array(starts))
     if not blocks:
         held = f" with {width} cells; see {lines(ragged)}" if ragged else ""
         raise DataError(f"there is a header but no row of data{held}. Export the file again.")
-    return pd.concat(blocks), ragged
+    columns = [pa.chunked_array(pieces) for pieces in zip(*blocks, strict=True)]
+    frame = pa.table(columns, [str(at) for at in range(width)]).to_pandas()
+    frame.index, frame.columns = (
+        pd.Index(np.concatenate(numbers), name="line"),
+        pd.RangeIndex(width),
+    )
+    return frame, ragged
 
 
 def note_ragged(

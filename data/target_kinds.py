@@ -7,6 +7,7 @@ import numpy as np
 FEW_CLASSES, MOST_NUMBERED_CLASSES, ROWS_PER_CLASS = 10, 20, 5
 FEWEST_COUNTS = 6
 CLASS_NAME = re.compile(r"(?i)(^|[^a-z])(class|label|category)")
+NO_NAME = re.compile(r"(?i)|y|targets?|column_\d+|\d+")
 COUNT_NAME = re.compile(
     r"(?i)(^|[^a-z])(counts?|cnt|qty|quantity)($|[^a-z])|^(n|num|number.of)[ _]"
 )
@@ -24,7 +25,8 @@ def are_classes(values: np.ndarray, counts: np.ndarray, name: str = "") -> bool:
     """Whether a target numbers classes. `values` are ascending, and each has `counts` rows.
 
     Whole numbers that repeat are classes, unless they thin out towards an end, as counts and
-    measurements do. Many classes must also be numbered from 0 or 1 without a gap.
+    measurements do. Many classes must also be numbered from 0 or 1 without a gap, under a `name`
+    that says nothing else.
     """
     distinct, rows = len(values), counts.sum()
     if distinct <= 2:
@@ -39,7 +41,7 @@ def are_classes(values: np.ndarray, counts: np.ndarray, name: str = "") -> bool:
     )
     if distinct > MOST_NUMBERED_CLASSES:
         numbered = values[0] in (0, 1) and (steps == 1).all() and rows >= ROWS_PER_CLASS * distinct
-        return bool(numbered and not (thin_start or thin_end))
+        return bool(numbered and NO_NAME.fullmatch(name) and not (thin_start or thin_end))
     if np.median(steps) > 1:  # codes, such as 200, 301 and 404
         return True
     if distinct > FEW_CLASSES:

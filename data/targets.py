@@ -53,7 +53,7 @@ def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list
         low, high = target.values.min(), target.values.max()
         if low == high:
             raise DataError(f"The target {name!r} is always {low:g}; choose another --target.")
-        notes.append(f"Regression{guessed}: {name!r} runs from {low:g} to {high:g}.")
+        notes.append(f"Regression{guessed}: {name!r} runs from {_shown(low)} to {_shown(high)}.")
         notes.extend(outlier_notes(column[target.keep], target.values))
         return target
 
@@ -83,6 +83,11 @@ def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list
     if single := [label for label, count in zip(classes, counts, strict=True) if count == 1]:
         notes.append(f"Classes with one row, kept for training (typos?): {listing(single)}.")
     return target
+
+
+def _shown(value: np.floating) -> str:
+    """With the digits that made float64 necessary."""
+    return f"{value:.15g}" if value.dtype == np.float64 else f"{value:g}"
 
 
 def read_target(

@@ -25,7 +25,7 @@ def reader(cells):
         (["1.234", "12.345,6", "4,2"], [1234, 12345.6, 4.2]),
         (["1.234", "0.123"], [1.234, 0.123]),
         (["1\N{NO-BREAK SPACE}234,5", "1'234"], [1234.5, 1234]),
-        (["(3)", "3-", "\N{MINUS SIGN}3", "-$3", "3 €", "3%"], [-3, -3, -3, -3, 3, 3]),
+        (["(3)", "3-", "\N{MINUS SIGN}3", "-$3", "3 €", "$ 3"], [-3, -3, -3, -3, 3, 3]),
         (["", "?", "N/A", "-", None, "14.6 9", "1"], [np.nan] * 6 + [1]),
     ],
 )
@@ -130,13 +130,13 @@ def test_transform_takes_typed_reordered_and_unseen_values(fitted):
 
 def test_json_round_trip(fitted):
     saved = json.loads(json.dumps(fitted.to_dict(), allow_nan=False))
-    assert (saved["format"], saved["target"], saved["classes"]) == (1, "y", ["a", "b"])
+    assert (saved["format"], saved["target"], saved["classes"]) == (2, "y", ["a", "b"])
     restored = TablePreprocessing.from_dict(saved)
     assert restored == fitted
     # The training file's decimal comma is remembered.
     assert restored.transform(pd.DataFrame({"Tag": ["x"], "size": ["2,000"]}))[0, 0] == 0
-    with pytest.raises(DataError, match="format 2"):
-        TablePreprocessing.from_dict({**saved, "format": 2})
+    with pytest.raises(DataError, match="format 3"):
+        TablePreprocessing.from_dict({**saved, "format": 3})
     saved["columns"][0]["scale"] = 0
     with pytest.raises(DataError, match="damaged"):
         TablePreprocessing.from_dict(saved)
@@ -154,13 +154,14 @@ def test_json_round_trip(fitted):
 def test_new_rows_may_have_another_decimal_mark(age, fare, options, meant, noted):
     fitted = TablePreprocessing.fit(pd.DataFrame({"age": ["1.5", "30.5"], "fare": ["2.5", "80.5"]}))
     notes, new = [], pd.DataFrame({"age": [age], "fare": [fare]})
-    found = fitted.transform(new, notes=notes, options=ReadOptions(**options))
-    np.testing.assert_array_equal(found, fitted.transform(new.assign(fare=meant)))
+    found = fitted.transform(new, notes=notes, options=ReadOptions(extrapolate=True, **options))
+    expected = fitted.transform(new.assign(fare=meant), options=ReadOptions(extrapolate=True))
+    np.testing.assert_array_equal(found, expected)
     assert any("--decimal" in note for note in notes) == noted
 
 
 def test_new_dates_follow_training_with_a_note_or_else_the_option():
-    fitted = TablePreprocessing.fit(pd.DataFrame({"day": ["25/01/2024", "26/11/2024"]}))
+    fitted = TablePreprocessing.fit(pd.DataFrame({"day": ["25/11/2023", "26/12/2024"]}))
     for order, meant in ("auto", "2024-12-01"), ("month-first", "2024-01-12"):
         notes, options = [], ReadOptions(date_order=order)
         found = fitted.transform(

@@ -166,8 +166,11 @@ def test_frames_of_any_types_give_them_too(from_csv, frame):
 
 def test_frames_as_test_and_unlabelled_rows():
     path = saved(FRAME.to_csv(index=False), "t.csv")
-    assert_same(load_pool(path, path, unlabelled=path), load_pool(path, FRAME, unlabelled=FRAME))
-    assert_same(load_pool(path, path, unlabelled=path), load_pool(FRAME, path, unlabelled=path))
+    later = FRAME.assign(day=FRAME["day"] + pd.Timedelta(days=200), dose=FRAME["dose"] + 0.1)
+    other = saved(later.to_csv(index=False), "later.csv")
+    from_files = load_pool(path, other, unlabelled=path)
+    assert_same(from_files, load_pool(path, later, unlabelled=FRAME))
+    assert_same(from_files, load_pool(FRAME, other, unlabelled=path))
     with pytest.raises(DataError, match=r"test_data: The table lacks 1 column.*'city'"):
         load_dataset(FRAME, FRAME.drop(columns="city"))
     with pytest.raises(DataError, match="data: it has no rows"):
@@ -185,16 +188,17 @@ def test_nested_columns_durations_and_declared_categories():
             "y": pd.Categorical([0.5, 1.5, 2.5, 0.5] * 6),
         }
     )
-    data = load_dataset(frame, frame)
+    other = frame.assign(vector=[[i / 8, -i / 9] for i in range(1, 25)])
+    data = load_dataset(frame, other)
     assert data.description["numeric"] == ["user.age", "vector.0", "vector.1", "wait"]
     assert data.description["categorical"] == ["user.home.city", "tags", "zone"]
     assert data.classes == ("0.5", "1.5", "2.5") and data.preprocessing.columns[5].centre == 60
-    np.testing.assert_array_equal(data.preprocessing.transform(frame), data["test"]["features"])
+    np.testing.assert_array_equal(data.preprocessing.transform(other), data["test"]["features"])
     fitted = TablePreprocessing.fit(frame.set_axis([0] * len(frame)), "y")
     assert fitted.column_slices == data.preprocessing.column_slices
     assert fitted.transform(frame)[:, fitted.column_slices["tags"]].sum() == len(frame)
     path = saved(written("to_parquet", frame))
-    assert_same(data, load_dataset(path, path))
+    assert_same(data, load_dataset(path, other))
     assert "zone" in load_dataset(frame, options=ReadOptions(numeric="zone")).description["numeric"]
 
 
