@@ -289,7 +289,7 @@ def test_rows_to_predict_for_may_have_one_cell_or_one_column():
         ("t.json", "[" * 100_000, "nested too deeply"),
         ("t.json", '{"train": [{"a": 1}], "test": [{"a": 2}]}', "several tables"),
         ("t.jsonl", '{"a": 1, "a": 2}\n' * 2, "'a' two values"),
-        ("t.arff", "@relation r\n@attribute bag relational\n@data\n", "line 2"),
+        ("t.arff", "@relation r\n@attribute bag relational\n@data\n", "train-sequence"),
         ("t.arff", "@relation r\n@attribute x real\n", "no @data"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
