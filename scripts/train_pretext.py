@@ -15,6 +15,7 @@ from trainalgo.data import Dataset, ReadOptions, TablePreprocessing, load_pool
 from trainalgo.data.loading import BUILT_IN, POOL_OPTIONS
 from trainalgo.scripts.common_flags import CommonFlags
 from trainalgo.scripts.config import to_config
+from trainalgo.scripts.earlier_encoding import as_first_encoded
 from trainalgo.scripts.flags import (
     FLAT,
     ScheduleFlags,
@@ -115,16 +116,20 @@ def read_flags(argv: list[str] | None) -> Flags:
 
 def read_data(flags: Flags, earlier: "algos.TrainedRun | None") -> Dataset:
     table: Any = earlier.preprocessing if earlier else None
-    dataset = load_pool(
-        flags.data,
-        flags.test_data,
-        flags.target or (table.target if table else None),
-        unlabelled=flags.unlabelled,
-        needs_target=flags.labels is not None or earlier is not None,
-        seed=flags.seed_of_data,
-        options=flags.reading,
-        preprocessing=table,
-    )
+
+    def encoded(preprocessing: Any) -> Dataset:
+        return load_pool(
+            flags.data,
+            flags.test_data,
+            flags.target or (table.target if table else None),
+            unlabelled=flags.unlabelled,
+            needs_target=flags.labels is not None or earlier is not None,
+            seed=flags.seed_of_data,
+            options=flags.reading,
+            preprocessing=preprocessing,
+        )
+
+    dataset = as_first_encoded(flags, encoded(table), encoded)
     print(*dataset.notes, sep="\n", flush=True)
     if isinstance(dataset.preprocessing, TablePreprocessing) and not dataset.preprocessing.target:
         print("No --target: every column is a feature, and the result is embeddings.")

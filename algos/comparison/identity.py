@@ -19,6 +19,10 @@ from trainalgo.algos.trained_run import load_run
 from trainalgo.data import Dataset
 
 FORMAT = 2
+FIRST_FOLDS = (
+    "and release 0.1, which began it, held out copies, groups and rows in time order otherwise "
+    "(load_run and predict still open what it finished)"
+)
 Identity = dict[str, Any]
 
 
@@ -60,6 +64,7 @@ class Record(NamedTuple):
 
     identity: Identity
     key: str
+    format: int = FORMAT
 
     @classmethod
     def new(cls, identity: Identity) -> "Record":
@@ -69,16 +74,18 @@ class Record(NamedTuple):
 
     def differences(self, now: Identity) -> list[str]:
         before = self.identity
-        return [
+        found = [
             f"the {name} is different"
             if name.startswith(("data ", "code "))
             else f"{name} was {before.get(name, 'not set')} and is now {now.get(name, 'not set')}"
             for name in sorted(before.keys() | now.keys())
             if before.get(name) != now.get(name)
         ]
+        moved = self.format == 1 and any(line.startswith(("the data", "test")) for line in found)
+        return found + [FIRST_FOLDS] * moved
 
     def write(self, folder: Path) -> None:
-        write_json(folder / RECORD, {"format": FORMAT, **self._asdict()})
+        write_json(folder / RECORD, {"format": FORMAT, "identity": self.identity, "key": self.key})
 
 
 def _from_format_1(folder: Path, before: Identity, now: Identity) -> Record:
@@ -94,7 +101,7 @@ def _from_format_1(folder: Path, before: Identity, now: Identity) -> Record:
     if saved := next((n for n in networks if CheckpointFolder(n).load()), None):
         run = load_run(saved)
         assumed |= _meaning(run.classes, run.preprocessing, run._task()[0].columns)
-    return Record(assumed | before, key)
+    return Record(assumed | before, key, 1)
 
 
 def read_record(folder: Path, now: Identity) -> Record | None:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,8 +14,10 @@ from support import ROOT
 
 from trainalgo.algos import load_run
 from trainalgo.algos.pretext import METHODS
+from trainalgo.data import TablePreprocessing
 from trainalgo.scripts import cli, train_pretext
 
+STORED = ROOT / "tests" / "fixtures" / "comparisons"
 PRETEXT = "--model-args hidden=8 --steps 40 --batch-size 32"
 LABELS = "--folds 2 --finetune-rates 0.02 --finetune-steps 60"
 OWN = """
@@ -137,6 +140,20 @@ def test_code_that_only_a_configuration_names_is_not_run(flags):
     with pytest.raises(SystemExit, match="has no class 'Mine'"):
         run(f"train-pretext {flags} --algo vime theirs/method.py:Mine")
     assert Path("ran").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Resuming", "ignore:.*collapsed")
+def test_a_paused_comparison_of_format_1_goes_on_with_its_own_encoding():
+    shutil.copy(STORED / "dated.csv", ".")
+    shutil.copytree(STORED / "paused-1", "run")
+    with pytest.raises(SystemExit, match=r"grouping is different.*release 0\.1"):
+        run("train-pretext --config run --logdir run --group-by age")
+    run("train-pretext --config run --logdir run")
+    assert read("run/summary.json")["steps"] == 20
+    stored = TablePreprocessing.from_dict(read(STORED / "paused-1" / "preprocessing.json"))
+    rows = pd.read_csv("dated.csv")
+    assert (load_run("run").preprocessing.transform(rows) == stored.transform(rows)).all()
 
 
 @pytest.mark.slow
