@@ -33,6 +33,7 @@ from trainalgo.algos.engine.options import (
 )
 from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.reporting import parameter_table
+from trainalgo.algos.engine.saved_weights import saved_weights
 from trainalgo.algos.engine.state import Aux, Context, Rngs, TrainState, advance_rngs
 from trainalgo.algos.engine.step import step_with_means
 from trainalgo.algos.engine.trees import Batch, Tree
@@ -272,7 +273,8 @@ class TrainingAlgo(Members, abc.ABC):
 
     def evaluate(self, split: str = "validation") -> dict[str, Any]:
         """The loss and metrics over every row of `split`. It changes no weights or keys."""
-        return self._engine.epochs.evaluate(split)
+        with saved_weights(self._engine):
+            return self._engine.epochs.evaluate(split)
 
     def stop(self) -> None:
         """Makes the current epoch the last."""
@@ -323,16 +325,18 @@ class TrainingAlgo(Members, abc.ABC):
         """The model's outputs in evaluation mode for arrays `[rows, ...]`, as NumPy arrays."""
         engine = self._engine
         engine.epochs.settle()
-        call = functools.partial(
-            engine.eval_compiler.call, infer_batch, engine.store.evaluated(), method
-        )
-        return in_batches(call, inputs, engine.evaluator.batch_size(), **named)
+        with saved_weights(engine):
+            call = functools.partial(
+                engine.eval_compiler.call, infer_batch, engine.store.evaluated(), method
+            )
+            return in_batches(call, inputs, engine.evaluator.batch_size(), **named)
 
     def trained_model(self) -> Any:
         """A new NNX module, or a bound Linen one, with the weights that evaluation uses."""
         self._engine.epochs.settle()
-        weights = self._engine.placement.whole(self._engine.store.hold_evaluated())
-        return self._adapter.bind(weights["params"], weights["state"])
+        with saved_weights(self._engine):
+            weights = self._engine.placement.whole(self._engine.store.hold_evaluated())
+            return self._adapter.bind(weights["params"], weights["state"])
 
     def warm_start(
         self,

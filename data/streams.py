@@ -114,7 +114,7 @@ class Source:
                 f"Split {name!r} is a {type(given).__name__}, which is exhausted after one pass. "
                 "Pass a function that makes a new one: train=batches, not train=batches()."
             )
-        self.name, self._given = name, given
+        self.name, self.given = name, given
         shared = shared_iterator(given)
         opened = open_pass(name, given, 0, 0)
         self._global_generators: set[str] = set()
@@ -201,7 +201,7 @@ class Source:
         return join(taken), True
 
     def _elements(self, index: int, seed: int) -> Iterator[Any]:
-        opened = open_pass(self.name, self._given, index, seed)
+        opened = open_pass(self.name, self.given, index, seed)
         if opened.elements is self._first_iterator():
             raise DataError(
                 f"Split {self.name!r} gives the same iterator again, which is exhausted or partly "

@@ -1,19 +1,28 @@
 """Whether a saved run is this one, and may be resumed."""
 
+import itertools
 import secrets
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trainalgo.algos.engine import hosts
+from trainalgo.algos.engine.bars import in_notebook
+from trainalgo.algos.engine.differences import compare, is_of_format_2
 from trainalgo.algos.engine.errors import DifferentRun, listed, require, warn
 from trainalgo.algos.engine.files import writing
-from trainalgo.algos.engine.fingerprints import UNCOMPARED, digest
-from trainalgo.algos.engine.identity import compare
+from trainalgo.algos.engine.fingerprints import digest
 from trainalgo.algos.engine.progress import Progress
 
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
+
+OLDER_RELEASE = (
+    " Release 0.1 saved it, and fixes since then have changed how some data is read and split, and "
+    "what some steps compute. It still loads and predicts. To go on from its weights, warm-start "
+    "a run in another folder from it (--warm-start {})."
+)
 
 
 def _budget_conflicts(engine: "Engine", saved: dict[str, Any]) -> list[str]:
@@ -33,33 +42,64 @@ def _budget_conflicts(engine: "Engine", saved: dict[str, Any]) -> list[str]:
     return []
 
 
-def admit(engine: "Engine", saved: dict[str, Any], identity: dict[str, Any], policy: str) -> None:
-    """Raises unless the checkpoint `saved` may be resumed, and adds any doubts to its record."""
-    logdir = engine.session.logdir
-    assert logdir is not None
-    progress, before = saved["progress"], saved["identity"]
-    changed_itself = len(saved["attributes"]["values"]) > 1 or bool(progress["stopped_under"])
-    found = compare(before, identity, changed_itself)
-    refusals = found.certain + _budget_conflicts(engine, saved)
-    # An unfinished run whose run() was edited has most likely had a crash fixed.
-    if policy == "new" or (progress["finished"] and not engine.algo.execution.debug):
-        refusals += found.possible
+def policy_of(engine: "Engine") -> str:
+    policy: str = engine.algo.checkpoints.on_change
+    if policy == "auto":
+        policy = "new" if in_notebook() else "error"
+    # Each host would look for a free folder by itself.
+    return "error" if policy == "new" and hosts.several() else policy
+
+
+def numbered(logdir: Path) -> Iterator[Path]:
+    """Where the policy "new" looks."""
+    return (logdir.with_name(f"{logdir.name}-{number}") for number in itertools.count(2))
+
+
+def _would_only_answer(engine: "Engine", saved: dict[str, Any]) -> bool:
+    progress = Progress.from_dict(saved["progress"])
+    ended = progress.finished and engine.epochs.reason_to_end(progress, saved["step"])
+    return bool(ended) and not engine.epochs.only_evaluates
+
+
+def admit(
+    engine: "Engine",
+    logdir: Path,
+    saved: dict[str, Any],
+    identity: dict[str, Any],
+    before_run: bool = False,
+) -> None:
+    """Raises unless the checkpoint `saved` is this run's, and adds any doubts to its record."""
+    found = compare(engine, saved, identity, before_run)
+    by_hand = (
+        [f"it was changed by hand: {listed(saved['by_hand'])}"] if saved.get("by_hand") else []
+    )
+    changes = found.certain + found.code + found.unknown
+    refusals = found.certain + by_hand + _budget_conflicts(engine, saved)
+    if not engine.algo.execution.debug:  # it writes nothing, and is for code with prints in it
+        refusals += found.code
+        refusals += found.unknown if _would_only_answer(engine, saved) and not before_run else []
+    before = saved["identity"]
     # Weights mean nothing in another model, or on features that are encoded in another way.
     usable = all(before[name] == identity[name] for name in ("shapes", "preprocessing"))
-    if refusals and not (policy == "continue" and usable):
-        raise DifferentRun(logdir, refusals, usable)
-    changes = found.certain + found.possible
+    if refusals and not (policy_of(engine) == "continue" and usable):
+        remark = OLDER_RELEASE.format(logdir) if is_of_format_2(saved) else ""
+        raise DifferentRun(logdir, refusals, usable, remark)
+    if before_run:
+        return
+    saved["steered"] += saved.pop("by_hand", [])
     doubts = changes + found.upgraded
-    if progress["finished"] and any(UNCOMPARED in entry for entry in identity["data"].values()):
-        doubts.append("its data, a stream in random order, could not be compared")
     if saved["steered"]:
-        doubts.append(f"it was changed by hand: {listed(saved['steered'])}")
+        doubts.append(f"it was changed on the way: {listed(saved['steered'])}")
     if doubts:
         warn(
             f"Resuming {logdir}, although {listed(doubts)}. It may differ from a new run "
             "with these settings."
         )
-    saved["steered"] += [f"{change} at step {saved['step']}" for change in changes]
+    saved["steered"] += [
+        f"{change} at step {saved['step']}" for change in found.certain + found.code
+    ]
+    if not changes and not is_of_format_2(saved):
+        identity["code"] = before["code"]  # with the variables as the run first found them
 
 
 def check_hosts_match(

@@ -1,86 +1,89 @@
-"""Copies of an algorithm's attributes, so that what `run` changes survives a resume."""
+"""The state of a run that lives in Python: attributes, outer variables and the locals of `run`."""
 
-import copy
-import random
-from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
-from trainalgo.algos.engine.snapshots import MISSING, is_record, snapshot
+from trainalgo.algos.engine.snapshots import MISSING, Same
+from trainalgo.algos.engine.user_code import Variable
+from trainalgo.algos.engine.value_copies import Copier, Copy, Held, are_equal, put_back
 
 # The caller states these anew for each run, so a checkpoint never brings back the old ones.
 PER_RUN = frozenset(
     {"_engine", "attachments", "callbacks", "checkpoints", "execution", "epochs", "steps"}
     | {"eval_batch_size"}
 )
-LARGEST_COPIED_BYTES = 1 << 20
-LONGEST_DEEP_COPY = 64
+OUTER, LOCAL = "the variable ", "the local "
 
 Values = dict[str, Any]
-
-
-def is_mutable_record(value: Any) -> bool:
-    frozen = getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
-    return not frozen and is_record(value)
-
-
-def _copy(value: Any) -> Any:
-    """Deep where that is cheap: it happens several times an epoch, and logs grow long."""
-    if isinstance(value, dict) or is_mutable_record(value):
-        twin = copy.copy(value)
-        entries = twin if isinstance(twin, dict) else vars(twin)
-        for key in entries:
-            entries[key] = _copy(entries[key])
-        return twin
-    if type(value) is list:
-        return [_copy(item) for item in value] if len(value) <= LONGEST_DEEP_COPY else list(value)
-    if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-        return copy.deepcopy(value)
-    if type(value) in (set, deque) or (
-        type(value) is np.ndarray and value.nbytes <= LARGEST_COPIED_BYTES
-    ):
-        return value.copy()
-    return value
-
-
-def _equal(a: Any, b: Any) -> bool:
-    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a is not b:
-        return a.shape == b.shape and a.dtype == b.dtype and a.tobytes() == b.tobytes()
-    return a is b or snapshot(a) == snapshot(b)
-
-
-def capture(algo: Any) -> Values:
-    return {name: _copy(value) for name, value in vars(algo).items() if name not in PER_RUN}
+"""Results of `Copier.copy`, by an attribute's name or by `OUTER` or `LOCAL` and a variable's."""
 
 
 def changes(now: Values, before: Values) -> Values:
-    return {name: v for name, v in now.items() if not _equal(v, before.get(name, MISSING))}
+    return {name: v for name, v in now.items() if not are_equal(v, before.get(name, MISSING))}
 
 
-def _refill(held: Any, value: Any) -> Any:
-    """`held`, changed in place to equal `value` if it can be: `run` may have an alias of it."""
-    if isinstance(held, dict) and isinstance(value, dict):  # a defaultdict stays one
-        items = {key: _refill(held.get(key), item) for key, item in value.items()}
-        held.clear()
-        for key, item in items.items():
-            held[key] = item
-    elif type(held) is not type(value):
-        return value
-    elif is_mutable_record(held):
-        _refill(vars(held), vars(value))
-    elif type(held) is list:
-        held[:] = value
-    elif type(held) is np.random.Generator and type(held.bit_generator) is type(
-        value.bit_generator
-    ):
-        held.bit_generator.state = value.bit_generator.state
-    else:
-        return value
-    return held
+def _is_data(copy: Any) -> bool:
+    parts = copy.parts if isinstance(copy, Copy) else ()
+    inner = parts.values() if isinstance(parts, dict) else parts if type(parts) is list else ()
+    return not isinstance(copy, Held) and all(map(_is_data, inner))
 
 
-def restore(algo: Any, values: Values) -> None:
-    current = vars(algo)
-    for name, value in changes(values, current).items():
-        current[name] = _refill(current.get(name), _copy(value))
+def for_next_call(values: Values) -> Values:
+    """Without the locals that hold a file or a closure, which belong to one call of `run`."""
+    return {n: v for n, v in values.items() if not n.startswith(LOCAL) or _is_data(v)}
+
+
+class HostState:
+    """Takes copies of it, and goes back to them.
+
+    Attributes:
+        classes: those of the user's whose instances a checkpoint may name.
+    """
+
+    def __init__(self, algo: Any) -> None:
+        self._algo, self._copier = algo, Copier()
+        self._variables: dict[str, Variable] = {}
+        self._latest: Values = {}
+        self._last_locals: Values = {}
+        self.classes: list[type] = []
+
+    def watch(self, outer: Iterable[Variable], local: Iterable[Variable]) -> None:
+        self._variables = {OUTER + variable.name: variable for variable in outer}
+        self._variables |= {LOCAL + variable.name: variable for variable in local}
+        self._last_locals = {}
+
+    def leave_frames(self) -> None:
+        """The locals outlive their functions as they were last seen, for the next call of `run`."""
+        if any(name.startswith(LOCAL) for name in self._variables):
+            seen = {name: v for name, v in self._latest.items() if name.startswith(LOCAL)}
+            self._last_locals = for_next_call(seen)
+        self._variables = {n: v for n, v in self._variables.items() if not n.startswith(LOCAL)}
+
+    def live(self) -> dict[str, Any]:
+        values = {name: v for name, v in vars(self._algo).items() if name not in PER_RUN}
+        values |= {name: variable.get() for name, variable in self._variables.items()}
+        return {name: value for name, value in values.items() if value is not MISSING}
+
+    def capture(self) -> Values:
+        self._copier.next_round()
+        copies = {
+            name: Held(value, Same(value)) if name == "dataset" else self._copier.copy(value)
+            for name, value in self.live().items()
+        }
+        self._latest = self._last_locals | copies
+        return self._latest
+
+    def restore(self, values: Values) -> None:
+        for _ in range(2):  # refilling one object may have changed an alias that was right
+            live, copies = self.live(), self.capture()
+            if not (differing := changes(values, copies)):
+                return
+            for name, copy in differing.items():
+                if name.startswith((OUTER, LOCAL)) and name not in self._variables:
+                    continue
+                if (value := put_back(copy, copies.get(name))) is live.get(name, MISSING):
+                    continue
+                if name in self._variables:
+                    self._variables[name].set(value)
+                else:
+                    vars(self._algo)[name] = value

@@ -18,7 +18,7 @@ from trainalgo.algos.engine.encoding import Unencodable, decode, encode
 from trainalgo.algos.engine.errors import RunDirectoryError, warn
 from trainalgo.algos.engine.files import sync, writing
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, STATE, HISTORY = "manifest.json", "state.json", "history.jsonl"
 
 

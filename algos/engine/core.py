@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trainalgo.algos.engine.attributes import HostState
 from trainalgo.algos.engine.by_hand import HandUpdates
 from trainalgo.algos.engine.epochs import Epochs
 from trainalgo.algos.engine.errors import ConfigError, require, warn
@@ -42,6 +44,7 @@ class Engine(Opaque):
         stopping_asked: whether early stopping, if it is on, was the user's idea.
         first_weights: a pretext run's "params" and "state" before its first step.
         inherited_rows: digests of the rows that a warm start's source was trained on.
+        host: the part of the run's state that lives in Python.
         pool: what it has in common with others under `shared_compilation`.
     """
 
@@ -55,12 +58,11 @@ class Engine(Opaque):
         self.inherited_rows = NO_ROWS
         self._passes_by_hand = itertools.count()
         self.stopwatch, self.recompiles = Stopwatch(), Recompiles()
-        self.pool = current_pool()
-        start, step, evaluation, hand = self.pool.setdefault(type(algo), ([], [], [], []))
-        self.start_compiler = Compiler(algo, self._optimizer_numbers, start)
-        self.step_compiler = Compiler(algo, self._numbers, step, self.recompiles)
-        self.eval_compiler = Compiler(algo, self._numbers, evaluation)
-        self.hand_compiler = Compiler(algo, self._numbers, hand, self.recompiles, ("rngs",))
+        self.pool, self.host = current_pool(), HostState(algo)
+        self.start_compiler = Compiler(algo, self._optimizer_numbers)
+        self.step_compiler = Compiler(algo, self._numbers, self.recompiles)
+        self.eval_compiler = Compiler(algo, self._numbers)
+        self.hand_compiler = Compiler(algo, self._numbers, self.recompiles, ("rngs",))
         self.profiler = Profiler(self)
         self.session = Session(self, logdir)
         self.reporter = Reporter(self)
@@ -139,6 +141,7 @@ class Engine(Opaque):
 
     def batches(self, split: str) -> Iterator[Batch]:
         if split != "train":
+            self.evaluator.feed(split).refresh()
             return (batch for _, batch in self.evaluator.feed(split))
         feed = self.trainer.feed()
         # Inside epoch_loop() the order follows the epoch, so that a resumed run repeats none.
@@ -178,7 +181,7 @@ class Engine(Opaque):
         if self.session.token is not None:
             return run(*args, **kwargs)
         self.profiler.check()
-        with self.stopwatch.running(), self.session.running(arguments=(args, kwargs)):
+        with self.stopwatch.running(), self.session.running((args, kwargs), sys._getframe()):
             first = self.store.peek("params")
             result = run(*args, **kwargs)
             last = self.store.peek("params")

@@ -1,9 +1,12 @@
 """Python values as strict JSON plus a table of arrays. Decoding never runs stored code."""
 
 import dataclasses
+import datetime
 import math
 from collections import deque
 from collections.abc import Mapping
+from enum import Enum
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,7 +19,15 @@ RECORDS = {
     kind.__name__: kind
     for kind in (options.EarlyStopping, options.Group, options.Optimization, options.Schedule)
 }
-SEQUENCES = {"tuple": tuple, "set": set}
+SEQUENCES = {"tuple": tuple, "set": set, "frozenset": frozenset}
+TEXTS: dict[str, tuple[type, Any, Any]] = {
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "complex": (complex, repr, complex),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "path": (type(Path()), str, Path),
+}
+UNSTORED_KINDS = "OSMm"
 
 
 class Unencodable(TypeError):
@@ -27,7 +38,7 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
     """Arrays are added to `arrays`. Whatever JSON lacks becomes an object with a "$" key."""
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         return _encode_array(value, arrays)
-    if value is None or isinstance(value, bool | int | str):
+    if value is None or (isinstance(value, bool | int | str) and not isinstance(value, Enum)):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else {"$": "float", "value": repr(value)}
@@ -46,14 +57,29 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
     if type(value) in RECORDS.values():
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"$": type(value).__name__, "fields": encode(fields, arrays)}
+    for name, (kind, to_text, _) in TEXTS.items():
+        if type(value) is kind:
+            return {"$": name, "text": to_text(value)}
     raise Unencodable(type(value).__name__)
+
+
+def is_encodable(value: Any) -> bool:
+    if isinstance(value, np.ndarray):  # without the copy that encoding makes
+        return type(value) in (np.ndarray, np.memmap) and value.dtype.kind not in UNSTORED_KINDS
+    try:
+        encode(value, {})
+    except Unencodable:
+        return False
+    return True
 
 
 def _encode_array(value: Any, arrays: dict[str, Any]) -> dict[str, Any]:
     if is_key(value):
         data = _encode_array(jax.random.key_data(value), arrays)
         return {"$": "key", "impl": str(jax.random.key_impl(value)), "data": data}
-    if value.dtype.kind in "OUSMm":
+    if value.dtype.kind == "U":
+        return {"$": "texts", "values": value.tolist()}
+    if value.dtype.kind in UNSTORED_KINDS:
         raise Unencodable(f"array of {value.dtype}")
     kind = "jax" if isinstance(value, jax.Array) else "numpy"
     entry = {"$": "scalar" if isinstance(value, np.generic) else kind}
@@ -77,7 +103,11 @@ def decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return {key: decode(item, arrays) for key, item in value.items()}
         case "float":
             return float(value["value"])
-        case "tuple" | "set":
+        case "texts":
+            return np.array(value["values"], str)[()]
+        case _ if kind in TEXTS:
+            return TEXTS[kind][2](value["text"])
+        case "tuple" | "set" | "frozenset":
             return SEQUENCES[kind](decode(value["items"], arrays))
         case "deque":
             return deque(decode(value["items"], arrays), value["maxlen"])

@@ -4,8 +4,10 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.feeds import Feed
 from trainalgo.algos.engine.metrics import scalars
 from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.progress import OpenEpoch, Progress, Stretch, column_name
@@ -29,7 +31,8 @@ class Epochs:
         self.progress = Progress()
         self.replay = Replay(engine)
         self.best: dict[str, Any] | None = None
-        self.looping = False
+        self.looping = self.opened_by_loop = False
+        self._refreshed: WeakSet[Feed] = WeakSet()
         self._in_body = self._own_body = False
         self._abandoned = False
         self._closing_row: dict[str, Any] | None = None
@@ -68,14 +71,17 @@ class Epochs:
 
     def end_reason(self) -> str | None:
         """Why no further epoch should start, if so."""
-        progress, stopping = self.progress, self._algo.early_stopping
+        return self.reason_to_end(self.progress, self._engine.store.step)
+
+    def reason_to_end(self, progress: Progress, step: int) -> str | None:
+        stopping = self._algo.early_stopping
         patience = stopping.patience if stopping else None
         if patience is not None and progress.early.waited >= max(patience, 1):
             return f"{progress.early.column} has not improved for {progress.early.waited} epochs"
         if progress.stopped_under == self.budget:
             return "it was asked to stop"
         unit, limit = self.budget
-        done = progress.epoch - progress.cut_short if unit == "epochs" else self._engine.store.step
+        done = progress.epoch - progress.cut_short if unit == "epochs" else step
         if done >= limit:
             return f"its budget of {limit} {unit} is spent"
         return None
@@ -92,12 +98,17 @@ class Epochs:
             # An exception raised while JAX traces can be swallowed by its garbage collection hook.
             with session.signals.deferred():
                 self._engine.check_watched_metrics(will_compute_all=not own_body)
-                if not session.enter_loop():
+                if not session.enter_loop(own_body):
                     return
-            self._own_body = own_body
+            self._own_body, self._refreshed = own_body, WeakSet()
             self.looping = session.signals.deferring = True
             try:
-                yield from self._evaluate_once() if self.only_evaluates else self._each_epoch()
+                while session.revisit():
+                    self._open()
+                    yield self.progress.epoch
+                    self._close()
+                if session.arrive():
+                    yield from self._evaluate_once() if self.only_evaluates else self._each_epoch()
             except GeneratorExit:
                 # A `break` and an exception look alike from here; `settle` tells them apart.
                 self._abandoned = session.token is token
@@ -105,6 +116,8 @@ class Epochs:
             finally:
                 if session.token is token:
                     self.looping = session.signals.deferring = False
+                    if not self._abandoned:
+                        self._engine.host.leave_frames()
 
     def _each_epoch(self) -> Iterator[int]:
         engine, progress = self._engine, self.progress
@@ -142,12 +155,13 @@ class Epochs:
         return {"epoch": self.progress.epoch, "step": self._engine.store.step}
 
     def _open(self) -> None:
+        keep_states = self._own_body and self.looping
         if self.progress.open is None:
             self.progress.open = OpenEpoch()
-            self.replay.start(keep_states=self._own_body and self.looping)
+            self.replay.start(keep_states)
         else:
-            self.replay.restart(self.progress.open)
-        self._in_body = True
+            self.replay.restart(self.progress.open, keep_states)
+        self._in_body, self.opened_by_loop = True, self.looping
 
     def train_epoch(self) -> dict[str, Any]:
         self.settle()
@@ -176,9 +190,16 @@ class Epochs:
             end = min(end, self._algo.steps)
         idle = end <= engine.store.step and engine.trainer.partial is None
         with engine.stopwatch.doing(TRAINING):
+            self._refresh(engine.trainer.feed())
             metrics = {} if idle else engine.trainer.train_until(end, engine.session.pause_point)
         epoch.boundary, epoch.cut_short = None, end < boundary
         return metrics
+
+    def _refresh(self, feed: Feed) -> None:
+        """Only the user's code can have changed the arrays."""
+        if not self.looping or self._engine.session.steerable or feed not in self._refreshed:
+            feed.refresh()
+        self._refreshed.add(feed)
 
     def evaluate(self, split: str) -> dict[str, Any]:
         self.settle()
@@ -187,6 +208,7 @@ class Epochs:
 
     def _evaluate(self, split: str) -> dict[str, Any]:
         engine = self._engine
+        self._refresh(engine.evaluator.feed(split))
         # "train/" is taken by the means over the epoch's steps, which early stopping may watch.
         prefix = "train_evaluated" if split == "train" else split
         if self._in_body and self.looping:
@@ -241,7 +263,7 @@ class Epochs:
                 row |= self._algo.epoch_metrics()
             for callback in self._algo.callbacks:
                 callback(self._algo, row)
-            engine.session.check_memory()
+            engine.session.check_state(replace(progress, epoch=progress.epoch - 1))
             engine.reporter.epoch(row)
             self._judge(row)
         except BaseException:
@@ -308,15 +330,20 @@ class Epochs:
             self._abandoned = False
             if self.progress.open is not None:
                 self._close()
-                self.stop()
-                self._finish()
+                if not self._engine.session.is_revisiting:
+                    self.stop()
+                    self._finish()
+                elif self._engine.session.arrive():
+                    self._present_result()
+            self._engine.host.leave_frames()
         elif returned and self.progress.open is None and self.progress.epoch:
             untouched = not self.progress.finished and self._engine.store.result is None
             if untouched:  # the epochs came from train_epoch() alone
                 self._present_result()
 
-    def leave(self) -> None:
+    def leave(self, failed: bool) -> None:
         """The run is over, however it ended."""
         self.looping = self._in_body = self._abandoned = False
+        self._engine.host.leave_frames()
         if self.progress.open is not None:
-            self.replay.leave()
+            self.replay.leave(self.progress.open, failed)

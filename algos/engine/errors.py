@@ -23,8 +23,10 @@ class RunDirectoryError(RuntimeError):
 
 
 class DifferentRun(RunDirectoryError):
-    def __init__(self, logdir: Path, differences: list[str], can_continue: bool) -> None:
-        self.summary = f"{logdir} holds a different run: {listed(differences, most=6)}."
+    def __init__(
+        self, logdir: Path, differences: list[str], can_continue: bool, remark: str = ""
+    ) -> None:
+        self.summary = f"{logdir} holds a different run: {listed(differences, most=6)}.{remark}"
         self.choices = "'new' trains in a folder beside it"
         if can_continue:
             self.choices += ", and 'continue' carries on from its checkpoint regardless"

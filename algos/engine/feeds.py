@@ -12,8 +12,11 @@ from trainalgo.algos.engine import hosts
 from trainalgo.algos.engine.buckets import Buckets
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.placement import Placement
+from trainalgo.algos.engine.snapshots import checksum, is_constant
+from trainalgo.algos.engine.store import PREFETCH_THREAD
 from trainalgo.algos.engine.trees import Batch, row_count
 from trainalgo.data.lazy_rows import is_streamed, lazily
+from trainalgo.data.narrowing import check_narrowing
 
 WINDOW_BYTES = 32 << 20
 WINDOW_STEPS = 128
@@ -62,7 +65,8 @@ def checked(batch: Batch) -> Batch:
             require(
                 limits.min <= array.min() and array.max() <= limits.max,
                 f"{name!r} holds integers beyond {narrow}, which JAX would wrap around. "
-                "Rescale them, or convert them to floats.",
+                "Subtract an offset first, such as the earliest time, or number the distinct "
+                "values from 0.",
             )
     return {name: np.asarray(array) for name, array in batch.items()}
 
@@ -73,6 +77,11 @@ def _byte_count(split: Batch) -> int:
 
 def _same_arrays(a: Batch, b: Batch) -> bool:
     return a.keys() == b.keys() and all(a[name] is b[name] for name in a)
+
+
+def _checksums(split: Batch) -> list[Any]:
+    arrays = (array for array in split.values() if isinstance(array, np.ndarray))
+    return [checksum(array) for array in arrays if not is_constant(array)]
 
 
 def _permutation(random: np.random.RandomState, count: int) -> np.ndarray:
@@ -97,9 +106,13 @@ def _take(array: Any, which: slice | np.ndarray) -> np.ndarray:
 class Feed:
     """Batches of one split. `serves` tells when a change of data or settings outdates it."""
 
+    _contents: list[Any] | None = None  # of the arrays when their rows became resident
+
     def __init__(
         self, split: Batch, batch_size: int, device_mb: float, placement: Placement
     ) -> None:
+        if jax.dtypes.canonicalize_dtype(np.float64) == np.float32:
+            check_narrowing(split)
         self.split, self._settings = dict(split), (batch_size, device_mb, placement)
         self.placement = placement
         self.rows = row_count(split)
@@ -107,12 +120,18 @@ class Feed:
         # A CPU's memory is the host's, which a file was mapped to spare.
         spared = jax.default_backend() == "cpu" and any(map(is_streamed, split.values()))
         self.resident = not spared and _byte_count(split) <= device_mb * 2**20
-        self._pool = ThreadPoolExecutor(1, thread_name_prefix="trainalgo-prefetch")
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix=PREFETCH_THREAD)
 
     def serves(self, split: Batch, batch_size: int, device_mb: float, placement: Placement) -> bool:
         return (
             _same_arrays(split, self.split) and (batch_size, device_mb, placement) == self._settings
         )
+
+    def refresh(self) -> None:
+        """Forgets the rows that it holds, if the arrays may have been changed in place."""
+
+    def _has_changed(self) -> bool:
+        return self._contents is not None and self._contents != _checksums(self.split)
 
     def spec(self, rows: int | None = None) -> Batch:
         """Shapes and types of a batch, for tracing."""
@@ -188,6 +207,14 @@ class TrainFeed(Feed):
         if shift != self._shift:
             self._shift, self._current, self._coming = shift, None, None
 
+    def refresh(self) -> None:
+        if self.resident:
+            if self._coming:
+                self._coming[1].result()
+            if not self._has_changed():
+                return
+        self._data = self._current = self._coming = None
+
     def _offset(self, step: int) -> int:
         return (step + self._shift) % self.steps_per_pass
 
@@ -211,10 +238,11 @@ class TrainFeed(Feed):
 
     def _resident_rows(self) -> Batch:
         """Runs that share their compilation share this copy too."""
-        split, placement, data = self._shared.get("rows", ({}, None, None))
-        if placement != self.placement or not _same_arrays(split, self.split):
+        split, key, data = self._shared.get("rows", ({}, None, None))
+        self._contents = _checksums(self.split)
+        if key != (self.placement, self._contents) or not _same_arrays(split, self.split):
             data = self.placement.whole(jax.device_put(self._read(slice(None))))
-            self._shared["rows"] = (self.split, self.placement, data)
+            self._shared["rows"] = (self.split, (self.placement, self._contents), data)
         return data
 
     def _load(self, first: int) -> Window:
@@ -262,6 +290,10 @@ class EvalFeed(Feed):
 
     _batches: list[tuple[jax.Array, Batch]] | None = None
 
+    def refresh(self) -> None:
+        if self._has_changed():
+            self._batches = None
+
     def _load(self, start: int) -> tuple[jax.Array, Batch]:
         return jax.device_put(np.int32(start)), self._rows(slice(start, start + self.batch_size))
 
@@ -269,7 +301,9 @@ class EvalFeed(Feed):
         """Pairs of the first row's number and the batch."""
         starts = range(0, self.rows, self.batch_size)
         if self.resident:
-            self._batches = self._batches or [self._load(start) for start in starts]
+            if self._batches is None:
+                self._contents = _checksums(self.split)
+                self._batches = [self._load(start) for start in starts]
             yield from self._batches
             return
         coming = self._pool.submit(self._load, 0)

@@ -16,8 +16,8 @@ from trainalgo.algos.engine.trees import Tree, is_key, to_host
 from trainalgo.data.lazy_rows import LazyRows, is_streamed, lazily
 from trainalgo.data.streams import StreamedColumn
 
-MOST_HASHED_BYTES = 1 << 30
 BLOCK_BYTES = 16 << 20
+SIGNED_VALUES = 1 << 16
 MOST_ITEMS_SHOWN = 16
 DEEPEST = 6
 UNCOMPARED = "streamed at random"
@@ -30,8 +30,8 @@ def digest(pieces: Iterable[Any]) -> str:
     return hasher.hexdigest()[:16]
 
 
-def array_digest(array: Any) -> str:
-    """Shape, type and a hash. Past 1 GiB, evenly spaced rows stand in for the whole."""
+def array_digest(array: Any, stride: int = 1) -> str:
+    """Shape, type and a hash of every `stride`-th row. Of a stream, its first rows stand in."""
     if isinstance(array, StreamedColumn):
         return _stream_digest(array)
     if is_streamed(array):
@@ -41,7 +41,6 @@ def array_digest(array: Any) -> str:
         if array.dtype.hasobject:
             array = array.astype(str)
         rows = np.atleast_1d(array)
-    stride = array.nbytes // MOST_HASHED_BYTES + 1
     span = stride * max(len(rows) * BLOCK_BYTES // max(rows.nbytes, 1), 1)
     blocks = (rows[start : start + span : stride].tobytes() for start in range(0, len(rows), span))
     return f"{array.dtype.name}{list(array.shape)} {digest(blocks)}"
@@ -56,14 +55,18 @@ def _stream_digest(column: StreamedColumn) -> str:
     return f"streamed {stream.source.stated_rows} {first}"
 
 
-def weights_signature(tree: Tree) -> list[float]:
-    """Two numbers per leaf, to compare with a tolerance: devices round initial weights apart."""
-    signature = []
+def weights_signature(tree: Tree, sampled: bool = False) -> list[float]:
+    """Two numbers for each block of values, to compare with a tolerance: devices round initial
+    weights apart. Format 2 `sampled` one block from each leaf.
+    """
+    signature, probe = [], np.cos(np.arange(SIGNED_VALUES))
     for leaf in jax.tree.leaves(tree):
         values = np.nan_to_num(to_host(jax.random.key_data(leaf) if is_key(leaf) else leaf))
-        values = np.real(values).ravel()[:: values.size // 65536 + 1].astype(np.float64)
-        norm = float(np.sqrt(np.square(values).sum()))
-        signature += [norm, float((values * np.cos(np.arange(values.size))).sum() / (norm or 1))]
+        values = np.real(values).ravel()[:: values.size // SIGNED_VALUES + 1 if sampled else 1]
+        for start in range(0, max(values.size, 1), SIGNED_VALUES):
+            block = values[start : start + SIGNED_VALUES].astype(np.float64)
+            norm = float(np.sqrt(np.square(block).sum()))
+            signature += [norm, float((block * probe[: block.size]).sum() / (norm or 1))]
     return signature
 
 

@@ -100,7 +100,7 @@ class Gang:
 
     def __init__(self, lanes: int, stopwatch: Stopwatch) -> None:
         self._lanes, self._stopwatch = lanes, stopwatch
-        self._vmapped: dict[StepProgram, Any] = {}
+        self._vmapped: dict[Any, Any] = {}
 
     def run(self, jobs: Sequence[tuple["Engine", Callable[[], None]]]) -> None:
         """Runs up to `lanes` jobs to their ends. If one raises, the others save and stop."""
@@ -135,14 +135,15 @@ class Gang:
         for seat in seats:
             seat.pace = min(other.engine.trainer.pace for other in seats)
             if request := seat.request:
-                shapes = [leaf.shape for leaf in jax.tree.leaves(request.window)]
-                groups.setdefault((request.program, *shapes), []).append(request)
-        for group in groups.values():
+                arguments = (request.inputs, *request.carried[:2], request.window)
+                key = (request.program.shared_with(*arguments), jax.tree.structure(arguments))
+                groups.setdefault(key, []).append(request)
+        for key, group in groups.items():
             count = min(request.count for request in group)
-            for request, carried in zip(group, self._advance(group, count), strict=False):
+            for request, carried in zip(group, self._advance(key, group, count), strict=False):
                 request.carried, request.count = carried, request.count - count
 
-    def _advance(self, group: list[_Request], count: int) -> list[Any]:
+    def _advance(self, key: Any, group: list[_Request], count: int) -> list[Any]:
         program, data = group[0].program, group[0].window.data
         shared = all(same_leaves(request.window.data, data) for request in group)
         lanes = [
@@ -150,14 +151,14 @@ class Gang:
             for r in group + group[:1] * (self._lanes - len(group))
         ]
         arguments = (lanes, data if shared else {}, np.int32(count))
-        if program not in self._vmapped:
-            self._vmapped[program] = jax.jit(functools.partial(_in_lanes, program.many))
+        if key not in self._vmapped:
+            self._vmapped[key] = jax.jit(functools.partial(_in_lanes, program.many))
             try:
-                self._vmapped[program].trace(*arguments)
+                self._vmapped[key].trace(*arguments)
             except (NotImplementedError, ValueError) as error:
-                self._vmapped[program] = None
+                self._vmapped[key] = None
                 warn(f"The step cannot be vmapped, so the runs take turns: {error}")
-        if vmapped := self._vmapped[program]:
+        if vmapped := self._vmapped[key]:
             return vmapped(*arguments)
         alone = functools.partial(program.advance, "compiled")
         return [alone(r.inputs, r.carried[0], r.carried[1], r.window, count) for r in group]

@@ -182,6 +182,10 @@ class Members(Watched, Shown):
     def _plateau_scale(self) -> float:
         return self._engine.epochs.progress.plateau_scale
 
+    def _compared(self) -> dict[str, Any]:
+        weights = self._engine.store.result or vars(self._engine.store.evaluated())
+        return {"model": self.model, "params": weights["params"], "state": weights["state"]}
+
     def _facts(self) -> Facts:
         # Whatever was read here would count as a setting of the step.
         require(not is_tracing(self), "An algorithm cannot be shown inside a compiled function.")

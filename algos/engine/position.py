@@ -1,6 +1,6 @@
 """Everything that a run needs to carry on from one moment, and its form in a checkpoint."""
 
-import copy
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,27 +8,22 @@ import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
-from trainalgo.algos.engine import attributes
-from trainalgo.algos.engine.attributes import Values
+from trainalgo.algos.engine.attributes import LOCAL, Values, changes
 from trainalgo.algos.engine.encoding import Unencodable, encode
 from trainalgo.algos.engine.errors import ConfigError, RunDirectoryError, listed, warn
 from trainalgo.algos.engine.progress import Progress
+from trainalgo.algos.engine.saved_values import Packer, Unpacker
 from trainalgo.algos.engine.state import TrainState
 from trainalgo.algos.engine.store import UNSET
 from trainalgo.algos.engine.stream_feeds import pack_place, unpack_place
 from trainalgo.algos.engine.trainer import Partial
-from trainalgo.algos.engine.trees import (
-    Tree,
-    as_arrays,
-    path_parts,
-    same_leaves,
-    same_structure,
-    with_leaves,
-)
+from trainalgo.algos.engine.trees import Tree, as_arrays, path_parts, same_leaves, with_leaves
 
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
 
+# Only the next steps depend on these.
+OPTIMIZER_PARTS = ("_optimizer_spec", "learning_rate", "groups", "weight_decay_mask")
 Packed = list[dict[str, Any]]
 
 
@@ -74,53 +69,23 @@ def check_memory(memory: Any) -> None:
             ) from None
 
 
-def _encodable(value: Any) -> bool:
-    try:
-        encode(value, {})
-    except Unencodable:
-        return False
-    return True
+@dataclass
+class Baseline:
+    """What a checkpoint's variables are stored against, since the program sets them again.
 
+    Attributes:
+        first, start: the variables when the first loop began, and when the current one did.
+        altered: the names of those that have ever differed from `first`.
+    """
 
-def _fits_as_fields(value: Any, first: Any) -> bool:
-    same_kind = type(value) is type(first) and attributes.is_mutable_record(value)
-    return same_kind and _encodable(vars(value))
+    first: Values
+    start: Values
+    altered: set[str]
 
-
-def _fits_as_leaves(value: Any, first: Any) -> bool:
-    """A pytree such as an Optax state can be rebuilt on the structure that it started with."""
-    try:
-        return same_structure(value, first) and _encodable(jax.tree.leaves(value))
-    except ValueError:  # JAX cannot flatten a dict whose keys do not sort
-        return False
-
-
-def _pack_attributes(values: Values, entry: Values) -> dict[str, Any]:
-    """Those that changed since `entry`, the moment at which the first loop began."""
-    packed: dict[str, Any] = {"values": {}, "fields": {}, "leaves": {}, "lost": []}
-    check_memory(values["memory"])
-    for name, value in (attributes.changes(values, entry) | {"memory": values["memory"]}).items():
-        if _encodable(value):
-            packed["values"][name] = value
-        elif _fits_as_fields(value, entry.get(name)):
-            packed["fields"][name] = vars(value)
-        elif _fits_as_leaves(value, entry.get(name)):
-            packed["leaves"][name] = jax.tree.leaves(value)
-        else:
-            packed["lost"].append(name)
-    return packed
-
-
-def _unpack_attributes(packed: dict[str, Any], current: Values) -> Values:
-    rebuilt = {
-        name: with_leaves(current[name], leaves)
-        for name, leaves in packed["leaves"].items()
-        if name in current
-    }
-    for name in packed["fields"].keys() & current.keys():
-        rebuilt[name] = copy.copy(current[name])
-        vars(rebuilt[name]).update(packed["fields"][name])
-    return current | packed["values"] | rebuilt
+    def packer(self, engine: "Engine", values: Values) -> Packer:
+        self.altered |= {"memory", *changes(values, self.first)}
+        stored = {name: value for name, value in values.items() if name in self.altered}
+        return Packer(stored, self.first, self.start, engine.host.classes)
 
 
 def _pack_fields(values: dict[str, Tree]) -> dict[str, Packed]:
@@ -138,21 +103,26 @@ def _unpack_fields(packed: dict[str, Packed], like: TrainState) -> dict[str, Tre
     return {name: unpack_field(name) for name in packed}
 
 
-def pack(engine: "Engine", entry: Values) -> dict[str, Any]:
-    epochs, trainer = engine.epochs, engine.trainer
-    progress = {name: getattr(v, "__dict__", v) for name, v in vars(epochs.progress).items()}
-    del progress["history"]  # it has a file of its own
+def pack(engine: "Engine", baseline: Baseline, progress: Progress) -> dict[str, Any]:
+    """Inside an epoch, the moment is that of the body's latest engine call."""
+    epochs, trainer, replay = engine.epochs, engine.trainer, engine.epochs.replay
+    check_memory(engine.algo.memory)
+    counters = {name: getattr(v, "__dict__", v) for name, v in vars(progress).items()}
+    del counters["history"]  # it has a file of its own
     best = epochs.best if engine.algo.early_stopping or not engine.stopping_asked else None
+    epoch = progress.open
+    values = replay.mark if epoch else engine.host.capture()
+    baseline.altered |= changes(engine.host.capture(), baseline.first).keys() if epoch else set()
     return {
-        "train": _pack_fields(vars(engine.store.share())),
+        "train": _pack_fields(vars(replay.marked_state(epoch) if epoch else engine.store.share())),
         "best": best and _pack_fields(best),
         "returned": None,
-        "progress": progress,
+        "progress": counters,
         "partial": trainer.partial and vars(trainer.partial),
         "plan": trainer.plan,
-        "attributes": _pack_attributes(attributes.capture(engine.algo), entry),
-        "opening": epochs.progress.open and _pack_attributes(epochs.replay.opening, entry),
-        "states": [_pack_fields(vars(state)) for state in epochs.replay.states],
+        "opening": epoch and baseline.packer(engine, replay.opening).packed(),
+        "attributes": baseline.packer(engine, values).packed(),
+        "states": [_pack_fields(vars(state)) for state in replay.states],
         **pack_place(engine),
     }
 
@@ -180,35 +150,73 @@ def with_returned(saved: dict[str, Any], result: Any) -> dict[str, Any] | None:
     return None if same else saved | {"returned": returned}
 
 
-def unpack(engine: "Engine", saved: dict[str, Any]) -> None:
-    algo, store, epochs, trainer = engine.algo, engine.store, engine.epochs, engine.trainer
-    current = attributes.capture(algo)
-    epochs.replay.start()
-    if saved["opening"]:
-        epochs.replay.opening = _unpack_attributes(saved["opening"], current)
-    attributes.restore(algo, _unpack_attributes(saved["attributes"], current))
-    if lost := saved["attributes"]["lost"]:
-        warn(
-            f"The run changed {listed(name.strip('_') for name in lost)} to something that a "
-            "checkpoint cannot hold. Unless run() sets it again, the resumed run will differ."
+def restore_values(engine: "Engine", packed: dict[str, Any], training: bool = True) -> None:
+    """Unless it is for `training`, the optimiser need not be the run's."""
+    host = engine.host
+    found = Unpacker(packed, host.capture(), host.classes)
+    needless = () if training else (*OPTIMIZER_PARTS, LOCAL)
+    missing = [path for path in found.missing if not path.startswith(needless)]
+    if missing and engine.algo.checkpoints.on_change != "continue":
+        raise RunDirectoryError(
+            f"The saved run had changed {shown(missing)} to something that only its own code can "
+            "make, and that has not been made again. Nothing was lost. Call run() with the run's "
+            "own budget, open it with load_run, or pass "
+            "checkpoints=Checkpoints(on_change='continue') to go on with the present value."
         )
+    host.restore(found.values)
 
+
+def shown(paths: list[str]) -> str:
+    names = {"_optimizer_spec": "optimizer", "_adapter": "model", "_converted": "dataset"}
+    roots = (path.partition("[")[0] for path in paths)
+    return listed(dict.fromkeys(names.get(root, root) for root in roots))
+
+
+def restore_train(engine: "Engine", packed: dict[str, Packed], training: bool = True) -> None:
+    store = engine.store
     store.result = None
-    weights = {n: _unpack_weights(saved["train"][n], store.peek(n)) for n in ("params", "state")}
+    weights = {n: _unpack_weights(packed[n], store.peek(n)) for n in ("params", "state")}
     store.write(**weights, optimizer_state=UNSET, ema_params=None)
-    # `complete` gives the structure that the restored settings call for.
-    train = TrainState(**_unpack_fields(saved["train"], store.complete()))
-    store.restore(train)
-    for packed in saved["states"]:
-        # The body may have changed the optimiser since. A replay takes no step, so any will do.
-        if _shapes(packed["optimizer_state"]) != _shapes(saved["train"]["optimizer_state"]):
-            packed["optimizer_state"] = saved["train"]["optimizer_state"]
-        epochs.replay.states.append(TrainState(**_unpack_fields(packed, train)))
-    epochs.progress = Progress.from_dict(saved["progress"] | {"history": saved["history"]})
-    epochs.best = saved["best"] and _unpack_fields(saved["best"], train)
-    trainer.partial = saved["partial"] and Partial(**saved["partial"])
-    trainer.plan, trainer.skipped = saved["plan"], int(train.skipped)
-    unpack_place(engine, saved)
+    like = store.complete()  # with the structure that the restored settings call for
+    fresh = pack_tree(like.optimizer_state)
+    if not training and _shapes(fresh) != _shapes(packed["optimizer_state"]):
+        packed = packed | {"optimizer_state": fresh}
+    store.restore(TrainState(**_unpack_fields(packed, like)))
+
+
+def present_result(engine: "Engine", saved: dict[str, Any]) -> None:
+    """Has evaluation use the weights that `load_run` gives."""
+    like = engine.store.evaluated()
+    engine.store.result = {"algo_state": like.algo_state} | _unpack_fields(
+        final_weights(saved), like
+    )
+
+
+def unpack(engine: "Engine", saved: dict[str, Any], training: bool) -> None:
+    """Of a body that has begun, the rest follows once `Replay` has gone over it again."""
+    epochs, trainer = engine.epochs, engine.trainer
+    progress = epochs.progress = Progress.from_dict(
+        saved["progress"] | {"history": saved["history"]}
+    )
+    trainer.partial, trainer.plan = saved["partial"] and Partial(**saved["partial"]), saved["plan"]
+    if training and (lost := saved["attributes"].get("lost")):
+        warn(f"Release 0.1 did not save {shown(lost)}. Unless run() sets it, the run will differ.")
+
+    def settle(values: dict[str, Any], train: dict[str, Packed], exact: bool) -> None:
+        restore_values(engine, values, training)
+        restore_train(engine, train, exact)
+        epochs.best = saved["best"] and _unpack_fields(saved["best"], engine.store.complete())
+        trainer.skipped = int(engine.store.peek("skipped"))
+
+    def arrive() -> None:
+        settle(saved["attributes"], saved["train"], training)
+        unpack_place(engine, saved)
+
+    if not (progress.open and progress.open.has_begun and training):
+        return arrive()
+    settle(saved["opening"], saved["train"], exact=False)  # a replay takes no step
+    states = [functools.partial(restore_train, engine, s, False) for s in saved["states"]]
+    epochs.replay.expect(list(states), arrive)
 
 
 @dataclass
@@ -221,10 +229,9 @@ class Bookmark:
     @classmethod
     def of(cls, engine: "Engine") -> "Bookmark":
         interrupted = engine.epochs.progress.open is not None
-        replay = engine.epochs.replay
-        values = replay.resumable_values() if interrupted else attributes.capture(engine.algo)
+        values = engine.epochs.replay.resumable_values() if interrupted else engine.host.capture()
         return cls(values, engine.store.share())
 
     def restore(self, engine: "Engine") -> None:
-        attributes.restore(engine.algo, self.values)
+        engine.host.restore(self.values)
         engine.store.restore(self.train)

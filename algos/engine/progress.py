@@ -78,6 +78,11 @@ class OpenEpoch:
     boundary: int | None = None
     cut_short: bool = False
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether its body has come as far as an engine call."""
+        return self.in_call or bool(self.results)
+
 
 @dataclass
 class Stretch:

@@ -71,5 +71,5 @@ class Recompiles:
             if self._changes[name] == 2:
                 warn(
                     f"Compiling again, since {ATTRIBUTES.get(name, name)} has changed a second "
-                    "time. A number that is named in traced_settings can change for free."
+                    "time. A number on self that is named in traced_settings can change for free."
                 )

@@ -168,6 +168,7 @@ class Stored(Generic[T]):
             f"self.{name} cannot be assigned inside a compiled function, which must be pure. "
             "Return the new value, and assign it in run().",
         )
+        engine.session.note_assigned([name])
         values: dict[str, Any] = {name: value}
         if name == "optimizer_state":
             values[name] = UNSET if value is None else value

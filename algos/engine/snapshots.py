@@ -1,24 +1,29 @@
-"""Records of values, for telling later whether they have changed."""
+"""Records of values, for telling later in the same process whether they have changed."""
 
 import dataclasses
-import random
 import types
 from argparse import Namespace
 from collections import deque
-from collections.abc import Mapping
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
+import xxhash
+
+from trainalgo.algos.engine.origins import is_array, is_code, is_own, serialise
 
 MISSING = object()
-LARGEST_COMPARED_BYTES = 1 << 16
-DEEPEST_OBJECT = 3
+ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic)
+BLOCK_VALUES = 1 << 18
 
 
 class Opaque:
     """Marks objects that are compared by identity, never by content."""
+
+    def _compared(self) -> dict[str, Any]:
+        """What stands for the object in the identity of a run whose code reads it."""
+        return {}
 
 
 class Same:
@@ -32,27 +37,15 @@ class Same:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Same) and self.value is other.value
 
+    def __hash__(self) -> int:
+        return id(self.value)
 
-class _Alike(Same):
-    """For a model: another that computes the same is equal too."""
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _Alike) or type(self.value) is not type(other.value):
-            return False
-        return self.value is other.value or _blueprint(self.value) == _blueprint(other.value)
+    def __repr__(self) -> str:
+        return f"Same({id(self.value)})"
 
 
 class Blueprinted(Opaque):
-    """Marks objects that are compared by their `blueprint`."""
-
     blueprint: Any
-
-
-def _blueprint(value: Any) -> Any:
-    if isinstance(value, Blueprinted):
-        return value.blueprint
-    fields = [name for name in value.__dataclass_fields__ if name != "parent"]
-    return Same(value.scope), snapshot([getattr(value, name, None) for name in fields])
 
 
 def is_record(value: Any) -> bool:
@@ -62,31 +55,58 @@ def is_record(value: Any) -> bool:
     return dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace | Namespace)
 
 
-def snapshot(value: Any, depth: int = 0) -> Any:
+def fields_of(value: Any) -> dict[str, Any]:
+    """An object's attributes, less the bookkeeping of an NNX module."""
+    return {name: v for name, v in vars(value).items() if not name.startswith("_pytree__")}
+
+
+def checksum(array: np.ndarray) -> tuple[Any, ...]:
+    """Of every byte, at about the speed of memory."""
+    hasher = xxhash.xxh3_128()
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    for block in np.nditer(array, flags, buffersize=BLOCK_VALUES, order="C"):
+        hasher.update(np.ascontiguousarray(block).view(np.uint8).data)
+    return array.dtype, array.shape, hasher.digest()
+
+
+def is_constant(array: np.ndarray) -> bool:
+    """Whether nothing in this process can write to it, as to a file that is mapped for reading."""
+    return not array.flags.writeable and (
+        not isinstance(array.base, np.ndarray) or is_constant(array.base)
+    )
+
+
+def snapshot(value: Any, within: tuple[int, ...] = ()) -> Any:
     """A record of `value` that compares unequal after a change, in place or by assignment."""
-    if value is None or isinstance(value, str | int | bytes):
-        return type(value), value
-    if isinstance(value, float | complex | np.generic):
-        return repr(value)  # NaN must equal itself
-    if isinstance(value, types.MethodType):
+    if isinstance(value, ATOMS):
+        inexact = isinstance(value, float | complex | np.generic)
+        return repr(value) if inexact else (type(value), value)  # NaN must equal itself
+    if is_code(value):
         # IPython's autoreload swaps the code inside the same function.
-        return Same(value.__func__), Same(getattr(value.__func__, "__code__", None))
-    if isinstance(value, np.ndarray) and value.nbytes <= LARGEST_COMPARED_BYTES:
-        return value.dtype, value.shape, value.tobytes()
+        function = getattr(value, "__func__", value)
+        owner = snapshot(value.__self__, within) if hasattr(type(value), "__self__") else None
+        label = value.__name__ if isinstance(value, types.BuiltinMethodType) else Same(function)
+        return label, Same(getattr(function, "__code__", None)), owner
+    if id(value) in within or isinstance(value, Opaque | jax.Array):
+        return Same(value)
+    within = (*within, id(value))
+    if is_array(value):
+        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        if array.dtype.hasobject:
+            return snapshot(array.tolist(), within)
+        return Same(value) if value is not array and is_constant(array) else checksum(array)
     if isinstance(value, set | frozenset):
         return frozenset(value)
-    if isinstance(value, Mapping):
-        return {key: snapshot(item, depth) for key, item in value.items()}
+    if isinstance(value, dict | types.MappingProxyType):
+        return {key: snapshot(item, within) for key, item in list(value.items())}
     if isinstance(value, list | tuple | deque):
-        return [snapshot(item, depth) for item in value]
-    if isinstance(value, np.random.Generator):
-        return snapshot(value.bit_generator.state)
-    if isinstance(value, np.random.RandomState | random.Random):
-        return snapshot(value.__getstate__())
-    if isinstance(value, nn.Module | Blueprinted):
-        return _Alike(value)
-    sealed = Opaque | type | types.ModuleType | types.FunctionType | jax.Array
-    if depth == DEEPEST_OBJECT or isinstance(value, sealed) or not hasattr(value, "__dict__"):
-        return Same(value)
-    # Only a record is wholly described by its fields: any two partials have the same, none.
-    return type(value) if is_record(value) else Same(value), snapshot(vars(value), depth + 1)
+        return [snapshot(item, within) for item in value]
+    if isinstance(value, nn.Module):
+        names = [name for name in value.__dataclass_fields__ if name != "parent"]
+        return Same(value), [snapshot(getattr(value, name, None), within) for name in names]
+    if is_record(value) or (is_own(type(value)) and hasattr(value, "__dict__")):
+        return type(value), snapshot(fields_of(value), within)
+    hasher, parts = xxhash.xxh3_128(), []
+    if serialise(value, hasher.update, lambda part: parts.append(snapshot(part, within))):
+        return hasher.digest(), parts
+    return Same(value)

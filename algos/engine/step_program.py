@@ -51,9 +51,14 @@ class StepProgram:
             )
 
         self.many = many
-        self._single = jax.jit(single, donate_argnums=1)
-        self._many = jax.jit(many, donate_argnums=1)
+        self._single = variant.jit(single, donated=1)
+        self._many = variant.jit(many, donated=1)
         self.plans_compiled: set[str] = set()
+
+    def shared_with(self, inputs: Any, train: TrainState, totals: Any, window: Window) -> Any:
+        """Equal for the programs of a sweep whose loops, on such arguments, are the same."""
+        loop: Any = self._many
+        return loop.executable(inputs, train, totals, window, np.int32(0))[0]
 
     def advance(
         self, plan: str, inputs: Any, train: TrainState, totals: Any, window: Window, count: int

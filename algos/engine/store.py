@@ -1,12 +1,15 @@
 """Holds the training state between steps, and keeps donation away from the user's arrays."""
 
-from contextlib import nullcontext
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
+from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.optimizers import by_phase, join_phases, make_updaters
 from trainalgo.algos.engine.placement import Placement
 from trainalgo.algos.engine.state import Rngs, TrainState, fold_name
@@ -21,11 +24,21 @@ UNSET: Any = object()
 Weights = tuple[Tree, Tree]
 # The fields of the state that evaluation depends on, and that therefore make up a result.
 RESULT_FIELDS = ("params", "state", "algo_state")
+PREFETCH_THREAD = "trainalgo-prefetch"
 
 
 def _new_containers(tree: Tree) -> Tree:
     """The user may assign into the dicts that they are handed."""
     return jax.tree.map(lambda leaf: leaf, tree)
+
+
+def _refuse_in_prefetch() -> None:
+    require(
+        not threading.current_thread().name.startswith(PREFETCH_THREAD),
+        "The function that yields the data uses the algorithm's weights, but it runs ahead of "
+        "training, so it would see those of no particular step. In run(), make each epoch's rows "
+        "from self.params and assign them to self.dataset before train_epoch().",
+    )
 
 
 def _initial_optimizer_states(algo: "TrainingAlgo", params: Tree, placement: Placement) -> Tree:
@@ -53,6 +66,7 @@ class Store:
         self.result: dict[str, Tree] | None = None
 
     def read(self, name: str) -> Any:
+        _refuse_in_prefetch()
         if self.result is not None and name in self.result:
             return self.result[name]
         if getattr(self._train, name) is UNSET:
@@ -130,6 +144,7 @@ class Store:
         self.write(ema_params=None)
 
     def _settle(self) -> None:
+        _refuse_in_prefetch()
         if self._train.algo_state is UNSET:
             self._initialize("algo_state")
         averaged = self.averaged
@@ -150,6 +165,15 @@ class Store:
     def restore(self, train: TrainState) -> None:
         """Goes back, or on, to a state from `share`."""
         self.put(_new_containers(train), int(train.step), shared=True)
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Whatever is written within the block is gone after it."""
+        before = dict(vars(self))
+        try:
+            yield
+        finally:
+            vars(self).update(before)
 
     def take(self) -> TrainState:
         """The state to donate to a step, whose result must go to `put`."""

@@ -1,7 +1,9 @@
 """Runs training steps in chunks, with the host one chunk behind the device."""
 
+import contextlib
 import functools
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -126,36 +128,44 @@ class Trainer:
 
         self.partial.totals = feed.placement.whole(self.partial.totals)
         log_every = execution.log_every_steps or program.log_every_steps
-        running: Chunk | None = None
         self._clock = time.perf_counter()
-        while store.step < end:
-            window, window_end = self._window(feed, running)
-            (self.pace,) = hosts.greatest([self.pace])  # so that all end their chunks together
-            log_step = min(end, next_multiple(store.step, log_every))
-            pace = (self.seat or self).pace
-            near = log_step - store.step <= 1.5 * pace  # leave no short chunk over
-            stop = min(
-                log_step,
-                window_end,
-                log_step if near else store.step + pace,
-                session.next_save_step(),
-                engine.profiler.next_stop(store.step),
-            )
-            with engine.profiler.marking(store.step), session.signals.shield():
-                chunk = self._dispatch(program, inputs, window, stop, logged=stop == log_step)
-            feed.prefetch(window_end)
-            if running:
-                self._collect(program, running)
-            running = chunk
-            if store.step < end and session.wants_pause():
-                self._collect(program, running)
-                self._read_gauges(program, running)
-                pause()
-                running, self._clock = None, time.perf_counter()
+        running: deque[Chunk] = deque()
+        try:
+            while store.step < end:
+                window, window_end = self._window(feed, running[-1] if running else None)
+                (self.pace,) = hosts.greatest([self.pace])  # so that all end their chunks together
+                log_step = min(end, next_multiple(store.step, log_every))
+                stop = min(window_end, self._next_stop(log_step))
+                with engine.profiler.marking(store.step), session.signals.shield():
+                    chunk = self._dispatch(program, inputs, window, stop, logged=stop == log_step)
+                running.append(chunk)
+                feed.prefetch(window_end)
+                if len(running) > 1:
+                    self._collect(program, running.popleft())
+                if store.step < end and session.wants_pause():
+                    self._collect(program, running.popleft())
+                    self._read_gauges(program, chunk)
+                    pause()
+                    self._clock = time.perf_counter()
+        except Exception:
+            with contextlib.suppress(Exception):  # these steps will be saved, so log them too
+                while running:
+                    self._collect(program, running.popleft())
+            raise
         if running:
-            self._collect(program, running)
+            self._collect(program, running.popleft())
         metrics, self.partial = program.layout.read(self.partial.totals), None
         return metrics
+
+    def _next_stop(self, log_step: int) -> int:
+        engine, pace = self._engine, (self.seat or self).pace
+        step = engine.store.step
+        near = log_step - step <= 1.5 * pace  # leave no short chunk over
+        return min(
+            log_step if near else step + pace,
+            engine.session.next_save_step(),
+            engine.profiler.next_stop(step),
+        )
 
     def _window(self, feed: TrainFeed, running: Chunk | None) -> tuple[Window, int]:
         step = self._engine.store.step

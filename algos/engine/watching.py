@@ -1,27 +1,32 @@
-"""Compilation that follows an object's attributes.
+"""Compilation that follows what a function reads.
 
-`jax.jit` bakes in whatever a function reads from `self`. Here a trace records those reads.
-Attributes that hold JAX arrays, and declared numbers, become inputs of the compiled function;
-any other is remembered, and the function is traced again once it has changed.
+`jax.jit` bakes in whatever a function reads from `self`, from globals and from closures. Here a
+trace records those reads. Attributes that hold JAX arrays, and declared numbers, become inputs of
+the compiled function; any other value is remembered, and the function is traced again once that
+has changed.
 """
 
 import functools
 import threading
-import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from types import CellType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import numpy as np
 
 from trainalgo.algos.engine.recompiles import Recompiles
-from trainalgo.algos.engine.sharing import is_sharing
+from trainalgo.algos.engine.sharing import Pool, active_pool, shared_jit
 from trainalgo.algos.engine.snapshots import MISSING, Opaque, Same, snapshot
-from trainalgo.algos.engine.user_code import outer_values
+from trainalgo.algos.engine.user_code import UserCode, Variable
 
 T = TypeVar("T")
 VARIANTS_KEPT = 4
+NEVER_TRACED = ("run", "epoch_metrics", "can_be_best", "_engine", "dataset", "callbacks")
+# The attributes that only the engine reads, and that may hold functions of the user's.
+TRACED_CODE = ("_optimizer_spec", "learning_rate", "groups", "weight_decay_mask")
+_last_traced: dict[Hashable, int] = {}
 
 
 def _holds_arrays(value: Any) -> bool:
@@ -107,17 +112,49 @@ def _still_is(owner: Watched, name: str, seen: Any) -> bool:
     return value is seen.value if type(seen) is Same else snapshot(value) == seen
 
 
+def _outer_variables(owner: Watched) -> list[Variable]:
+    """What the owner's traced methods, its model and its optimiser read besides its attributes."""
+    held = vars(owner)
+    code = UserCode(owner, skipped=NEVER_TRACED, hashing=False)
+    code.follow(held["_adapter"].model, held["_adapter"].eval_model, *map(held.get, TRACED_CODE))
+    return [variable for variable in code.variables.values() if variable.root is not owner]
+
+
+def _forget_stale_traces(variables: list[Variable], snapshots: list[Any], clear: bool) -> None:
+    """JAX keeps its traces of inner functions, such as a scan's body, with what they read."""
+    now = {
+        (id(variable.root), variable.steps): hash(repr(seen))
+        for variable, seen in zip(variables, snapshots, strict=True)
+        if not isinstance(variable.root, CellType)  # another closure is another function
+    }
+    if clear and any(_last_traced.get(place, value) != value for place, value in now.items()):
+        jax.clear_caches()
+    _last_traced.update(now)
+
+
 class Variant:
-    """The programs that hold for one combination of attribute values."""
+    """The programs that hold for one combination of values.
+
+    Attributes:
+        reads, outer: snapshots of the owner's attributes, and of other variables, that were read.
+    """
 
     def __init__(
-        self, owner: Watched, numbers: tuple[str, ...], arrays: frozenset[str], shared: bool
+        self, owner: Watched, numbers: tuple[str, ...], arrays: frozenset[str], pool: Pool | None
     ) -> None:
-        self.owner, self.numbers, self.arrays = owner, numbers, arrays
+        self.owner, self.numbers, self.arrays, self.pool = owner, numbers, arrays, pool
         self.reads: dict[str, Any] = {}
         self.programs: dict[Hashable, Any] = {}
-        self.shared = shared
-        self.surroundings: Any = None
+        self._variables = _outer_variables(owner)
+        self.outer = dict(enumerate(self._snapshots()))
+        _forget_stale_traces(self._variables, list(self.outer.values()), clear=True)
+
+    def _snapshots(self) -> list[Any]:
+        return [snapshot(variable.get()) for variable in self._variables]
+
+    def jit(self, function: Callable[..., T], donated: int | None = None) -> Callable[..., T]:
+        """`jax.jit`, whose executable serves other algorithms too under `shared_compilation`."""
+        return shared_jit(function, self.pool, donated)
 
     def inputs(self) -> dict[str, Any]:
         """The current values of the attributes that are passed in rather than baked in."""
@@ -145,30 +182,26 @@ class Variant:
             # If the change was inside an object, its replacement can still be noticed.
             held = {name: seen for name, seen in recording.objects.items() if same(name, seen)}
             self.reads |= held | steady
-            if self.shared:
-                self.surroundings = self._surroundings(self.owner)
+            after = self._snapshots()
+            self.outer = {i: seen for i, seen in self.outer.items() if seen == after[i]}
+            _forget_stale_traces(self._variables, after, clear=False)
             return result
 
         return watched
 
-    def _surroundings(self, owner: Any) -> Any:
-        """The globals of the owner's traced methods and of its model's."""
-        methods = [vars(kind).get(name) for kind in type(owner).__mro__ for name in self.reads]
-        model = vars(type(vars(owner)["_adapter"].model)).values()
-        return snapshot(outer_values([*methods, *model]))
+    def changed_outside(self) -> list[str]:
+        seen = ((self._variables[index], before) for index, before in self.outer.items())
+        return [variable.name for variable, before in seen if snapshot(variable.get()) != before]
 
-    def suits(self, owner: Watched) -> bool:
-        """For a new owner, which would have been traced with the globals as they are now."""
-        return self.surroundings == self._surroundings(owner)
+    def changed(self) -> list[str]:
+        own = [name for name, seen in self.reads.items() if not _still_is(self.owner, name, seen)]
+        return own or self.changed_outside()
 
-    def changed(self, owner: Watched) -> list[str]:
-        return [name for name, seen in self.reads.items() if not _still_is(owner, name, seen)]
-
-    def holds(self, owner: Watched, numbers: tuple[str, ...]) -> bool:
+    def holds(self, numbers: tuple[str, ...]) -> bool:
         return (
             numbers == self.numbers
-            and not self.changed(owner)
-            and all(_holds_arrays(getattr(owner, name, None)) for name in self.arrays)
+            and not self.changed()
+            and all(_holds_arrays(getattr(self.owner, name, None)) for name in self.arrays)
         )
 
 
@@ -176,48 +209,35 @@ class Compiler:
     """Keeps the few latest variants of one function of `owner`.
 
     `numbers` names the numeric attributes to pass as inputs; `arrays` the attributes known in
-    advance to hold arrays, which saves the trace that would discover them. Compilers of several
-    owners of one class may share a list of `variants`.
+    advance to hold arrays, which saves the trace that would discover them.
     """
 
     def __init__(
         self,
         owner: Watched,
         numbers: Callable[[], tuple[str, ...]],
-        variants: list[Variant],
         recompiles: Recompiles | None = None,
         arrays: tuple[str, ...] = (),
     ) -> None:
         self._owner, self._numbers, self._arrays = owner, numbers, frozenset(arrays)
-        self._variants, self._recompiles = variants, recompiles
-        self._shared = is_sharing()
-        self._latest: Variant | None = None
-        self._taken: weakref.WeakSet[Variant] = weakref.WeakSet()
+        self._recompiles, self._pool = recompiles, active_pool()
+        self._variants: list[Variant] = []  # the latest first
 
-    def _holding(self, numbers: tuple[str, ...]) -> Variant | None:
-        for known in self._variants:
-            if known.holds(self._owner, numbers) and (
-                known in self._taken or known.suits(self._owner)
-            ):
-                known.owner = self._owner
-                self._taken.add(known)
-                return known
-        return None
-
-    def obstacles(self) -> list[str]:
-        """The attributes for which the owner cannot use the latest variant."""
-        holds = self._holding(self._numbers()) or not self._variants
-        return [] if holds else self._variants[0].changed(self._owner) or ["a global"]
+    def _new_variant(self, numbers: tuple[str, ...]) -> Variant:
+        for latest in self._variants[:1]:
+            if self._recompiles:
+                self._recompiles.attributes_changed(latest.changed())
+            if latest.changed_outside():
+                jax.clear_caches()  # see `_forget_stale_traces`
+        return Variant(self._owner, numbers, self._arrays, self._pool)
 
     def use(
         self, key: Hashable, build: Callable[[Variant], Any], call: Callable[[Any, Any], T]
     ) -> T:
         """`call(program, inputs)`, where `build` made the program for the current attributes."""
         numbers = self._numbers()
-        variant = self._holding(numbers)
-        if variant is None and self._recompiles and self._latest in self._variants:
-            self._recompiles.attributes_changed(self._latest.changed(self._owner))
-        variant = variant or Variant(self._owner, numbers, self._arrays, self._shared)
+        holding = (known for known in self._variants if known.holds(numbers))
+        variant = next(holding, None) or self._new_variant(numbers)
         while True:
             try:
                 if key not in variant.programs:
@@ -227,11 +247,9 @@ class Compiler:
             except _NeedsInputs as needed:
                 if variant in self._variants:
                     self._variants.remove(variant)
-                variant = Variant(self._owner, numbers, variant.arrays | needed.names, self._shared)
-        if variant not in self._variants:
-            self._variants[:] = [variant, *self._variants[: VARIANTS_KEPT - 1]]
-        self._latest = variant
-        self._taken.add(variant)
+                variant = Variant(self._owner, numbers, variant.arrays | needed.names, self._pool)
+        others = [known for known in self._variants if known is not variant]
+        self._variants = [variant, *others[: VARIANTS_KEPT - 1]]
         return result
 
     def get(self, key: Hashable, build: Callable[[Variant], T]) -> tuple[T, dict[str, Any]]:
@@ -252,7 +270,7 @@ class Compiler:
                 args, kwargs = jax.tree.unflatten(structure, leaves)
                 return function(owner, *args, **kwargs)
 
-            return jax.jit(variant.watch(rebuilt))
+            return variant.jit(variant.watch(rebuilt))
 
         key = (function, structure, static)
         return self.use(key, build, lambda program, inputs: program(inputs, leaves))

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from trainalgo.algos.base import TrainingAlgo
-from trainalgo.algos.engine.errors import ConfigError, nearest, require, warn
-from trainalgo.algos.engine.identity import own_attributes
+from trainalgo.algos.engine.errors import ConfigError, nearest, require
 from trainalgo.algos.engine.options import check_count
+from trainalgo.algos.engine.reach import own_attributes
 from trainalgo.algos.engine.settings import PLAIN
 from trainalgo.algos.engine.user_code import own_function
 
@@ -151,7 +151,7 @@ class Builder:
 
     def _check_values(self, algo: TrainingAlgo, names: list[str]) -> None:
         """All of them now, rather than each when its turn comes."""
-        known = {*PLAIN, "optimizer", "patience", *own_attributes(algo, vars(algo))}
+        known = {*PLAIN, "optimizer", "patience", *own_attributes(algo)}
         known = {name for name in known if hasattr(type(algo), name) or name in vars(algo)}
         for name in names:
             require(
@@ -167,12 +167,11 @@ class Builder:
                     f"meant, give build an argument called {name}.",
                 )
                 setattr(algo, name, value)
-            if _constructor_uses(type(algo), name):
-                warn(
-                    f"{type(algo).__name__}.__init__ uses {name}, which the sweep assigns only "
-                    f"afterwards. If it derives something from it, give build an argument called "
-                    f"{name}, and pass that on."
-                )
+            require(
+                not _constructor_uses(type(algo), name),
+                f"{type(algo).__name__}.__init__ uses {name}, which the sweep would assign only "
+                f"afterwards. Give build an argument called {name}, and pass that on.",
+            )
 
     def _find_traceable(
         self, algo: TrainingAlgo, member: Member, usual: dict[str, Any]

@@ -17,7 +17,6 @@ from trainalgo.algos.engine.errors import DivergenceError, RunPaused, listed, re
 from trainalgo.algos.engine.files import local_path, locked
 from trainalgo.algos.engine.gang import Gang
 from trainalgo.algos.engine.options import check_count
-from trainalgo.algos.engine.recompiles import ATTRIBUTES
 from trainalgo.algos.engine.sharing import shared_compilation
 from trainalgo.algos.engine.stopwatch import Stopwatch
 from trainalgo.algos.sweeps import table
@@ -93,7 +92,6 @@ class Sweep:
         self._members = list_members(seeds, grid)
         self._build = Builder(build, self._members, self._root, passed)
         self._at_once, self._after = at_once, after
-        self._warned: set[str] = set()
         self._watch = Stopwatch()
         self.steps, self.has_trained = 0, False
 
@@ -175,7 +173,6 @@ class Sweep:
             if left <= 0 and self.has_trained:  # or requeueing could make no progress
                 raise RunPaused("max_time")
             algo.execution = replace(algo.execution, max_time=max(left, 1e-9))
-        self._warn_of_compiling(algo)
         share = engine.reporter.bar = _Share(self)
         try:
             algo.run()
@@ -197,15 +194,6 @@ class Sweep:
         if self._root:
             table.write_record(self._root, self._members)
         share.count_up_to(algo._total_steps)
-
-    def _warn_of_compiling(self, algo: TrainingAlgo) -> None:
-        names = {ATTRIBUTES.get(n, n) for n in algo._engine.step_compiler.obstacles()}
-        if self._build.one_program and (names := names - self._warned):
-            self._warned |= names
-            warn(
-                f"The sweep is compiling again, since its runs differ in {listed(sorted(names))}. "
-                "Make such objects, and any functions in them, once and outside build."
-            )
 
 
 def _calls_fit(algo: TrainingAlgo) -> bool:

@@ -90,9 +90,8 @@ def test_from_arrays_splits_a_map_as_it_does_an_array(tmp_path):
 
 
 def test_a_digest_does_not_depend_on_where_the_rows_are(tmp_path, monkeypatch):
-    monkeypatch.setattr(fingerprints, "MOST_HASHED_BYTES", 5000)
     monkeypatch.setattr(fingerprints, "BLOCK_BYTES", 700)
-    expected = f"float32[300, 4, 3] {hashlib.sha256(VALUES[::3].tobytes()).hexdigest()[:16]}"
+    expected = f"float32[300, 4, 3] {hashlib.sha256(VALUES.tobytes()).hexdigest()[:16]}"
     x = mapped(tmp_path / "x.npy", VALUES)
     assert {fingerprints.array_digest(a) for a in (VALUES, x, MappedRows(x))} == {expected}
 

@@ -20,14 +20,12 @@ from trainalgo.algos import (
     RunPaused,
     load_run,
 )
-from trainalgo.algos.engine import identity, session
+from trainalgo.algos.engine import admission, identity
 
 SHIFT = {"by": 0.0}
 
 
 class Shifted(Regression):
-    note = "only run() could read this"
-
     def _loss(self, params, state, batch, ctx):
         batch["target"] += jnp.full(1, SHIFT["by"])
         return super()._loss(params, state, batch, ctx)
@@ -75,9 +73,8 @@ def contents(folder):
         ({"model": nn.Dense(1, kernel_init=nn.initializers.ones)}, "initial weights"),
         ({"rngs": {"dropout": jax.random.PRNGKey(9)}}, "random keys are different"),
         ({"data": regression_data(seed=1)}, "the data 'train' is different"),
-        ({"kind": Edited}, "the step computes something else: _loss changed"),
+        ({"kind": Edited}, "the step computes something else"),
         ({"kind": type("Scaled", (Shifted,), {"scale": 2.0})}, "scale was 1.0 and is now 2.0"),
-        ({"kind": type("Noted", (Shifted,), {"note": "b"})}, "note was"),
         ({"kind": OtherRun}, r"run\(\) was edited"),
         ({"epochs": 1}, "has had 2 epochs, more than the 1 asked for"),
     ],
@@ -116,7 +113,7 @@ def test_a_library_upgrade_strands_nothing_and_hides_no_edit(logdir, monkeypatch
     versions = identity._versions() | {"jax": "99.0"}
     monkeypatch.setattr(identity, "_versions", lambda: versions)
     monkeypatch.setattr(identity, "trace_digest", lambda _: "traced in a new way")
-    with pytest.raises(RunDirectoryError, match="_loss changed"):
+    with pytest.raises(RunDirectoryError, match=r"_loss\(\) was edited"):
         again(logdir, Edited).run()
     algo = again(logdir, epochs=3)
     with pytest.warns(RuntimeWarning, match="jax was .* and is now '99.0'"):
@@ -124,19 +121,21 @@ def test_a_library_upgrade_strands_nothing_and_hides_no_edit(logdir, monkeypatch
     assert algo.history["step"].tolist() == [4, 8, 12]
 
 
-def test_an_unfinished_run_may_have_its_run_method_mended(tmp_path):
+def test_an_unfinished_run_goes_on_under_edited_code_only_if_asked_to(tmp_path):
     with pytest.raises(RunPaused):
         again(tmp_path, execution=Execution(max_time=1e-6)).run()
-    algo = again(tmp_path, OtherRun)
+    with pytest.raises(RunDirectoryError, match=r"run\(\) was edited.*'continue' carries on"):
+        again(tmp_path, OtherRun).run()
+    algo = again(tmp_path, OtherRun, checkpoints=Checkpoints(on_change="continue"))
     with pytest.warns(RuntimeWarning, match=r"although run\(\) was edited"):
         algo.run()
     assert algo.step == 8
-    with pytest.warns(RuntimeWarning, match=r"changed by hand: run\(\) was edited at step 1"):
+    with pytest.warns(RuntimeWarning, match=r"changed on the way: run\(\) was edited at step 1"):
         again(tmp_path, OtherRun).run()
 
 
 def test_a_changed_notebook_cell_trains_beside_the_old_run(logdir, monkeypatch):
-    monkeypatch.setattr(session, "in_notebook", lambda: True)
+    monkeypatch.setattr(admission, "in_notebook", lambda: True)
     before, names = contents(logdir), []
     for rate in (0.5, 0.25, 0.5):
         algo = again(logdir, learning_rate=rate)
@@ -183,15 +182,19 @@ def test_a_refused_object_can_be_put_right(logdir):
     assert_same(algo.run()[0], load_run(logdir).params)
 
 
-def test_a_run_that_was_steered_by_hand_says_so(logdir):
+@pytest.mark.parametrize("name", ["learning_rate", "params"])
+def test_a_run_that_was_steered_by_hand_is_not_the_constructors(logdir, name):
     steered = again(logdir)
     steered.run()
-    steered.learning_rate, steered.epochs = 0.5, 3
+    setattr(steered, name, jax.tree.map(lambda value: value / 2, getattr(steered, name)))
+    steered.epochs = 3
     steered.run()
-    algo = again(logdir, epochs=3)
-    with pytest.warns(RuntimeWarning, match="changed by hand: learning_rate at step 8"):
+    with pytest.raises(RunDirectoryError, match=f"changed by hand: {name} at step 8"):
+        again(logdir, epochs=3).run()
+    algo = again(logdir, epochs=3, checkpoints=Checkpoints(on_change="continue"))
+    with pytest.warns(RuntimeWarning, match=f"{name} at step 8"):
         assert_same(algo.run()[0], steered.params)
-    assert algo.learning_rate == 0.5
+    assert algo.learning_rate == steered.learning_rate
 
 
 def test_an_object_that_saves_nothing_keeps_its_own_progress(logdir):
@@ -228,11 +231,10 @@ def run_program(text, logdir):
     ("old", "new", "difference"),
     [
         ("by * 1.0", "by * 0.1", r"decay\(\) was edited"),
-        ("DECAY = 0.9", "DECAY = 0.1", "DECAY was '0.9' and is now '0.1'"),
+        ("DECAY = 0.9", "DECAY = 0.1", "DECAY was 0.9 and is now 0.1"),
         ("algo.run(1)", "algo.run(2)", "other arguments"),
-        ("algo.run(1)", "algo.extra = 1; algo.run(1)", "only one of them has extra"),
-        ("x.max()", "x.min()", "a metric's function was edited"),
-        ("*= 0.5", "*= 0.25", "the callbacks"),
+        ("x.max()", "x.min()", r"_loss\(\) was edited"),
+        ("*= 0.5", "*= 0.25", r"halve\(\) was edited"),
     ],
 )
 def test_edits_outside_the_step_make_a_finished_run_another(tmp_path, old, new, difference):

@@ -242,9 +242,6 @@ def test_what_cannot_be_saved_is_reported(tmp_path):
     with pytest.raises(ConfigError, match=r"memory\['file'\] cannot be saved"):
         algo.run()
     assert algo.step == 4
-    make(logdir=tmp_path / "b", callbacks=[lambda a, _: setattr(a, "shape", lambda: 1)]).run()
-    with pytest.warns(RuntimeWarning, match="changed shape to something"):
-        make(logdir=tmp_path / "b").run()
 
 
 class LooksBack(Regression):

@@ -1,0 +1,223 @@
+"""Copies of Python values, of any size and depth, that can be put back into the same objects."""
+
+import functools
+import io
+import random
+import tempfile
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from trainalgo.algos.engine.origins import is_array, is_code, is_own, is_resource
+from trainalgo.algos.engine.snapshots import (
+    ATOMS,
+    MISSING,
+    Opaque,
+    Same,
+    checksum,
+    fields_of,
+    is_constant,
+    is_record,
+    snapshot,
+)
+from trainalgo.data import Dataset
+from trainalgo.data.lazy_rows import LazyRows
+from trainalgo.data.streams import Stream
+
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+BY_IDENTITY = (Opaque, Dataset, Stream, LazyRows)
+PLAIN_TYPES = frozenset({type(None), bool, int, float, str, np.float32, np.float64})
+# A larger array is copied again only once it has changed; a huge one to a file, to spare memory.
+SMALL_BYTES, HUGE_BYTES = 1 << 16, 1 << 28
+_has_fields: dict[type, bool] = {}
+_resources: set[type] = set()
+
+
+@dataclass(eq=False)
+class Copy:
+    """Of a container, an object, an array or a random generator.
+
+    Attributes:
+        original: the object itself; None until one is made for a copy from a checkpoint.
+        parts: copies in a dict or a list; or a set, an array, or a generator's state in a tuple.
+    """
+
+    kind: type
+    original: Any
+    parts: Any
+
+
+@dataclass(eq=False)
+class Held:
+    """Stands for what cannot be copied, such as a function. `seen` is its `snapshot`."""
+
+    original: Any
+    seen: Any
+
+    @property
+    def is_resource(self) -> bool:
+        """A file, a figure or a writer holds nothing that a run computes with."""
+        return type(self.original) in _resources
+
+
+def _keeps_state_in_fields(value: Any) -> bool:
+    kind = type(value)
+    if kind not in _has_fields:
+        plain = hasattr(value, "__dict__") and not isinstance(value, nn.Module | Enum)
+        found = plain and (is_record(value) or is_own(kind))
+        if plain and not found and kind.__reduce__ is object.__reduce__ and not is_resource(value):
+            state = value.__getstate__() or {}
+            found = isinstance(state, dict) and vars(value).keys() <= state.keys()
+        _has_fields[kind] = found
+    return _has_fields[kind]
+
+
+def _held(value: Any) -> Held:
+    if isinstance(value, BY_IDENTITY) or type(value) in _resources:
+        return Held(value, Same(value))
+    seen = snapshot(value)
+    if type(seen) is Same and not is_array(value):
+        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            return Held(value, object())  # nothing shows whether it has moved on
+        _resources.add(type(value))
+    return Held(value, seen)
+
+
+def _generator_state(generator: Any) -> tuple[Any]:
+    if isinstance(generator, random.Random):
+        return (generator.getstate(),)
+    if isinstance(generator, np.random.RandomState):
+        return (generator.get_state(legacy=False),)
+    return (generator.bit_generator.state,)
+
+
+class Copier:
+    """Makes copies. Those of large arrays are shared from one round to the next."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[Any, np.ndarray] = {}
+        self._earlier: dict[Any, np.ndarray] = {}
+
+    def next_round(self) -> None:
+        self._earlier, self._arrays = self._arrays, {}
+
+    def _array(self, array: np.ndarray) -> np.ndarray:
+        if is_constant(array):
+            return array
+        if array.nbytes <= SMALL_BYTES:
+            return np.array(array)
+        key = checksum(array)
+        if (copy := self._arrays.get(key, self._earlier.get(key))) is None:
+            if array.nbytes <= HUGE_BYTES:
+                copy = np.array(array)
+            else:
+                with tempfile.TemporaryFile() as file:
+                    copy = np.asarray(np.memmap(file, array.dtype, "w+", shape=array.shape))
+                copy[...] = array
+        self._arrays[key] = copy
+        return copy
+
+    def copy(self, value: Any, within: tuple[int, ...] = ()) -> Any:
+        """A `Copy`, a `Held`, or `value` itself if it is a number, a text or a JAX array."""
+        kind = type(value)
+        if kind in PLAIN_TYPES or value is MISSING or isinstance(value, (*ATOMS, jax.Array)):
+            return value
+        if id(value) in within:
+            return Held(value, Same(value))
+        if isinstance(value, BY_IDENTITY) or is_code(value):
+            return _held(value)
+        if kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
+            return Copy(np.ndarray, value, self._array(value))
+        if isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom):
+            return Copy(kind, value, _generator_state(value))
+        if kind is set:
+            return Copy(kind, value, set(value))
+        inner = functools.partial(self.copy, within=(*within, id(value)))
+        if isinstance(value, list | tuple | deque):
+            plain = PLAIN_TYPES.issuperset(map(type, value))  # a long log, mostly
+            return Copy(kind, value, list(value if plain else map(inner, value)))
+        if isinstance(value, dict) or _keeps_state_in_fields(value):
+            entries = value if isinstance(value, dict) else fields_of(value)
+            return Copy(kind, value, {key: inner(item) for key, item in list(entries.items())})
+        return _held(value)
+
+
+def are_equal(a: Any, b: Any) -> bool:
+    """For two results of `Copier.copy`."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, Held):
+        return bool(a.seen == b.seen)
+    if not isinstance(a, Copy):
+        return bool(snapshot(a) == snapshot(b))
+    if a.kind is not b.kind:
+        return False
+    a, b = a.parts, b.parts
+    if isinstance(a, dict):
+        return list(a) == list(b) and all(map(are_equal, a.values(), b.values()))
+    if isinstance(a, list):
+        return len(a) == len(b) and all(map(are_equal, a, b))
+    return a is b or bool(snapshot(a) == snapshot(b))
+
+
+def _refill_generator(generator: Any, state: Any) -> None:
+    if isinstance(generator, random.Random):
+        generator.setstate(state)
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    else:
+        generator.bit_generator.state = state
+
+
+def part_of(parent: Any, key: Any) -> Any:
+    parts = parent.parts if isinstance(parent, Copy) else None
+    if isinstance(parts, dict):
+        return parts.get(key, MISSING)
+    return parts[key] if type(parts) is list and type(key) is int and key < len(parts) else MISSING
+
+
+def put_back(copy: Any, live: Any = MISSING) -> Any:
+    """The value that was copied: the same object, with the contents that it had.
+
+    Parts that equal those of the copy `live` stay as they are, and so do their aliases.
+    """
+    if not isinstance(copy, Copy):
+        return copy.original if isinstance(copy, Held) else copy
+    if are_equal(copy, live):
+        return live.original
+    kind, value, parts = copy.kind, copy.original, copy.parts
+    if type(parts) is list:
+        parts = [put_back(part, part_of(live, index)) for index, part in enumerate(parts)]
+    if kind is np.ndarray:
+        fits = value is not None and (value.shape, value.dtype) == (parts.shape, parts.dtype)
+        if fits and (value is parts or checksum(value) == checksum(parts)):
+            return value
+        value = value if fits and value.flags.writeable else np.empty_like(parts)
+        value[...] = parts
+    elif issubclass(kind, tuple):
+        if value is None or list(map(id, value)) != list(map(id, parts)):
+            value = tuple.__new__(kind, parts)
+    elif issubclass(kind, GENERATORS):
+        _refill_generator(value, *parts)
+    elif isinstance(parts, dict):
+        entries = {key: put_back(item, part_of(live, key)) for key, item in parts.items()}
+        held = value if isinstance(value, dict) else vars(value)
+        old = value if isinstance(value, dict) else fields_of(value)
+        if list(old) != list(entries):  # the order counts too
+            for key in list(old):
+                del held[key]
+        for key, item in entries.items():
+            held[key] = item
+    else:
+        value.clear()
+        (value.update if kind is set else value.extend)(parts)
+    copy.original = value
+    return value
