@@ -1,12 +1,14 @@
 """A folder with `features.npy` and `target.npy`, memory-mapped, as a `Dataset`."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from trainalgo.data import arrays, folders, table_limits, target_kinds
-from trainalgo.data.dataset import Dataset, one_hot_classes
+from trainalgo.data.copies import copies_among, row_digests
+from trainalgo.data.dataset import Dataset, Holdout, one_hot_classes
 from trainalgo.data.errors import DataError, counted, lines, listing, shorten
 from trainalgo.data.images import description, reject_options
 from trainalgo.data.lazy_rows import blocks, lazily, select
@@ -53,7 +55,7 @@ def load_array_folder(
     reject_options(f"{folder} holds arrays", options, "task")
     notes: list[str] = []
     places = folders.split_folders(folder)
-    places = {"train": places["train"]} | places if "train" in places else {"train": folder}
+    places = {"train": places.get("train", folder)} | places
     if test_folder is not None:
         if not test_folder.is_dir():
             raise DataError(f"--test-data {test_folder} is a file; give a folder like --data.")
@@ -77,12 +79,15 @@ def load_array_folder(
                 f"but training has {features.dtype} {features.shape[1:]}. Save both alike."
             )
     strata = None if values is None else targets["train"]
-    held = folders.hold_out(len(features), list(pairs), strata, seed, options)
-    splits = {s: (as_features(features, r), lazily(targets["train"])[r]) for s, r in held.items()}
-    splits |= {s: (as_features(pairs[s][0]), targets[s]) for s in pairs if s != "train"}
+    chosen, groups = folders.hold_out_copies(_keys(pairs), strata, seed, options, notes, "row")
+    splits = {
+        split: (as_features(pairs[source][0], rows), lazily(targets[source])[rows])
+        for split, (source, rows) in chosen.items()
+    }
 
     classes = None if values is None else [_spelling(value) for value in values.tolist()]
     dataset = Dataset(**splits, classes=classes)
+    dataset.holdout = Holdout(groups) if groups else None
     rows = sum(len(targets[s]) for s in pairs if s != "test" or test_folder is None)
     dataset.description = description(rows, classes)
     scaling = "as images, scaled to [0, 1]" if _holds_images(features) else "without any scaling"
@@ -96,6 +101,17 @@ def load_array_folder(
     ]
     folders.note_given(dict(places), options, dataset.notes)
     return dataset
+
+
+def _keys(pairs: dict[str, Pair]) -> dict[str, np.ndarray]:
+    """For each split, uint64 `[rows]` that are equal for copies, unless rows repeat by nature."""
+    kind = None if _holds_images(features := pairs["train"][0]) else np.float32
+    keys = {split: row_digests(pair[0], kind) for split, pair in pairs.items()}
+    repeats = len(np.unique(keys["train"])) < len(features)
+    if repeats and copies_among({"features": features}) is None:
+        numbers = itertools.count()
+        return {split: np.fromiter(numbers, np.uint64, len(own)) for split, own in keys.items()}
+    return keys
 
 
 def _read_pair(split: str, folder: Path) -> Pair:

@@ -91,7 +91,8 @@ class CellReader:
         format_1: bool = False,
     ) -> None:
         self.frame, self._trained, self._format_1 = frame, trained or {}, format_1
-        self.column = cache(frame.__getitem__)  # pandas makes a new Series for each look-up
+        self.column = column = cache(frame.__getitem__)  # pandas makes a new Series each time
+        self._plain = cache(lambda name: plain_numbers(column(name)))
         self._guesses = 0
 
     def numbers(self, name: str, mark: str | None, unit: str | None = None) -> Parsed:
@@ -100,7 +101,7 @@ class CellReader:
         `unit` is the column's in training, if that is known, and empty if it had none.
         """
         column = self.column(name)
-        if plain := plain_numbers(column):
+        if plain := self._plain(name):
             values, style = plain
             if style == "either" and self._guesses >= MOST_GUESSES:
                 style = "either" if self._assumed_mark(name, mark) == "comma" else "point"
@@ -138,9 +139,9 @@ class CellReader:
         return mark or (usual and (self._changed_mark or usual)) or self._table_mark
 
     def _evident_mark(self, name: str) -> str | None:
-        if plain := plain_numbers(column := self.column(name)):
+        if plain := self._plain(name):
             return None if plain[1] == "either" else plain[1]
-        if only_words(column) is not None:
+        if only_words(column := self.column(name)) is not None:
             return None
         return Figures(column, None, self._format_1).evident_mark()
 
@@ -162,7 +163,7 @@ class CellReader:
         column = self.column(name)
         if not DATE_NAME.search(name) and _shows_no_date(column):
             return False
-        if plain := plain_numbers(column):
+        if plain := self._plain(name):
             return are_stamps(name, plain[0])
         dates = Dates(column[as_text(column).str.len() > 0].head(DATE_SAMPLE_ROWS))
         present = int((~dates.missing).sum())

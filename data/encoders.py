@@ -11,6 +11,7 @@ from trainalgo.data import calendars
 from trainalgo.data.spelling import distinct_meanings, key_positions
 
 MAX_CATEGORIES = 100
+QUARTILES = np.array([0.25, 0.5, 0.75])
 BOUND = 3.0  # standardised values approach this, however far out they are
 HUGE = 1e100  # infinities are cut here, which leaves room to square them
 
@@ -32,10 +33,11 @@ class NumericColumn:
         cls, name: str, kind: str, style: str | None, values: np.ndarray, bins: int
     ) -> NumericColumn:
         """`values`: float `[rows]`, NaN where missing."""
-        finite = np.clip(values[np.isfinite(values)], -HUGE, HUGE)
+        finite = np.sort(values[np.isfinite(values)]).clip(-HUGE, HUGE)
         if not finite.size:
             finite = np.zeros(1)
-        low, median, high = np.quantile(finite, [0.25, 0.5, 0.75])
+        # As numpy.quantile, whose overhead would show in a table of thousands of columns.
+        low, median, high = np.interp(QUARTILES * (len(finite) - 1), np.arange(len(finite)), finite)
         away = np.abs(finite - median)
         # The quartiles coincide in a column that is mostly one value; use the others' spread.
         scale = (high - low) / 1.349 or (np.median(away[away > 0]) if away.any() else 1.0)
@@ -94,8 +96,10 @@ class DateColumn(NumericColumn):
 
 def _bin_edges(values: np.ndarray, bins: int) -> np.ndarray:
     """At most `bins + 1` ascending quantiles of `values`; none if one bin is all there is."""
+    if bins < 2:
+        return values[:0]
     distinct, counts = np.unique(values, return_counts=True)
-    if bins < 2 or len(distinct) < 3:
+    if len(distinct) < 3:
         return distinct[:0]
     if len(distinct) <= bins + 1:
         return distinct

@@ -141,23 +141,24 @@ def hold_out(
 
 def hold_out_copies(
     keys: Mapping[str, np.ndarray],
-    strata: np.ndarray,
+    strata: np.ndarray | None,
     seed: int,
     options: ReadOptions,
     notes: list[str],
+    noun: str = "image",
 ) -> tuple[dict[str, tuple[str, np.ndarray]], dict[str, np.ndarray]]:
-    """Splits of images, from the digests `[rows]` of `train` and of any other given split.
+    """Splits of examples, from the digests `[rows]` of `train` and of any other given split.
 
     Returns:
         For each split, the given one that it comes from and its rows in that; and each split's
-        groups of copies, int64 `[rows]`, unless no image has a copy.
+        groups of copies, int64 `[rows]`, unless no example has a copy.
     """
-    held = hold_out(len(strata), list(keys), strata, seed, options, keys["train"])
-    note_copies(keys["train"], notes, "image")
+    held = hold_out(len(keys["train"]), list(keys), strata, seed, options, keys["train"])
+    note_copies(keys["train"], notes, noun)
     chosen = {split: ("train", rows) for split, rows in held.items()}
     chosen |= {split: (split, np.arange(len(keys[split]))) for split in keys if split != "train"}
     by_split = {split: keys[source][rows] for split, (source, rows) in chosen.items()}
-    kept = unseen_rows(by_split, notes, "image")
+    kept = unseen_rows(by_split, notes, noun)
     chosen = {split: (source, rows[kept[split]]) for split, (source, rows) in chosen.items()}
     groups = copy_groups(np.concatenate([by_split[split][kept[split]] for split in chosen]))
     ends = np.cumsum([len(kept[split]) for split in chosen])[:-1]

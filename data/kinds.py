@@ -1,5 +1,6 @@
 """Deciding from the training rows what kind each column is, and fitting its encoder."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +65,7 @@ def fit_columns(
         if name != target
     }
     parsed = [reading.parsed for reading in readings.values() if reading.parsed is not None]
-    binned = sum(len(np.unique(column.values)) > 2 for column in parsed)
+    binned = sum(_has_three_values(column.values) for column in parsed)
     bins = min(options.numeric_bins, len(frame) // ROWS_PER_BIN, TOTAL_BINS // max(binned, 1))
     if binned and bins < options.numeric_bins != ReadOptions.numeric_bins:
         notes.append(f"--numeric-bins is lowered to {bins} for a table of this shape.")
@@ -99,6 +100,12 @@ def fit_columns(
             "with --numeric or --categorical, or check --separator."
         )
     return Fitted(tuple(columns), ignored, ranges, units)
+
+
+def _has_three_values(values: np.ndarray) -> bool:
+    return (
+        len({v for v in values[:16].tolist() if math.isfinite(v)}) > 2 or len(np.unique(values)) > 2
+    )
 
 
 def _fit_dates(name: str, cells: Parsed, bins: int) -> DateColumn:
@@ -178,10 +185,10 @@ def _as_text(
 
 def padded_codes(column: pd.Series, cells: Parsed) -> frozenset[str]:
     """The cells like 02116 in a column of whole numbers. Few quantities are written so."""
-    if QUANTITY_NAME.search(str(column.name)):
+    if cells.style or column.dtype.kind in "biuf" or QUANTITY_NAME.search(str(column.name)):
         return frozenset()
     values = cells.values[np.isfinite(cells.values)]
-    if column.dtype.kind in "biuf" or cells.style or (values % 1).any() or (values < 0).any():
+    if (values % 1).any() or (values < 0).any():
         return frozenset()
     padded = matches(text := as_text(column), f" *{PADDED.pattern} *")
     return frozenset(text[padded].str.strip().unique()) if padded.any() else frozenset()
@@ -227,11 +234,10 @@ def is_numeric(column: pd.Series, cells: Parsed) -> bool:
 def _numbers_identify(name: str, values: np.ndarray) -> bool:
     if len(values) < 10 or not np.isfinite(values).all() or (values % 1).any():
         return False
-    distinct = len(np.unique(values))
     if IDENTIFIER_NAME.search(name):
-        return 2 * distinct > len(values)
+        return 2 * len(np.unique(values)) > len(values)
     # A row number, with gaps where rows were held out. Measurements this dense would repeat.
-    dense = distinct == len(values) and np.ptp(values) < 2 * len(values)
+    dense = 0.5 <= len(values) / (np.ptp(values) + 1) <= 1 and len(np.unique(values)) == len(values)
     return bool(dense and (len(values) >= 50 or (np.diff(values) > 0).all()))
 
 

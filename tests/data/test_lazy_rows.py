@@ -118,12 +118,12 @@ def test_a_folder_of_arrays_is_split_as_the_arrays_are(tmp_path, target, classes
 def test_bytes_are_images_and_folders_are_splits(tmp_path):
     pixels = (VALUES * 50).clip(0, 255).astype(np.uint8)
     saved(tmp_path / "train", pixels, VALUES[:, 0])
-    saved(tmp_path / "test", pixels[:9], VALUES[:9, 0])
+    saved(tmp_path / "test", ~pixels[:9], VALUES[:9, 0])
     (tmp_path / "notes.txt").touch()
     data = load_dataset(tmp_path)
     assert data.classes is None and "notes.txt" in str(data.notes)
     assert [data.rows(split) for split in data] == [270, 30, 9]
-    np.testing.assert_array_equal(data["test"]["features"], pixels[:9] / np.float32(255))
+    np.testing.assert_array_equal(data["test"]["features"], ~pixels[:9] / np.float32(255))
     np.testing.assert_array_equal(data["test"]["target"], VALUES[:9, 0])
 
 

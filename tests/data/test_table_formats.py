@@ -151,7 +151,7 @@ def test_every_format_gives_the_features_of_the_csv_file(from_csv, name):
         FRAME.astype({"city": "category", "paid": "boolean", "grade": "category"}),
         FRAME.assign(
             dose=[None if np.isnan(x) else decimal.Decimal(x) for x in FRAME["dose"]],
-            day=FRAME["day"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
+            day=FRAME["day"].dt.tz_localize("Asia/Tokyo"),
         ),
         FRAME.assign(day=FRAME["day"].dt.date).set_index("dose"),
     ],
