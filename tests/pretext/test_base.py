@@ -57,6 +57,13 @@ def test_it_stops_after_exactly_patience_epochs_with_the_best_weights():
     assert_same(algo.run(), weights[4])
 
 
+def test_a_patience_of_0_stops_at_the_first_epoch_that_does_not_improve():
+    weights = []
+    algo = make(epochs=20, patience=0, callbacks=scripted([3, 1, 2, 0], weights))
+    assert_same(algo.run(), weights[1])
+    assert algo.epoch == 3
+
+
 def test_the_best_weights_start_as_the_first_and_outlive_training():
     algo = make(data=Dataset(X), epochs=1)
     assert_same((algo.early_stop_params, algo.early_stop_state), (algo.params, algo.state))
