@@ -18,7 +18,7 @@ from trainalgo.data.errors import DataError, listing, suggestion
 from trainalgo.data.frame_columns import column_names, in_order
 from trainalgo.data.indexed_rows import first_example, indexed_split
 from trainalgo.data.lazy_rows import MappedRows, blocks, is_streamed, lazily
-from trainalgo.data.libraries import is_indexed, is_source, stated_classes
+from trainalgo.data.libraries import is_indexed, is_source, renumbering, stated_classes
 from trainalgo.data.splitting import check_shares, split_rows
 from trainalgo.data.streams import Source, Stream
 from trainalgo.data.unlabelled import set_apart
@@ -93,6 +93,7 @@ class Dataset:
         self.description: dict[str, Any] = {}
         self.notes: list[str] = []
         self._frame_columns: dict[str, tuple[str, ...]] = {}  # by key, as first met
+        self._stated: tuple[str, ...] = ()  # by number, what sources call the classes
 
         _check_source_options(given, columns, batched)
         given = set_apart(given, columns, self.notes)
@@ -122,6 +123,14 @@ class Dataset:
             return in_order(value, self._frame_columns.setdefault(key, names))
         return value
 
+    def _numbering(self, name: str, stated: list[str] | None) -> np.ndarray | None:
+        """The number here of each class that a source states, or None if it is the same."""
+        if stated and not self._stated:
+            self.classes = self.classes or _as_classes(stated)
+            # `classes` may reorder the names, or else it replaces them.
+            self._stated = self.classes if set(stated) <= set(self.classes) else tuple(stated)
+        return renumbering(name, stated, self._stated)
+
     def _open(self, name: str, given: Any, columns: Columns | None, batched: bool | None) -> Any:
         """Another library's data, as a dict of arrays or as a `Source`."""
         split: Any
@@ -129,11 +138,12 @@ class Dataset:
             first = fields(first_example(name, given))
             offered, chosen = list(first), choose_columns(name, first, columns)
             split = indexed_split(name, given, chosen)
+            numbers = self._numbering(name, stated_classes(given, chosen.get("target")))
+            if numbers is not None:
+                split["target"] = numbers[split["target"]]
         else:
-            split = Source(name, given, columns, batched, self._frame_columns)
+            split = Source(name, given, columns, batched, self._frame_columns, self._numbering)
             offered, chosen = split.fields, split.columns
-        if self.classes is None and (names := stated_classes(given, chosen.get("target"))):
-            self.classes = _as_classes(names)
         used = {part for column in chosen.values() for part in parts_of(column)}
         if columns is None and (unused := [str(c) for c in offered if c not in used]):
             self.notes.append(

@@ -118,7 +118,8 @@ def choose_columns(name: str, first: Mapping[Any, Any], given: Columns | None) -
     if not all(isinstance(column, str) for column in others):
         raise DataError(
             f"Split {name!r} yields {len(first)} items at a time. Yield (features, target) or a "
-            "dict, or name them by position: columns={'features': 0, 'target': 1, 'weight': 2}."
+            "dict, or name them by position: "
+            "columns={'features': 0, 'target': 1, 'sample_weight': 2}."
         )
     others = [column for column in others if is_numeric(first[column])]
     informative = [column for column in others if column.lower() not in ROW_NUMBERS]
@@ -145,6 +146,9 @@ def _given_columns(name: str, first: Mapping[Any, Any], given: Columns) -> dict[
                 + suggestion(str(lacking[0]), known)
             )
         chosen[key] = column
+    used = [part for column in given.values() for part in parts_of(column)]
+    if "sample_weight" in first and "sample_weight" not in (*given, *used):
+        chosen["sample_weight"] = "sample_weight"
     return chosen
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trainalgo.data.elements import comes_from
-from trainalgo.data.errors import DataError
+from trainalgo.data.errors import DataError, listing
 
 ENDLESS = sys.maxsize  # which is also the length of a Grain data set that repeats for ever
 ROWS_AT_ONCE = 256
@@ -82,6 +82,18 @@ def stated_classes(source: Any, column: Any) -> list[str] | None:
     kinds = getattr(source, "features", None)
     label: Any = kinds.get(column) if isinstance(kinds, dict) and isinstance(column, str) else None
     return label.names if comes_from(label, "datasets", "ClassLabel") else None
+
+
+def renumbering(name: str, stated: Sequence[str] | None, known: Sequence[str]) -> np.ndarray | None:
+    """Int64 `[stated]`, each name's position in `known`; None if the numbers agree already."""
+    if not stated or all(map(operator.eq, stated, known)):
+        return None
+    if unknown := [label for label in stated if label not in known]:
+        raise DataError(
+            f"Split {name!r} has the classes {listing(unknown)}, but training has only "
+            f"{listing(known, 20)}. Give every split the same ClassLabel."
+        )
+    return np.array([known.index(label) for label in stated])
 
 
 def shared_iterator(source: Any) -> str | None:

@@ -95,6 +95,7 @@ class Source:
     """Passes over a loader or a function, as batches under the usual keys.
 
     `frame_columns` holds the order of a DataFrame's columns by key, and gains those that it lacks.
+    `numbering` gives the data set's number for each class that the source states, if they differ.
 
     Attributes:
         sample: the first rows of the first pass.
@@ -108,6 +109,7 @@ class Source:
         columns: Columns | None,
         batched: bool | None,
         frame_columns: dict[str, tuple[str, ...]],
+        numbering: Callable[[str, list[str] | None], np.ndarray | None],
     ):
         if isinstance(given, Iterator):
             raise DataError(
@@ -126,7 +128,8 @@ class Source:
         self.fields = list(first := fields(head[0]))
         self.columns = choose_columns(name, first, columns)
         self._takes_every_number = columns is None
-        self._marks_unlabelled = bool(stated_classes(given, self.columns.get("target")))
+        stated = stated_classes(given, self.columns.get("target"))
+        self._marks_unlabelled, self._numbers = bool(stated), numbering(name, stated)
         self._orders = {
             column: frame_columns.setdefault(key, names)
             for key, column in self.columns.items()
@@ -182,6 +185,8 @@ class Source:
         converted = (as_batch(self.name, [e], self.columns, self._batched) for e in aligned)
         if self._marks_unlabelled:
             converted = ({k: a[b["target"] != NO_LABEL] for k, a in b.items()} for b in converted)
+        if (numbers := self._numbers) is not None:
+            converted = (batch | {"target": numbers[batch["target"]]} for batch in converted)
         with_rows = filter(rows_in, converted)
         while some := list(itertools.islice(with_rows, size)):
             first = first or some[0]

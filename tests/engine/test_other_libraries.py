@@ -209,6 +209,23 @@ def test_the_label_minus_one_marks_unlabelled_rows(streamed):
     assert data["train"]["target"][:3].tolist() == [0, 1] and data.classes == ("no", "yes")
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_class_labels_are_matched_by_name(streamed):
+    import datasets
+
+    def split(*labels):
+        rows = datasets.Dataset.from_dict({"x": X[: len(labels)], "label": labels})
+        rows = rows.class_encode_column("label")  # which numbers the names that occur
+        return rows.to_iterable_dataset() if streamed else rows
+
+    for classes, names in ((None, "abc"), ("cab", "abc"), ("xyz", "xyz")):
+        data = Dataset(split(*"abc"), split(*"cb"), classes=classes and list(classes))
+        found = [data.classes[label] for name in data for label in data[name]["target"][:3]]
+        assert found == [*names, names[2], names[1]]
+    with pytest.raises(DataError, match="'validation' has the classes 'd'"):
+        Dataset(split(*"abc"), split(*"ad"))
+
+
 def test_hugging_face_keeps_nested_columns_and_time_stamps():
     import datasets
 

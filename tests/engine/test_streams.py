@@ -497,6 +497,12 @@ def test_dataframes_are_read_by_their_column_names():
     assert_same(make(data=chunks).run(), make(data=Dataset(lambda: in_batches(X, Y))).run())
 
 
+def test_row_weights_are_kept_though_columns_does_not_list_them():
+    rows = [{"a": X, "b": Y, "sample_weight": Y**2}]
+    data = Dataset(lambda: rows, columns={"features": "a", "target": "b"})
+    assert_same(data["train"].sample, {"features": X, "target": Y, "sample_weight": Y**2})
+
+
 def test_nested_and_boxed_numbers_are_kept():
     def rows():
         for x, y in zip(X, Y, strict=True):
