@@ -47,7 +47,7 @@ def read_splits(
     clips |= hold_out(clips["train"], shares, None if shuffled else seed, notes)
     clips = without_seen(clips, notes, "clip")
 
-    names = [name for name in ("train", "validation", "test") if name in clips]
+    names: list[str] = [name for name in ("train", "validation", "test") if name in clips]
     frames = {n: min(options.frames or DEFAULT_FRAMES, int(clips[n].lengths.max())) for n in names}
     rows = {name: clips[name].cut(frames[name]) for name in names}
     if any(len(rows[name].starts) > len(clips[name].starts) for name in names):
