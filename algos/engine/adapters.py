@@ -8,7 +8,6 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import flax.linen as nn
-import jax
 from flax.core import DenyList
 from flax.errors import ModifyScopeVariableError
 
@@ -16,8 +15,8 @@ from trainalgo.algos.engine import convolutions
 from trainalgo.algos.engine.errors import ConfigError, require
 from trainalgo.algos.engine.layers import MODE_FLAGS
 from trainalgo.algos.engine.precision import in_precision
-from trainalgo.algos.engine.sharing import current_pool
-from trainalgo.algos.engine.snapshots import Blueprinted, snapshot
+from trainalgo.algos.engine.sharing import active_pool, shared_jit
+from trainalgo.algos.engine.snapshots import Opaque
 from trainalgo.algos.engine.state import Context, Rngs
 from trainalgo.algos.engine.trees import Tree, thaw
 
@@ -40,13 +39,15 @@ def with_mode(
     return flags | kwargs
 
 
-class Adapter(Blueprinted, abc.ABC):
+class Adapter(Opaque, abc.ABC):
     """A model and its evaluation twin, seen as functions of plain nested dicts."""
 
     def __init__(self, model: Any, eval_model: Any) -> None:
         self.model, self.eval_model = model, eval_model
         self._outputs: list[Any] | None = None
-        self.blueprint = snapshot([model, eval_model])
+
+    def _compared(self) -> dict[str, Any]:
+        return {"model": self.model, "eval_model": self.eval_model}
 
     @contextmanager
     def spying(self, outputs: list[Any]) -> Iterator[None]:
@@ -149,11 +150,7 @@ class LinenAdapter(Adapter):
             variables = thaw(self._trained.init(rngs, *args, **named, **mode))
             return place(variables.pop("params", {})), lasting(variables)
 
-        earlier, key = current_pool().setdefault("init", []), (self.blueprint, mode, place)
-        jitted = next((function for known, function in earlier if known == key), None)
-        if jitted is None:
-            earlier[:] = [(key, jitted := jax.jit(init)), *earlier[:3]]
-        return jitted(rngs, args, named)
+        return shared_jit(init, active_pool())(rngs, args, named)
 
     def recipe(self) -> dict[str, Any] | None:
         try:

@@ -44,7 +44,7 @@ class EvalProgram:
             tallies, collected = step(inputs, weights, batch, first_row)
             return placement.whole((add_tallies(totals, tallies), collected))
 
-        self.add = jax.jit(add)
+        self.add = variant.jit(add)
 
 
 def _sampled(collected: Any, first: int, rows: int, share: float) -> Any:

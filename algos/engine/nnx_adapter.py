@@ -12,8 +12,6 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from trainalgo.algos.engine.adapters import Adapter, Inputs, lasting, with_mode
 from trainalgo.algos.engine.convolutions import convolve
 from trainalgo.algos.engine.layers import intercept_nnx, is_intercepting
-from trainalgo.algos.engine.sharing import current_pool
-from trainalgo.algos.engine.snapshots import Same, snapshot
 from trainalgo.algos.engine.state import Context, Rngs, fold_name
 from trainalgo.algos.engine.trees import Tree, is_key
 
@@ -42,12 +40,6 @@ def _collections(module: nnx.Module) -> dict[str, Tree]:
     return unflatten_dict(flat)
 
 
-def _blueprint(graph: Any, held: nnx.State) -> Any:
-    """What a trace bakes in: the graph, and any arrays that are not variables."""
-    others = [leaf for _, leaf in nnx.to_flat_state(held) if not isinstance(leaf, nnx.Variable)]
-    return graph, snapshot(others)
-
-
 class NNXAdapter(Adapter):
     """Works on copies: the user's module never changes."""
 
@@ -57,8 +49,6 @@ class NNXAdapter(Adapter):
             True: nnx.split(nnx.clone(model)),
             False: nnx.split(nnx.clone(model if eval_model is None else eval_model)),
         }
-        # A loss could read this module's own weights, so it stands for others only where asked to.
-        self.blueprint = Same(current_pool()), [_blueprint(*p) for p in self._parts.values()]
 
     def _module(self, training: bool, params: Tree, state: Tree) -> Any:
         module = nnx.merge(*self._parts[training], copy=True)

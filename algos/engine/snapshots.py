@@ -44,10 +44,6 @@ class Same:
         return f"Same({id(self.value)})"
 
 
-class Blueprinted(Opaque):
-    blueprint: Any
-
-
 def is_record(value: Any) -> bool:
     """Whether it is a dataclass instance or a namespace: nothing but its fields."""
     if isinstance(value, type | nn.Module) or not hasattr(value, "__dict__"):
