@@ -29,13 +29,13 @@ def changed(tree: Tree, paths: Collection[str], change: Callable[[str, Any], Any
     )
 
 
-def _inputs(algo: "TrainingAlgo", batch: Batch) -> Inputs:
+def inputs_of(algo: "TrainingAlgo", batch: Batch) -> Inputs:
     args = tuple(algo.model_inputs(batch))
     return args, algo._sequence_inputs(batch) if len(args) == 1 else {}
 
 
 def first_inputs(algo: "TrainingAlgo") -> Inputs:
-    return _inputs(algo, to_device({k: a[:ROWS] for k, a in algo._engine.split("train").items()}))
+    return inputs_of(algo, to_device({k: a[:ROWS] for k, a in algo._engine.split("train").items()}))
 
 
 def _apply(adapter: Adapter, weights: Weights, inputs: Inputs, training: bool, index: Any) -> Any:
@@ -93,7 +93,7 @@ def output_layer(
     return []
 
 
-def _training_batches(algo: "TrainingAlgo") -> Iterator[Batch]:
+def training_batches(algo: "TrainingAlgo") -> Iterator[Batch]:
     split, size = algo._engine.split("train"), algo.batch_size
     if isinstance(split, Stream):  # its first rows, which leaves its place as it is
         rows = {name: column[: max(STATISTICS_ROWS, size)] for name, column in split.items()}
@@ -121,6 +121,6 @@ def batch_statistics(algo: "TrainingAlgo", weights: Weights, paths: list[str]) -
         low, high = updated(0), updated(far)
         return {path: low[path] / (1 - (high[path] - low[path]) / far) for path in paths}
 
-    batches = enumerate(_training_batches(algo))
-    found = [measure(params, _inputs(algo, batch), index) for index, batch in batches]
+    batches = enumerate(training_batches(algo))
+    found = [measure(params, inputs_of(algo, batch), index) for index, batch in batches]
     return {path: np.mean([to_host(one[path]) for one in found], 0) for path in paths}

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trainalgo.algos.engine import probes
+from trainalgo.algos.engine import heads, probes
 from trainalgo.algos.engine.adapters import adapt, lasting
 from trainalgo.algos.engine.errors import ConfigError, listed, require
+from trainalgo.algos.engine.heads import REGARDLESS
 from trainalgo.algos.engine.layers import STATISTICS
 from trainalgo.algos.engine.masks import matches, require_match
 from trainalgo.algos.engine.optimizers import frozen_state
@@ -22,6 +23,7 @@ from trainalgo.algos.engine.sequence_inputs import unwrapped
 from trainalgo.algos.engine.state import seeded_rngs
 from trainalgo.algos.engine.store import Weights
 from trainalgo.algos.engine.trees import Tree, named_leaves, path_name, shapes, thaw
+from trainalgo.algos.predictions import MEMORY_KEY, Task
 
 if TYPE_CHECKING:
     from trainalgo.algos.base import TrainingAlgo
@@ -33,7 +35,6 @@ NOT_ENCODING = frozenset(
 )
 # These are changed on purpose, to suit the same weights to other data.
 DATA_FIELDS = ("outputs", "length", "step_rescale")
-REGARDLESS = "To copy the weights regardless, pass (source.params, source.state)."
 
 
 @dataclass
@@ -47,6 +48,8 @@ class WarmStartReport:
         unused: in the source only.
         by_class: the output layer, if the classes differ. Each of the source's went to its new
             place by name, and a new class was left as it was.
+        converted: the output layer, rescaled to predict what it did under another
+            standardisation of the target, or other class weights.
         estimated: batch statistics that the source lacks, measured on the training data.
     """
 
@@ -55,6 +58,7 @@ class WarmStartReport:
     kept: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
     by_class: list[str] = field(default_factory=list)
+    converted: list[str] = field(default_factory=list)
     estimated: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
@@ -68,17 +72,33 @@ class Source(NamedTuple):
     params: Tree
     state: Tree
     model: Any = None
+    task: Task | None = None
     classes: tuple[str, ...] | None = None
     preprocessing: Any = None
 
 
+def _task_of(run: Any) -> Task | None:
+    record = getattr(run, "memory", {}).get(MEMORY_KEY)
+    return Task(**record) if record else None
+
+
 def _source(algo: "TrainingAlgo", given: Any) -> Source:
-    if hasattr(given, "params") and hasattr(given, "state"):  # a run, loaded or live
+    if hasattr(given, "params") and hasattr(given, "memory"):  # a run, loaded or live
         data = data_or_none(given) if hasattr(given, "_engine") else given
-        known = [getattr(data, name, None) for name in ("classes", "preprocessing")]
-        return Source(thaw(given.params), thaw(given.state), getattr(given, "model", None), *known)
-    if type(given) is tuple and len(given) == 2 and isinstance(given[0], Mapping):
+        known = {name: getattr(data, name, None) for name in ("classes", "preprocessing")}
+        return Source(thaw(given.params), thaw(given.state), given.model, _task_of(given), **known)
+    if isinstance(given, nn.Module):
+        require(given.scope, "This Linen module is not bound to weights. Pass its variables.")
+        variables = thaw(dict(given.variables))
+        return Source(variables.get("params", {}), lasting(variables), given.clone(parent=None))
+    if callable(given):  # an NNX module, or else refused
+        return Source(*adapt(given).own_weights() or ({}, {}))
+    is_pair = type(given) in (tuple, list) and len(given) == 2
+    if is_pair and isinstance(given[0], Mapping):
         return Source(algo._adapter.plain(given[0]), algo._adapter.plain(given[1] or {}))
+    if hasattr(given, "params"):  # a TrainState, Flax's or the engine's
+        state = getattr(given, "state", {STATISTICS: getattr(given, STATISTICS, {})})
+        return Source(algo._adapter.plain(given.params), thaw(state), getattr(given, "model", None))
     tree = algo._adapter.plain(given)
     if isinstance(tree, dict) and "params" in tree and "params" not in algo.params:
         return Source(tree["params"], lasting(tree))
@@ -187,35 +207,14 @@ def _other_fields(algo: "TrainingAlgo", source: Source) -> dict[str, str]:
     return found
 
 
-def _by_class(algo: "TrainingAlgo", source: Source, new: Weights, report: WarmStartReport) -> Tree:
-    """The parameters, with the output layer's columns put where their classes are now."""
+def _with_head(algo: "TrainingAlgo", source: Source, new: Weights, report: WarmStartReport) -> Tree:
     theirs, ours = source.classes or (), getattr(data_or_none(algo), "classes", None) or ()
-    widths = {(len(ours),), (1,)} if len(ours) == 2 else {(len(ours),)}
-    at_risk = [p for p, s in shapes(new[0]).items() if s[-1:] in widths and p in report.loaded]
-    if tuple(theirs) == tuple(ours) or len(theirs) != len(ours) or not at_risk:
-        return new[0]
-    run = probes.forward(algo._adapter, probes.first_inputs(algo))
-    width = getattr(jax.eval_shape(run, new), "shape", ())[-1:]
-    if width not in widths:  # it scores no classes
-        return new[0]
-    one_logit = width == (1,)
-    head = probes.output_layer(run, new, lambda a: -a if one_logit else jnp.roll(a, 1, -1))
-    require(
-        head,
-        f"The source's classes are {listed(theirs)}, and these are {listed(ours)}, but no "
-        f"one layer gives their scores. Leave out those that do with match=. {REGARDLESS}",
-    )
-    fresh = named_leaves(algo.params)
-    places = np.array([theirs.index(label) if label in theirs else -1 for label in ours])
-
-    def moved(path: str, leaf: jax.Array) -> jax.Array:
-        if one_logit:
-            return -leaf if places.tolist() == [1, 0] else fresh[path]
-        return jnp.where(places >= 0, leaf[..., places], fresh[path])
-
-    report.by_class = [path for path in head if path in report.loaded]
-    report.loaded = [path for path in report.loaded if path not in head]
-    return probes.changed(new[0], report.by_class, moved)
+    params, report.by_class = heads.by_class(algo, new, report.loaded, theirs, ours)
+    is_whole = not (report.by_class or report.kept or report.mismatched or report.unused)
+    if is_whole and source.task and (task := _task_of(algo)):
+        params, report.converted = heads.converted(algo, new, source.task, task)
+    report.loaded = [p for p in report.loaded if p not in report.by_class + report.converted]
+    return params
 
 
 def _moments(paths: Iterable[str]) -> list[str]:
@@ -292,7 +291,7 @@ def start_from(
     left = _moments(copied.kept + copied.mismatched)
     report.estimated = [p for p in left if not copied.loaded or p.rpartition("/")[0] in layers]
     state = _measured(algo, (params, state), report.estimated)
-    algo.params, algo.state = _by_class(algo, source, (params, state), report), state
+    algo.params, algo.state = _with_head(algo, source, (params, state), report), state
     if not algo.step:  # some optimisers keep a copy of the weights that they began from
         algo.optimizer_state = None
     return report

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from flax import nnx
 from flax.core import freeze
+from flax.training.train_state import TrainState
 from support import LinenNet, NNXNet, assert_close, assert_same, make, regression_data
 
 from trainalgo.algos import ConfigError, Group, SupervisedTraining
@@ -26,6 +27,19 @@ def test_a_pair_and_a_variables_dict_bring_their_statistics(form):
     weights = shifted((algo.params, algo.state))
     assert not algo.warm_start(form(*weights)).estimated
     assert_same((algo.params, algo.state), weights)
+
+
+@pytest.mark.parametrize("net", [LinenNet, NNXNet])
+def test_a_module_with_weights_and_a_train_state_are_sources(net):
+    source = make(model=net())
+    source.params, source.state = weights = shifted((source.params, source.state))
+    for given in source.trained_model(), source.train_state, list(weights):
+        algo = make(model=net())
+        algo.warm_start(given)
+        assert_same((algo.params, algo.state), weights)
+    algo = make(model=net())
+    assert algo.warm_start(TrainState(0, None, weights[0], None, None)).estimated
+    assert_same(algo.params, weights[0])
 
 
 def test_the_state_of_an_nnx_module_brings_its_statistics():
@@ -82,6 +96,35 @@ def test_one_logit_changes_its_sign_with_the_order_of_the_classes():
     source.params = shifted(source.params)
     algo.warm_start(source)
     assert_close(algo.predict_proba(X), source.predict_proba(X)[:, ::-1])
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_probabilities_stay_the_same_under_other_class_weights(outputs):
+    data, model = Dataset((X, np.arange(12) % 2)), MLP(outputs, (outputs,))
+    source, algo = (
+        SupervisedTraining(None, data, 4, model, class_weights=w) for w in ([1, 9], None)
+    )
+    source.params = shifted(source.params)
+    assert algo.warm_start(source).converted == ["head/bias", "head/kernel"]
+    assert_close(algo.predict_proba(X), source.predict_proba(X))
+
+
+def test_values_stay_the_same_under_another_standardisation_of_the_same_quantity():
+    def regressor(x, y):
+        return SupervisedTraining(None, Dataset((x, y)), 4, MLP(1, ()), standardize_target=True)
+
+    price, high = 100 + 10 * X[:, 0], X[:, 0] > 0
+    source, algo, other = (
+        regressor(X, price),
+        regressor(X[high], price[high]),
+        regressor(X, X[:, 0]),
+    )
+    kernel = np.eye(4, 1, dtype=np.float32) / X[:, 0].std()
+    source.params = {"head": {"kernel": kernel, "bias": -X[:, 0].mean() * kernel[0]}}
+    assert algo.warm_start(source).converted
+    assert_close(algo.predict(X), price)
+    assert not other.warm_start(source).converted
+    assert_close(other.predict(X), X[:, 0])
 
 
 def test_a_field_is_refused_only_if_the_same_weights_compute_something_else():
