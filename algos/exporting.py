@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.errors import FlaxError
 
 from trainalgo.algos import encoders, predictions
-from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.errors import ConfigError, require
 from trainalgo.algos.engine.sequence_inputs import sequence_inputs, unwrapped
 from trainalgo.data.result_files import check_replaceable, replacing
 
@@ -99,7 +100,14 @@ def export(
         return jax.tree.map(lambda batch: batch[0], _finished(run, output))
 
     exporter = jax.export.export(jax.jit(jax.vmap(one_row)), platforms=platforms)
-    exported = exporter(*map(spec, args), **{name: spec(array) for name, array in named.items()})
+    specs = [*map(spec, args)], {name: spec(array) for name, array in named.items()}
+    try:
+        exported = exporter(*specs[0], **specs[1])
+    except (FlaxError, TypeError) as error:
+        raise ConfigError(
+            f"The model does not take inputs of shapes {[np.shape(array) for array in args]}: "
+            f"{error}\nPass example=, a batch of features or a tuple of the model's arguments."
+        ) from error
     if predictions.MEMORY_KEY in run.memory and run._task()[0].precise:
         exported = _in_float64(exported, run._task()[0])
     if path is not None:

@@ -53,6 +53,11 @@ def _rounding(target: np.ndarray) -> float:
     return float((np.max(errors, 0) / np.where(varies, spread, np.inf)).max())
 
 
+def _is_beyond_int32(target: Any) -> bool:
+    is_wide = target.dtype.kind in "iu" and not np.can_cast(target.dtype, np.int32)
+    return is_wide and any((block != block.astype(np.int32)).any() for _, block in blocks(target))
+
+
 def needs_remainder(train: Mapping[str, Any]) -> bool:
     """Whether the targets, such as Unix seconds, have digits that matter and that float32 drops."""
     is_array = "target" in train and not isinstance(train, Stream)
@@ -74,6 +79,8 @@ def with_remainder(dataset: Dataset, name: str) -> dict[str, Any]:
             exact = np.asarray(split["target"][:], np.float64)
             rounded = exact.astype(np.float32)
             parts = {"target": rounded, REMAINDER: (exact - rounded).astype(np.float32)}
+        elif not isinstance(split, Stream) and _is_beyond_int32(split["target"]):
+            parts = {"target": np.asarray(split["target"][:], np.float32)}  # no class, so a value
         known[name] = (split["target"], parts)
     return split | known[name][1] if known[name][1] else split
 

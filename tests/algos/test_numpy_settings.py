@@ -83,3 +83,5 @@ def test_export_takes_a_tuple_of_the_models_arguments(tmp_path):
     assert_close(exported.call(*inputs), algo.infer(*inputs))
     with pytest.raises(ConfigError, match="array of numbers"):
         run.export(example=(X, 0.5, Y))
+    with pytest.raises(ConfigError, match="a tuple of the model's arguments"):
+        run.export(example=X)

@@ -153,6 +153,12 @@ def test_unix_seconds_are_learnt_scored_predicted_and_exported_to_the_second(dty
     assert algo.evaluate()["r2"] > 0.99999
 
 
+def test_whole_numbers_beyond_int32_are_regressed():
+    bytes_sent = (5e10 + 1e10 * X[:, 0]).astype(np.int64)
+    algo = fitted(Dataset((X, bytes_sent)), 1, task="regression", standardize_target=True)
+    np.testing.assert_allclose(algo.predict(X), bytes_sent, rtol=1e-4)
+
+
 def test_unix_seconds_are_refused_where_the_model_must_answer_in_them():
     with pytest.raises(ConfigError, match="standardize_target=True"):
         fitted(stamps(float), 1)
