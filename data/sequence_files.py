@@ -1,9 +1,11 @@
 """Which kind of sequences a file or folder holds, and which of its files are which split."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from trainalgo.data import folders, idx, wav_files
+from trainalgo.data.copies import SPLIT_ORDER
 from trainalgo.data.errors import DataError, listing
 from trainalgo.data.files import read_bytes
 from trainalgo.data.sequence_preprocessing import Kind
@@ -47,8 +49,13 @@ def is_ts(path: Path) -> bool:
 def is_relational(path: Path) -> bool:
     """Whether it is an ARFF file with a table in each row."""
     if re.search(rf"(?i)\.arff(?=\.){PACKED}$", path.name) and path.is_file():
-        return RELATIONAL.search(read_bytes(path)) is not None
+        return RELATIONAL.search(_as_ascii(read_bytes(path))) is not None
     return RELATIONAL.search(_start(path)) is not None
+
+
+def _as_ascii(content: bytes) -> bytes:
+    """So that a tag is found in UTF-16 too, and after any line ending."""
+    return content.translate(bytes.maketrans(b"\r", b"\n"), b"\0")
 
 
 def _start(path: Path) -> bytes:
@@ -56,7 +63,7 @@ def _start(path: Path) -> bytes:
         return b""
     try:
         with path.open("rb") as file:
-            return file.read(1 << 16)
+            return _as_ascii(file.read(1 << 16))
     except OSError as error:
         raise DataError(f"{path} cannot be read: {error}") from error
 
@@ -70,27 +77,62 @@ def split_files(path: Path) -> dict[str, Path]:
     if not path.is_dir():
         return {"train": path}
     found: dict[str, Path] = {}
-    if "train" in (named := folders.split_folders(path)):
-        for split, folder in named.items():
+    named = folders.split_folders(path)
+    for stem, file in () if "train" in named else _data_files(path).items():
+        split = split_of(stem) or "train"
+        if found.setdefault(split, file) != file:
+            raise _several(path, found[split], file)
+    if not found and (texts := text_names(path)):
+        splits = by_split(texts)
+        if len(splits) > 1 and not named:
+            raise DataError(
+                f"{path} has its splits within its classes. Put the classes within the splits, as "
+                "in train/pos/1.txt."
+            )
+        if len(splits) == 1 and all(name == short for name, short in splits["train"].items()):
+            named = {}  # these are classes
+        found = {} if "train" in named else {"train": path}
+    for split, folder in named.items():
+        if split not in found:
             found[split], *others = split_files(folder).values()
             if others:
                 raise _several(folder, found[split], others[0])
-    else:
-        for stem, file in _data_files(path).items():
-            split = split_of(stem) or "train"
-            if found.setdefault(split, file) != file:
-                raise _several(path, found[split], file)
-    if not found and any(
-        name.lower().endswith(".txt") and "/" in name for name in folders.walk(path)
-    ):
-        return {"train": path}
     if not found:
         held = listing(sorted(entry.name for entry in path.iterdir())) or "nothing"
         raise DataError(
             f"The folder {path} has no .ts, WAV or IDX files, and no table; it has {held}. Name "
             "the folder of one data set, and unpack any archive first."
         )
-    return {split: found[split] for split in ("train", "validation", "test") if split in found}
+    return {split: found[split] for split in SPLIT_ORDER if split in found}
+
+
+def by_split(names: Sequence[str]) -> dict[str, dict[str, str]]:
+    """Files whose folder is their class, by split: each path, and that less the split's folder.
+
+    Splits may lie above the classes, within them or beside them. A file in none is for training,
+    or is left out if `train` has a folder. A class may itself be called `train` or `test`.
+    """
+    paths = [name.split("/") for name in names]
+    for level in (0, 1):
+        here = [path[level] if len(path) > level + 1 else "" for path in paths]
+        named = folders.splits_among(set(here) - {""})
+        inner = [path[:level] + path[level + 1 :] for path in paths]
+        beside = set(here) - {"", *named}
+        nested = any(len(path) > 1 for path, h in zip(inner, here, strict=True) if h in named)
+        several = "train" in named.values() and len(named) > 1
+        if several or (named and level == 0 and (nested or not beside)):
+            rest = None if "train" in named.values() else "train"
+            found: dict[str | None, dict[str, str]] = {}
+            for name, folder, path in zip(names, here, inner, strict=True):
+                short = "/".join(path) if folder in named else name
+                found.setdefault(named.get(folder, rest), {})[name] = short
+            if "train" in found:
+                return {split: found[split] for split in SPLIT_ORDER if split in found}
+    return {"train": {name: name for name in names}}
+
+
+def text_names(folder: Path) -> list[str]:
+    return [name for name in folders.walk(folder) if name.lower().endswith(".txt") and "/" in name]
 
 
 def file_to_score(path: Path) -> Path:

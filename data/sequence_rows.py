@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trainalgo.data import folders, idx, images, sequence_pixels, series_files, texts, wav_files
+from trainalgo.data import idx, images, sequence_pixels, series_files, texts, wav_files
 from trainalgo.data.delimited import text_lines
 from trainalgo.data.errors import DataError, counted, lines
 from trainalgo.data.files import decode, existing_path, read_bytes
 from trainalgo.data.new_rows import NewRows
 from trainalgo.data.options import ReadOptions
-from trainalgo.data.sequence_files import file_to_score, kind_of
+from trainalgo.data.sequence_files import by_split, file_to_score, kind_of
 from trainalgo.data.sequence_options import KINDS
 from trainalgo.data.sequence_preprocessing import Arrays, SequencePreprocessing
 from trainalgo.data.sequences import BUILT_IN, GENERATORS, generate_split
@@ -99,9 +99,9 @@ def _read_audio(
     recordings = [wav_files.read_wav(folder / name, notes) for name in names]
     examples = wav_files.at_rate(recordings, fitted.sample_rate or recordings[0].rate, notes)
     # Any name gives some label, so a rule counts only if it finds one that training could have.
-    tops = tuple(f"{top.name}/" for top in folders.split_folders(folder).values())
-    within = [name.partition("/")[2] if name.startswith(tops) else name for name in names]
-    rules = [wav_files.labels_of(some, fitted.label_pattern) for some in (names, within)]
+    short = {name: rest for files in by_split(names).values() for name, rest in files.items()}
+    within = [short.get(name, name) for name in names]
+    rules = [wav_files.labels_of(some, fitted.label_pattern) for some in (within, names)]
     if fitted.label_pattern is None:
         rules.append(([Path(name).parent.name for name in names], "the sub-folder"))
     for labels, rule in rules:

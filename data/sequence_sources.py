@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from trainalgo.data import folders, series, series_files, texts, tokens, wav_files
-from trainalgo.data.copies import SPLIT_ORDER
 from trainalgo.data.dataset import Holdout
 from trainalgo.data.errors import DataError, counted, listing
-from trainalgo.data.sequence_files import file_to_score, split_files, split_of
+from trainalgo.data.sequence_files import by_split, file_to_score, split_files, split_of
 from trainalgo.data.sequence_options import SequenceOptions
 from trainalgo.data.sequence_preprocessing import Kind, SequencePreprocessing
 from trainalgo.data.sequence_splits import Labelled, Splits, divide_examples
@@ -153,20 +152,17 @@ def read_audio(request: Request) -> Read:
     path, test_path, _, seed, options, earlier, notes = request
     if test_path is not None and options.test_pattern is not None:
         raise DataError("--test-data and --test-pattern both choose the test files; give one.")
-    places = {"train": path}
-    if path.is_dir() and options.test_pattern is None:
-        named = folders.split_folders(path)
-        places = {s: named[s] for s in SPLIT_ORDER if s in named} if "train" in named else places
-        tops = tuple(f"{folder.name}/" for folder in places.values() if folder != path)
-        outside = [name for name in wav_files.find_wavs(path, []) if not name.startswith(tops)]
-        folders.note_skipped(path, outside if tops else [], "in no split's folder", notes)
+    names = _wav_names(path, notes)
+    given = {"train": {name: name for name in names}} if options.test_pattern else by_split(names)
+    outside = sorted(set(names).difference(*given.values()))
+    folders.note_skipped(path, outside, "in no split's folder", notes)
+    places = {split: (path, files) for split, files in given.items()}
     if test_path is not None:
-        named = folders.split_folders(test_path) if test_path.is_dir() else {}
-        places["test"] = named.get("test", test_path) if "train" in named else test_path
-    read = {"train": _read_recordings(places.pop("train"), [], options, notes)}
-    known = list(read["train"].labels.index)
-    read |= {
-        split: _read_recordings(place, known, options, notes) for split, place in places.items()
+        places["test"] = test_path, [*by_split(_wav_names(test_path, notes)).values()][-1]
+    known = list(given["train"].values())
+    read = {
+        split: _read_recordings(*place, [] if split == "train" else known, options, notes)
+        for split, place in places.items()
     }
     if options.test_pattern is not None:
         whole = read["train"]
@@ -202,14 +198,23 @@ def read_audio(request: Request) -> Read:
     return splits, fitted, holdout
 
 
-def _read_recordings(
-    folder: Path, trained: list[str], options: SequenceOptions, notes: list[str]
-) -> Labelled:
-    """`trained` are the names of the training files, whose sub-folders may show the rule."""
+def _wav_names(folder: Path, notes: list[str]) -> list[str]:
     if not folder.is_dir():
         raise DataError(f"{folder} is one file; name a folder of WAV files.")
     if not (names := wav_files.find_wavs(folder, notes)):
         raise DataError(f"{folder} has no WAV files. Add some, or remove the folder.")
+    return names
+
+
+def _read_recordings(
+    folder: Path,
+    files: dict[str, str],
+    trained: list[str],
+    options: SequenceOptions,
+    notes: list[str],
+) -> Labelled:
+    """`files` are a split of `by_split`. The names that are `trained` on may show the rule."""
+    names = list(files.values())
     parents = {Path(name).parent for name in trained}
     beside = trained if all(Path(name).parent in parents for name in names) else []
     labels, rule = wav_files.labels_of([*names, *beside], options.label_pattern)
@@ -223,7 +228,7 @@ def _read_recordings(
         f"{folder.name}: Read {counted(len(names), 'WAV file')}. The label is {rule} "
         "(--label-pattern overrides this)."
     )
-    recordings = [wav_files.read_wav(folder / name, notes) for name in names]
+    recordings = [wav_files.read_wav(folder / name, notes) for name in files]
     column = pd.Series(labels, names, dtype="str", name="label")
     return Labelled(folder, recordings, column, _found_in_names(names, options))
 

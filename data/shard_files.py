@@ -31,18 +31,21 @@ class Shard(NamedTuple):
 
 
 def find_shards(location: Path, notes: list[str]) -> dict[str, list[Shard]]:
-    """By split if some paths start with its name, as in `train/` or `test-00001.parquet`."""
+    """By split if the paths name it, as in `train/`, `test-00001.parquet` or `ads_test.parquet`."""
     if not location.is_dir():
         return {"train": _described([location], location.parent, notes)}
     hidden: list[str] = []
     by_split: dict[str | None, list[Path]] = {}
     others = []
-    for name in folders.walk(location, hidden):
+    names = list(folders.walk(location, hidden))
+    tops = {name: re.sub(r"\d+", "", name.partition("/")[0]) for name in names}
+    named = folders.splits_among(set(tops.values()))
+    for name in names:
         # Spark keeps its records and unfinished files under names that start with _.
         if not folders.SHARD_NAME.search(name) or re.search("(^|/)_", name):
             others.append(name)
             continue
-        by_split.setdefault(_split_of(name), []).append(location / name)
+        by_split.setdefault(named.get(tops[name]) or _split_of(name), []).append(location / name)
     folders.note_skipped(location, others + hidden, "not Parquet shards", notes)
     if not by_split:
         raise DataError(f"{location} has no .parquet files; name a folder that has.")

@@ -53,9 +53,12 @@ def _by_nature(columns: list[np.ndarray]) -> bool:
 
 
 def _is_serial(values: np.ndarray) -> bool:
-    if len(values) < FEWEST_ROWS or values.dtype.kind != "f" or values[0] % 1:
+    if len(values) < FEWEST_ROWS or values.dtype.kind != "f":
         return False
-    return not (values % 1).any() and len(pd.unique(values)) == len(values)
+    first = set(values[:FEWEST_ROWS].tolist())  # these settle nearly every column
+    if len(first) < FEWEST_ROWS or not all(value.is_integer() for value in first):
+        return False
+    return bool((values == np.floor(values)).all()) and len(pd.unique(values)) == len(values)
 
 
 def _independent(keys: np.ndarray, columns: list[np.ndarray]) -> list[np.ndarray]:

@@ -34,7 +34,7 @@ def without_leaks(
     options: ReadOptions | None,
     notes: list[str],
 ) -> tuple[TablePreprocessing, EncodedTable]:
-    """`fitted` and its `table`, less the columns that restate the target and that `options` do not ask for.
+    """`fitted` and its `table`, less columns that restate the target and `options` do not name.
 
     They are judged by the `rows` `[count]` of `table`; `target` `[rows]` is its classes or values.
     Without `options` no column is left out, as an earlier run's model needs them all.
@@ -154,18 +154,20 @@ def _decides_class(
 ) -> str | None:
     """Tried on all rows, with a gap as one more value, and then on the filled rows."""
     filled = ~np.isnan(values)
-    for rows, which in (np.ones_like(filled), "rows"), (filled, "filled rows"):
+    trials = {"rows": np.ones_like(filled)} | ({} if filled.all() else {"filled rows": filled})
+    for which, rows in trials.items():
         if rows.sum() < 20:
             continue
         truth = target[rows]
         guessing = len(truth) - np.bincount(truth).max()
+        in_order = truth[np.argsort(values[rows])]
+        if (in_order[1:] != in_order[:-1]).sum() > 0.7 * guessing:  # about as in random order
+            continue
         errors = int((_looked_up(values[rows], ordered, truth) != truth).sum())
         # One more error than was seen, so that few rows are not enough for a near miss.
         if guessing > -chance and (not errors or errors + 1 <= ERRORS_LEFT * guessing):
             right = len(truth) - errors
             return f"alone it tells the class of {right:,} of the {len(truth):,} {which} checked"
-        if filled.all():
-            break
     return None
 
 

@@ -42,8 +42,8 @@ def _holds_periods(column: pd.Series) -> bool:
 
 
 def _holds_times(reader: CellReader, name: str) -> bool:
-    column = reader.frame[name]
-    periods = PERIOD.fullmatch(str(column.iloc[0]).strip()) and _holds_periods(column)
+    column = reader.column(name)
+    periods = PERIOD.fullmatch(str(column.array[0]).strip()) and _holds_periods(column)
     return bool(periods) or reader.holds_dates(name)
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from trainalgo.data import folders
 from trainalgo.data.errors import DataError, counted, lines, listing
 from trainalgo.data.files import decode, read_bytes
 from trainalgo.data.options import ReadOptions
+from trainalgo.data.sequence_files import by_split, text_names
 from trainalgo.data.sequence_options import SequenceOptions
 from trainalgo.data.spelling import IDENTIFIER_NAME, find_column, match_column
 from trainalgo.data.table_formats import about, name_columns, read_table
@@ -86,7 +86,7 @@ def _profiles(frame: pd.DataFrame, but: Collection[str | None]) -> dict[str, Pro
 
 def read_text_folder(folder: Path, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
     """The `.txt` files in sub-folders, as a table whose `label` is the sub-folder."""
-    names = [name for name in folders.walk(folder) if name.lower().endswith(".txt") and "/" in name]
+    names = list(by_split(text_names(folder))["train"])  # other splits may lie beside the classes
     contents = []
     for name in names:
         content = read_bytes(folder / name)
@@ -126,8 +126,9 @@ def _guess_text(profiles: dict[str, Profile]) -> tuple[str, ...]:
     )
     if not found:
         raise DataError(
-            f"None of the columns {listing(profiles, 30)} looks like text. Name one with --text. "
-            "For series, give a row for each step with --series-by, or number the steps' columns."
+            f"None of the columns {listing(profiles, 30)} looks like text, or tells series apart. "
+            "Name one with --text or --series-by; with a row for each series, number the steps' "
+            "columns."
         )
     longest = max(profiles[name].characters for name in found)
     found = [name for name in found if profiles[name].characters >= longest / 4]

@@ -137,9 +137,18 @@ def numbers_of(data):
     return {name: sorted(data[name]["lengths"] - 100) for name in data}
 
 
-@pytest.mark.parametrize("name", ["{split}/{label}/{number}.wav", "{split}/{label}_{number}.wav"])
-def test_folders_that_name_their_splits_are_obeyed(tmp_path, name):
-    splits = ["train"] * 4 + ["dev"] * 2 + ["Test"] * 2
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [
+        ("{split}/{label}/{number}.wav", "train"),
+        ("{split}/{label}_{number}.wav", "train"),
+        ("{label}/{split}/{number}.wav", "train"),
+        ("{split}/{label}/{number}.wav", "."),
+        ("{split}/{label}_{number}.wav", "."),
+    ],
+)
+def test_folders_that_name_their_splits_are_obeyed(tmp_path, name, first):
+    splits = [first] * 4 + ["dev"] * 2 + ["Test"] * 2
     names = {n: name.format(split=s, label="ab"[n % 2], number=n) for n, s in enumerate(splits)}
     write_numbered(tmp_path, names)
     write_numbered(tmp_path, {0: name.format(split="Test", label="a", number=99)})  # a copy
@@ -148,6 +157,12 @@ def test_folders_that_name_their_splits_are_obeyed(tmp_path, name):
     assert data.classes == ("a", "b") and data["test"]["target"].tolist() == [0, 1]
     rows = read_new_sequences(str(tmp_path), data.preprocessing, ReadOptions(), [])
     assert sorted(rows.labels) == ["a"] * 5 + ["b"] * 4
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    write_numbered(tmp_path, {n: f"{['bus', 'train'][n % 2]}/{n}.wav" for n in range(6)})
+    data = load_sequences(tmp_path, options=options())
+    assert (data.classes, data.rows("train")) == (("bus", "train"), 6)
 
 
 def test_a_pattern_keeps_each_speaker_in_one_split(tmp_path):

@@ -138,8 +138,7 @@ def test_a_faulty_long_table_is_refused_by_line(frame, message):
 def test_a_wide_table_has_a_series_in_each_row(names):
     frame = pd.DataFrame(VALUES[..., 0], columns=names).assign(kind=LABELS)
     frame.insert(0, "id", NAMES)
-    header = "yes" if names[0][0].isdigit() else "auto"
-    assert_holds(load(save(frame), header=header), VALUES[..., :1])
+    assert_holds(load(save(frame)), VALUES[..., :1])
 
 
 def wide():
@@ -177,6 +176,8 @@ def test_flat_and_relational_arff():
     header = ["% about", "@relation r", "@attribute bag relational", *steps, "@end bag", *end]
     Path("nested.arff").write_text("\n".join([*header, *nested]))
     assert_holds(load("nested.arff"))
+    Path("mac.arff").write_bytes("\r".join([*header, *nested]).encode("utf-16"))
+    assert_holds(load("mac.arff"))
     with pytest.raises(DataError, match="use train-sequence"):
         load_dataset("nested.arff")
     Path("nested.arff").write_text("\n".join([*header, *nested, "'1,2\\n3',slow"]))

@@ -123,3 +123,10 @@ def test_bad_shards_are_named(tmp_path, frame):
         load_dataset(good, write(tmp_path / "bare", frame[["x"]]))
     with pytest.raises(DataError, match="Name one file"):
         load_pool(good)
+
+
+def test_a_later_word_of_the_shards_names_may_give_their_split(tmp_path, frame):
+    labelled = frame.dropna(subset="label")
+    write(write(tmp_path, labelled[:200], "ads_train"), labelled[200:], "ads_test")
+    data = load_dataset(tmp_path)
+    assert data.rows("train") + data.rows("validation") == 200 and data.rows("test") == 195

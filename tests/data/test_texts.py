@@ -234,8 +234,9 @@ def test_texts_are_held_out_by_group_or_by_time():
     assert split_numbers(dated.sample(frac=1, random_state=0), time_by="sent")["test"] == latest
 
 
-def test_folders_of_text_files_that_name_their_splits(tmp_path):
-    for number, split in enumerate(["train"] * 4 + ["test"] * 2):
+@pytest.mark.parametrize("first", ["train", "."])
+def test_folders_of_text_files_that_name_their_splits(tmp_path, first):
+    for number, split in enumerate([first] * 4 + ["test"] * 2):
         (folder := tmp_path / split / ["neg", "pos"][number % 2]).mkdir(parents=True, exist_ok=True)
         (folder / f"{number}.txt").write_text(f"review number {number}")
     data = load_sequences(tmp_path, options=SequenceOptions(tokenizer="bytes", validation_share=0))

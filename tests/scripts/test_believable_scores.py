@@ -105,7 +105,6 @@ def test_an_older_encoding_is_kept_only_for_the_same_question(released):
     assert "extra" in loaded("--config old --logdir old").description["numeric"]
 
 
-@pytest.mark.xfail(reason="the identity lacks the classes", strict=False)
 def test_corrected_labels_reach_predict():
     frame = numbered(200)
     command = "train-supervised --data t.csv --logdir run --model-args hidden=[8] --steps 60"
