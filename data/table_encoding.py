@@ -52,9 +52,12 @@ class ColumnEncoder:
             )
 
     def _categories(self, column: CategoricalColumn, cells: pd.Series) -> np.ndarray:
-        numbers = column.numbers(category_keys(cells, real_spellings(column.categories)))
+        numbers = column.numbers(keys := category_keys(cells, real_spellings(column.categories)))
+        unseen = numbers == len(column.categories)
+        if self._check and not column.pool_others and unseen[keys != ""].all():
+            table_ranges.check_categories(cells, keys, column.categories)
         if self._is_new or not column.pool_others:
-            unseen, how = numbers == len(column.categories), "seldom or " * column.pool_others
+            how = "seldom or " * column.pool_others
             self._note(cells, unseen, f"values that training {how}never sees: {{}}")
         return numbers
 
@@ -77,6 +80,7 @@ class ColumnEncoder:
             table_ranges.check_unit(self._reader.column(name), cells, unit)
             if trained:
                 table_ranges.check_range(self._reader.column(name), cells.values, trained)
+            table_ranges.check_size(self._reader.column(name), cells.values, column.centre)
         return cells
 
     def _report(self, column: NumericColumn, cells: pd.Series, parsed: Parsed) -> None:

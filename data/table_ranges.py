@@ -1,16 +1,19 @@
-"""Noticing that a column of new rows is not the one of training: other units, another range."""
+"""Noticing that a column of new rows is not the one of training: other units, values or range."""
+
+import re
 
 import numpy as np
 import pandas as pd
 
 from trainalgo.data.cells import Parsed, locate_first
 from trainalgo.data.encoders import NumericColumn
-from trainalgo.data.errors import DataError
+from trainalgo.data.errors import DataError, listing
 
 # How far outside is far, in lengths of the range. A few rows may just be extreme ones.
 MARGIN, MARGIN_OF_FEW, FEW = 1, 9, 5
 YEARS = (1900, 2100)
-MOST_SHARE = 1.5
+MOST_SHARE, TINY = 1.5, 30
+PERIOD = re.compile("(?i)date|day|week|month|quarter|season|year|period")  # these run on
 WAY_ON = ", or go on all the same with --extrapolate (in Python, ReadOptions(extrapolate=True))"
 
 
@@ -41,6 +44,30 @@ def check_unit(cells: pd.Series, parsed: Parsed, trained: str, way_on: str = WAY
         raise DataError(
             f"Column {cells.name!r} was in {trained!r} in training, but has "
             f"{locate_first(cells, parsed.in_unit(others[0]))}. Convert it{way_on}."
+        )
+
+
+def check_size(cells: pd.Series, values: np.ndarray, median: float) -> None:
+    """Raises if all of `values` `[rows]` are tiny beside the `median` of training.
+
+    A range that starts near zero holds them, though they may be kilograms in place of grams.
+    """
+    sizes = np.abs(values[np.isfinite(values)])
+    if TINY * sizes.max(initial=0) < abs(median) and len(np.unique(sizes)) >= FEW:
+        raise DataError(
+            f"Column {cells.name!r} had a median of {median:g} in training, but is at most "
+            f"{sizes.max():g} here. Check its units and that it is the same column{WAY_ON}."
+        )
+
+
+def check_categories(cells: pd.Series, keys: np.ndarray, trained: tuple[str, ...]) -> None:
+    """Raises if `keys` `[rows]`, none of which is among the `trained`, look like a respelling."""
+    filled = keys != ""
+    if filled.sum() >= FEW and len(set(keys[filled])) > 1 and not PERIOD.search(str(cells.name)):
+        raise DataError(
+            f"Column {cells.name!r} had {listing(filter(None, trained), 4)} in training, but has "
+            f"only other values, such as {locate_first(cells, filled)}. Spell them as in "
+            f"training{WAY_ON}."
         )
 
 

@@ -219,6 +219,19 @@ def test_a_column_far_outside_its_range_is_refused_unless_asked(new):
     assert len(transform(fitted, new, extrapolate=True)) == len(new)
 
 
+def test_a_smaller_unit_is_refused_inside_a_range_from_zero():
+    fitted, _ = fit([0, *FIGURES])
+    with pytest.raises(DataError, match=r"'x' had a median of .* at most 0\.9.*--extrapolate"):
+        transform(fitted, FIGURES / 1000)
+
+
+def test_a_column_of_only_other_categories_is_refused():
+    fitted, _ = fit(["male", "female"] * 20)
+    with pytest.raises(DataError, match="'x' had 'female', 'male' in training, but has only other"):
+        transform(fitted, ["M", "F"] * 5)
+    assert not transform(fitted, ["M", "F"] * 5, extrapolate=True)[:, :2].any()
+
+
 def test_another_unit_is_refused_within_the_range():
     fitted, _ = fit([f"{n} km" for n in FIGURES])
     with pytest.raises(DataError, match="'x' was in 'km' in training, but has '300 miles'"):
@@ -232,10 +245,20 @@ def test_another_unit_is_refused_within_the_range():
         (FIGURES, FIGURES * 1.5),
         (FIGURES, [*FIGURES, 1e9, -1e9]),
         (FIGURES, [2500]),
+        ([0, *FIGURES], range(30)),
+        (["a1", "b1"] * 20, ["c1", "d1", "a1"] * 5),
         ([2020, 2021, 2022] * 20, [2030] * 9),
         (STAMPS.astype(str), (STAMPS + 9000 * DAY).astype(str)),
     ],
-    ids=["drift", "outliers", "one extreme row", "years", "dates"],
+    ids=[
+        "drift",
+        "outliers",
+        "one extreme row",
+        "small values",
+        "new categories",
+        "years",
+        "dates",
+    ],
 )
 def test_ordinary_new_rows_are_not_refused(trained, new):
     features = transform(fit(trained)[0], new)
