@@ -101,7 +101,8 @@ def _read_table(
             target = fitted.target and match_column(fitted.target, frame.columns)
             names += [n for n in frame.columns if IDENTIFIER_NAME.search(n) and n != target]
             names += [find_column(name, frame.columns, "--keep") for name in keep]
-            features = fitted.transform(frame[readable], notes=found, options=options)
+            check = not options.extrapolate
+            table = fitted.encode(frame[readable], notes=found, options=options, check=check)
         labels = frame[target][readable] if target else None
         if (
             labels is not None
@@ -110,7 +111,8 @@ def _read_table(
             and labels.dtype == "str"
         ):
             labels = labels.str.replace("%", "")  # that model predicts 5 for 5%
-        yield NewRows({"features": features}, {n: frame[n] for n in names if n}, labels, readable)
+        identifiers = {name: frame[name] for name in names if name}
+        yield NewRows({"features": table.take()}, identifiers, labels, readable)
 
 
 def _shard_frames(folder: Path, known: list[str], notes: list[str]) -> Iterator[pd.DataFrame]:

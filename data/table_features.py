@@ -10,7 +10,7 @@ from trainalgo.data.errors import DataError
 from trainalgo.data.lazy_rows import LazyRows
 
 MAX_VALUES = 2 << 30  # 8 GiB of float32
-MOST_BYTES_WIDENED = 256 << 20
+MOST_BYTES_WIDENED, LEAST_SAVING = 256 << 20, 2
 BLOCK_ROWS = 1 << 14
 
 
@@ -29,7 +29,7 @@ class EncodedTable:
         rows = np.arange(len(self)) if rows is None else rows
         # Judged by all the rows, so that the splits of one table are of one type.
         wide, compact = 4 * len(self) * self.width, sum(column.nbytes for column in self.values)
-        if wide > max(MOST_BYTES_WIDENED, 2 * compact):
+        if wide > max(MOST_BYTES_WIDENED, LEAST_SAVING * compact):
             return WidenedRows(self, rows)
         return self.widen(rows)
 
