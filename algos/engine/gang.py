@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trainalgo.algos.engine.errors import RunPaused, warn
+from trainalgo.algos.engine.errors import RunPaused, listed, require, warn
 from trainalgo.algos.engine.feeds import Window
 from trainalgo.algos.engine.signals import Signals
 from trainalgo.algos.engine.state import TrainState
@@ -25,6 +25,11 @@ from trainalgo.algos.engine.trees import same_leaves
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
     from trainalgo.algos.engine.step_program import StepProgram
+
+SHARED_VARIABLES = (
+    "The members change {}, which they share, so they cannot train at once. Pass at_once=1, or "
+    "keep the value on the algorithm or the model."
+)
 
 
 @dataclass
@@ -135,6 +140,8 @@ class Gang:
         for seat in seats:
             seat.pace = min(other.engine.trainer.pace for other in seats)
             if request := seat.request:
+                moved = request.program.variant.changed_outside()
+                require(not moved, SHARED_VARIABLES.format(listed(moved)))
                 arguments = (request.inputs, *request.carried[:2], request.window)
                 key = (request.program.shared_with(*arguments), jax.tree.structure(arguments))
                 groups.setdefault(key, []).append(request)

@@ -22,8 +22,8 @@ from trainalgo.algos.engine.trees import Tree, as_arrays, path_parts, same_leave
 if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
 
-# Only the next steps depend on these.
-OPTIMIZER_PARTS = ("_optimizer_spec", "learning_rate", "groups", "weight_decay_mask")
+ONLY_FOR_TRAINING = ("_optimizer_spec", "learning_rate", "groups", "weight_decay_mask", LOCAL)
+ANYTHING = ("",)
 Packed = list[dict[str, Any]]
 
 
@@ -150,11 +150,10 @@ def with_returned(saved: dict[str, Any], result: Any) -> dict[str, Any] | None:
     return None if same else saved | {"returned": returned}
 
 
-def restore_values(engine: "Engine", packed: dict[str, Any], training: bool = True) -> None:
-    """Unless it is for `training`, the optimiser need not be the run's."""
+def restore_values(engine: "Engine", packed: dict[str, Any], needless: tuple[str, ...]) -> None:
+    """What the program has not made again is an error, unless its name starts with a `needless`."""
     host = engine.host
     found = Unpacker(packed, host.capture(), host.classes)
-    needless = () if training else (*OPTIMIZER_PARTS, LOCAL)
     missing = [path for path in found.missing if not path.startswith(needless)]
     if missing and engine.algo.checkpoints.on_change != "continue":
         raise RunDirectoryError(
@@ -172,14 +171,15 @@ def shown(paths: list[str]) -> str:
     return listed(dict.fromkeys(names.get(root, root) for root in roots))
 
 
-def restore_train(engine: "Engine", packed: dict[str, Packed], training: bool = True) -> None:
+def restore_train(engine: "Engine", packed: dict[str, Packed], exact: bool) -> None:
+    """Unless `exact`, an optimiser of another kind than the saved one starts afresh."""
     store = engine.store
     store.result = None
     weights = {n: _unpack_weights(packed[n], store.peek(n)) for n in ("params", "state")}
     store.write(**weights, optimizer_state=UNSET, ema_params=None)
     like = store.complete()  # with the structure that the restored settings call for
     fresh = pack_tree(like.optimizer_state)
-    if not training and _shapes(fresh) != _shapes(packed["optimizer_state"]):
+    if not exact and _shapes(fresh) != _shapes(packed["optimizer_state"]):
         packed = packed | {"optimizer_state": fresh}
     store.restore(TrainState(**_unpack_fields(packed, like)))
 
@@ -192,29 +192,31 @@ def present_result(engine: "Engine", saved: dict[str, Any]) -> None:
     )
 
 
-def unpack(engine: "Engine", saved: dict[str, Any], training: bool) -> None:
+def unpack(engine: "Engine", saved: dict[str, Any], pinned: bool = False) -> None:
     """Of a body that has begun, the rest follows once `Replay` has gone over it again."""
     epochs, trainer = engine.epochs, engine.trainer
     progress = epochs.progress = Progress.from_dict(
         saved["progress"] | {"history": saved["history"]}
     )
     trainer.partial, trainer.plan = saved["partial"] and Partial(**saved["partial"]), saved["plan"]
+    training = not epochs.only_evaluates
     if training and (lost := saved["attributes"].get("lost")):
         warn(f"Release 0.1 did not save {shown(lost)}. Unless run() sets it, the run will differ.")
 
-    def settle(values: dict[str, Any], train: dict[str, Packed], exact: bool) -> None:
-        restore_values(engine, values, training)
-        restore_train(engine, train, exact)
+    def settle(values: dict[str, Any], needless: tuple[str, ...]) -> None:
+        restore_values(engine, values, needless)
+        restore_train(engine, saved["train"], exact=not needless)
         epochs.best = saved["best"] and _unpack_fields(saved["best"], engine.store.complete())
         trainer.skipped = int(engine.store.peek("skipped"))
 
     def arrive() -> None:
-        settle(saved["attributes"], saved["train"], training)
-        unpack_place(engine, saved)
+        settle(saved["attributes"], ANYTHING if pinned else () if training else ONLY_FOR_TRAINING)
+        if not pinned:
+            unpack_place(engine, saved)
 
     if not (progress.open and progress.open.has_begun and training):
         return arrive()
-    settle(saved["opening"], saved["train"], exact=False)  # a replay takes no step
+    settle(saved["opening"], ANYTHING)  # a replay takes no step, and its end is checked
     states = [functools.partial(restore_train, engine, s, False) for s in saved["states"]]
     epochs.replay.expect(list(states), arrive)
 

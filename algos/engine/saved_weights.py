@@ -63,8 +63,8 @@ def saved_weights(engine: "Engine") -> Iterator[None]:
     values = engine.host.capture()
     try:
         with engine.store.borrowed():
-            position.restore_values(engine, saved["attributes"], training=False)
-            position.restore_train(engine, saved["train"], training=False)
+            position.restore_values(engine, saved["attributes"], position.ONLY_FOR_TRAINING)
+            position.restore_train(engine, saved["train"], exact=False)
             position.present_result(engine, saved)
             yield
     finally:

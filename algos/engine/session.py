@@ -71,6 +71,7 @@ class Session:
         self._folder = CheckpointFolder(logdir) if logdir else None
         self._identity: dict[str, Any] | None = None
         self._baseline: position.Baseline | None = None
+        self._starts: dict[int, Values] = {}
         self._pins = Pins(engine)
         # The checkpoints that this object's state is abreast of; None if a save was left running.
         self._known: list[Path] | None = []
@@ -208,12 +209,14 @@ class Session:
             if self._caller is None:
                 self._ask(loops, {})
             self._begin()
-        assert self._baseline is not None
-        self._baseline.start = engine.host.capture()
         saved = self._arriving if isinstance(self._arriving, dict) else None
         self._current = saved["progress"]["loop"] if saved else engine.epochs.progress.loop
         self._index = self._current if self._caller is None else self._loops
         self._loops += 1
+        assert self._baseline is not None
+        if self._index not in self._starts:  # a later call on this object finds a used state
+            self._starts[self._index] = engine.host.capture()
+        self._baseline.start = self._starts[self._index]
         self._pinned = self._pins.positions(saved, self._index) if saved else []
         if engine.epochs.only_evaluates:
             self._pinned = []
@@ -224,7 +227,7 @@ class Session:
         if not self._pinned:
             return False
         self.is_revisiting = self._engine.reporter.muted = True
-        position.unpack(self._engine, self._pinned.pop(0), training=True)
+        position.unpack(self._engine, self._pinned.pop(0), pinned=True)
         return True
 
     def arrive(self) -> bool:
@@ -236,7 +239,7 @@ class Session:
             step = saved["step"] if isinstance(saved, dict) else None
             if step is not None:
                 self.is_revisiting = True
-                position.unpack(engine, saved, training=not engine.epochs.only_evaluates)
+                position.unpack(engine, saved)
                 engine.reporter.muted, self.is_revisiting = self._only_looks, False
                 engine.reporter.bar.note(f"Resuming {self.logdir} from step {step}.")
             elif saved is not None:
@@ -263,7 +266,7 @@ class Session:
             warn_of_unseen_gpu()
             engine.reporter.bar.note(f"Devices: {engine.placement}.")
             first = engine.host.capture()
-            self._baseline = position.Baseline(first, first, set())
+            self._baseline, self._starts = position.Baseline(first, first, set()), {}
         if saved is not None and self._baseline:
             self._arriving, self._steered, self._by_hand = saved, saved["steered"], {}
             self._baseline.altered |= saved["attributes"]["values"].keys()

@@ -1,6 +1,7 @@
 """`sweep`: training the members, in turn or several at once."""
 
 import functools
+import itertools
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -15,9 +16,11 @@ from trainalgo.algos.engine import hosts
 from trainalgo.algos.engine.bars import Bar
 from trainalgo.algos.engine.errors import DivergenceError, RunPaused, listed, require, warn
 from trainalgo.algos.engine.files import local_path, locked
-from trainalgo.algos.engine.gang import Gang
+from trainalgo.algos.engine.gang import SHARED_VARIABLES, Gang
 from trainalgo.algos.engine.options import check_count
+from trainalgo.algos.engine.reach import Reach
 from trainalgo.algos.engine.sharing import shared_compilation
+from trainalgo.algos.engine.snapshots import snapshot
 from trainalgo.algos.engine.stopwatch import Stopwatch
 from trainalgo.algos.sweeps import table
 from trainalgo.algos.sweeps.members import Builder, Member, list_members
@@ -151,20 +154,30 @@ class Sweep:
         return -(-len(self._members) // rounds)
 
     def _train_all(self, built: list[TrainingAlgo], lanes: int) -> None:
-        gang = Gang(lanes, self._watch)
-        for start in range(0, len(self._members), lanes):
-            members = self._members[start : start + lanes]
-            built += map(self._build, members[len(built) :])
-            jobs = [
-                (algo._engine, functools.partial(self._train, member, algo))
-                for member, algo in zip(members, built, strict=True)
-            ]
-            built = []
-            if lanes > 1:
-                gang.run(jobs)
-            else:
-                with self._watch.doing(None):
-                    jobs[0][1]()
+        gang, waiting = Gang(lanes, self._watch), self._members
+        while waiting and lanes > 1:
+            if not (built := self._build_together(waiting[:lanes], built)):
+                break
+            pairs = zip(waiting, built, strict=False)
+            gang.run([(a._engine, functools.partial(self._train, m, a)) for m, a in pairs])
+            waiting, built = waiting[lanes:], []
+        for member in waiting:
+            algo = built.pop() if built else self._build(member)
+            with self._watch.doing(None):
+                self._train(member, algo)
+
+    def _build_together(
+        self, members: list[Member], built: list[TrainingAlgo]
+    ) -> list[TrainingAlgo]:
+        """Nothing if building one changes a variable that another reads, as a global can be."""
+        algos, seen = [], []
+        for algo in itertools.chain(built, map(self._build, members[len(built) :])):
+            variables = Reach(algo, True, [], {}, hashing=False).outer_variables()
+            algos.append(algo)
+            seen += [(variable, snapshot(variable.get())) for variable in variables]
+        moved = {variable.name for variable, was in seen if snapshot(variable.get()) != was}
+        require(not moved or self._at_once is None, SHARED_VARIABLES.format(listed(sorted(moved))))
+        return [] if moved else algos
 
     def _train(self, member: Member, algo: TrainingAlgo) -> None:
         engine = algo._engine
