@@ -22,7 +22,7 @@ FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "PPM")
 MAX_PIXELS = 160_000_000  # above a 150-megapixel camera, and below where Pillow itself refuses
 # Neither black nor white, so that dark and light drawings on a clear ground both stay visible.
 BACKGROUND = (128, 128, 128)
-LUMA = np.float32([0.299, 0.587, 0.114])  # as Pillow has it
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow has it
 LARGE_PIXELS = 1 << 24
 _one_large_at_a_time = threading.Lock()
 
@@ -113,7 +113,7 @@ def _resized(image: Image.Image, name: object, fitted: "ImagePreprocessing") -> 
         levels: Levels = (0, 255)
         if deep is None:
             upright = upright_rgb(image, name, BACKGROUND)
-            deep = np.atleast_3d(upright.convert("L") if is_grey(image) else upright)
+            deep = np.atleast_3d(np.asarray(upright.convert("L") if is_grey(image) else upright))
         else:
             levels = fitted.levels or evident_levels(deep, image, name)
         shades = scaled(deep, levels, BACKGROUND[0] / 255, name)
