@@ -162,10 +162,29 @@ def _fit(
         frame, target, classes=labels.classes, options=options, notes=notes
     )
     leaks: list[str] = []
+    fitted = _without_row_numbers(fitted, frame, options)
     table, rows = fitted.encode(frame, notes=[]), np.arange(len(frame))
     fitted, _ = without_leaks(fitted, table, rows, labels.values, options, leaks)
     notes += [*describe_columns(fitted, frame), *leaks]
     return fitted
+
+
+def _without_row_numbers(
+    fitted: TablePreprocessing, frame: pd.DataFrame, options: ReadOptions
+) -> TablePreprocessing:
+    """In a sample, row numbers are too sparse to be known by their values, but follow the index."""
+    asked = {match_column(name, frame.columns) for name in options.numeric}
+    numbering = [
+        column.name
+        for column in fitted.columns
+        if column.kind == "numeric"
+        and column.name not in asked
+        and frame[column.name].dtype.kind in "iuf"
+        and (frame[column.name] - frame.index).nunique(dropna=False) == 1
+    ]
+    columns = tuple(column for column in fitted.columns if column.name not in numbering)
+    ignored = fitted.ignored | dict.fromkeys(numbering, "identifier")
+    return dataclasses.replace(fitted, columns=columns, ignored=ignored) if columns else fitted
 
 
 def _encoded(shards: Sequence[Shard], fitted: TablePreprocessing, notes: list[str]) -> np.ndarray:

@@ -25,7 +25,7 @@ ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)\s*(.+)", re.IGNORECAS
 CELL = re.compile(rf"\s*+({QUOTED}|[^,]*+)\s*+(,|$)")
 SPARSE_CELL = re.compile(rf"\s*+(\d{{1,9}})\s++({QUOTED}|[^,]*+)\s*+(?:,|$)")
 COMMENT = re.compile(rf"{QUOTED}|(?<!\S)(%.*)")
-WEIGHT = re.compile(r",\s*\{[\d.eE+\- ]+\}$")
+WEIGHT = re.compile(r",\s*\{([\d.eE+\- ]+)\}$")
 KINDS = {"numeric": "numeric", "real": "numeric", "integer": "numeric"}
 JAVA_DATES = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m"}
 JAVA_DATES |= {"dd": "%d", "d": "%d", "HH": "%H", "H": "%H", "mm": "%M", "ss": "%S", "SSS": "%f"}
@@ -127,7 +127,7 @@ def _records(
     for number, line in source:
         if line.endswith("}") and (weight := WEIGHT.search(line)):
             line = line[: weight.start()]
-            weighted.append(number)
+            weighted += [] if re.fullmatch(r"1\.?0*", weight[1].strip()) else [number]
         cells = _sparse(line, zeros) if line.startswith("{") else split_cells(line)
         if len(cells) == 1 < width:  # Weka takes tabs and spaces for commas
             cells = [_unquoted(cell) for cell in re.findall(rf"{QUOTED}|\S+", line)]
@@ -141,7 +141,10 @@ def _records(
     if mended:
         notes.append(f"Left out a stray comma on {lines(mended)}.")
     if weighted:
-        notes.append(f"The row weights on {lines(weighted)} are not used.")
+        raise DataError(
+            f"it weights the rows on {lines(weighted)}, and a file's weights cannot be used. "
+            "Remove them, or pass arrays with a sample_weight from Python."
+        )
 
 
 def _sparse(line: str, zeros: list[str]) -> list[str]:

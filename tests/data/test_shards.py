@@ -130,3 +130,10 @@ def test_a_later_word_of_the_shards_names_may_give_their_split(tmp_path, frame):
     write(write(tmp_path, labelled[:200], "ads_train"), labelled[200:], "ads_test")
     data = load_dataset(tmp_path)
     assert data.rows("train") + data.rows("validation") == 200 and data.rows("test") == 195
+
+
+def test_row_numbers_are_no_feature_when_only_a_sample_is_fitted_on(tmp_path, frame, monkeypatch):
+    monkeypatch.setattr(shards, "SAMPLE_ROWS", 60)
+    write(tmp_path, frame.rename(columns={"id": "n"}))
+    assert load_dataset(tmp_path).description["ignored"] == ["n"]
+    assert "n" in load_dataset(tmp_path, options=ReadOptions(numeric="n")).description["numeric"]

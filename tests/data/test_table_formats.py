@@ -237,12 +237,14 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 def test_arff_with_stray_commas_sparse_rows_and_a_class_called_na():
     header = "@relation r\n@attribute x numeric\n@attribute s string\n@attribute y {EU,NA}\n@data\n"
-    rows = "1.5,'a, \\'b\\' 5%',EU,\n2.5,,\tc,\tNA\t\n{0 3.5, 1 'd,e'}\n{2 NA}, {2}\n?,f,SA\n"
+    rows = "1.5,'a, \\'b\\' 5%',EU,\n2.5,,\tc,\tNA\t\n{0 3.5, 1 'd,e'}\n{2 NA}, {1}\n?,f,SA\n"
     frame, notes = read(header + rows)
     np.testing.assert_array_equal(frame["x"], [1.5, 2.5, 3.5, 0, np.nan])
     assert frame["s"].tolist() == ["a, 'b' 5%", "c", "d,e", "", "f"]
     assert frame["y"].tolist() == ["EU", "NA", "EU", "NA", "SA"]
-    assert re.search("comma on lines 6, 7.*weights on line 9.*'SA'.*line 10", notes)
+    assert re.search("comma on lines 6, 7.*'SA'.*line 10", notes)
+    with pytest.raises(DataError, match="weights the rows on line 9"):
+        read(header + rows.replace("{1}", "{2}"))
     assert load_dataset(saved(header + rows * 4)).classes == ("EU", "NA", "SA")
 
 
