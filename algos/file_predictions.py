@@ -187,7 +187,7 @@ def predict_file(
         classes, task = classes or tuple(map(str, range(values.shape[1]))), run._task()[0]
         chosen = predictions.decisions(values, task)
         if threshold is not None:
-            chosen = np.where(values[:, first] >= threshold, first, 1 - first)
+            chosen = np.where(np.greater_equal(values[:, first], threshold), first, 1 - first)
         results = pd.DataFrame(values, columns=[f"probability_{label}" for label in classes])
         results.insert(0, "prediction", _typed(classes)[chosen])
         if labels is not None:

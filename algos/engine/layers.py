@@ -64,7 +64,8 @@ def is_intercepting() -> bool:
 
 def intercept_nnx(module: Any, path: tuple[str, ...]) -> None:
     """NNX has no hook for this, so `module`, a copy, gets a subclass. It may lie in a Linen one."""
-    module.__class__ = _intercepted(type(module), (*_linen_path.get(), *path))
+    kind: Any = type(module)
+    module.__class__ = _intercepted(kind, (*_linen_path.get(), *path))
 
 
 @functools.cache

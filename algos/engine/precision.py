@@ -92,9 +92,9 @@ def in_precision(
 
     def call_with(array: Any) -> Any:
         given = [array if i == largest else leaf for i, leaf in enumerate(leaves)]
-        return call(params, *structure.unflatten(given))
+        return call(params, *jax.tree.unflatten(structure, given))
 
     if largest is not None and _is_wide(leaves[largest]) and _is_bulk(leaves[largest], call_with):
         leaves[largest] = leaves[largest].astype(jnp.bfloat16)
     with intercepting(_cast_output if any(map(_is_wide, leaves)) else None):
-        return cast(call(params, *structure.unflatten(leaves)), jnp.bfloat16, jnp.float32)
+        return cast(call(params, *jax.tree.unflatten(structure, leaves)), jnp.bfloat16, jnp.float32)

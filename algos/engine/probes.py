@@ -57,7 +57,7 @@ def agree(a: Tree, b: Tree) -> bool:
 
 def first_parameter(adapter: Adapter, weights: Weights, inputs: Inputs) -> str | None:
     """The path of the parameter that the inputs meet first."""
-    jaxpr = jax.make_jaxpr(lambda *given: _apply(adapter, *given, False, 0))(weights, inputs).jaxpr
+    jaxpr = jax.make_jaxpr(lambda w, x: _apply(adapter, w, x, False, 0))(weights, inputs).jaxpr
     origins = dict(zip(map(id, jaxpr.invars), named_leaves(weights[0]), strict=False))
     reached = set(map(id, jaxpr.invars[len(jax.tree.leaves(weights)) :]))
     for equation in jaxpr.eqns:

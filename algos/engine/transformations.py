@@ -64,7 +64,9 @@ def _at_rate(make: Factory, state: WithRate, rate: Any, params: Tree) -> Tree:
 
     leaves, structure = jax.tree.flatten(state.inner)
     was, now = (jax.tree.leaves(make(r).init(params)) for r in (state.rate, rate))
-    return structure.unflatten(map(follow, _made_from_rate(make, params), leaves, was, now))
+    return jax.tree.unflatten(
+        structure, map(follow, _made_from_rate(make, params), leaves, was, now)
+    )
 
 
 def first_state(make: Factory, params: Tree, may_hold_rate: bool) -> Tree:

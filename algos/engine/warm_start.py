@@ -261,9 +261,8 @@ def start_from(
         require_match(old, list(named_leaves(source.params)), "warm_start's rename")
     fields = _other_fields(algo, source)
     # Of the built-in models, only the head reads what is pooled.
-    pooled = type(unwrapped(algo.model)).__module__.startswith("trainalgo.") and fields.pop(
-        "pool", 0
-    )
+    is_built_in = type(unwrapped(algo.model)).__module__.startswith("trainalgo.")
+    pooled = is_built_in and bool(fields.pop("pool", None))
     require(
         not fields,
         f"The source's weights fit, but its model computes something else with them: "
