@@ -14,11 +14,14 @@ from trainalgo.algos.engine.checkpoints import CheckpointFolder
 from trainalgo.algos.engine.errors import RunDirectoryError
 from trainalgo.algos.engine.files import write_json
 from trainalgo.algos.engine.fingerprints import array_digest, describe, digest
+from trainalgo.algos.engine.sequence_inputs import unwrapped
+from trainalgo.algos.engine.user_code import UserCode
 from trainalgo.algos.engine.warm_start import encoding_of
 from trainalgo.algos.trained_run import load_run
 from trainalgo.data import Dataset
 
 FORMAT = 2
+CODE = "code of the encoder"
 FIRST_FOLDS = (
     "and release 0.1, which began it, held out copies, groups and rows in time order otherwise "
     "(load_run and predict still open what it finished)"
@@ -56,7 +59,11 @@ def of_data(dataset: Dataset, rows: Labelled | None) -> Identity:
 
 
 def of_encoder(model: Any) -> Identity:
-    return describe("model", model)
+    """Its fields and, unless it is built in, all the code and values that it reaches."""
+    bare, code = unwrapped(model), None
+    if not type(bare).__module__.startswith("trainalgo.models."):
+        code = digest([ascii(sorted(UserCode().follow(bare, name="encoder").facts().items()))])
+    return describe("model", model) | {CODE: code}
 
 
 class Record(NamedTuple):
@@ -89,9 +96,11 @@ class Record(NamedTuple):
 
 
 def _from_format_1(folder: Path, before: Identity, now: Identity) -> Record:
-    """It recorded less. Its networks tell their classes and encoding; its code cannot be told."""
+    """It recorded less. Its networks tell their classes and encoding."""
     key = digest([str({name: value for name, value in before.items() if name != "algo"})])
     assumed = {n: now.get(n) for n in ("held_out", "data classes", "data encoding")}
+    if "data encoder" not in before:  # each pre-training checks the code for itself
+        assumed[CODE] = now.get(CODE)
     for name in now:
         if name.startswith("model") and name.endswith(".revision"):
             assumed[name] = now[name] and 1

@@ -3,13 +3,18 @@
 import json
 import shutil
 
+import flax.linen as nn
 import pytest
+from flax import nnx
 from stored_comparison import compare
+from stored_runs import X, Y
 from support import ROOT
 
-from trainalgo.algos import Checkpoints, RunDirectoryError, load_run
+from trainalgo.algos import VIME, Checkpoints, RunDirectoryError, load_run, pretrain_and_compare
 from trainalgo.algos.comparison import baselines
+from trainalgo.algos.comparison.identity import of_encoder
 from trainalgo.algos.comparison.networks import Recipe
+from trainalgo.data import Dataset
 
 STORED = ROOT / "tests" / "fixtures" / "comparisons"
 CONTINUE = Checkpoints(on_change="continue")
@@ -64,3 +69,49 @@ def test_a_file_of_the_users_own_is_left_alone(name, tmp_path):
     with pytest.raises(RunDirectoryError, match=name.partition("/")[0]):
         compare(tmp_path, attachments={"config.json": {}})
     assert contents(tmp_path) == before
+
+
+SLOPE = {"value": 0.1}
+
+
+def leak(x):
+    return nn.leaky_relu(x, SLOPE["value"])
+
+
+class Leaky(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return leak(nn.Dense(3)(x))
+
+
+class LeakyNNX(nnx.Module):
+    def __init__(self):
+        self.dense = nnx.Linear(4, 3, rngs=nnx.Rngs(0))
+
+    def __call__(self, x):
+        return leak(self.dense(x))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [Leaky, LeakyNNX])
+def test_an_edited_encoder_gets_no_old_scores(kind, tmp_path, monkeypatch):
+    """With `from_run`, no pre-training is there to notice the edit."""
+    VIME(tmp_path / "first", Dataset(X), 8, kind(), steps=4, head_width=2).run()
+
+    def reuse():
+        data = Dataset((X[:40], Y[:40]), test=(X[40:], Y[40:]))
+        labels = {"folds": 2, "finetune_rates": [0.01], "finetune_steps": 20}
+        source = {"from_run": tmp_path / "first", "model": kind()}
+        return pretrain_and_compare(tmp_path / "run", data, **source, **labels)
+
+    assert reuse().summary == reuse().summary
+    before = contents(tmp_path)
+    monkeypatch.setitem(SLOPE, "value", 0.5)
+    with pytest.raises(RunDirectoryError, match="code of the encoder is different"):
+        reuse()
+    assert contents(tmp_path) == before
+
+
+def test_a_librarys_function_in_an_encoder_counts():
+    relu, same, gelu = (nn.Sequential([nn.Dense(3), f]) for f in (nn.relu, nn.relu, nn.gelu))
+    assert of_encoder(relu) == of_encoder(same) != of_encoder(gelu)
