@@ -7,7 +7,7 @@ import pytest
 from support import assert_same
 
 from trainalgo.algos import VIME, SupervisedTraining, load_run
-from trainalgo.data import Dataset
+from trainalgo.data import DataError, Dataset
 from trainalgo.models import MLP
 
 X = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)
@@ -29,18 +29,15 @@ def test_a_loaders_batches_follow_the_first():
     assert_same(data["test"]["features"], X)
 
 
-def test_other_names_are_matched_by_position_with_a_warning():
-    with pytest.warns(RuntimeWarning, match="has 'z' where the training data has 'c'"):
-        data = Dataset(FRAME, FRAME.rename(columns={"c": "z"}))
-    assert_same(data["validation"]["features"], X)
-
-
 def test_predictions_follow_training_also_in_a_loaded_run(tmp_path):
     algo = SupervisedTraining(tmp_path, Dataset.from_arrays(FRAME, Y), 8, nn.Dense(2), steps=1)
     algo.run()
     for run in (algo, load_run(tmp_path, model=nn.Dense(2))):
         assert_same(run.predict_proba(TURNED), run.predict_proba(X))
         assert_same(run.predict_proba({"features": TURNED}), run.predict_proba(X))
+        assert_same(run.predict_proba(TURNED.rename(columns={"c": "C"})), run.predict_proba(X))
+        with pytest.raises(DataError, match="lacks 'c' and adds 'z'"):
+            run.predict_proba(FRAME.rename(columns={"c": "z"}))
 
 
 def test_embeddings_do_too(tmp_path):
