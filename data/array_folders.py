@@ -158,7 +158,8 @@ def _class_values(path: Path, target: np.ndarray, task: str, of_images: bool) ->
         )
     guessing = task == "auto" and not text
     most = min(table_limits.MAX_CLASSES, max(len(target) // 2, 2))
-    values, counts = np.array(target[:0]), np.array([])
+    values = np.array(target[:0])
+    counts: np.ndarray = np.zeros(0)
     for _, block in blocks(target):
         values, found = np.unique(np.concatenate([values, block]), return_inverse=True)
         counts = np.bincount(found, np.concatenate([counts, np.ones(len(block))]))

@@ -46,7 +46,9 @@ RESPELLINGS = (
     (r" ?\[?[a-z]+/[a-z_/]+\]?$", ""),  # Europe/Oslo
 )
 TIME_NAME = re.compile(r"(?i)time|date|stamp|epoch|_at$|^ts$")
-DATE_NAME = re.compile(r"(?i:(^|[^a-z])(date|datetime|dob)($|[^a-z]))|[a-z]Date$")
+DATE_NAME = re.compile(
+    r"(?i:(^|[^a-z])(date(time)?|dob|birthday|created|joined)($|[^a-z]))|[a-z]Date$"
+)
 SERIAL_DAYS = (10_000, 60_000)  # as spreadsheets count them: 1927 to 2064
 SERIAL_OF_1970 = 25_569
 UNIX_SECONDS = (6e8, 2.2e9)  # 1989 to 2039

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -91,7 +91,8 @@ class CellReader:
         format_1: bool = False,
     ) -> None:
         self.frame, self._trained, self._format_1 = frame, trained or {}, format_1
-        self.column = column = cache(frame.__getitem__)  # pandas makes a new Series each time
+        column: Any = cache(frame.__getitem__)  # pandas makes a new Series each time
+        self.column: Callable[[str], pd.Series] = column
         self._plain = cache(lambda name: plain_numbers(column(name)))
         self._guesses = 0
 
