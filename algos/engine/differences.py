@@ -8,6 +8,7 @@ import numpy as np
 from trainalgo.algos.engine.fingerprints import UNCOMPARED, array_digest, weights_signature
 from trainalgo.algos.engine.identity import (
     ARGUMENTS,
+    TRACING,
     data_digests,
     described,
     first_weights,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 Identity = dict[str, Any]
 FORMAT_2_HASHED_BYTES = 1 << 30
+RELEASE_0_1 = "322de0cbee8e94b4"  # the digest of its source
 
 
 @dataclass
@@ -78,7 +80,9 @@ def _as_format_2(
     settings = before["numbers"] | before["traced_numbers"] | before["others"] | before["settings"]
     classes = saved["description"]["classes"]
     before = before | {"settings": settings, "code": None, "passes": {}, "given": {}}
-    return before | {"classes": classes and list(classes)}, now
+    tracing = "1" if before["versions"]["trainalgo"] == RELEASE_0_1 else "0"
+    versions = before["versions"] | {TRACING: tracing}
+    return before | {"classes": classes and list(classes), "versions": versions}, now
 
 
 def _compare_data(

@@ -25,13 +25,19 @@ if TYPE_CHECKING:
     from trainalgo.algos.engine.core import Engine
 
 LIBRARIES = ("jax", "flax", "optax")
+# Raise it when a step's trace changes and what it computes does not, or no saved run will resume.
+TRACING, TRACING_VERSION = "trainalgo's way of tracing", "1"
 ARGUMENTS = "the arguments of run()"
 
 
 @functools.cache
 def _versions() -> dict[str, str]:
     versions = {"python": ".".join(platform.python_version_tuple()[:2])}
-    return versions | {library: metadata.version(library) for library in LIBRARIES}
+    return (
+        versions
+        | {TRACING: TRACING_VERSION}
+        | {library: metadata.version(library) for library in LIBRARIES}
+    )
 
 
 def described(values: dict[str, Any]) -> dict[str, Any]:

@@ -92,6 +92,8 @@ class Reach:
                 if callback in self.steering or not is_observer(callback, shared)
             ]
             code.follow(*self.steering)
+        for callback in self.steering:
+            code.hold("a callback", callback)
         if self.steering:
             code.follow(self.steering, name="the callbacks")
 
@@ -106,6 +108,7 @@ class Reach:
         found = [
             variable for variable in code.variables.values() if variable.root is not self._algo
         ]
+        found += code.held
         for name, generator in code.generators.items():
             found.append(Variable(f"{name}'s generator", {0: generator}, ((ITEM, 0),)))
         ways = [steps[0] if steps else (ITEM, "") for steps in code.uses_of("dataset")]

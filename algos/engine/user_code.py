@@ -66,6 +66,12 @@ class Variable:
     steps: Steps
     only_shown: bool = False
 
+    @property
+    def is_global(self) -> bool:
+        """Whether it belongs to a module or a class."""
+        is_globals = isinstance(self.root, dict) and "__builtins__" in self.root
+        return is_globals or isinstance(self.root, type | ModuleType)
+
     def get(self) -> Any:
         return functools.reduce(_take, self.steps, self.root)
 
@@ -127,6 +133,7 @@ class UserCode:
 
     Attributes:
         variables: by a name that is the same in every process.
+        held: the objects that methods, partial functions and default arguments carry.
         generators: NumPy's and Python's global random generators, if the code draws from them.
         touched: by id, the objects that the variables hold, logs included.
     """
@@ -136,6 +143,7 @@ class UserCode:
     ) -> None:
         self._owner, self._skipped, self._hashing = owner, skipped, hashing
         self.variables: dict[str, Variable] = {}
+        self.held: list[Variable] = []
         self.functions: list[FunctionType] = []
         self.generators: dict[str, Any] = {}
         self.touched: dict[int, Any] = {}
@@ -210,6 +218,13 @@ class UserCode:
             unique = f"{name} ({number})"
         self._facts[unique] = mark
         return unique
+
+    def hold(self, name: str, value: Any) -> None:
+        """Notes an object that code reaches through no variable, as a method does its `self`."""
+        held = any(variable.get() is value for variable in self.held)
+        if not (held or isinstance(value, (*ATOMS, Opaque)) or is_code(value)):
+            self.touched[id(value)] = value
+            self.held.append(Variable(f"{name} ({len(self.held) + 1})", {0: value}, ((ITEM, 0),)))
 
     # From code to variables.
 
@@ -382,6 +397,8 @@ class UserCode:
         if isinstance(value, set | frozenset):
             return self._joined("set", sorted(map(self.mark, value), key=ascii))
         if isinstance(value, functools.partial):
+            for argument in (*value.args, *value.keywords.values()):
+                self.hold("a partial function's argument", argument)
             return self._joined("partial", map(self.mark, (value.func, value.args, value.keywords)))
         if dataclasses.is_dataclass(value) and (
             isinstance(value, nn.Module) or not self._is_own(kind)
@@ -411,7 +428,9 @@ class UserCode:
         if hasattr(type(value), "__self__"):
             owner = value.__self__
             is_global = any(owner is generator for generator in GLOBAL_GENERATORS.values())
-            parts += [] if is_global or isinstance(owner, ModuleType) else [owner]
+            if not (is_global or isinstance(owner, ModuleType)):
+                self.hold(f"the object of {name}()", owner)
+                parts.append(owner)
         elif "__wrapped__" in held:  # and a custom_vjp holds its two rules
             parts = [part for part in held.values() if is_code(part)]
         elif isinstance(value, FunctionType):  # an Optax schedule keeps its numbers in cells
@@ -421,6 +440,8 @@ class UserCode:
     def _function_mark(self, function: FunctionType) -> str:
         self.functions.append(function)
         reading = read(function.__code__)
+        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+            self.hold(f"a default of {function.__name__}()", default)
         defaults = self.mark([function.__defaults__, function.__kwdefaults__])
         mark = digest([reading.digest, defaults])
         self._note(f"{function.__name__}()", mark)

@@ -79,8 +79,11 @@ def _keeps_state_in_fields(value: Any) -> bool:
 
 
 def _held(value: Any) -> Held:
-    if isinstance(value, BY_IDENTITY) or type(value) in _resources:
+    # The objects that a method or a partial function carries are variables of their own.
+    if isinstance(value, (*BY_IDENTITY, functools.partial)) or type(value) in _resources:
         return Held(value, Same(value))
+    if hasattr(type(value), "__self__"):
+        return Held(value, (value.__name__, Same(value.__self__)))
     seen = snapshot(value)
     if type(seen) is Same and not is_array(value):
         if isinstance(value, Iterator) and not isinstance(value, io.IOBase):

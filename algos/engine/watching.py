@@ -10,12 +10,13 @@ import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from types import CellType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import flax.linen as nn
 import jax
 import numpy as np
 
+from trainalgo.algos.engine.bytecode import ATTRIBUTE
 from trainalgo.algos.engine.recompiles import Recompiles
 from trainalgo.algos.engine.sharing import Pool, active_pool, shared_jit
 from trainalgo.algos.engine.snapshots import MISSING, Opaque, Same, snapshot
@@ -117,7 +118,10 @@ def _outer_variables(owner: Watched) -> list[Variable]:
     held = vars(owner)
     code = UserCode(owner, skipped=NEVER_TRACED, hashing=False)
     code.follow(held["_adapter"].model, held["_adapter"].eval_model, *map(held.get, TRACED_CODE))
-    return [variable for variable in code.variables.values() if variable.root is not owner]
+    found = [variable for variable in code.variables.values() if variable.root is not owner]
+    if isinstance(held["_adapter"].model, nn.Module):  # a field may hold a configuration
+        found.append(Variable("the model", held["_adapter"], ((ATTRIBUTE, "model"),)))
+    return found + code.held
 
 
 def _forget_stale_traces(variables: list[Variable], snapshots: list[Any], clear: bool) -> None:
@@ -125,7 +129,7 @@ def _forget_stale_traces(variables: list[Variable], snapshots: list[Any], clear:
     now = {
         (id(variable.root), variable.steps): hash(repr(seen))
         for variable, seen in zip(variables, snapshots, strict=True)
-        if not isinstance(variable.root, CellType)  # another closure is another function
+        if variable.is_global  # another closure, for one, is another function
     }
     if clear and any(_last_traced.get(place, value) != value for place, value in now.items()):
         jax.clear_caches()

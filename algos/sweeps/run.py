@@ -15,7 +15,7 @@ from trainalgo.algos.base import TrainingAlgo
 from trainalgo.algos.engine import hosts
 from trainalgo.algos.engine.bars import Bar
 from trainalgo.algos.engine.errors import DivergenceError, RunPaused, listed, require, warn
-from trainalgo.algos.engine.files import local_path, locked
+from trainalgo.algos.engine.files import local_path, locked, require_own
 from trainalgo.algos.engine.gang import SHARED_VARIABLES, Gang
 from trainalgo.algos.engine.options import check_count
 from trainalgo.algos.engine.reach import Reach
@@ -116,6 +116,8 @@ class Sweep:
 
     def _start_and_train(self) -> None:
         first = self._build(self._members[0])
+        if self._root:
+            require_own(self._root, [table.RECORD])
         lanes, shown = self._lanes(first), first.execution.progress and hosts.leads()
         self.bar = Bar(lambda: shown)
         manner = f"{lanes} at once" if lanes > 1 else "in turn"

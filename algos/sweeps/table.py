@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trainalgo.algos.engine.errors import DivergenceError, RunDirectoryError
-from trainalgo.algos.engine.files import require_own, write_json
+from trainalgo.algos.engine.files import write_json
 from trainalgo.algos.sweeps.members import Member
 
 if TYPE_CHECKING:
@@ -77,7 +77,6 @@ def check_folder(root: Path) -> None:
         newer = False
     if newer:
         raise RunDirectoryError(f"{root} was written by a newer trainalgo. Upgrade to open it.")
-    require_own(root, [RECORD])
 
 
 def write_record(root: Path, members: list[Member]) -> None:

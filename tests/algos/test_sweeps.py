@@ -244,7 +244,7 @@ def test_further_values_leave_the_earlier_members_as_they_are(tmp_path, at_steps
     assert again.step == 8
 
 
-def test_a_constructor_that_derives_from_a_setting_is_reported():
+def test_a_constructor_that_derives_from_a_setting_is_refused():
     class Stores(Regression):
         def __init__(self, *args, scale=1.0, **kwargs):
             super().__init__(*args, **kwargs)
@@ -261,7 +261,7 @@ def test_a_constructor_that_derives_from_a_setting_is_reported():
             self.half = self.scale / 2
 
     for kind in (FromArgument, FromAttribute):
-        with pytest.warns(RuntimeWarning, match="__init__ uses scale"):
+        with pytest.raises(ConfigError, match="__init__ uses scale"):
             sweep(builder(kind, epochs=1), scale=[4.0])
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
@@ -273,12 +273,12 @@ def test_text_among_a_numbers_values_is_refused():
         sweep(builder(), scale=[0.1, "O.3"])
 
 
-def test_compiling_again_is_reported():
+def test_members_share_a_program_although_build_makes_new_functions(compiled):
     def build(logdir, seed):
         return make(logdir=logdir, seed=seed, optimizer=optax.sgd(0.1))
 
-    with pytest.warns(RuntimeWarning, match="differ in optimizer"):
-        sweep(build, seeds=2)
+    sweep(build, seeds=2)
+    assert sum("many" in name for name in compiled) == 1
 
 
 def test_an_accelerator_vmaps_a_run_that_calls_fit(monkeypatch):
@@ -317,14 +317,6 @@ def test_a_single_runs_folder_is_refused(tmp_path):
         sweep(builder(), tmp_path)
 
 
-class Counted(Regression):
-    traces = 0
-
-    def _loss(self, params, state, batch, ctx):
-        Counted.traces += ctx.training
-        return super()._loss(params, state, batch, ctx)
-
-
 class Seeded(Regression):
     def _loss(self, params, state, batch, ctx):
         loss, aux = super()._loss(params, state, batch, ctx)
@@ -332,15 +324,16 @@ class Seeded(Regression):
 
 
 @pytest.mark.parametrize("model", [LinenNet, NNXNet])
-def test_sharing_needs_equal_models_and_lasts_for_the_block(model):
+def test_sharing_needs_equal_models_and_lasts_for_the_block(model, compiled):
     def train(dropout=0.2, **options):
-        before, algo = Counted.traces, make(Counted, model=model(dropout), **options)
+        compiled.clear()
+        algo = make(model=model(dropout), **options)
         algo.train_epoch()
-        return Counted.traces - before, algo.params
+        return sum("many" in name for name in compiled), algo.params
 
     with shared_compilation():
-        traces, weights = zip(train(), train(seed=1, learning_rate=0.1), train(0.5), strict=True)
-    assert traces == (1, 0, 1)
+        programs, weights = zip(train(), train(seed=1, learning_rate=0.1), train(0.5), strict=True)
+    assert programs == (1, 0, 1)
     assert differ(weights[0], weights[2])
     count, unshared = train(seed=1, learning_rate=0.1)
     assert count == 1

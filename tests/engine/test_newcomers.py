@@ -43,7 +43,7 @@ def test_any_kind_of_data_can_be_plotted(data):
     assert plot_confusion(algo).axes[0].get_title() == f"{accuracy:.1%} of 32 rows right"
 
 
-def test_a_finished_run_on_a_random_stream_says_that_it_could_not_compare_it(tmp_path):
+def test_a_finished_run_knows_its_rows_in_another_order(tmp_path):
     random = np.random.default_rng(0)
 
     def shuffled():
@@ -51,8 +51,7 @@ def test_a_finished_run_on_a_random_stream_says_that_it_could_not_compare_it(tmp
         yield X[rows], Y[rows]
 
     weights = classifier(shuffled, tmp_path).run()
-    with pytest.warns(RuntimeWarning, match="could not be compared"):
-        assert_same(classifier(shuffled, tmp_path).run(), weights)
+    assert_same(classifier(shuffled, tmp_path).run(), weights)
 
 
 def test_mistakes_are_named():
