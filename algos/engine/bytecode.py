@@ -166,7 +166,9 @@ def _assigns(operation: Operation) -> bool:
 
 
 def _read(operations: list[Operation]) -> Reading:
-    uses, pieces, strings, imports = list(_uses(operations)), [], set(), []
+    uses, pieces = list(_uses(operations)), []
+    strings: set[str] = set()
+    imports: list[str] = []
     reflects = any(_reflects(operations, index) for index in range(len(operations)))
     assigns = any(map(_assigns, operations))
     for index, (name, argument, _) in enumerate(operations):

@@ -142,7 +142,7 @@ class Gang:
             if request := seat.request:
                 moved = request.program.variant.changed_outside()
                 require(not moved, SHARED_VARIABLES.format(listed(moved)))
-                arguments = (request.inputs, *request.carried[:2], request.window)
+                arguments: Any = (request.inputs, *request.carried[:2], request.window)
                 key = (request.program.shared_with(*arguments), jax.tree.structure(arguments))
                 groups.setdefault(key, []).append(request)
         for key, group in groups.items():

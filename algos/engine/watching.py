@@ -27,7 +27,7 @@ VARIANTS_KEPT = 4
 NEVER_TRACED = ("run", "epoch_metrics", "can_be_best", "_engine", "dataset", "callbacks")
 # The attributes that only the engine reads, and that may hold functions of the user's.
 TRACED_CODE = ("_optimizer_spec", "learning_rate", "groups", "weight_decay_mask")
-_last_traced: dict[Hashable, int] = {}
+_last_traced: dict[Any, int] = {}
 
 
 def _holds_arrays(value: Any) -> bool:
