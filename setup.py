@@ -28,6 +28,7 @@ setup(
         "flax>=0.12.8",
         "google-crc32c>=1.6",
         "jax>=0.10,<0.12",  # flax.nnx 0.12.12 cannot be imported on JAX 0.12
+        "joblib>=1.3",
         "numpy>=2.0",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12",

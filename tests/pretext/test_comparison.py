@@ -250,7 +250,7 @@ def test_baselines_predict_out_of_fold_as_scikit_learn_does():
 
 @pytest.mark.slow
 def test_a_fold_may_lack_classes():
-    data = Dataset((X[:5], np.array([0, 0, 0, 0, 2])), test=(X[:2], np.array([1, 2])))
+    data = Dataset((X[:5], np.array([0, 0, 0, 0, 2])), test=(X[5:7], np.array([1, 2])))
     with pytest.warns(RuntimeWarning, match="None of the 5 labels is 1"):
         rows = labelled_rows(data, None, 5, "auto", 0)
     metric = Metric.named("classification", None)
