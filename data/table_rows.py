@@ -16,6 +16,7 @@ from trainalgo.data.spelling import name_key
 
 SAMPLE_ROWS = 1000
 BLOCK_CELLS = 1 << 20
+BLOCK_ROWS = 4096  # more rows alive at once keep the garbage collector busy
 RAGGED_SHARE = 0.05
 
 
@@ -61,7 +62,7 @@ def tabulate(
 def whole_rows(records: Iterable[Record], width: int) -> tuple[pd.DataFrame, list[int]]:
     """The records of `width` cells as strings, and the lines of the others."""
     records, blocks, numbers, ragged, rows = iter(records), [], [], [], 0
-    while block := list(islice(records, BLOCK_CELLS // width + 1)):
+    while block := list(islice(records, min(BLOCK_CELLS // width + 1, BLOCK_ROWS))):
         table_limits.check_shape(rows := rows + len(block), width)
         ragged += [record.line for record in block if len(record.cells) != width]
         if whole := [record for record in block if len(record.cells) == width]:
