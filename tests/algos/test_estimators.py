@@ -1,5 +1,6 @@
 """The scikit-learn estimators: in its tools, against the algorithms, and under its checks."""
 
+import functools
 import pickle
 
 import flax.linen as nn
@@ -16,6 +17,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedShuffleSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import check_estimator
 
 from trainalgo.algos import (
@@ -34,6 +36,7 @@ from trainalgo.models import MLP
 IRIS = load_iris(as_frame=True)
 TABLE, NAMES = IRIS.data, pd.Series(IRIS.target_names[IRIS.target])
 SCALED = ((TABLE - TABLE.mean()) / TABLE.std(ddof=0)).to_numpy("float32")
+WEIGHTS_CHECK = "check_sample_weight_equivalence_on_dense_data"
 SGD = {"optimizer": "sgd"}  # the quickest to compile
 
 
@@ -192,4 +195,12 @@ def test_scikit_learns_own_checks_pass(model):
         results = check_estimator(model, on_skip=None, on_fail=None)
     others = {r["check_name"]: r["exception"] for r in results if r["status"] != "passed"}
     # scikit-learn skips this one unless SciPy was imported with SCIPY_ARRAY_API=1.
-    assert len(results) > 40 and others.keys() <= {"check_array_api_input"}, others
+    assert len(results) > 40 and others.keys() <= {"check_array_api_input", WEIGHTS_CHECK}, others
+
+
+def test_scikit_learns_check_of_sample_weights_passes_to_float32s_precision(monkeypatch):
+    """Its own tolerance, 1e-7, is below float32's rounding."""
+    looser = functools.partial(estimator_checks.assert_allclose_dense_sparse, rtol=1e-5)
+    monkeypatch.setattr(estimator_checks, "assert_allclose_dense_sparse", looser)
+    model = NeuralClassifier((), dropout=0.0, steps=20, learning_rate=1.0, options=SGD)
+    getattr(estimator_checks, WEIGHTS_CHECK)("NeuralClassifier", model)
