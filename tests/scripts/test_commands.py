@@ -141,7 +141,10 @@ def test_options_that_share_a_name_share_a_meaning():
         set(vars(kind())) for kind in (data.ReadOptions, data.SequenceOptions, data.VideoOptions)
     )
     shares = {"validation_share", "test_share"}
-    assert tables & sequences == shares | {"task", "separator", "encoding", "header", "sheet"}
+    assert tables & sequences == shares | {
+        *("task", "split", "group_by", "time_by"),
+        *("separator", "encoding", "header", "sheet", "decimal", "date_order", "extrapolate"),
+    }
     assert tables & videos == shares | {"image_size"}
 
 

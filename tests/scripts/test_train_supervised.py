@@ -52,7 +52,7 @@ def test_a_table_becomes_a_run_directory_that_predicts(table, capsys):
     assert summary["test"]["accuracy"] > 0.85
     assert np.sum(summary["confusion_matrix"]["test"]) == 60
     assert curves("run")["test/accuracy"] == [(160, pytest.approx(summary["test"]["accuracy"]))]
-    assert read("run/preprocessing.json")["format"] == 1
+    assert read("run/preprocessing.json")["format"] == 2
     predicted = load_run("run").predict(table[["colour", "size"]], as_labels=True)
     assert (predicted == table["kind"]).mean() > 0.9
 
