@@ -15,6 +15,7 @@ from trainalgo.algos.engine.origins import is_array, is_code, is_own, serialise
 
 MISSING = object()
 ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic)
+EXACT_TYPES = frozenset({type(None), bool, int, str})
 BLOCK_VALUES = 1 << 18
 
 
@@ -72,11 +73,21 @@ def is_constant(array: np.ndarray) -> bool:
     )
 
 
+def _container(value: Any, within: tuple[int, ...]) -> Any:
+    if isinstance(value, dict | types.MappingProxyType):
+        return {key: snapshot(item, within) for key, item in list(value.items())}
+    return [snapshot(item, within) for item in value]
+
+
 def snapshot(value: Any, within: tuple[int, ...] = ()) -> Any:
     """A record of `value` that compares unequal after a change, in place or by assignment."""
+    if (kind := type(value)) in EXACT_TYPES:
+        return kind, value
     if isinstance(value, ATOMS):
         inexact = isinstance(value, float | complex | np.generic)
         return repr(value) if inexact else (type(value), value)  # NaN must equal itself
+    if kind in (dict, list, tuple) and id(value) not in within:
+        return _container(value, (*within, id(value)))
     if is_code(value):
         # IPython's autoreload swaps the code inside the same function.
         function = getattr(value, "__func__", value)
@@ -93,10 +104,8 @@ def snapshot(value: Any, within: tuple[int, ...] = ()) -> Any:
         return Same(value) if value is not array and is_constant(array) else checksum(array)
     if isinstance(value, set | frozenset):
         return frozenset(value)
-    if isinstance(value, dict | types.MappingProxyType):
-        return {key: snapshot(item, within) for key, item in list(value.items())}
-    if isinstance(value, list | tuple | deque):
-        return [snapshot(item, within) for item in value]
+    if isinstance(value, dict | types.MappingProxyType | list | tuple | deque):
+        return _container(value, within)
     if isinstance(value, nn.Module):
         names = [name for name in value.__dataclass_fields__ if name != "parent"]
         return Same(value), [snapshot(getattr(value, name, None), within) for name in names]

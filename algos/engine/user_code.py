@@ -450,11 +450,6 @@ class UserCode:
         return mark
 
 
-def code_facts(*roots: Any) -> dict[str, str]:
-    """A digest by name for the user's code in `roots`, and for all that it reads."""
-    return {name: str(mark) for name, mark in UserCode().follow(*roots).facts().items()}
-
-
 def own_function(value: Callable[..., Any] | None) -> FunctionType | None:
     """The function behind a method or a decorator, unless it is a library's."""
     value = getattr(value, "__func__", value)

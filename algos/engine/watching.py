@@ -24,7 +24,10 @@ from trainalgo.algos.engine.user_code import UserCode, Variable
 
 T = TypeVar("T")
 VARIANTS_KEPT = 4
-NEVER_TRACED = ("run", "epoch_metrics", "can_be_best", "_engine", "dataset", "callbacks")
+NEVER_TRACED = (
+    *("run", "fit", "epoch_loop", "train_epoch", "evaluate", "epoch_metrics", "can_be_best"),
+    *("_engine", "dataset", "callbacks"),
+)
 # The attributes that only the engine reads, and that may hold functions of the user's.
 TRACED_CODE = ("_optimizer_spec", "learning_rate", "groups", "weight_decay_mask")
 _last_traced: dict[Any, int] = {}
