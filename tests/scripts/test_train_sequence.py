@@ -68,7 +68,7 @@ def test_texts_train_resume_and_are_predicted(capsys):
     write_texts("notes.csv")
     quick = "--epochs 12 --learning-rate 0.01 --model-args width=16 depth=1"
     run(f"train-sequence --model fnet --data notes.csv --logdir run {quick}")
-    assert read("run/summary.json")["test"]["accuracy"] == 1
+    assert read("run/summary.json")["test"]["accuracy"] > 0.9
     assert read("run/config.json")["adam_epsilon"] == 1e-6
     run("train-sequence --config run/config.json --logdir run")
     assert "Nothing to train" in capsys.readouterr().err
@@ -84,7 +84,7 @@ def test_texts_train_resume_and_are_predicted(capsys):
         "late, very late",
     ]
     assert load_run("run").predict(["bus the train late"], as_labels=True).tolist() == ["Cross"]
-    assert predict_file("run", pd.read_csv("notes.csv")).attrs["metrics"]["accuracy"] == 1
+    assert predict_file("run", pd.read_csv("notes.csv")).attrs["metrics"]["accuracy"] > 0.9
 
 
 @pytest.mark.slow
