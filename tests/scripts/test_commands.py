@@ -166,4 +166,5 @@ def test_the_other_spellings_of_format_1_are_read():
         "mine.py:Mine": ["alpha=2"],
     }.items():
         Path("c.json").write_text(json.dumps({"algo": [methods], "algo_args": ["alpha=2", "a=1"]}))
-        assert train_pretext.read_flags(["--config", "c.json"]).algo_args == (*wanted, "a=1")
+        flags = train_pretext.read_flags(["--config", "c.json", "--algo", methods])
+        assert flags.algo_args == (*wanted, "a=1")
