@@ -16,7 +16,6 @@ from trainalgo.algos.engine.options import (
     Optimization,
     Schedule,
 )
-from trainalgo.algos.engine.sharing import shared_compilation
 from trainalgo.algos.pretext import METHODS as _METHODS
 from trainalgo.algos.s5_presets import s5_groups
 
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from trainalgo.algos.downstream import FineTuning, LinearProbe
     from trainalgo.algos.engine.metrics import Collected, Mean, Total, Variance
     from trainalgo.algos.engine.optimizers import Phase
+    from trainalgo.algos.engine.sharing import shared_compilation
     from trainalgo.algos.engine.state import Aux, Context, TrainState
     from trainalgo.algos.engine.trees import l2_normalize
     from trainalgo.algos.estimators.classifier import NeuralClassifier
@@ -118,6 +118,7 @@ _MODULES = {
     "downstream": ("FineTuning", "LinearProbe"),
     "engine.metrics": ("Collected", "Mean", "Total", "Variance"),
     "engine.optimizers": ("Phase",),
+    "engine.sharing": ("shared_compilation",),
     "engine.state": ("Aux", "Context", "TrainState"),
     "engine.trees": ("l2_normalize",),
     "estimators.classifier": ("NeuralClassifier",),

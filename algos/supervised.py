@@ -20,6 +20,7 @@ from trainalgo.algos.engine.metrics import Collected, Mean, Total, Variance
 from trainalgo.algos.engine.options import check_amount, check_choice, check_count
 from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.sequence_inputs import sequence_inputs
+from trainalgo.algos.engine.snapshots import Opaque
 from trainalgo.algos.engine.state import Aux, Context
 from trainalgo.algos.engine.trees import Batch, Tree, keep, named_leaves
 from trainalgo.algos.predictions import (
@@ -71,6 +72,14 @@ class _Rows(NamedTuple):
         return Collected(compute, arrays if self.given is None else (*arrays, self.given.ravel()))
 
 
+class _Probe(Opaque):
+    """The shape of the model's output on the data. Opaque, since a cache is no state of a run."""
+
+    model: Any = None
+    data: Any = None
+    output: Any = None
+
+
 class SupervisedTraining(TrainingAlgo, Predicting):
     """Cross-entropy or squared error between the model's output and `target`.
 
@@ -120,7 +129,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         self.label_smoothing, self.class_weights, self.mixup = label_smoothing, class_weights, mixup
         self.auxiliary_weight, self.sigmoid, self.l2_penalty = auxiliary_weight, sigmoid, l2_penalty
         self.random_crop, self.random_flip = random_crop, random_flip
-        self._traced: tuple[Any, Any, Any] = (None, None, None)  # model, data and output shape
+        self._probe = _Probe()
         self.memory[MEMORY_KEY] = self._checked_task().record()
 
     def _checked_task(self) -> Task:
@@ -157,14 +166,14 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             or not (self.label_smoothing or self.sigmoid or self.class_weights is not None),
             "label_smoothing, sigmoid and class_weights are for classification, not regression.",
         )
-        if self._traced[0] is not self.model or self._traced[1] is not data:
+        if self._probe.model is not self.model or self._probe.data is not data:
             for name, split in data.splits.items():
                 check_tokens(self.model, lazily(sample_of(split)["features"]), f"{name} features")
             arguments = (self.params, self.state, self.context(False), jnp.asarray(features[:2]))
             first: Any = {name: jnp.asarray(array[:2]) for name, array in named.items()}
             shape = jax.eval_shape(lambda *args: self.apply(*args, **first)[0], *arguments)
-            self._traced = (self.model, data, shape)
-        output = self._traced[2]
+            vars(self._probe).update(model=self.model, data=data, output=shape)
+        output = self._probe.output
         targets.check_fit(data, task, output)
         for name, split in data.splits.items():
             if type(self)._loss is SupervisedTraining._loss:  # a subclass's may read any name
@@ -186,7 +195,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         if targets.SAMPLE_WEIGHT in rows:
             targets.check_sample_weights(split, rows[targets.SAMPLE_WEIGHT], whole=False)
         if "target" in rows and self.memory[MEMORY_KEY]["kind"] == "classification":
-            width = math.prod(self._traced[2].shape[1:])
+            width = math.prod(self._probe.output.shape[1:])
             targets.check_targets(split, rows["target"], width, "a later part of ")
 
     def _sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
@@ -202,7 +211,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
     def _recorded_weights(self) -> tuple[float, ...] | None:
         if self.class_weights is None:
             return None
-        return tuple(self._weights(max(math.prod(self._traced[2].shape[1:]), 2)).tolist())
+        return tuple(self._weights(max(math.prod(self._probe.output.shape[1:]), 2)).tolist())
 
     def train_epoch(self) -> dict[str, Any]:
         # A run may change the weights as it goes, and probabilities must undo the latest.

@@ -20,6 +20,7 @@ from trainalgo.algos.engine.profiling import Profiler
 from trainalgo.algos.engine.progress import direction, missing_metric
 from trainalgo.algos.engine.recompiles import Recompiles
 from trainalgo.algos.engine.reporting import Reporter
+from trainalgo.algos.engine.resumption import Resumption
 from trainalgo.algos.engine.session import Session
 from trainalgo.algos.engine.sharing import current_pool
 from trainalgo.algos.engine.snapshots import Opaque
@@ -64,7 +65,7 @@ class Engine(Opaque):
         self.eval_compiler = Compiler(algo, self._numbers)
         self.hand_compiler = Compiler(algo, self._numbers, self.recompiles, ("rngs",))
         self.profiler = Profiler(self)
-        self.session = Session(self, logdir)
+        self.session, self.resumption = Session(self, logdir), Resumption(self)
         self.reporter = Reporter(self)
         self.trainer = Trainer(self)
         self.evaluator = Evaluator(self)

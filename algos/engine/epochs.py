@@ -103,11 +103,11 @@ class Epochs:
             self._own_body, self._refreshed = own_body, WeakSet()
             self.looping = session.signals.deferring = True
             try:
-                while session.revisit():
+                while self._engine.resumption.revisit():
                     self._open()
                     yield self.progress.epoch
                     self._close()
-                if session.arrive():
+                if self._engine.resumption.arrive():
                     yield from self._evaluate_once() if self.only_evaluates else self._each_epoch()
             except GeneratorExit:
                 # A `break` and an exception look alike from here; `settle` tells them apart.
@@ -197,7 +197,7 @@ class Epochs:
 
     def _refresh(self, feed: Feed) -> None:
         """Only the user's code can have changed the arrays."""
-        if not self.looping or self._engine.session.steerable or feed not in self._refreshed:
+        if not self.looping or self._engine.resumption.steerable or feed not in self._refreshed:
             feed.refresh()
         self._refreshed.add(feed)
 
@@ -263,7 +263,8 @@ class Epochs:
                 row |= self._algo.epoch_metrics()
             for callback in self._algo.callbacks:
                 callback(self._algo, row)
-            engine.session.check_state(replace(progress, epoch=progress.epoch - 1))
+            if engine.session.saving:
+                engine.resumption.check_state(replace(progress, epoch=progress.epoch - 1))
             engine.reporter.epoch(row)
             self._judge(row)
         except BaseException:
@@ -330,10 +331,10 @@ class Epochs:
             self._abandoned = False
             if self.progress.open is not None:
                 self._close()
-                if not self._engine.session.is_revisiting:
+                if not self._engine.resumption.is_revisiting:
                     self.stop()
                     self._finish()
-                elif self._engine.session.arrive():
+                elif self._engine.resumption.arrive():
                     self._present_result()
             self._engine.host.leave_frames()
         elif returned and self.progress.open is None and self.progress.epoch:

@@ -94,7 +94,7 @@ class Replay:
 
     def _mark_state(self) -> None:
         # Holding the state costs the next step a copy of it, so only where code could edit it.
-        edited = self.states or self._engine.session.steerable
+        edited = self.states or self._engine.resumption.steerable
         self._marked_state = self._engine.store.share() if edited else None
 
     def call(self, epoch: OpenEpoch, name: str, work: Callable[[], Any]) -> dict[str, Any]:

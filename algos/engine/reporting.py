@@ -100,9 +100,9 @@ class Reporter:
     @property
     def sink(self) -> Any:
         """Where the engine's own summaries go. Unlike `writer`, it does not load tensorboardX."""
-        logdir, replaying = self._engine.session.logdir, self._engine.epochs.replay.active
+        logdir, replaying = self._engine.session.logdir, self._engine.resumption.is_replaying
         if self._given is not None:
-            return self._given if hosts.leads() else Unheard(self._given)
+            return self._given if hosts.leads() and not replaying else Unheard(self._given)
         if logdir is None or self.muted or self._engine.algo.execution.debug or replaying:
             return NullWriter()
         if not hosts.leads():

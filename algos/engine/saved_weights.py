@@ -59,7 +59,7 @@ def saved_weights(engine: "Engine") -> Iterator[None]:
     if (saved := _saved_run(engine)) is None:
         yield
         return
-    engine.session.watch_variables()
+    engine.resumption.watch_variables(None, own_body=False)
     values = engine.host.capture()
     try:
         with engine.store.borrowed():

@@ -168,7 +168,8 @@ class Stored(Generic[T]):
             f"self.{name} cannot be assigned inside a compiled function, which must be pure. "
             "Return the new value, and assign it in run().",
         )
-        engine.session.note_assigned([name])
+        if engine.session.token is None:
+            engine.resumption.note_changed([name])
         values: dict[str, Any] = {name: value}
         if name == "optimizer_state":
             values[name] = UNSET if value is None else value
