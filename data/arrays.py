@@ -184,7 +184,7 @@ def cast_like(name: str, key: str, array: np.ndarray, first: np.ndarray) -> np.n
         return array
     cast = array.astype(first.dtype)
     if first.dtype.kind == "f" and first.itemsize >= 4:
-        lossy = first.itemsize == 4 and lost_in_float32({key: array.astype(np.float64)})
+        lossy = first.itemsize == 4 and bool(lost_in_float32({key: array.astype(np.float64)}))
     else:
         lossy = not np.array_equal(cast, array)
     if lossy:
