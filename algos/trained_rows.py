@@ -45,11 +45,19 @@ def _own_rows(algo: "TrainingAlgo") -> np.ndarray:
     return NO_ROWS if digests is None else digests
 
 
-def record_trained_rows(algo: "TrainingAlgo", logdir: Path, resumed: bool) -> None:
-    """When a run begins. A `resumed` one may have been allowed to go on with other data."""
+def record_trained_rows(algo: "TrainingAlgo", logdir: Path, data_key: Any, resumed: bool) -> None:
+    """When a run begins. A `resumed` one may have been allowed to go on with other data.
+
+    The members of a sweep digest their rows once, if they have the same `data_key`.
+    """
+    pool, key = algo._engine.pool, (data_key, data_if_read(algo), type(algo))
+    if pool.get("trained rows", (None,))[0] != key:
+        pool["trained rows"] = key, np.unique(_own_rows(algo))
     earlier = read_trained_rows(logdir) if resumed else None
-    parts = [_own_rows(algo), algo._engine.inherited_rows, NO_ROWS if earlier is None else earlier]
-    digests = np.unique(np.concatenate(parts)).astype("<u8")
+    digests = pool["trained rows"][1].astype("<u8")
+    for more in (algo._engine.inherited_rows, earlier):
+        if more is not None and len(more):
+            digests = np.union1d(digests, more).astype("<u8")
     if earlier is None or len(digests) > len(earlier):
         text = base64.b64encode(digests.tobytes()).decode()
         write_json(logdir / FILE, {"format": FORMAT, "digests": text})

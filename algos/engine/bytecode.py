@@ -23,7 +23,8 @@ SPELLINGS = {
 }
 NO_WAY_ON = ("RETURN", "RAISE", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 STOPPING_CALLS = ("kill", "raise_signal", "exit", "_exit")
-GUARD, ASSIGNED = "guard", "assigned"
+SHOWING_CALLS = ("print", "pprint", "debug", "info", "warning")
+ASSIGNED, GUARD, SHOWN = "assigned", "guard", "shown"
 
 
 class Operation(NamedTuple):
@@ -37,8 +38,8 @@ class Use(NamedTuple):
 
     Attributes:
         scope: "global", "enclosing" or "local"; empty if the value comes from an expression.
-        then: the operation that follows, such as "STORE_ATTR"; `ASSIGNED`; or `GUARD`, within an
-            `if` statement that does nothing but to stop the program.
+        then: the operation that follows, such as "STORE_ATTR"; `ASSIGNED`; `GUARD`, within an
+            `if` that does nothing but to stop the program; or `SHOWN`, if it is only printed.
     """
 
     scope: str
@@ -125,8 +126,22 @@ def _end_of_guard(operations: list[Operation], start: int) -> int:
     return 0
 
 
+def _printed(operations: list[Operation]) -> set[int]:
+    """The indices within the arguments of statements that print or log, and call nothing else."""
+    found: set[int] = set()
+    for start, (name, argument, _) in enumerate(operations):
+        if name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR") and argument in SHOWING_CALLS:
+            for index in range(start + 1, len(operations) - 1):
+                later = operations[index].name
+                if later.startswith("CALL") and operations[index + 1].name == "POP_TOP":
+                    found |= set(range(start + 1, index))
+                if later.startswith(("CALL", "STORE", "POP", "RETURN")):
+                    break
+    return found
+
+
 def _uses(operations: list[Operation]) -> Iterator[Use]:
-    index = guarded = 0
+    index, guarded, printed = 0, 0, _printed(operations)
     while index < len(operations):
         name, argument, _ = operations[index]
         verb, scope = (*name.split("_"), "")[:2]
@@ -134,6 +149,7 @@ def _uses(operations: list[Operation]) -> Iterator[Use]:
             guarded = guarded if index < guarded else _end_of_guard(operations, index)
             steps, after = _steps(operations, index + (name != "LOAD_ATTR"))
             then = operations[after].name if after < len(operations) else ""
+            then = SHOWN if index in printed else then
             yield Use(SCOPES.get(scope, ""), argument, steps, GUARD if index < guarded else then)
             index = after
             continue

@@ -178,6 +178,9 @@ def compare(
             "the initial weights, perhaps a warm start's, or the random keys are different"
         )
     _compare_code(saved, before, now, found)
+    files = before.get("files", {})
+    edited = [name for name, new in now["files"].items() if files.get(name, new) != new]
+    found.code += [f"the file {name}, which run() reads, is different" for name in edited]
     found.code = [change for change in found.code if change not in found.certain]
     traces = (before["trace"], now["trace"])
     if all(traces) and traces[0] != traces[1] and not (found.upgraded or found.certain):

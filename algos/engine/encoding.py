@@ -14,6 +14,7 @@ import numpy as np
 
 from trainalgo.algos.engine import options
 from trainalgo.algos.engine.trees import is_key
+from trainalgo.data.files import is_frame
 
 RECORDS = {
     kind.__name__: kind
@@ -57,10 +58,32 @@ def encode(value: Any, arrays: dict[str, Any]) -> Any:
     if type(value) in RECORDS.values():
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"$": type(value).__name__, "fields": encode(fields, arrays)}
+    if is_frame(value):
+        return _encode_frame(value, arrays)
     for name, (kind, to_text, _) in TEXTS.items():
         if type(value) is kind:
             return {"$": name, "text": to_text(value)}
     raise Unencodable(type(value).__name__)
+
+
+def _frame(parts: dict[str, Any]) -> Any:
+    import pandas as pd
+
+    index, names = (pd.Index(values, kind, name=name) for values, kind, name in parts["axes"])
+    columns = [pd.Series(values, dtype=kind) for values, kind in parts["columns"]]
+    frame = pd.DataFrame(dict(enumerate(columns)), index=range(len(index)))
+    return frame.set_axis(index).set_axis(names, axis=1)
+
+
+def _encode_frame(frame: Any, arrays: dict[str, Any]) -> dict[str, Any]:
+    """Only one that comes back as it was."""
+    parts = {
+        "axes": [[axis.tolist(), str(axis.dtype), axis.name] for axis in frame.axes],
+        "columns": [[column.tolist(), str(column.dtype)] for _, column in frame.items()],
+    }
+    if frame.index.nlevels + frame.columns.nlevels > 2 or not _frame(parts).equals(frame):
+        raise Unencodable("DataFrame")
+    return {"$": "frame", "parts": encode(parts, arrays)}
 
 
 def is_encodable(value: Any) -> bool:
@@ -103,6 +126,8 @@ def decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             return {key: decode(item, arrays) for key, item in value.items()}
         case "float":
             return float(value["value"])
+        case "frame":
+            return _frame(decode(value["parts"], arrays))
         case "texts":
             return np.array(value["values"], str)[()]
         case _ if kind in TEXTS:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from trainalgo.algos.engine.fingerprints import (
 )
 from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.reach import SETTINGS, Reach, library_attributes, own_attributes
+from trainalgo.algos.engine.sharing import trace_key
 from trainalgo.algos.engine.trees import Tree, shapes
 from trainalgo.algos.engine.user_code import UserCode, own_function
 from trainalgo.algos.engine.warm_start import encoding_of
@@ -57,12 +58,12 @@ class Question:
     settings: dict[str, Any]
     code: dict[str, Any]
     attributes: dict[str, Any]
+    files: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, engine: "Engine", reach: Reach) -> "Question":
         settings = settings_of(engine) | described(library_attributes(engine.algo))
-        code = reach.code.facts(engine.epochs.budget[1])
-        return cls(settings, code, own_attributes(engine.algo))
+        return cls(settings, reach.code.facts(), own_attributes(engine.algo))
 
 
 def first_weights(engine: "Engine") -> Tree:
@@ -101,9 +102,13 @@ def _source_code(engine: "Engine") -> dict[str, Any]:
 
 
 def _digest_of(program: Any) -> str:
-    if "digest" not in vars(program):
-        program.digest = trace_digest(program.jaxpr)
-    return program.digest
+    """Printing a trace is slow, so runs that share their compilation share its digest too."""
+    if program.variant.pool is None:
+        return trace_digest(program.jaxpr)
+    known, key = program.variant.pool.setdefault("digests", {}), trace_key(program.jaxpr)
+    if key not in known:
+        known[key] = trace_digest(program.jaxpr)
+    return known[key]
 
 
 def _programs(engine: "Engine") -> list[Any]:
@@ -133,6 +138,7 @@ def take_identity(engine: "Engine", question: Question, traced: bool = True) -> 
         "settings": settings,
         "given": {name: v for name, v in question.settings.items() if settings[name] != v},
         "code": question.code | _source_code(engine),
+        "files": question.files,
         "data": data_digests(engine),
         "passes": passes,
         "classes": data.classes and list(data.classes),

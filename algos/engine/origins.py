@@ -17,7 +17,7 @@ FRAMEWORKS = ("trainalgo", "flax", "jax", "optax")
 
 
 @functools.cache
-def _is_installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
     path = Path(file)
     return "site-packages" in path.parts or any(map(path.is_relative_to, folders))
@@ -31,10 +31,10 @@ def is_own_module(name: str, file: str | None, packages: Collection[str] = ()) -
     if package == "__main__" or package in packages:
         return True
     if file is not None:
-        return not _is_installed(file)
+        return not is_installed(file)
     # Without a file it is built in, a namespace of installed packages, or typed in.
     folders = getattr(sys.modules.get(name), "__path__", ())
-    return package not in sys.stdlib_module_names and not any(map(_is_installed, folders))
+    return package not in sys.stdlib_module_names and not any(map(is_installed, folders))
 
 
 def is_own(value: Any, packages: Collection[str] = ()) -> bool:

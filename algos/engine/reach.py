@@ -74,7 +74,7 @@ class Reach:
     ) -> None:
         self._algo = algo
         skipped = {*SETTINGS, *NOT_SETTINGS, *([] if through_run else ["run"])} - {"memory"}
-        code = self.code = UserCode(algo, skipped, hashing)
+        code = self.code = UserCode(algo, skipped, hashing, algo._engine.epochs.budget[1])
         # The trace tells what a setting computes, but not once a library has been upgraded.
         settings = [getattr(algo, name) for name in (*SETTINGS, "_optimizer_spec")]
         code.follow(*settings, *library_attributes(algo).values())

@@ -31,6 +31,7 @@ from trainalgo.algos.engine.value_copies import (
     part_of,
     put_back,
 )
+from trainalgo.data.files import is_frame
 
 LIVE, LEAVES, MEMORY = "<live>", "<leaves>", "memory["
 BUILT_IN = (dict, list, tuple, set, np.ndarray)
@@ -101,7 +102,11 @@ class Packer:
         if isinstance(value, Held):
             return self._plain_held(value, first, start, path)
         kind, parts = value.kind, value.parts
-        if kind is np.ndarray and are_equal(value, first) and are_equal(value, start):
+        if (
+            (kind is np.ndarray or is_frame(parts))
+            and are_equal(value, first)
+            and are_equal(value, start)
+        ):
             return self._left_to_program(value, first, start, path)
         if not (type(parts) is list or is_encodable(list(parts) if type(parts) is dict else parts)):
             return self._left_to_program(value, first, start, path)
@@ -111,7 +116,7 @@ class Packer:
             return put_back(dataclasses.replace(value, original=copy.deepcopy(value.original)))
         if kind in RECORDS.values() and is_encodable(value.original):
             return value.original  # they are frozen
-        if kind not in (*BUILT_IN, deque):
+        if kind not in (*BUILT_IN, deque) and not is_frame(parts):
             self._kinds[path] = kind.__qualname__
             known = (self._classes.get(kind.__qualname__), getattr(first, "kind", None))
             if kind not in known and not path.startswith(MEMORY):

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from trainalgo.algos.engine import hosts, position
+from trainalgo.algos.engine import files_read, hosts, position
 from trainalgo.algos.engine.admission import admit, check_hosts_match, numbered, policy_of
 from trainalgo.algos.engine.checkpoints import CheckpointFolder
 from trainalgo.algos.engine.errors import (
@@ -34,6 +34,7 @@ from trainalgo.algos.engine.reach import Reach, own_attributes
 from trainalgo.algos.engine.signals import Signals
 from trainalgo.algos.engine.stopwatch import SAVING
 from trainalgo.algos.engine.trainer import next_multiple
+from trainalgo.algos.engine.user_code import own_function
 from trainalgo.algos.trained_rows import record_trained_rows
 
 if TYPE_CHECKING:
@@ -108,6 +109,8 @@ class Session:
         if (self._folder and is_open) or hosts.several():
             reach = Reach(self._algo, self._caller is not None, loops, values, hashing=True)
             self.question = Question.of(self._engine, reach)
+            if self._caller is not None and own_function(self._algo.run):
+                files_read.start_listening()
 
     def _save_what_is_whole(self) -> None:
         epochs = self._engine.epochs
@@ -129,6 +132,7 @@ class Session:
     def _leave(self, failed: bool) -> None:
         engine, self.token, self._caller = self._engine, None, None
         saving, self.saving, self._final = self.saving, False, None
+        files_read.stop_listening()
         is_whole = engine.resumption.end_call(failed)
         engine.reporter.bar.close()
         engine.reporter.flush()
@@ -160,9 +164,10 @@ class Session:
 
     def _begin(self) -> None:
         engine, algo = self._engine, self._algo
-        is_new, saved = not self.has_begun, None
+        is_new, saved, opened = not self.has_begun, None, files_read.stop_listening()
         if self._folder is not None:
             if is_new or not engine.store.step:
+                self.question.files = files_read.digests(opened, self.logdir)
                 self._identity = take_identity(engine, self.question)
             if self._known not in (None, self._folder.listing()):
                 saved = self._find_own_run()
@@ -186,8 +191,8 @@ class Session:
                 self._folder.require_writable()
             for name, content in algo.attachments.items():
                 write_json(self.logdir / name, content)
-            if self.saving:
-                record_trained_rows(algo, self.logdir, resumed=saved is not None)
+            if self.saving and self._identity:
+                record_trained_rows(algo, self.logdir, self._identity["data"], saved is not None)
         if is_new and saved is None and not engine.store.step:
             self._introduce()
             if self.logdir and engine.epochs.only_evaluates and not engine.weights_given:

@@ -8,14 +8,13 @@ mentions its name. Of `cfg["decay"]` or `args.decay`, only that entry is read.
 import abc
 import contextlib
 import dataclasses
-import datetime
 import functools
 import hashlib
 import importlib.util
 import inspect
 import random
+import re
 import sys
-import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping
 from types import CellType, FunctionType, ModuleType
@@ -29,11 +28,13 @@ from trainalgo.algos.engine.bytecode import (
     ATTRIBUTE,
     GUARD,
     ITEM,
+    SHOWN,
     Reading,
     Steps,
     Use,
     read,
 )
+from trainalgo.algos.engine.clock_readings import is_clock_reading
 from trainalgo.algos.engine.fingerprints import array_digest, digest
 from trainalgo.algos.engine.origins import is_array, is_code, is_own, is_own_module, serialise
 from trainalgo.algos.engine.snapshots import ATOMS, MISSING, Opaque, fields_of, is_record
@@ -46,8 +47,7 @@ GLOBAL_GENERATORS = {
     "numpy.random": np.random.rand.__self__,  # type: ignore[attr-defined]
     "random": random.random.__self__,  # type: ignore[attr-defined]
 }
-CLOCKS = {clock: clock() for clock in (time.time, time.monotonic, time.perf_counter)}
-SLOWEST_START_SECONDS = 600
+BUDGET_NAME = re.compile(r"(^|\W)((n|num|max|total|train)_?)?(epochs|steps)\W*$", re.IGNORECASE)
 LONGEST_TEXT = 80
 WHOLE: tuple[Steps, str] = ((), "")
 
@@ -58,13 +58,11 @@ class Variable:
 
     Attributes:
         root: a module's globals, a closure's cell, a class or an instance.
-        only_shown: whether the code does nothing with it but to put it into a string.
     """
 
     name: str
     root: Any
     steps: Steps
-    only_shown: bool = False
 
     @property
     def is_global(self) -> bool:
@@ -99,18 +97,6 @@ def _spelt(name: str, steps: Steps) -> str:
     return name + "".join(f".{key}" if kind == ATTRIBUTE else f"[{key!r}]" for kind, key in steps)
 
 
-def _is_clock_reading(value: Any) -> bool:
-    """A timer's start differs in every process, and says nothing about the run."""
-    if isinstance(value, datetime.datetime):
-        value = value.timestamp() if value.microsecond else None
-    return (
-        isinstance(value, float)
-        and value > 10
-        and round(value, 3) != value
-        and any(at - SLOWEST_START_SECONDS <= value <= clock() for clock, at in CLOCKS.items())
-    )
-
-
 def _functions_of(member: Any) -> list[Any]:
     """Of a class's member that is code; none if it is data."""
     if isinstance(member, property):
@@ -130,6 +116,7 @@ class UserCode:
             and its attributes are read like variables.
         skipped: members of `owner` that do not count, whoever mentions them.
         hashing: whether `facts` is wanted. Without it, arrays are not read.
+        budget: a value that equals it, under a name such as `EPOCHS`, is taken for it.
 
     Attributes:
         variables: by a name that is the same in every process.
@@ -139,9 +126,13 @@ class UserCode:
     """
 
     def __init__(
-        self, owner: Any = None, skipped: Collection[str] = (), hashing: bool = True
+        self,
+        owner: Any = None,
+        skipped: Collection[str] = (),
+        hashing: bool = True,
+        budget: int | None = None,
     ) -> None:
-        self._owner, self._skipped, self._hashing = owner, skipped, hashing
+        self._owner, self._skipped, self._hashing, self._budget = owner, skipped, hashing, budget
         self.variables: dict[str, Variable] = {}
         self.held: list[Variable] = []
         self.functions: list[FunctionType] = []
@@ -150,7 +141,7 @@ class UserCode:
         self._reflects = False
         self._facts: dict[str, Any] = {}
         self._marks: dict[int, tuple[Any, Any]] = {}  # each with its value, to keep the id in use
-        self._places: dict[Any, str] = {}
+        self._places: set[Any] = set()
         self._attribute_uses: dict[str, dict[tuple[Steps, str], None]] = {}
         self._namespaces: list[Any] = []
         self._members: set[Any] = set()
@@ -195,13 +186,9 @@ class UserCode:
     def classes(self) -> list[type]:
         return [namespace for namespace in self._namespaces if isinstance(namespace, type)]
 
-    def facts(self, budget: int | None = None) -> dict[str, Any]:
-        """A plain value or a digest for each function, as "name()", and for each variable.
-
-        A variable that equals `budget` and is only printed is left out.
-        """
-        shown = [name for name, variable in self.variables.items() if variable.only_shown]
-        return {n: v for n, v in self._facts.items() if not (n in shown and v == budget)}
+    def facts(self) -> dict[str, Any]:
+        """A plain value or a digest for each function, as "name()", and for each variable."""
+        return dict(self._facts)
 
     def uses_of(self, attribute: str) -> list[Steps]:
         """What the code takes from attributes of this name, whatever their object."""
@@ -287,22 +274,21 @@ class UserCode:
                 return self._note_generator(functools.reduce(_take, steps[taken:], value))
             value, taken = _take(value, step), taken + 1
         rest = steps[taken:]
+        if then == SHOWN and not rest:
+            return None
         if then == GUARD and type(value) in (*ATOMS, dict, list, set):
             return None  # it decides when the run is interrupted, and not what the run computes
         if not isinstance(value, ATOMS) and not is_code(value):
             self.touched[id(value)] = value
         if len(rest) == 1 and rest[0] in ADDING and not self._is_own(type(value)):
             return None
-        place, shown = (id(root), start + steps[:taken]), then == "FORMAT_VALUE" and not rest
-        if place not in self._places:
-            self._places[place] = ""
+        if (place := (id(root), start + steps[:taken])) not in self._places:
+            self._places.add(place)
             self._note_generator(value)
-            mark = self.mark(value)
+            mark = self._entry_mark(spelt := _spelt(name, steps[:taken]), value)
             if value is not self._owner and not isinstance(value, ModuleType):
-                spelt = self._places[place] = self._note(_spelt(name, steps[:taken]), mark)
-                self.variables[spelt] = Variable(spelt, root, place[1], shown)
-        elif not shown and (spelt := self._places[place]):
-            self.variables[spelt] = dataclasses.replace(self.variables[spelt], only_shown=False)
+                spelt = self._note(spelt, mark)
+                self.variables[spelt] = Variable(spelt, root, place[1])
         return None
 
     def _note_generator(self, function: Any) -> None:
@@ -349,7 +335,7 @@ class UserCode:
         """`value` if JSON holds it briefly, or else a text that is the same in every process."""
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
             value = value.item()
-        if _is_clock_reading(value):
+        if is_clock_reading(value):
             return "a time"
         if type(value) in (type(None), bool, int) or (type(value) is float and np.isfinite(value)):
             return value
@@ -364,12 +350,18 @@ class UserCode:
             self._marks[id(value)] = value, self._composite_mark(value)
         return self._marks[id(value)][1]
 
+    def _entry_mark(self, name: Any, value: Any) -> Any:
+        is_budget = type(value) is int and value == self._budget and BUDGET_NAME.search(str(name))
+        return "the budget" if is_budget else self.mark(value)
+
     def _joined(self, label: str, parts: Iterable[Any]) -> str:
         text = ", ".join(map(ascii, parts))
         return f"{label}({text if len(text) <= LONGEST_TEXT else digest([text])})"
 
     def _entries(self, label: str, entries: Mapping[Any, Any]) -> str:
-        pairs = [(self.mark(key), self.mark(item)) for key, item in list(entries.items())]
+        pairs = [
+            (self.mark(key), self._entry_mark(key, item)) for key, item in list(entries.items())
+        ]
         return self._joined(label, sorted(pairs, key=ascii))
 
     def _composite_mark(self, value: Any) -> str:

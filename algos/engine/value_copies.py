@@ -27,6 +27,7 @@ from trainalgo.algos.engine.snapshots import (
     snapshot,
 )
 from trainalgo.data import Dataset
+from trainalgo.data.files import is_frame
 from trainalgo.data.lazy_rows import LazyRows
 from trainalgo.data.streams import Stream
 
@@ -45,7 +46,8 @@ class Copy:
 
     Attributes:
         original: the object itself; None until one is made for a copy from a checkpoint.
-        parts: copies in a dict or a list; or a set, an array, or a generator's state in a tuple.
+        parts: copies in a dict or a list; or a set, an array, a DataFrame, or a generator's
+            state in a tuple.
     """
 
     kind: type
@@ -139,6 +141,8 @@ class Copier:
             return Copy(np.ndarray, value, self._array(value))
         if isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom):
             return Copy(kind, value, _generator_state(value))
+        if is_frame(value):  # pandas copies its values once either side is written to
+            return Copy(kind, value, value.copy(deep=False))
         if kind is set:
             return Copy(kind, value, set(value))
         inner = functools.partial(self.copy, within=(*within, id(value)))
@@ -168,6 +172,8 @@ def are_equal(a: Any, b: Any) -> bool:
         return list(a) == list(b) and all(map(are_equal, a.values(), b.values()))
     if isinstance(a, list):
         return len(a) == len(b) and all(map(are_equal, a, b))
+    if is_frame(a):
+        return bool(a.equals(b))
     return a is b or bool(snapshot(a) == snapshot(b))
 
 
@@ -205,6 +211,9 @@ def put_back(copy: Any, live: Any = MISSING) -> Any:
             return value
         value = value if fits and value.flags.writeable else np.empty_like(parts)
         value[...] = parts
+    elif is_frame(parts):
+        value = kind() if value is None else value
+        value.__init__(parts.copy(deep=False))
     elif issubclass(kind, tuple):
         if value is None or list(map(id, value)) != list(map(id, parts)):
             value = tuple.__new__(kind, parts)

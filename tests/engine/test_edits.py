@@ -1,8 +1,11 @@
 """Whatever is edited between two runs on one folder, the second is a fresh run's or is refused."""
 
+import datetime
+import json
 import random
 import shutil
 import sys
+import time
 import types
 
 import numpy as np
@@ -28,7 +31,7 @@ from trainalgo.algos import EarlyStopping
 from trainalgo.data import Dataset
 
 CFG = {"decay": 0.9, "epochs": 2, "title": "a"}
-args = argparse.Namespace(gain=1.0, epochs=2)
+args = argparse.Namespace(gain=1.0, epochs=CFG["epochs"])
 TABLE = np.ones(300_000, np.float32)
 x = np.random.default_rng(0).normal(size=(3000, 2)).astype(np.float32)
 y = x.sum(1)
@@ -65,8 +68,10 @@ class Own(Regression):
         return {"validation/mine": float(self.epoch)}
     def run(self):
         "The docstring."
+        print("settings:", CFG)
         for epoch in self.epoch_loop():
             self.train_epoch()
+            self.gain = (lambda whole: whole.gain)(args)
             print(f"{epoch} of {CFG['epochs']}")
             factor = CFG["decay"] * TABLE[-7] * self.weights[-1] * self.warm() * self._private
             self.learning_rate = own_helpers.decayed(self.learning_rate * factor**Own.power, epoch)
@@ -105,7 +110,6 @@ HARMLESS = [
     ('"title": "a"', '"title": "b"'),
     ('print(CFG["title"])', "algo.history.describe()"),
     ('"epochs": 2', '"epochs": 3'),
-    ("epochs=2", "epochs=3"),
     ('print("epoch",', 'print("done:",'),
     (", report]", "]"),
 ]
@@ -221,25 +225,42 @@ def test_the_body_of_a_loop_outside_run_counts(tmp_path):
 
 
 def test_a_timer_and_a_switch_that_only_crashes_are_no_part_of_a_run(tmp_path):
-    import time
-
     class Timed(Regression):
         def run(self):
             for epoch in self.epoch_loop():
                 self.train_epoch()
                 if epoch == self.crash_at:
                     raise OSError("planned")
-                print(time.time() - self.started)
+                (tmp_path / self.name).write_text(str(time.time() - self.started))
             return self.params, self.state
 
     def run(crash_at, logdir=tmp_path):
         algo = make(Timed, logdir)
         algo.crash_at, algo.started = crash_at, time.time()
+        algo.name = datetime.datetime.now().strftime("%b%d_%H-%M-%S.%f.log")
         return algo.run()
 
     with pytest.raises(OSError, match="planned"):
         run(1)
     assert_same(run(None), run(None, logdir=None))
+
+
+def test_a_file_that_run_reads_counts(tmp_path):
+    class Configured(Regression):
+        def run(self):
+            decay = json.loads((tmp_path / "settings.json").read_text())["decay"]
+            for _ in self.epoch_loop():
+                self.train_epoch()
+                self.learning_rate *= decay
+            return self.params, self.state
+
+    def run(decay):
+        (tmp_path / "settings.json").write_text(json.dumps({"decay": decay}))
+        return make(Configured, tmp_path / "run").run()
+
+    assert_same(run(0.5), run(0.5))
+    with pytest.raises(RunDirectoryError, match=r"settings\.json, which run\(\) reads"):
+        run(0.1)
 
 
 def test_before_run_a_saved_run_answers_with_its_own_weights(net, tmp_path):

@@ -61,6 +61,7 @@ class Everything(Regression):
         super().__init__(*args, callbacks=[Counting()], **kwargs)
         self.score, self.long = np.zeros(270_000), [[0] for _ in range(100)]
         self.scheduler, self.entries, self.scaler = Scheduler(), [], StandardScaler()
+        self.table = pd.DataFrame(columns=["loss", "name"])
         self.before = self.score  # an alias at first, and a copy later
         OUTSIDE.gain = 1.0
         np.random.seed(0)
@@ -80,9 +81,10 @@ class Everything(Regression):
             self.scaler.partial_fit([[loss]])
             self.teacher = freeze(self.params)
             OUTSIDE.gain *= 1.1
-            table = pd.DataFrame({"loss": [loss]})  # it cannot be saved, and need not be
+            self.table.loc[epoch] = [loss, f"epoch {epoch}"]
+            passing = iter([loss])  # it cannot be saved, and need not be
             parts = [self.score[-1], self.before[0], self.long[-1][0], best, draws.random()]
-            parts += [np.random.rand(), self.scaler.mean_[0], self.entries[0].loss, table.size]
+            parts += [np.random.rand(), self.scaler.mean_[0], self.entries[0].loss, next(passing)]
             log.append([float(part) for part in parts])
             self.learning_rate = self.scheduler.step() * OUTSIDE.gain / sum(parts)
             self.params = jax.tree.map(lambda p: 1.01 * p, self.params)
@@ -109,6 +111,7 @@ def test_a_loop_that_is_interrupted_at_random_is_undisturbed(seed, undisturbed, 
         assert_same_run(algo, undisturbed)
         assert (algo.memory, algo.entries) == (undisturbed.memory, undisturbed.entries)
         assert (algo.score == 4).all()
+        assert algo.table.equals(undisturbed.table)
         assert_same(algo.teacher, undisturbed.teacher)
 
 
@@ -181,16 +184,14 @@ class Iterating(Regression):
             self.train_epoch()
 
 
-class Tabulating(Regression):
+class Listing(Regression):
     def run(self):
-        self.table = pd.DataFrame({"loss": [0.0]})
+        self.names = np.empty(50, object)
         for epoch in self.epoch_loop():
-            self.table.loc[epoch] = self.train_epoch()["loss"]
+            self.names[epoch] = self.train_epoch()
 
 
-@pytest.mark.parametrize(
-    ("kind", "name"), [(Iterating, r"rates in run\(\)"), (Tabulating, "table")]
-)
+@pytest.mark.parametrize(("kind", "name"), [(Iterating, r"rates in run\(\)"), (Listing, "names")])
 def test_state_that_cannot_be_saved_is_refused_after_one_epoch(kind, name, tmp_path):
     algo = make(kind, tmp_path / "a", epochs=50)
     with pytest.raises(ConfigError, match=f"cannot hold .*{name}.*keep=0"):
