@@ -245,3 +245,16 @@ def live_names(code: CodeType, offset: int) -> frozenset[str]:
                 names = names | {argument} if verb == "LOAD" else names - {argument}
             live[index] = names
     return live[bisect.bisect_right(offsets, offset) - 1] | {*code.co_cellvars}
+
+
+def counting_wrapper(code: CodeType, offset: int) -> str | None:
+    """The name of `enumerate` or `zip`, if the `for` loop that is at `offset` goes over one."""
+    before = [operation for operation in _operations(code) if operation.offset <= offset]
+    if before[-1].name != "FOR_ITER":
+        return None
+    for name, argument, _ in reversed(before[:-1]):
+        if name.startswith(("STORE", "POP", "RETURN", "END")):
+            break
+        if name in ("LOAD_GLOBAL", "LOAD_NAME") and argument in ("enumerate", "zip"):
+            return argument
+    return None

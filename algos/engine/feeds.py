@@ -161,6 +161,8 @@ class TrainFeed(Feed):
     """
 
     _shift = 0
+    horizon = 0
+    """The step before which the user's code may next change the source."""
 
     def __init__(
         self,

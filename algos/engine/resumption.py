@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from trainalgo.algos.engine import position
 from trainalgo.algos.engine.attributes import LOCAL, OUTER, Values, changes
+from trainalgo.algos.engine.bytecode import counting_wrapper
+from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.frames import local_variables, own_callers
 from trainalgo.algos.engine.pins import Pins
 from trainalgo.algos.engine.progress import Progress
@@ -80,6 +82,14 @@ class Resumption:
         """
         algo, host = self._engine.algo, self._engine.host
         frames = own_callers(algo, caller) if caller or own_body else []
+        if own_body and algo.logdir and algo.checkpoints.keep:
+            for frame in frames[:1]:
+                require(
+                    not (wrapper := counting_wrapper(frame.f_code, frame.f_lasti)),
+                    f"A checkpoint cannot hold how far {wrapper}() has come, so a resumed run "
+                    "would start it again. epoch_loop() yields the epoch's number, from 0: count "
+                    "or index with that.",
+                )
         plain = [not frame.f_code.co_flags & inspect.CO_GENERATOR for frame in frames]
         loops = [] if caller else frames[: [*plain, True].index(True) + 1]
         local = local_variables(frames) if caller else []

@@ -22,12 +22,12 @@ from trainalgo.algos.engine.snapshots import MISSING
 from trainalgo.algos.engine.trees import same_structure, with_leaves
 from trainalgo.algos.engine.user_code import UserCode
 from trainalgo.algos.engine.value_copies import (
-    GENERATORS,
     PLAIN_TYPES,
     Copier,
     Copy,
     Held,
     are_equal,
+    is_generator,
     part_of,
     put_back,
 )
@@ -112,7 +112,7 @@ class Packer:
             return self._left_to_program(value, first, start, path)
         if getattr(start, "original", None) is value.original:
             self._in_place.append(path)
-        if issubclass(kind, GENERATORS) and is_encodable(value.original):
+        if is_generator(value.original) and is_encodable(value.original):
             return put_back(dataclasses.replace(value, original=copy.deepcopy(value.original)))
         if kind in RECORDS.values() and is_encodable(value.original):
             return value.original  # they are frozen
@@ -193,7 +193,7 @@ class Unpacker:
             return copied
         if original is None and not issubclass(kind, tuple):
             original = _blank(kind, held, value)
-        if issubclass(kind, GENERATORS):
+        if is_generator(original):
             return Copy(kind, original, value)
         entries = value.items() if type(value) is dict else enumerate(value)
         parts = {
@@ -211,7 +211,7 @@ def _blank(kind: type, like: Any, value: Any) -> Any:
     if kind is deque:
         return deque(maxlen=value.maxlen)
     if type(like) is kind:
-        return copy.deepcopy(like) if issubclass(kind, GENERATORS) else copy.copy(like)
+        return copy.deepcopy(like) if is_generator(like) else copy.copy(like)
     return kind() if kind in LIBRARY_GENERATORS else kind.__new__(kind)  # type: ignore[call-overload]
 
 

@@ -1,9 +1,12 @@
 """Records of values, for telling later in the same process whether they have changed."""
 
+import copyreg
 import dataclasses
+import functools
 import types
 from argparse import Namespace
 from collections import deque
+from enum import Enum
 from typing import Any
 
 import flax.linen as nn
@@ -52,9 +55,34 @@ def is_record(value: Any) -> bool:
     return dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace | Namespace)
 
 
+def _slots(kind: type) -> list[str]:
+    return copyreg._slotnames(kind)  # type: ignore[attr-defined]
+
+
+def is_made_of_fields(value: Any) -> bool:
+    """A record, an object of the user's, or a node of a pytree, such as an `nnx.Param`."""
+    kind = type(value)
+    if isinstance(value, nn.Module | Enum) or not (hasattr(value, "__dict__") or _slots(kind)):
+        return False
+    is_node = not jax.tree_util.all_leaves([value]) and not isinstance(value, functools.partial)
+    return is_record(value) or is_own(kind) or is_node
+
+
 def fields_of(value: Any) -> dict[str, Any]:
-    """An object's attributes, less the bookkeeping of an NNX module."""
-    return {name: v for name, v in vars(value).items() if not name.startswith("_pytree__")}
+    """An object's attributes, less the bookkeeping of NNX."""
+    fields = {n: getattr(value, n) for n in _slots(type(value)) if hasattr(value, n)}
+    fields |= getattr(value, "__dict__", {})
+    return {n: v for n, v in fields.items() if not n.startswith(("_pytree__", "_trace_state"))}
+
+
+def set_fields(value: Any, fields: dict[str, Any]) -> None:
+    for name in fields_of(value).keys() - fields.keys():
+        object.__delattr__(value, name)
+    for name, field in fields.items():
+        if name in _slots(type(value)):
+            object.__setattr__(value, name, field)
+        else:
+            vars(value)[name] = field
 
 
 def checksum(array: np.ndarray) -> tuple[Any, ...]:
@@ -109,7 +137,7 @@ def snapshot(value: Any, within: tuple[int, ...] = ()) -> Any:
     if isinstance(value, nn.Module):
         names = [name for name in value.__dataclass_fields__ if name != "parent"]
         return Same(value), [snapshot(getattr(value, name, None), within) for name in names]
-    if is_record(value) or (is_own(type(value)) and hasattr(value, "__dict__")):
+    if is_made_of_fields(value):
         return type(value), snapshot(fields_of(value), within)
     hasher, parts = xxhash.xxh3_128(), []
     if serialise(value, hasher.update, lambda part: parts.append(snapshot(part, within))):

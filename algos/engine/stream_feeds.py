@@ -19,6 +19,7 @@ from trainalgo.algos.engine.errors import RunDirectoryError, require, warn
 from trainalgo.algos.engine.feeds import EvalFeed, Feed, TrainFeed, Window, checked
 from trainalgo.algos.engine.fingerprints import digest
 from trainalgo.algos.engine.placement import Placement
+from trainalgo.algos.engine.store import PREFETCH_THREAD
 from trainalgo.algos.engine.trees import Batch
 from trainalgo.data import DataError
 from trainalgo.data.narrowing import check_narrowing
@@ -105,7 +106,7 @@ class StreamFeed(Feed):
         self.batch_size = min(size, rows_in(stream.head(size)))
         self._check_rows = getattr(algo, "_check_streamed", lambda name, rows: None)
         self._accepted(stream.sample)  # before anything is compiled
-        self._pool = ThreadPoolExecutor(1, thread_name_prefix="trainalgo-prefetch")
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix=PREFETCH_THREAD)
 
     def _accepted(self, rows: Batch) -> Batch:
         self._check_rows(self.stream.name, rows)
@@ -158,10 +159,11 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         self._pool.submit(setattr, self, "_reader", None).result()
 
     def mark(self, step: int) -> list[Any]:
-        """The pass, first row and digest of the batch of `step`."""
+        """The pass, first row and digest of the batch of `step`; no digest beyond the horizon."""
         with contextlib.suppress(Exception):  # a broken source must not cost the checkpoint
-            loaded = self._holding(step)
-            return [*self._place_in(loaded, step), self._digest(loaded, step)]
+            if step < self.horizon:
+                loaded = self._holding(step)
+                return [*self._place_in(loaded, step), self._digest(loaded, step)]
         if self._expected[0] == step:  # nothing has been trained on since it was restored
             return self._saved_mark
         if self._held and self._held.first <= step <= self._held.end:
@@ -224,7 +226,8 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
             place = self._places[first] = Place(place.index + 1, 0)
             batches = self._rest_of_pass(place)
         deadline = time.monotonic() + WINDOW_SECONDS
-        for batch in itertools.islice(batches, self._window_steps - 1):
+        allowed = self.horizon - first if first < self.horizon else self._window_steps
+        for batch in itertools.islice(batches, min(allowed, self._window_steps) - 1):
             taken.append(batch)
             if time.monotonic() > deadline:
                 break
@@ -251,7 +254,7 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
     def _holding(self, step: int) -> Loaded:
         if not (self._held and self._held.first <= step < self._held.end):
             self.seen(step)  # before the window goes
-            self.prefetch(step)
+            self._request(step)
             assert self._next is not None
             (_, loading), self._next = self._next, None
             self._held = loading.result()
@@ -282,6 +285,10 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         )
 
     def prefetch(self, step: int) -> None:
+        if step < self.horizon:
+            self._request(step)
+
+    def _request(self, step: int) -> None:
         if self._next is None or self._next[0] != step:
             self._next = (step, self._pool.submit(self._fill, step))
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -121,6 +122,8 @@ class Trainer:
         if execution.debug:
             return train_eagerly(engine, self.feed(), end, pause)
         feed, (program, inputs) = self.feed(), self.program()
+        is_left_alone = engine.epochs.looping and not engine.resumption.steerable
+        feed.horizon = sys.maxsize if is_left_alone else end
         if self.plan == "python":
             inputs = jax.device_put(inputs)
         if self.partial is None or self.partial.names != program.layout.names:

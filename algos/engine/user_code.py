@@ -37,7 +37,7 @@ from trainalgo.algos.engine.bytecode import (
 from trainalgo.algos.engine.clock_readings import is_clock_reading
 from trainalgo.algos.engine.fingerprints import array_digest, digest
 from trainalgo.algos.engine.origins import is_array, is_code, is_own, is_own_module, serialise
-from trainalgo.algos.engine.snapshots import ATOMS, MISSING, Opaque, fields_of, is_record
+from trainalgo.algos.engine.snapshots import ATOMS, MISSING, Opaque, fields_of, is_made_of_fields
 from trainalgo.data import Dataset
 
 # A variable on which nothing but these is called is a log: nothing can depend on it.
@@ -47,6 +47,7 @@ GLOBAL_GENERATORS = {
     "numpy.random": np.random.rand.__self__,  # type: ignore[attr-defined]
     "random": random.random.__self__,  # type: ignore[attr-defined]
 }
+TORCH_DRAWS = ("rand", "normal", "bernoulli", "multinomial", "poisson")
 BUDGET_NAME = re.compile(r"(^|\W)((n|num|max|total|train)_?)?(epochs|steps)\W*$", re.IGNORECASE)
 LONGEST_TEXT = 80
 WHOLE: tuple[Steps, str] = ((), "")
@@ -121,7 +122,7 @@ class UserCode:
     Attributes:
         variables: by a name that is the same in every process.
         held: the objects that methods, partial functions and default arguments carry.
-        generators: NumPy's and Python's global random generators, if the code draws from them.
+        generators: the global ones of NumPy, Python and PyTorch, if the code draws from them.
         touched: by id, the objects that the variables hold, logs included.
     """
 
@@ -292,6 +293,9 @@ class UserCode:
         return None
 
     def _note_generator(self, function: Any) -> None:
+        is_torchs = str(getattr(function, "__module__", "")).startswith("torch")
+        if is_torchs and getattr(function, "__name__", "").startswith(TORCH_DRAWS):
+            self.generators["torch"] = sys.modules["torch"].default_generator
         for name, generator in GLOBAL_GENERATORS.items():
             if callable(function) and getattr(function, "__self__", None) is generator:
                 self.generators[name] = generator
@@ -400,7 +404,7 @@ class UserCode:
             if isinstance(value, nn.Module) and value.scope is not None:
                 entries["variables"] = dict(value.variables)
             return self._entries(kind.__name__, entries)
-        if hasattr(value, "__dict__") and (is_record(value) or self._is_own(kind)):
+        if is_made_of_fields(value) or (hasattr(value, "__dict__") and self._is_own(kind)):
             return self._entries(kind.__name__, fields_of(value))
         hasher = hashlib.sha256()
         is_value = serialise(value, hasher.update, self.mark)

@@ -3,6 +3,7 @@
 import functools
 import io
 import random
+import sys
 import tempfile
 from collections import deque
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from trainalgo.algos.engine.origins import is_array, is_code, is_own, is_resource
+from trainalgo.algos.engine.origins import is_array, is_code, is_resource
 from trainalgo.algos.engine.snapshots import (
     ATOMS,
     MISSING,
@@ -23,7 +24,8 @@ from trainalgo.algos.engine.snapshots import (
     checksum,
     fields_of,
     is_constant,
-    is_record,
+    is_made_of_fields,
+    set_fields,
     snapshot,
 )
 from trainalgo.data import Dataset
@@ -31,7 +33,6 @@ from trainalgo.data.files import is_frame
 from trainalgo.data.lazy_rows import LazyRows
 from trainalgo.data.streams import Stream
 
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 BY_IDENTITY = (Opaque, Dataset, Stream, LazyRows)
 PLAIN_TYPES = frozenset({type(None), bool, int, float, str, np.float32, np.float64})
 # A larger array is copied again only once it has changed; a huge one to a file, to spare memory.
@@ -68,11 +69,18 @@ class Held:
         return type(self.original) in _resources
 
 
+def is_generator(value: Any) -> bool:
+    kinds = (np.random.Generator, np.random.RandomState, random.Random)
+    is_torchs = "torch" in sys.modules and type(value) is sys.modules["torch"].Generator
+    return is_torchs or (isinstance(value, kinds) and not isinstance(value, random.SystemRandom))
+
+
 def _keeps_state_in_fields(value: Any) -> bool:
+    """So does a library's object that would be pickled as its attributes, such as a scaler."""
     kind = type(value)
     if kind not in _has_fields:
+        found = is_made_of_fields(value)
         plain = hasattr(value, "__dict__") and not isinstance(value, nn.Module | Enum)
-        found = plain and (is_record(value) or is_own(kind))
         if plain and not found and kind.__reduce__ is object.__reduce__ and not is_resource(value):
             state = value.__getstate__() or {}
             found = isinstance(state, dict) and vars(value).keys() <= state.keys()
@@ -99,7 +107,9 @@ def _generator_state(generator: Any) -> tuple[Any]:
         return (generator.getstate(),)
     if isinstance(generator, np.random.RandomState):
         return (generator.get_state(legacy=False),)
-    return (generator.bit_generator.state,)
+    if isinstance(generator, np.random.Generator):
+        return (generator.bit_generator.state,)
+    return (generator.get_state().numpy(),)
 
 
 class Copier:
@@ -139,7 +149,7 @@ class Copier:
             return _held(value)
         if kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             return Copy(np.ndarray, value, self._array(value))
-        if isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom):
+        if is_generator(value):
             return Copy(kind, value, _generator_state(value))
         if is_frame(value):  # pandas copies its values once either side is written to
             return Copy(kind, value, value.copy(deep=False))
@@ -182,8 +192,10 @@ def _refill_generator(generator: Any, state: Any) -> None:
         generator.setstate(state)
     elif isinstance(generator, np.random.RandomState):
         generator.set_state(state)
-    else:
+    elif isinstance(generator, np.random.Generator):
         generator.bit_generator.state = state
+    else:
+        generator.set_state(sys.modules["torch"].tensor(state))
 
 
 def part_of(parent: Any, key: Any) -> Any:
@@ -217,17 +229,17 @@ def put_back(copy: Any, live: Any = MISSING) -> Any:
     elif issubclass(kind, tuple):
         if value is None or list(map(id, value)) != list(map(id, parts)):
             value = tuple.__new__(kind, parts)
-    elif issubclass(kind, GENERATORS):
+    elif is_generator(value):
         _refill_generator(value, *parts)
     elif isinstance(parts, dict):
         entries = {key: put_back(item, part_of(live, key)) for key, item in parts.items()}
-        held = value if isinstance(value, dict) else vars(value)
-        old = value if isinstance(value, dict) else fields_of(value)
-        if list(old) != list(entries):  # the order counts too
-            for key in list(old):
-                del held[key]
-        for key, item in entries.items():
-            held[key] = item
+        if not isinstance(value, dict):
+            set_fields(value, entries)
+        else:
+            if list(value) != list(entries):  # the order counts too
+                value.clear()
+            for key, item in entries.items():
+                value[key] = item
     else:
         value.clear()
         (value.update if kind is set else value.extend)(parts)

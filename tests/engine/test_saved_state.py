@@ -11,14 +11,15 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from flax import nnx
 from flax.core import freeze
 from sklearn.preprocessing import StandardScaler
 from support import Crash, Regression, assert_same, assert_same_run, make, until_done
 
-from trainalgo.algos import Checkpoints, ConfigError, load_run
+from trainalgo.algos import Checkpoints, ConfigError, RunDirectoryError, load_run
 from trainalgo.data import Dataset
 
-pytestmark = pytest.mark.filterwarnings("ignore:Compiling again")
+pytestmark = pytest.mark.filterwarnings("ignore:Compiling again", "ignore:The gradient")
 OUTSIDE = types.SimpleNamespace()
 FAILURES = set()
 
@@ -213,3 +214,71 @@ def test_a_loop_outside_run_keeps_its_variables(tmp_path, at_steps):
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path)
     assert_same(train(tmp_path), train(None))
+
+
+def test_a_count_that_wraps_the_loop_is_refused_before_training(tmp_path):
+    algo = make(logdir=tmp_path)
+    with pytest.raises(ConfigError, match=r"how far enumerate\(\) has come"):
+        for _ in enumerate(algo.epoch_loop(), 1):
+            algo.train_epoch()
+    assert algo.step == 0
+
+
+class Taught(Regression):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.teacher = nnx.Linear(4, 1, rngs=nnx.Rngs(self.seed))
+
+    def _loss(self, params, state, batch, ctx):
+        batch["target"] += self.teacher(batch["features"])[:, 0]
+        return super()._loss(params, state, batch, ctx)
+
+    def run(self):
+        for _ in self.epoch_loop():
+            self.train_epoch()
+            self.teacher.kernel[...] += self.params["kernel"]
+
+
+def test_an_nnx_module_that_changes_in_place_is_saved_and_compared(tmp_path, at_steps):
+    whole, _ = until_done(lambda: make(Taught, epochs=3))
+    at_steps[10] = signal.SIGTERM
+    assert_same_run(until_done(lambda: make(Taught, tmp_path, epochs=3))[0], whole)
+    other = make(Taught, tmp_path, epochs=3)
+    other.teacher.bias[...] += 1
+    with pytest.raises(RunDirectoryError, match="teacher"):
+        other.run()
+
+
+@pytest.mark.parametrize("steps_per_epoch", [None, 3])
+def test_a_source_that_the_loop_changes_is_not_read_ahead(steps_per_epoch, tmp_path, at_steps):
+    def build(logdir):
+        source = types.SimpleNamespace(level=0.0)
+
+        def batches():
+            for _ in range(4):
+                yield np.zeros((16, 4), np.float32), np.full(16, source.level, np.float32)
+
+        def raise_level(algo, row):
+            source.level += 1
+
+        options = {"steps_per_epoch": steps_per_epoch, "epochs": 4, "learning_rate": 0.0}
+        return make(logdir=logdir, data=Dataset(batches), callbacks=[raise_level], **options)
+
+    at_steps |= dict.fromkeys([6, 8, 9], signal.SIGTERM)
+    assert until_done(lambda: build(tmp_path))[0].history["train/loss"].tolist() == [0, 1, 4, 9]
+
+
+@pytest.mark.slow
+def test_pytorchs_global_generator_is_saved(tmp_path, at_steps):
+    torch = pytest.importorskip("torch")
+
+    class Drawing(Regression):
+        def run(self):
+            torch.manual_seed(0)
+            for _ in self.epoch_loop():
+                self.learning_rate = torch.rand(()).item()
+                self.train_epoch()
+
+    whole, _ = until_done(lambda: make(Drawing, epochs=3))
+    at_steps[10] = signal.SIGTERM
+    assert_same_run(until_done(lambda: make(Drawing, tmp_path, epochs=3))[0], whole)
