@@ -98,8 +98,9 @@ def admit(
     saved["steered"] += [
         f"{change} at step {saved['step']}" for change in found.certain + found.code
     ]
-    if not changes and not is_of_format_2(saved):
-        identity["code"] = before["code"]  # with the variables as the run first found them
+    if not (found.certain or found.code or is_of_format_2(saved)):  # as the run first found them
+        identity["surroundings"] = before.get("surroundings", {})
+        identity["code"] = identity["code"] if found.upgraded else before["code"]
 
 
 def check_hosts_match(

@@ -99,7 +99,7 @@ def _steps(operations: list[Operation], start: int) -> tuple[Steps, int]:
             start += 2
         elif names[:1] != ["LOAD_ATTR"]:
             return tuple(steps), start
-        elif ahead[0].argument == "get" and (
+        elif ahead[0].argument in ("get", "getenv") and (
             names[1:3] == ["LOAD_CONST", "CALL"] or names[1:] == ["LOAD_CONST"] * 2 + ["CALL"]
         ):
             steps.append((ITEM, ahead[1].argument))

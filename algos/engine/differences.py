@@ -178,6 +178,9 @@ def compare(
             "the initial weights, perhaps a warm start's, or the random keys are different"
         )
     _compare_code(saved, before, now, found)
+    around = before.get("surroundings", {})
+    moved = [name for name, new in now["surroundings"].items() if around.get(name, new) != new]
+    found.unknown += [f"{name} is different" for name in moved]
     files = before.get("files", {})
     edited = [name for name, new in now["files"].items() if files.get(name, new) != new]
     found.code += [f"the file {name}, which run() reads, is different" for name in edited]

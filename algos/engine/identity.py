@@ -19,6 +19,7 @@ from trainalgo.algos.engine.reach import SETTINGS, Reach, library_attributes, ow
 from trainalgo.algos.engine.sharing import trace_key
 from trainalgo.algos.engine.trees import Tree, shapes
 from trainalgo.algos.engine.user_code import UserCode, own_function
+from trainalgo.algos.engine.value_copies import Copier
 from trainalgo.algos.engine.warm_start import encoding_of
 from trainalgo.data.streams import Stream
 
@@ -58,12 +59,15 @@ class Question:
     settings: dict[str, Any]
     code: dict[str, Any]
     attributes: dict[str, Any]
+    environment: dict[str, str]
+    generators: dict[str, Any]
     files: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, engine: "Engine", reach: Reach) -> "Question":
         settings = settings_of(engine) | described(library_attributes(engine.algo))
-        return cls(settings, reach.code.facts(), own_attributes(engine.algo))
+        code, attributes = reach.code, own_attributes(engine.algo)
+        return cls(settings, code.facts(), attributes, code.environment, code.generators)
 
 
 def first_weights(engine: "Engine") -> Tree:
@@ -99,6 +103,15 @@ def _source_code(engine: "Engine") -> dict[str, Any]:
     sources = [own_function(stream.source.given) for stream in streams_of(engine).values()]
     facts = UserCode(hashing=False).follow(*sources).facts()
     return {f"the data's {name}": mark for name, mark in facts.items() if name.endswith("()")}
+
+
+def _surroundings(question: Question) -> dict[str, str]:
+    """What the code takes from the process. It may differ for no reason, as a job's number does."""
+    found = {f"the environment's {name}": mark for name, mark in question.environment.items()}
+    for name, generator in question.generators.items():
+        state = UserCode().mark(Copier().copy(generator).parts)
+        found[f"the state of {name}'s generator"] = digest([state])
+    return found
 
 
 def _digest_of(program: Any) -> str:
@@ -139,6 +152,7 @@ def take_identity(engine: "Engine", question: Question, traced: bool = True) -> 
         "given": {name: v for name, v in question.settings.items() if settings[name] != v},
         "code": question.code | _source_code(engine),
         "files": question.files,
+        "surroundings": _surroundings(question),
         "data": data_digests(engine),
         "passes": passes,
         "classes": data.classes and list(data.classes),

@@ -13,7 +13,7 @@ READ_ONLY = frozenset(
     {"epoch", "step", "epochs", "steps", "history", "best_epoch", "best_weights", "finished"}
     | {"params", "state", "algo_state", "learning_rate", "batch_size", "seed", "model", "timings"}
     | {"logdir", "writer", "infer", "trained_model", "predict", "predict_proba", "embed"}
-    | {"evaluate", "skipped_steps"}
+    | {"skipped_steps"}
 )
 CHANGING_CALLS = frozenset({"update", "setdefault", "pop", "popitem", "clear", "setattr"})
 

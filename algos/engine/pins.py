@@ -51,8 +51,10 @@ class Pins:
             for pin in self.kept
         )
         kept = [pin for pin in earlier if pin["paths"]]
-        if len(kept) >= MOST_PINS:
-            raise _refusal(list(changed.made), "to which the loop keeps adding such objects")
+        if len(kept) >= MOST_PINS and changed.needed:
+            raise _refusal(changed.needed, "to which the loop keeps adding such objects")
+        if len(kept) >= MOST_PINS // 2 and not changed.needed:  # figures, say, must leave room
+            return
         packed = position.pack(engine, baseline, progress)
         self.kept = [*kept, {"paths": list(changed.made), "position": packed}]
 

@@ -27,7 +27,7 @@ from trainalgo.algos.engine.value_copies import (
     Copy,
     Held,
     are_equal,
-    is_generator,
+    has_state,
     part_of,
     put_back,
 )
@@ -81,14 +81,19 @@ class Packer:
             for name, value in values.items()
         }
 
+    @property
+    def needed(self) -> list[str]:
+        """The paths of `made` without which the run could compute something else."""
+        return [path for path, made in self.made.items() if not getattr(made, "is_resource", False)]
+
     def packed(self) -> dict[str, Any]:
-        marks = {p: _mark(c.original) for p, c in self.made.items() if self._kinds[p] == LIVE}
+        marks = {p: _mark(self.made[p].original) for p in self.needed if self._kinds[p] == LIVE}
         found = {"kinds": self._kinds, "in_place": self._in_place, "marks": marks}
         return {"values": self._values, **found}
 
     def _left_to_program(self, value: Any, first: Any, start: Any, path: str) -> None:
         self._kinds[path] = LIVE
-        if are_equal(value, first) or getattr(value, "is_resource", False):
+        if are_equal(value, first):
             return
         self.made[path] = value if isinstance(value, Copy | Held) else Held(value, None)
         if getattr(start, "original", MISSING) is self.made[path].original:
@@ -112,7 +117,7 @@ class Packer:
             return self._left_to_program(value, first, start, path)
         if getattr(start, "original", None) is value.original:
             self._in_place.append(path)
-        if is_generator(value.original) and is_encodable(value.original):
+        if has_state(value.original) and is_encodable(value.original):
             return put_back(dataclasses.replace(value, original=copy.deepcopy(value.original)))
         if kind in RECORDS.values() and is_encodable(value.original):
             return value.original  # they are frozen
@@ -193,7 +198,7 @@ class Unpacker:
             return copied
         if original is None and not issubclass(kind, tuple):
             original = _blank(kind, held, value)
-        if is_generator(original):
+        if has_state(original):
             return Copy(kind, original, value)
         entries = value.items() if type(value) is dict else enumerate(value)
         parts = {
@@ -211,7 +216,7 @@ def _blank(kind: type, like: Any, value: Any) -> Any:
     if kind is deque:
         return deque(maxlen=value.maxlen)
     if type(like) is kind:
-        return copy.deepcopy(like) if is_generator(like) else copy.copy(like)
+        return copy.deepcopy(like) if has_state(like) else copy.copy(like)
     return kind() if kind in LIBRARY_GENERATORS else kind.__new__(kind)  # type: ignore[call-overload]
 
 

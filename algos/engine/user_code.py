@@ -12,6 +12,7 @@ import functools
 import hashlib
 import importlib.util
 import inspect
+import os
 import random
 import re
 import sys
@@ -48,6 +49,7 @@ GLOBAL_GENERATORS = {
     "random": random.random.__self__,  # type: ignore[attr-defined]
 }
 TORCH_DRAWS = ("rand", "normal", "bernoulli", "multinomial", "poisson")
+SECRET_NAME = re.compile("key|token|secret|passw|credential", re.IGNORECASE)
 BUDGET_NAME = re.compile(r"(^|\W)((n|num|max|total|train)_?)?(epochs|steps)\W*$", re.IGNORECASE)
 LONGEST_TEXT = 80
 WHOLE: tuple[Steps, str] = ((), "")
@@ -123,6 +125,7 @@ class UserCode:
         variables: by a name that is the same in every process.
         held: the objects that methods, partial functions and default arguments carry.
         generators: the global ones of NumPy, Python and PyTorch, if the code draws from them.
+        environment: a digest of each environment variable that it reads by name.
         touched: by id, the objects that the variables hold, logs included.
     """
 
@@ -138,6 +141,7 @@ class UserCode:
         self.held: list[Variable] = []
         self.functions: list[FunctionType] = []
         self.generators: dict[str, Any] = {}
+        self.environment: dict[str, str] = {}
         self.touched: dict[int, Any] = {}
         self._reflects = False
         self._facts: dict[str, Any] = {}
@@ -268,6 +272,11 @@ class UserCode:
 
     def _reach(self, name: str, root: Any, start: Steps, steps: Steps, then: str) -> None:
         value, taken = functools.reduce(_take, start, root), 0
+        if value is os or value is os.environ:
+            keys = [key for kind, key in steps[:2] if kind == ITEM and isinstance(key, str)]
+            for key in keys[:1] if then not in (GUARD, SHOWN) else ():
+                self.environment[key] = digest([ascii(os.environ.get(key))])
+            return None
         for step in steps:
             if not self._can_enter(value, step):
                 break
@@ -356,6 +365,8 @@ class UserCode:
 
     def _entry_mark(self, name: Any, value: Any) -> Any:
         is_budget = type(value) is int and value == self._budget and BUDGET_NAME.search(str(name))
+        if type(value) is str and SECRET_NAME.search(str(name)):  # marks are stored and shown
+            return digest([ascii(value)])
         return "the budget" if is_budget else self.mark(value)
 
     def _joined(self, label: str, parts: Iterable[Any]) -> str:

@@ -47,8 +47,8 @@ class Copy:
 
     Attributes:
         original: the object itself; None until one is made for a copy from a checkpoint.
-        parts: copies in a dict or a list; or a set, an array, a DataFrame, or a generator's
-            state in a tuple.
+        parts: copies in a dict or a list; or a set, an array, a DataFrame, or, in a tuple, the
+            state of a generator or a tensor.
     """
 
     kind: type
@@ -69,10 +69,19 @@ class Held:
         return type(self.original) in _resources
 
 
-def is_generator(value: Any) -> bool:
+def _is_torchs(value: Any) -> bool:
+    """A generator, or a tensor that NumPy can hold."""
+    if (torch := sys.modules.get("torch")) is None:
+        return False
+    is_tensor = isinstance(value, torch.Tensor) and value.layout == torch.strided
+    return type(value) is torch.Generator or (is_tensor and value.dtype != torch.bfloat16)
+
+
+def has_state(value: Any) -> bool:
+    """Whether its contents are taken and set in one piece, as a random generator's are."""
     kinds = (np.random.Generator, np.random.RandomState, random.Random)
-    is_torchs = "torch" in sys.modules and type(value) is sys.modules["torch"].Generator
-    return is_torchs or (isinstance(value, kinds) and not isinstance(value, random.SystemRandom))
+    is_generator = isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
+    return is_generator or _is_torchs(value)
 
 
 def _keeps_state_in_fields(value: Any) -> bool:
@@ -81,7 +90,8 @@ def _keeps_state_in_fields(value: Any) -> bool:
     if kind not in _has_fields:
         found = is_made_of_fields(value)
         plain = hasattr(value, "__dict__") and not isinstance(value, nn.Module | Enum)
-        if plain and not found and kind.__reduce__ is object.__reduce__ and not is_resource(value):
+        plain &= (kind.__reduce__, kind.__reduce_ex__) == (object.__reduce__, object.__reduce_ex__)
+        if plain and not found and not is_resource(value):
             state = value.__getstate__() or {}
             found = isinstance(state, dict) and vars(value).keys() <= state.keys()
         _has_fields[kind] = found
@@ -100,16 +110,6 @@ def _held(value: Any) -> Held:
             return Held(value, object())  # nothing shows whether it has moved on
         _resources.add(type(value))
     return Held(value, seen)
-
-
-def _generator_state(generator: Any) -> tuple[Any]:
-    if isinstance(generator, random.Random):
-        return (generator.getstate(),)
-    if isinstance(generator, np.random.RandomState):
-        return (generator.get_state(legacy=False),)
-    if isinstance(generator, np.random.Generator):
-        return (generator.bit_generator.state,)
-    return (generator.get_state().numpy(),)
 
 
 class Copier:
@@ -138,6 +138,15 @@ class Copier:
         self._arrays[key] = copy
         return copy
 
+    def _state(self, value: Any) -> Any:
+        if isinstance(value, random.Random):
+            return value.getstate()
+        if isinstance(value, np.random.RandomState):
+            return value.get_state(legacy=False)
+        if isinstance(value, np.random.Generator):
+            return value.bit_generator.state
+        return self._array((value if is_array(value) else value.get_state()).numpy(force=True))
+
     def copy(self, value: Any, within: tuple[int, ...] = ()) -> Any:
         """A `Copy`, a `Held`, or `value` itself if it is a number, a text or a JAX array."""
         kind = type(value)
@@ -149,8 +158,8 @@ class Copier:
             return _held(value)
         if kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             return Copy(np.ndarray, value, self._array(value))
-        if is_generator(value):
-            return Copy(kind, value, _generator_state(value))
+        if has_state(value):
+            return Copy(kind, value, (self._state(value),))
         if is_frame(value):  # pandas copies its values once either side is written to
             return Copy(kind, value, value.copy(deep=False))
         if kind is set:
@@ -187,15 +196,17 @@ def are_equal(a: Any, b: Any) -> bool:
     return a is b or bool(snapshot(a) == snapshot(b))
 
 
-def _refill_generator(generator: Any, state: Any) -> None:
-    if isinstance(generator, random.Random):
-        generator.setstate(state)
-    elif isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
-    elif isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
+def _set_state(value: Any, state: Any) -> None:
+    if isinstance(value, random.Random):
+        value.setstate(state)
+    elif isinstance(value, np.random.RandomState):
+        value.set_state(state)
+    elif isinstance(value, np.random.Generator):
+        value.bit_generator.state = state
+    elif is_array(value):
+        value.data = sys.modules["torch"].tensor(state, device=value.device)
     else:
-        generator.set_state(sys.modules["torch"].tensor(state))
+        value.set_state(sys.modules["torch"].tensor(state))
 
 
 def part_of(parent: Any, key: Any) -> Any:
@@ -229,8 +240,8 @@ def put_back(copy: Any, live: Any = MISSING) -> Any:
     elif issubclass(kind, tuple):
         if value is None or list(map(id, value)) != list(map(id, parts)):
             value = tuple.__new__(kind, parts)
-    elif is_generator(value):
-        _refill_generator(value, *parts)
+    elif has_state(value):
+        _set_state(value, *parts)
     elif isinstance(parts, dict):
         entries = {key: put_back(item, part_of(live, key)) for key, item in parts.items()}
         if not isinstance(value, dict):

@@ -16,7 +16,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from trainalgo.algos.engine.bytecode import ATTRIBUTE
+from trainalgo.algos.engine.bytecode import ATTRIBUTE, ITEM
 from trainalgo.algos.engine.recompiles import Recompiles
 from trainalgo.algos.engine.sharing import Pool, active_pool, shared_jit
 from trainalgo.algos.engine.snapshots import MISSING, Opaque, Same, snapshot
@@ -124,7 +124,8 @@ def _outer_variables(owner: Watched) -> list[Variable]:
     found = [variable for variable in code.variables.values() if variable.root is not owner]
     if isinstance(held["_adapter"].model, nn.Module):  # a field may hold a configuration
         found.append(Variable("the model", held["_adapter"], ((ATTRIBUTE, "model"),)))
-    return found + code.held
+    # IPython's autoreload swaps the code inside the same functions.
+    return [*found, *code.held, Variable("the code", {0: code.functions}, ((ITEM, 0),))]
 
 
 def _forget_stale_traces(variables: list[Variable], snapshots: list[Any], clear: bool) -> None:

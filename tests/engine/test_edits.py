@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import random
 import shutil
 import sys
@@ -261,6 +262,32 @@ def test_a_file_that_run_reads_counts(tmp_path):
     assert_same(run(0.5), run(0.5))
     with pytest.raises(RunDirectoryError, match=r"settings\.json, which run\(\) reads"):
         run(0.1)
+
+
+@pytest.mark.parametrize("changed", ["numpy", "random", "GAIN"])
+def test_global_seeds_and_the_environment_count(changed, tmp_path, monkeypatch):
+    def jitter(algo, row):
+        algo.learning_rate *= np.random.rand() * random.random() * float(os.getenv("GAIN"))
+
+    def run(other=None):
+        np.random.seed(int(other == "numpy"))
+        random.seed(int(other == "random"))
+        monkeypatch.setenv("GAIN", "2" if other == "GAIN" else "1")
+        return make(logdir=tmp_path, callbacks=[jitter]).run()
+
+    assert_same(run(), run())
+    with pytest.raises(RunDirectoryError, match=f"{changed}.* is different"):
+        run(changed)
+
+
+def test_a_secret_that_the_code_reads_is_not_stored(tmp_path):
+    api_key = "sesame"
+
+    def upload(algo, row):
+        row["sent"] = len(api_key)
+
+    make(logdir=tmp_path, callbacks=[upload]).run()
+    assert b"sesame" not in (tmp_path / "checkpoints/000001/state.json").read_bytes()
 
 
 def test_before_run_a_saved_run_answers_with_its_own_weights(net, tmp_path):

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from flax import nnx
 from flax.core import freeze
+from matplotlib.figure import Figure
 from sklearn.preprocessing import StandardScaler
 from support import Crash, Regression, assert_same, assert_same_run, make, until_done
 
@@ -269,16 +270,30 @@ def test_a_source_that_the_loop_changes_is_not_read_ahead(steps_per_epoch, tmp_p
 
 
 @pytest.mark.slow
-def test_pytorchs_global_generator_is_saved(tmp_path, at_steps):
+def test_pytorchs_tensors_and_global_generator_are_saved(tmp_path, at_steps):
     torch = pytest.importorskip("torch")
 
     class Drawing(Regression):
         def run(self):
             torch.manual_seed(0)
+            layer = torch.nn.Linear(1, 1)
             for _ in self.epoch_loop():
-                self.learning_rate = torch.rand(()).item()
+                layer.weight.data.mul_(0.5)
+                self.learning_rate = (torch.rand(()) * layer.weight.abs()).item()
                 self.train_epoch()
 
     whole, _ = until_done(lambda: make(Drawing, epochs=3))
     at_steps[10] = signal.SIGTERM
     assert_same_run(until_done(lambda: make(Drawing, tmp_path, epochs=3))[0], whole)
+
+
+def test_a_finished_run_still_has_the_figure_that_its_loop_made(tmp_path):
+    class Plotting(Regression):
+        def run(self):
+            for epoch in self.epoch_loop():
+                self.train_epoch()
+                figure = Figure()
+                figure.suptitle(f"epoch {epoch}")
+            return figure.get_suptitle()
+
+    assert [make(Plotting, tmp_path, epochs=3).run() for _ in range(2)] == ["epoch 2"] * 2

@@ -128,3 +128,26 @@ def test_a_generator_that_reads_the_weights_is_told_why_it_cannot():
     algos.append(make(Regression, data=Dataset(batches)))
     with pytest.raises(ConfigError, match="runs ahead of training"):
         algos[0].run()
+
+
+@pytest.mark.parametrize("edited", ["helper", "model"])
+def test_a_step_follows_code_that_is_reloaded(edited):
+    def doubled(x):
+        return 2 * x
+
+    class Net(nn.Module):
+        def __call__(self, x):
+            return 2 * x
+
+    class Reloaded(Product):
+        def _loss(self, params, state, batch, ctx):
+            return doubled(self.apply(params, state, ctx, batch["features"])[0].mean()), Aux()
+
+    algo = product(kind=Reloaded)
+    algo.model = Net()
+    assert algo.evaluate()["loss"] == 4
+    if edited == "helper":  # as IPython's autoreload does
+        doubled.__code__ = (lambda x: 5 * x).__code__
+    else:
+        Net.__call__.__wrapped__.__code__ = (lambda self, x: 5 * x).__code__
+    assert algo.evaluate()["loss"] == 10

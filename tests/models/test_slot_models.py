@@ -235,7 +235,9 @@ def test_the_papers_models_have_the_layers_of_their_tables():
 @pytest.mark.parametrize("kind", [SlotModel, SlotAttention, SAVi, InvariantSlotAttention])
 def test_fields_survive_json_and_the_manual_lists_their_defaults(kind):
     fields = {
-        f.name: f.default for f in dataclasses.fields(kind) if f.name not in ("parent", "name")
+        f.name: f.default
+        for f in dataclasses.fields(kind)
+        if f.name not in ("parent", "name", "revision")
     }
     assert kind(**json.loads(json.dumps(fields))) == kind()
     manual = (ROOT / "docs" / "models.md").read_text().partition("## Slot models")[2]
