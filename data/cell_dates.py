@@ -5,8 +5,17 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from trainalgo.data.cell_strings import distinct_text, floats, lowered, matches, parts
+from trainalgo.data.cell_strings import (
+    distinct_text,
+    floats,
+    glance,
+    lowered,
+    matches,
+    parts,
+    respelt,
+)
 from trainalgo.data.spelling import NO_NUMBER
 
 TIME = r"(?:[t ,]+[0-9]{1,2}(?::[0-9]{2}| ?[ap]m).*)?"
@@ -16,7 +25,8 @@ DAY = r"[0-9]{1,4}(?:[-/.][0-9]{1,2}[-/.]|[-/]?[a-z]{3}[-/]?)[0-9]{1,4}"
 EITHER_ORDER = (
     r"(?P<first>[0-9]{1,2})[-/.](?P<second>[0-9]{1,2})[-/.](?P<third>[0-9]{4}|[0-9]{2})" + TIME
 )
-COMPACT = "(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])(?:0[1-9]|[12][0-9]|3[01])"
+COMPACT_MONTH = "(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])"
+COMPACT = COMPACT_MONTH + "(?:0[1-9]|[12][0-9]|3[01])"
 COMPACT_STAMP = COMPACT + r"(?:[t ]?[0-2][0-9](?::?[0-5][0-9]){0,2}(?:\.[0-9]+)?)?"
 # Pandas would also take "5", "March" or "1-45", and make up the rest. A date has a year and month.
 ONE_ORDER = (
@@ -45,26 +55,56 @@ RESPELLINGS = (
     (rf"^(?:(q[1-4])[- ]({YEAR})|({YEAR}) (q[1-4]))$", r"\2\1\3\4"),
     (r" ?\[?[a-z]+/[a-z_/]+\]?$", ""),  # Europe/Oslo
 )
+SINCE_FORMAT_2 = (
+    (r"^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])(?:\.0)?$", r"\1-\2"),
+    (rf"^({YEAR}):([0-9]{{2}}):([0-9]{{2}})\b", r"\1-\2-\3"),
+    (r" ?\([^0-9]*\)$", ""),  # a remark, such as the zone's or the weekday's name
+)
+VERSION = r"(?:[0-9]|1[0-2])\.(?:[0-9]|[1-9][0-9])\.[1-9]?[0-9]"
 TIME_NAME = re.compile(r"(?i)time|date|stamp|epoch|_at$|^ts$")
 DATE_NAME = re.compile(
-    r"(?i:(^|[^a-z])(date(time)?|dob|birthday|created|joined)($|[^a-z]))|[a-z]Date$"
+    r"(?i:(^|[^a-z])(date(time)?|datum|dob|birthday|created|joined)($|[^a-z]))|[a-z]Date$"
 )
+_NO_ZONE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(?:[ T][0-9:.]+)?")
 SERIAL_DAYS = (10_000, 60_000)  # as spreadsheets count them: 1927 to 2064
 SERIAL_OF_1970 = 25_569
 UNIX_SECONDS = (6e8, 2.2e9)  # 1989 to 2039
+FEWEST_MONTHS, FEWEST_SWAPPED = 3, 5
 LATEST_MIDDLE = 2045  # of a column's two-digit years
 
 
 def are_stamps(name: str, values: np.ndarray) -> bool:
-    """Whether the numbers `values` `[rows]` are dates: 20240131, or a count so named."""
+    """Whether the numbers `values` `[rows]` are dates: 20240131, 202401, or a count so named."""
     values = values[~np.isnan(values)]
     if values.size and DATE_NAME.search(name) and not np.isnan(_from_serial(values)).any():
         return True
-    if not values.size or values.min() < 19000101:
+    if not values.size or (least := values.min()) < 190001:
         return False
+    if least < 19000101:
+        months = np.unique(values)
+        valid = months[-1] <= 209912 and np.isin(months % 100, range(1, 13)).all()
+        return bool(valid and len(months) >= FEWEST_MONTHS and "week" not in name.lower())
     if TIME_NAME.search(name) and not np.isnan(_from_unix(values)).any():
         return True
     return bool(values.max() < 1e14 and not np.isnat(Dates(pd.Series(values)).clock(None)).any())
+
+
+def plain_stamps(column: pd.Series) -> np.ndarray | None:
+    """`datetime64[us]` `[rows]` of a column like 2024-01-31 08:24 with no zone; otherwise None.
+
+    This is a short cut to what `Dates` finds, in a small part of its time and memory.
+    """
+    if column.dtype.kind == "M" and not isinstance(column.dtype, pd.DatetimeTZDtype):
+        return column.to_numpy("datetime64[us]", na_value=np.datetime64("NaT"))
+    if not isinstance(column.dtype, pd.StringDtype):
+        return None
+    text = pa.array(column.mask(column == "").array)
+    if not all(_NO_ZONE.fullmatch(cell) for cell in glance(text) if cell):  # a failed cast is slow
+        return None
+    try:
+        return np.asarray(text.cast(pa.timestamp("us")))
+    except pa.ArrowInvalid:
+        return None
 
 
 def _from_unix(values: np.ndarray) -> np.ndarray:
@@ -90,13 +130,12 @@ class Dates:
         day_first, month_first: Which of those can only be read so.
     """
 
-    def __init__(self, column: pd.Series) -> None:
+    def __init__(self, column: pd.Series, format_1: bool = False) -> None:
         self.codes, text = distinct_text(column)
         text = lowered(text)
         self.missing = text.isin(NO_NUMBER).to_numpy(bool)
         if not (self.missing | matches(text, ISO)).all():
-            for pattern, replacement in RESPELLINGS:
-                text = text.str.replace(pattern, replacement, regex=True)
+            text = respelt(text, RESPELLINGS if format_1 else SINCE_FORMAT_2 + RESPELLINGS)
         self.written = text
         zone = parts(text, ZONED)
         hours, minutes = (floats(zone[p], (zone[p] != "").to_numpy()) for p in ("hours", "minutes"))
@@ -116,6 +155,22 @@ class Dates:
         )
         dated = matches(text, ONE_ORDER) & matches(text, NAMED_WITH_YEAR)
         self.shaped = self.either | dated
+
+    def are_versions(self) -> bool:
+        """Whether all are like 3.4.15: no leading zero, full year or day past 12 shows a date."""
+        return bool(matches(self.written, VERSION)[~self.missing].all())
+
+    def half_converted(self, stamps: np.ndarray) -> np.ndarray:
+        """Which of `stamps` a spreadsheet seems to have made with day and month swapped.
+
+        It converts the dates that fit its own order, and leaves those past the 12th as text.
+        """
+        converted = matches(self.written, ISO) & ~np.isnat(stamps)
+        days = stamps[converted].astype("datetime64[D]")
+        early = (days - days.astype("datetime64[M]")).astype(int) < 12
+        left = (self.day_first | self.month_first)[self.either]
+        enough = min(len(np.unique(days)), len(left)) >= FEWEST_SWAPPED
+        return converted & bool(enough and early.all() and left.all())
 
     def year_first(self) -> bool:
         """Whether they are like 23/01/31: a few years, and days that run through the month."""

@@ -1,6 +1,8 @@
 """Text as quantities: a figure, perhaps with a unit or a currency beside it, or a duration."""
 
 import re
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from trainalgo.data.cell_strings import (
     lowered,
     matches,
     parts,
+    respelt,
 )
 from trainalgo.data.spelling import NO_NUMBER, tidy
 
@@ -50,6 +53,13 @@ QUANTITY = (
     r"(?P<end>\)?)"
 )
 SYNONYMS = {"usd": "$", "us$": "$", "eur": "€", "euro": "€", "gbp": "£", "inr": "₹", "rs": "₹"}
+SYNONYMS |= {"dollar": "$", "kilometre": "km", "kilometer": "km", "mile": "mi", "kilogram": "kg"}
+# In accounts a dash stands for no money, or for no cents.
+DASH_FOR_ZERO = (
+    (rf"^({CURRENCY}) *-+$|^-+ *({CURRENCY})$", r"\1\2 0"),
+    (r"([0-9][.,])-+( ?[^0-9]*)$", r"\100\2"),
+)
+OPPOSITES = (("n", "s"), ("e", "w"), ("cr", "dr"))  # endings that are a figure's sign
 POINT_CURRENCIES = {"$", "£", "¥", "₹"}
 MULTIPLES = {"k": 1e3, "thousand": 1e3, "lakh": 1e5, "m": 1e6, "mn": 1e6, "million": 1e6}
 MULTIPLES |= {"cr": 1e7, "crore": 1e7, "b": 1e9, "bn": 1e9, "billion": 1e9}
@@ -64,6 +74,8 @@ HOURS, MINUTES = "h:mm", "m:ss"  # the units of durations, by what 08:24 means
 
 _PLAIN = re.compile(PLAIN, re.IGNORECASE)
 _NO_THOUSANDS = re.compile(rf"(?!{EITHER_MARK}$).*\.")
+_SIMPLE = re.compile(r"[+-]?([^-+.,()0-9]*)[0-9]+(?:[.,][0-9]+)?([^-+.,()0-9]*)")
+_NO_THOUSANDS_BY_COMMA = re.compile(r".*(?:,(?![0-9]{3}(?![0-9]))|(?<![0-9])0,)")
 _GAPS = pa.array(["", "?", "NA", "N/A", "null", "NULL"], pa.large_string())
 _NULL = pa.scalar(None, pa.large_string())
 _FIGURE_OR_ODD = re.compile(r"(?i)\d|inf|[^ -~]")
@@ -87,12 +99,61 @@ def plain_numbers(column: pd.Series) -> tuple[np.ndarray, str | None] | None:
     values = None if "" in first else _cast(text)
     if values is None and (values := _cast(pc.if_else(pc.is_in(text, _GAPS), _NULL, text))) is None:
         return None
+    return values, _point_mark(text, first)
+
+
+def _point_mark(text: pa.Array, first: list[str]) -> str | None:
     if any(map(_NO_THOUSANDS.match, first)):
-        return values, "point"
+        return "point"
     if not (dotted := pc.sum(pc.match_substring(text, ".")).as_py()):
-        return values, None
+        return None
     either = pc.sum(pc.match_substring_regex(text, f"^{EITHER_MARK}$")).as_py()
-    return values, "either" if either == dotted else "point"
+    return "either" if either == dotted else "point"
+
+
+class Alike(NamedTuple):
+    values: np.ndarray  # float64 [rows], without the unit's factor
+    mark: str | None
+    before: str  # what stands beside each figure
+    after: str
+
+
+def alike_numbers(column: pd.Series) -> Alike | None:
+    """As `plain_numbers`, for a column like 1,5 or 13.4% whose cells are all written one way."""
+    if not isinstance(column.dtype, pd.StringDtype):
+        return None
+    first = glance(text := pa.array(column.array))
+    if not (shape := next(filter(None, map(_SIMPLE.fullmatch, first)), None)):
+        return None
+    before, after = shape.groups()
+    comma = any(map(_NO_THOUSANDS_BY_COMMA.match, first))
+    if not (comma or before or after) or unit_beside(before, after, None) is None:
+        return None
+    if "" in first or not _all_like(text, before, after, comma):
+        text = pc.if_else(pc.is_in(text, _GAPS), _NULL, text)
+        if not _all_like(text, before, after, comma):
+            return None
+    for written, plain in (before, ""), (after, ""), ("," * comma, "."):
+        text = pc.replace_substring(text, written, plain) if written else text
+    if (values := _cast(text)) is None:
+        return None
+    mark = "comma" if comma else _point_mark(text, glance(text))
+    return None if mark == "either" else Alike(values, mark, before, after)
+
+
+def _all_like(text: pa.Array, before: str, after: str, comma: bool) -> bool:
+    pattern = rf"^[+-]?\Q{before}\E[0-9]+(?:[{',' if comma else '.'}][0-9]+)?\Q{after}\E$"
+    return bool(pc.all(pc.match_substring_regex(text, pattern)).as_py())
+
+
+@lru_cache(256)
+def unit_beside(before: str, after: str, trained: str | None) -> tuple[str, float] | None:
+    """The unit and factor that `Figures` gives a figure between these; None if it reads none."""
+    if "\\" in before + after:
+        return None
+    figures = Figures(pd.Series([f"{before}1{after}"], dtype="str"), trained)
+    unit = "" if figures.units is None else figures.units[0]
+    return (unit, float(figures.values("point")[0])) if figures.numbers[0] else None
 
 
 def _cast(text: pa.Array) -> np.ndarray | None:
@@ -134,9 +195,10 @@ class Figures:
                 if unit in (HOURS, MINUTES) or self._most(timed):
                     text = self._in_seconds(text, unit)
                 else:
-                    text = self._without_units(text, plain, unit)
-            for pattern, replacement in REWRITES:
-                text = text.str.replace(pattern, replacement, regex=True)
+                    text = self._without_units(respelt(text, DASH_FOR_ZERO), plain, unit)
+            text = respelt(text, REWRITES)
+        elif unit == HOURS:
+            text = self._in_seconds(text, unit)
         self.text = text
         self.fits = {mark: matches(text, pattern) for mark, pattern in WITH_MARK.items()}
         self.ambiguous = matches(text, EITHER_MARK)
@@ -153,8 +215,9 @@ class Figures:
         short, fraction = ~np.isnan(first) & np.isnan(third), (clock["fraction"] != "").to_numpy()
         if unit not in (HOURS, MINUTES):
             # Race times run from 59:30 to 1:02:10, and lap times are 1:23.456.
-            past_an_hour = (first[short] >= 24).any() and not np.isnan(third).all()
-            unit = MINUTES if past_an_hour or fraction[short].any() else HOURS
+            most = first[short].max(initial=0)
+            raced = 24 < most < 60 or (most >= 24 and not np.isnan(third).all())
+            unit = MINUTES if raced or fraction[short].any() else HOURS
         first = np.where(clock["half"] == "", first, first % 12 + 12 * (clock["half"] == "p"))
         minutes = 60 * first + second
         seconds = np.where(short, minutes * (60 if unit == HOURS else 1), 60 * minutes + third)
@@ -165,6 +228,8 @@ class Figures:
             seconds[worded] = pd.to_timedelta(spans, errors="coerce").dt.total_seconds()
         known = ~np.isnan(seconds)
         self.units = np.where(known, unit, "").astype(object)
+        if unit == HOURS:  # 13.30 and 1330 may be times, hours, minutes or seconds
+            text = text.mask(~known & ~self.missing & ~matches(text, "0|[+-].*"), "no time")
         # As whole microseconds, which show no decimal mark.
         self._factors[known] = 1e-6
         return text.mask(known, np.rint(1e6 * np.nan_to_num(seconds)).astype(int).astype(str))
@@ -175,8 +240,12 @@ class Figures:
         before, after = (_unit_names(found[side]) for side in ("before", "after"))
         if not (endings := set(after.tolist())) - {""} and (before == "").all():
             return text
+        if pair := _opposites(endings, found["figure"], trained):
+            self._factors = np.where(np.isin(after, [pair[1], "°" + pair[1]]), -1.0, 1.0)
+            after[after != ""] = "/".join(pair)
         # On its own, "m" is a unit. Beside a currency or "k" it is a million.
-        multiplied = endings <= {"", *MULTIPLES} and (
+        multiples = {"", *MULTIPLES} - ({"cr"} if pair or set(before) - {"", "₹"} else set())
+        multiplied = endings <= multiples and (
             trained not in endings - {""}
             if trained is not None
             else (before != "").any() or len(endings - {""}) > 1 or (_has_bare(text, endings))
@@ -194,6 +263,24 @@ class Figures:
 
     def mostly_numbers(self) -> bool:
         return 2 * self.numbers.sum() >= (~self.missing).sum()
+
+    def mark_beside_thousands(self) -> str | None:
+        """The decimal mark, if the one in figures like 25.000 evidently marks thousands."""
+        either = self.text[self.ambiguous]
+        dotted = either.str.contains(".", regex=False)
+        if dotted.any() != dotted.all():
+            return None
+        # Three decimals would be written on 950 too.
+        evident = len(either) >= 10 and matches(self.text, "-?[1-9][0-9]{0,2}").sum() >= 3
+        if not evident and self.units is not None:
+            # Money has two decimals, but for the price of a litre or of a share in dollars.
+            units = set(self.units[self.ambiguous])
+            evident = (
+                matches(pd.Series(list(units), dtype="str"), CURRENCY).all()
+                and not (dotted.any() and units <= POINT_CURRENCIES)
+                and matches(self.text, "[+-]?(?:[0-9]{2}.*|.*000)").any()
+            )
+        return None if not evident else "comma" if dotted.any() else "point"
 
     def is_point_currency(self) -> bool:
         """Whether these are like $45,000: a currency that is written with a decimal point."""
@@ -214,6 +301,19 @@ class Figures:
         if self.units is None:
             return values
         return _with_percent(values * self._factors, self.units == "%")
+
+
+def _opposites(
+    endings: set[str], figures: pd.Series, trained: str | None
+) -> tuple[str, str] | None:
+    """Which of `OPPOSITES` the `endings` are, unless they end codes such as the flat 4N."""
+    letters = {ending.lstrip("°") for ending in endings} - {""}
+    for pair in OPPOSITES:
+        if letters and letters <= set(pair):
+            known = (trained or "").endswith("/".join(pair)) or "°" in "".join(endings)
+            both = len(letters) == 2 and ("cr" in pair or figures.str.contains("[.,]").any())
+            return pair if known or both else None
+    return None
 
 
 def _has_bare(text: pd.Series, endings: set[str]) -> bool:

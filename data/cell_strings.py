@@ -1,5 +1,7 @@
 """Operations on a whole column of strings, run by Arrow."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -51,6 +53,14 @@ def parts(text: pd.Series, pattern: str) -> pd.DataFrame:
     names = [field.name for field in found.type]
     groups = {name: pd.array(pc.struct_field(found, name).fill_null(""), "str") for name in names}
     return pd.DataFrame(groups, text.index)
+
+
+def respelt(text: pd.Series, respellings: Iterable[tuple[str, str]]) -> pd.Series:
+    """`text` after each pattern in turn has given way to its replacement."""
+    cells = pa.array(text.array)
+    for pattern, replacement in respellings:
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    return pd.Series(pd.array(cells, "str"), text.index)
 
 
 def lowered(text: pd.Series) -> pd.Series:

@@ -16,6 +16,9 @@ from trainalgo.data.lazy_rows import blocks
 SPLIT_ORDER = ("train", "validation", "test")
 BY_CHANCE = 1 / 3  # of the rows that repeat, which chance must explain in a table of few values
 MANY_VALUES, HUGE = 20, 1e100
+MOST_STACKED = 10  # times that a table is taken to have been written out
+SLACK = 1.25  # in the root of a count, whose standard deviation is 0.5
+MOST_DISAGREEMENT = 0.2  # between the targets of copies, as a share of that between any rows
 
 
 def mixed(words: np.ndarray) -> np.ndarray:
@@ -60,11 +63,14 @@ def copy_groups(keys: np.ndarray) -> np.ndarray | None:
     return None if len(first) == len(keys) else np.argsort(np.argsort(first))[codes]
 
 
-def repeats_by_nature(keys: np.ndarray, columns: Iterable[np.ndarray]) -> bool:
+def repeats_by_nature(
+    keys: np.ndarray, columns: Iterable[np.ndarray], target: np.ndarray | None = None
+) -> bool:
     """Whether equal rows are different cases that agree, as in a table of a few categories.
 
     They are if `columns`, each `[rows]`, would agree about as often when shuffled apart. A column
     of floats with many values is a measurement, whose repeats are no evidence for themselves.
+    Nor are they if the table is stacked. `target` may cover only the first rows.
     """
     _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     equal = sizes[groups]
@@ -83,7 +89,42 @@ def repeats_by_nature(keys: np.ndarray, columns: Iterable[np.ndarray]) -> bool:
         twins *= alike / len(keys)
         if -np.expm1(-twins).sum() < BY_CHANCE * repeated:
             return False
-    return True
+    return not _is_stacked(keys if target is None else keys[: len(target)], target)
+
+
+def _is_stacked(keys: np.ndarray, target: np.ndarray | None) -> bool:
+    """Whether one size of group stands out among `keys` `[rows]`, as in a table written thrice.
+
+    Rows drawn independently, from any distribution, form numbers `n[k]` of groups of `k` with
+    `n[k]**2 <= n[k - 1] * n[k + 1] * (k + 1) / k`, by the Cauchy-Schwarz inequality. An
+    experiment's replicates break that too, but each has a `target` of its own.
+    """
+    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    roots = np.sqrt(np.bincount(sizes, minlength=MOST_STACKED + 2))
+    k = np.arange(2, MOST_STACKED + 1)
+    most = np.sqrt((roots[k - 1] + SLACK) * (roots[k + 1] + SLACK) * np.sqrt((k + 1) / k))
+    if not len(peaks := k[roots[k] - SLACK > most]):
+        return False
+    if target is None:
+        return True
+    rows = np.flatnonzero(sizes[groups] == peaks[0])
+    later, first = repeats(keys[rows])
+    return targets_agree(target, rows[later], rows[first])
+
+
+def repeats(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows whose `keys` `[rows]` came before, and the first row with each: both `[count]`."""
+    _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
+    later = np.flatnonzero(first[groups] != np.arange(len(keys)))
+    return later, first[groups[later]]
+
+
+def targets_agree(target: np.ndarray, later: np.ndarray, first: np.ndarray) -> bool:
+    """Whether pairs of rows, from `repeats`, share their `target` `[rows]` far beyond chance."""
+    shares = np.unique(target, return_counts=True)[1] / len(target)
+    return bool(
+        (target[later] != target[first]).mean() <= MOST_DISAGREEMENT * (1 - shares @ shares)
+    )
 
 
 def copies_among(split: Mapping[str, Any]) -> np.ndarray | None:
@@ -91,7 +132,12 @@ def copies_among(split: Mapping[str, Any]) -> np.ndarray | None:
     inputs = [array for key, array in split.items() if key not in ("target", "sample_weight")]
     if not inputs:
         return None
-    keys = row_digests(np.column_stack(list(map(row_digests, inputs))))
+    with np.errstate(over="ignore"):  # in float32, as a model is given them
+        digests = [row_digests(a, np.float32 if a.dtype.kind == "f" else None) for a in inputs]
+    keys = row_digests(np.column_stack(digests))
+    if (groups := copy_groups(keys)) is None:
+        return None
+    target = row_digests(split["target"]) if "target" in split else None
     columns = (
         np.concatenate([block[:, *at].copy() for _, block in blocks(array)])
         for array in inputs
@@ -99,7 +145,7 @@ def copies_among(split: Mapping[str, Any]) -> np.ndarray | None:
     )
     # Images and sequences never agree by chance, however much of them is background.
     is_table = all(array.ndim <= 2 for array in inputs)
-    return None if is_table and repeats_by_nature(keys, columns) else copy_groups(keys)
+    return None if is_table and repeats_by_nature(keys, columns, target) else groups
 
 
 def note_copies(keys: np.ndarray, notes: list[str], noun: str = "row") -> None:

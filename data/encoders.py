@@ -8,11 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainalgo.data import calendars
-from trainalgo.data.spelling import distinct_meanings, key_positions
+from trainalgo.data.spelling import code_digits, distinct_meanings, key_positions
 
 MAX_CATEGORIES = 100
 QUARTILES = np.array([0.25, 0.5, 0.75])
 BOUND = 3.0  # standardised values approach this, however far out they are
+SUMMER_TIME, LONGEST_SEASON = 60, 240  # minutes; days between two changes of the clocks
 HUGE = 1e100  # infinities are cut here, which leaves room to square them
 
 
@@ -84,6 +85,15 @@ class DateColumn(NumericColumn):
         return 1970 + round(sum(self.span) / 2 / 365.25) - 50
 
     @property
+    def own_zones(self) -> tuple[float, ...]:
+        """The zones whose clocks are taken as they stand, the commonest first; empty for all."""
+        if self.zones and np.ptp(self.zones) > SUMMER_TIME:  # rows from many places
+            return ()
+        if len(self.zones) == 1 and self.span[1] - self.span[0] < LONGEST_SEASON:
+            return self.zones[0], self.zones[0] - SUMMER_TIME, self.zones[0] + SUMMER_TIME
+        return self.zones
+
+    @property
     def width(self) -> int:
         return super().width + sum(calendars.WIDTHS[cycle] for cycle in self.cycles)
 
@@ -136,7 +146,10 @@ class CategoricalColumn:
     def numbers(self, keys: np.ndarray) -> np.ndarray:
         """The position of each of `keys` `[rows]` in `categories`, or one past the last."""
         position, other = key_positions(self.categories), len(self.categories)
-        return np.array([position.get(key, other) for key in keys.tolist()], np.int16)
+        by_digits = {code_digits(key): at for key, at in position.items()}
+        cells = keys.tolist()
+        position |= {k: by_digits.get(code_digits(k), other) for k in set(cells) - set(position)}
+        return np.array([position[key] for key in cells], np.int16)
 
     def encode(self, values: np.ndarray, out: np.ndarray) -> None:
         """Writes `values` `[rows]`, from `numbers`, into the zeros `out` `[rows, width]`."""

@@ -1,12 +1,13 @@
 """Deciding from the training rows what kind each column is, and fitting its encoder."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from trainalgo.data.cell_dates import are_stamps
+from trainalgo.data.cell_dates import DATE_NAME, are_stamps
 from trainalgo.data.cell_strings import as_text, distinct_strings, matches
 from trainalgo.data.cells import CellReader, Parsed, category_keys, locate, locate_first
 from trainalgo.data.encoders import (
@@ -35,6 +36,7 @@ from trainalgo.data.table_ranges import range_of
 
 ROWS_PER_BIN = 100
 TOTAL_BINS = 512
+FEWEST_CLOCK_TIMES = 100
 MOST_UNITS = 4  # more endings than this are names, such as streets after house numbers
 
 
@@ -93,6 +95,8 @@ def fit_columns(
                 )
         else:
             ignored[name] = kind
+            if kind in ("identifier", "free text") and name not in forced:
+                notes.extend(_unread_figures(reader.column(name)))
     if not columns:
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(ignored.items())[:20])
         raise DataError(
@@ -112,7 +116,7 @@ def _fit_dates(name: str, cells: Parsed, bins: int) -> DateColumn:
     stated = np.empty(0) if cells.offsets is None else cells.offsets[~np.isnan(cells.offsets)]
     offsets, counts = np.unique(stated, return_counts=True)
     zones = tuple(offsets[np.argsort(-counts, kind="stable")].tolist())
-    days = cells.local_days(zones)
+    days = cells.local_days()
     return DateColumn.around(NumericColumn.fit(name, "date", cells.style, days, bins), days, zones)
 
 
@@ -146,10 +150,7 @@ def _read(reader: CellReader, name: str, forced: str | None, options: ReadOption
         return _as_text(column, options)._replace(kind=forced)
     if not forced and is_declared_categorical(column):
         return _as_text(column, options)
-    kind, cells = "numeric", reader.numbers(name, chosen(options.decimal))
-    worded = cells.unreadable.any()
-    if reader.holds_dates(name) if worded else not forced and are_stamps(name, cells.values):
-        kind, cells = "date", reader.dates(name, chosen(options.date_order))
+    kind, cells = _numbers_or_dates(reader, name, bool(forced), options)
     present = cells.values[~np.isnan(cells.values)]
     if forced:
         if not present.size or cells.unreadable.mean() > 0.5:
@@ -162,8 +163,10 @@ def _read(reader: CellReader, name: str, forced: str | None, options: ReadOption
             raise several_units(column, cells, "or --ignore the column")
         return reading
     if kind == "numeric" and (codes := padded_codes(column, cells)):
-        return _as_text(column, options, codes)
-    coded = kind == "numeric" and CODE_NAME.search(name) and not (present % 1).any()
+        reading = _as_text(column, options, codes)
+        if not _are_padded_measures(name, present, reading.kind):
+            return reading
+    coded = kind == "numeric" and (CODE_NAME.search(name) or _are_dotted_codes(column, present))
     if coded and (reading := _as_text(column, options)).kind == "categorical":
         return reading
     if len(cells.units_by_use()) > 1:
@@ -173,6 +176,18 @@ def _read(reader: CellReader, name: str, forced: str | None, options: ReadOption
     if kind == "numeric" and cells.units is None and _numbers_identify(name, present):
         return Reading("identifier")
     return Reading(kind, cells)
+
+
+def _numbers_or_dates(
+    reader: CellReader, name: str, forced: bool, options: ReadOptions
+) -> tuple[str, Parsed]:
+    if not reader.opens_with_dates(name):  # to try those as numbers would be slow
+        cells = reader.numbers(name, chosen(options.decimal))
+        worded = cells.unreadable.any()
+        counted = not (worded or forced) and cells.units is None and are_stamps(name, cells.values)
+        if not (counted or (worded and reader.holds_dates(name))):
+            return "numeric", cells
+    return "date", reader.dates(name, chosen(options.date_order))
 
 
 def _as_text(
@@ -192,6 +207,39 @@ def padded_codes(column: pd.Series, cells: Parsed) -> frozenset[str]:
         return frozenset()
     padded = matches(text := as_text(column), f" *{PADDED.pattern} *")
     return frozenset(text[padded].str.strip().unique()) if padded.any() else frozenset()
+
+
+def _are_padded_measures(name: str, values: np.ndarray, as_text: str) -> bool:
+    """Whether numbers like 0824 are times of day, or repeat and yet are too varied for codes."""
+    if values.max() > 9999 or CODE_NAME.search(name) or IDENTIFIER_NAME.search(name):
+        return False
+    distinct = np.unique(values)
+    clock = distinct[-1] <= 2400 and 55 <= (distinct % 100).max() < 60
+    varied = as_text == "identifier" and len(distinct) < len(values)
+    return bool(varied or (clock and len(distinct) >= FEWEST_CLOCK_TIMES))
+
+
+def _are_dotted_codes(column: pd.Series, values: np.ndarray) -> bool:
+    """Whether these are like 038.9 and 250.01. A padded measurement has a fixed width."""
+    if column.dtype.kind in "biuf" or 2 * len(pd.unique(values)) > len(values) or values.max() < 10:
+        return False
+    text = as_text(column)
+    if not matches(text, r"0[0-9]+\.[0-9]+").any():
+        return False
+    decimals = text[matches(text, r"[0-9]+\.[0-9]+")].str.replace(r".*\.", "", regex=True)
+    return decimals.str.len().nunique() > 1
+
+
+def _unread_figures(column: pd.Series) -> Iterator[str]:
+    """Why a column that seems to hold dates or measurements is ignored."""
+    name, text = str(column.name), as_text(column.head(100))
+    if IDENTIFIER_NAME.search(name) or not (filled := matches(text, "[0-9].*|.*[0-9]{4}.*")).any():
+        return
+    where = f"Column {name!r} has {locate_first(column.head(100), filled)}"
+    if DATE_NAME.search(name) or matches(text[filled], r"[0-9]{1,2}\.? \pL.* [0-9]{4}.*").all():
+        yield f"{where}. If these are dates, write them as 2024-01-31 or with English months."
+    elif matches(text[filled], r"[0-9.]{1,5}(?: ?[/x] ?[0-9.]{1,5})+[ \pL]*").all():
+        yield f"{where}, which is several numbers. To use them, give each a column."
 
 
 def is_in_several_units(cells: Parsed) -> bool:

@@ -12,6 +12,7 @@ from trainalgo.data.options import ReadOptions
 
 SEPARATORS = ("|", ";", ",", "+", " ")
 BRACKETED = r"\[.*\]|\{.*\}|\(.*,.*\)"
+FIGURES = re.compile("[0-9]+(?:,[0-9]+| [0-9]{3})+")  # decimals or thousands
 MOST_VALUES = 10_000  # that are looked at
 
 
@@ -27,7 +28,7 @@ def check_one_label(column: pd.Series, options: ReadOptions) -> None:
     for separator in SEPARATORS:
         lists = [tuple(filter(None, map(str.strip, cell.split(separator)))) for cell in cells]
         several = [labels for labels in lists if len(labels) > 1]
-        figures = separator in ", " and all(re.fullmatch("[0-9]+", "".join(s)) for s in several)
+        figures = separator in ", " and all(FIGURES.fullmatch(separator.join(s)) for s in several)
         if not several or (figures and _are_numbers(several, options)):
             continue
         alone = {labels[0] for labels in lists if len(labels) == 1}

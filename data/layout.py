@@ -14,9 +14,10 @@ from trainalgo.data.spelling import NO_NUMBER, ROW_NAMES, category_key, name_key
 
 TITLE_ROWS = 100  # how far down the header may be
 SAMPLE_CELLS = 100_000
+FEW_NAMES, MANY_NAMES = 5, 30
 FIRST_YEAR = 1900
 PADDING = " \t\r\n\N{NO-BREAK SPACE}\ufeff"
-FIGURE = re.compile(r"[-+\N{MINUS SIGN}($€£]*[.,]?\d[-+\d\s.,:/'eETZ%)€]*|[-+]?inf")
+FIGURE = re.compile(r"[-+\N{MINUS SIGN}($€£¥]*[.,]?\d[-+\d\s.,:/'eETZ%)€]*|[-+]?inf")
 DATE = re.compile(r" *(\d{1,4}([-/.])\d\d?\2\d\d|[12]\d{3}-\d\d$)")
 TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 
@@ -80,7 +81,7 @@ def _filled(cells: list[str]) -> list[str]:
     return [cell for cell in map(str.strip, cells) if cell]
 
 
-def with_row_names(head: list[Record], notes: list[str]) -> list[Record]:
+def with_row_names(head: list[Record], is_new: bool, notes: list[str]) -> list[Record]:
     """`head`, with a name for the first column if that has the rows' names, as R writes them."""
     header, rows = head[0].cells, [record.cells for record in head[1:]]
     whole = [row for row in rows if len(row) == len(header) + 1]
@@ -96,6 +97,11 @@ def with_row_names(head: list[Record], notes: list[str]) -> list[Record]:
         return head
     if len(header) == 1 and (" " in header[0] or not all(map(str.isdecimal, names))):
         return head  # a title above two columns
+    if is_new and len(names) < MANY_NAMES and all(map(str.isdecimal, names)):
+        # A few rows to predict for may differ in their first cell, and have one too many.
+        numbers = list(map(float, names))
+        if len(names) < FEW_NAMES or numbers != sorted(numbers):
+            return head
     notes.append(f"The header has one name fewer than the rows, so {ROW_NAMES!r} names the first.")
     return [Record(head[0].line, [ROW_NAMES, *header]), *head[1:]]
 

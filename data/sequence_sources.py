@@ -87,7 +87,7 @@ def read_first_table(request: Request) -> FirstTable:
 
 
 def read_series(request: Request, table: FirstTable | None) -> Read:
-    _, _, _, seed, options, earlier, notes = request
+    _, test_path, _, seed, options, earlier, notes = request
     files, layout = _files(request), None
     columns: tuple[str, ...] = ()
     identifiers: tuple[str, ...] = ()
@@ -96,6 +96,7 @@ def read_series(request: Request, table: FirstTable | None) -> Read:
             files["train"], table.frame, table.layout, table.target, options, notes
         )
         columns = tuple(table.frame.columns)
+        options = series_files.with_group(whole, layout, options, notes)
         archived = not table.named and split_of(files["train"].name.partition(".")[0])
         numbered = not table.named and series_files.numbers_classes(whole.labels)
         whole_numbers = whole.labels.astype("str").str.fullmatch(r"\s*-?\d+(\.0*)?\s*").all()
@@ -110,7 +111,7 @@ def read_series(request: Request, table: FirstTable | None) -> Read:
             path, layout, columns, target, options.for_tables(), notes
         )
     for part in read.values():
-        if (part.labels == "").all():
+        if part is whole and (part.labels == "").all():
             fix = f"add the column {target!r}" if layout else "name a file with '@classLabel true'"
             raise DataError(f"{part.path} has no labels; {fix}.")
         if _form(part.examples[0]) != _form(whole.examples[0]):
@@ -119,7 +120,9 @@ def read_series(request: Request, table: FirstTable | None) -> Read:
                 f"{_form(whole.examples[0])}. Use files from the same data set."
             )
     options = dataclasses.replace(options, task=task) if options.task == "auto" else options
-    splits, classes, holdout = divide_examples(read, seed, options, "sequence", notes)
+    splits, classes, holdout = divide_examples(
+        read, bool(test_path), seed, options, "sequence", notes
+    )
     if earlier is None:
         train = splits["train"][0]
         mean, scale = series.fit_scales(train)
@@ -177,7 +180,9 @@ def read_audio(request: Request) -> Read:
             examples = [whole.examples[row] for row in np.flatnonzero(rows)]
             columns = None if whole.columns is None else whole.columns[rows]
             read[split] = Labelled(path, examples, whole.labels[rows], columns)
-    splits, classes, holdout = divide_examples(read, seed, options, "recording", notes)
+    splits, classes, holdout = divide_examples(
+        read, bool(test_path), seed, options, "recording", notes
+    )
     rate = options.sample_rate or (earlier and earlier.sample_rate)
     rate = rate or wav_files.commonest_rate(splits["train"][0])
     every = iter(wav_files.at_rate([r for rows, _ in splits.values() for r in rows], rate, notes))
@@ -250,7 +255,7 @@ def _found_in_names(names: list[str], options: SequenceOptions) -> pd.DataFrame 
 
 
 def read_text(request: Request, table: FirstTable) -> Read:
-    _, _, _, seed, options, earlier, notes = request
+    _, test_path, _, seed, options, earlier, notes = request
     files, frame = _files(request), table.frame
     with about(files["train"], notes) as found:
         text, target, identifiers = texts.choose_columns(frame, options, table.target, found)
@@ -267,7 +272,7 @@ def read_text(request: Request, table: FirstTable) -> Read:
                 )
             found.append(f"Read {counted(len(frame), 'row')} for the {split} split.")
             read[split] = Labelled(path, texts.text_rows(frame, text, found), frame[target], frame)
-    splits, classes, holdout = divide_examples(read, seed, options, "text", notes)
+    splits, classes, holdout = divide_examples(read, bool(test_path), seed, options, "text", notes)
 
     if earlier is not None:
         tokenizer, origin = str(earlier.tokenizer), "the earlier run's"

@@ -17,7 +17,13 @@ from trainalgo.data.sequence_options import SequenceOptions
 from trainalgo.data.spelling import tidy
 from trainalgo.data.table_formats import about
 from trainalgo.data.table_splits import divide, find_rule, holdout_of, rows_apart, unseen_parts
-from trainalgo.data.targets import fit_target, note_skipped, read_target
+from trainalgo.data.targets import (
+    fit_target,
+    has_labels,
+    note_skipped,
+    note_unlabelled,
+    read_target,
+)
 
 Splits = dict[str, tuple[Any, np.ndarray]]  # raw examples and their targets [rows]
 
@@ -36,18 +42,31 @@ class Divided(NamedTuple):
 
 
 def divide_examples(
-    files: Mapping[str, Labelled], seed: int, options: SequenceOptions, noun: str, notes: list[str]
+    files: Mapping[str, Labelled],
+    test_named: bool,
+    seed: int,
+    options: SequenceOptions,
+    noun: str,
+    notes: list[str],
 ) -> Divided:
-    """The examples that have a label. Splits that `files` lacks are drawn from its `train`."""
+    """The examples that have a label. Splits that `files` lacks are drawn from its `train`.
+
+    So are those without labels, unless the user named that test file.
+    """
     whole, reading = files["train"], options.for_tables()
     name = str(whole.labels.name)
-    options.share_to_test("test" in files)
     with about(whole.path, notes) as found:
         for option in ("group_by", "time_by") if whole.columns is None else ():
             if getattr(options, option) is not None:
                 raise DataError(f"{flag(option)} names a column, and this format has none.")
         labels = fit_target(whole.labels.to_frame(), name, reading, found)
         note_skipped(whole.labels, labels.keep, found)
+    files = dict(files)
+    for split, file in list(files.items())[1:]:
+        if not (split == "test" and test_named) and not has_labels(file.labels, labels):
+            note_unlabelled(files.pop(split).path, split, notes)
+    options.share_to_test("test" in files)
+    with about(whole.path, notes) as found:
         examples = [whole.examples[row] for row in np.flatnonzero(labels.keep)]
         columns = pd.DataFrame() if whole.columns is None else whole.columns[labels.keep]
         rule, digests = find_rule(columns, name, reading, found), [_digests(examples)]

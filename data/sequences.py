@@ -112,7 +112,7 @@ def load_sequences(
     sizes = ", ".join(f"{dataset.rows(name):,} {name}" for name in dataset)
     dataset.notes = [*notes, f"Rows per split, with seed {seed}: {sizes}."]
     layout = fitted.layout or series.Layout()
-    used = (*fitted.text, fitted.target, *layout.channels, layout.time)
+    used = (*fitted.text, fitted.target, *layout.value_columns, layout.time)
     wide = fitted.layout is not None and not layout.unit
     dataset.description = {
         "rows": sum(map(dataset.rows, dataset)),

@@ -27,6 +27,7 @@ class Layout:
         channels: The columns of values; or their names with `#` for the step, such as `x_#`.
         step: The gap in `time`, if training had only one.
         others: Columns that are no steps, however they are named.
+        stacked: If a row holds one channel's value, the columns of its name and of that value.
     """
 
     unit: tuple[str, ...] = ()
@@ -34,6 +35,11 @@ class Layout:
     channels: tuple[str, ...] = ()
     step: float | None = None
     others: tuple[str, ...] = ()
+    stacked: tuple[str, ...] = ()
+
+    @property
+    def value_columns(self) -> tuple[str, ...]:
+        return self.stacked or self.channels
 
 
 def trimmed(series: Series) -> Series:

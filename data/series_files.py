@@ -8,14 +8,14 @@ import pandas as pd
 
 from trainalgo.data import series_tables, texts, ts_files
 from trainalgo.data.cells import category_keys
-from trainalgo.data.errors import DataError, counted, listing
+from trainalgo.data.errors import DataError, counted
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.sequence_files import is_relational, is_ts
 from trainalgo.data.sequence_options import SequenceOptions
 from trainalgo.data.sequence_splits import Labelled
 from trainalgo.data.series import Layout
 from trainalgo.data.series_arff import read_relational
-from trainalgo.data.series_layouts import describe_layout
+from trainalgo.data.series_layouts import describe_layout, labelled_unit
 from trainalgo.data.spelling import find_column, match_column
 from trainalgo.data.table_formats import about, name_columns, read_table
 
@@ -59,15 +59,29 @@ def read_first_table(
     return whole, layout, (*layout.unit, *identifiers)
 
 
+def with_group(
+    whole: Labelled, layout: Layout, options: SequenceOptions, notes: list[str]
+) -> SequenceOptions:
+    """`options` that hold out whole units, if those have the label and no flag says otherwise."""
+    if whole.columns is None or options.group_by or options.time_by or options.split != "auto":
+        return options
+    if (name := labelled_unit(whole.columns, layout, str(whole.labels.name))) is None:
+        return options
+    notes.append(
+        f"Each {name!r} has one label for all its series, so those stay together (--split random "
+        "overrides this)."
+    )
+    return dataclasses.replace(options, group_by=name)
+
+
 def _check_one_label(
     table: series_tables.TableSeries, target: str | None, rest: pd.DataFrame
 ) -> None:
     if target is None and rest.shape[1]:
         return
     if target is None:
-        changing = listing(table.varying) or "the channels"
         raise DataError(
-            f"It has no column of labels, one for each series: {changing} change within a series. "
+            "It has no column of labels, one for each series: all change within a series. "
             "Add one. To predict a value of each row, use train-supervised."
         )
     if target in table.varying:

@@ -15,7 +15,7 @@ from trainalgo.data.sequence_options import SequenceOptions
 from trainalgo.data.series import Layout
 from trainalgo.data.spelling import IDENTIFIER_NAME, find_column, name_key
 
-FEWEST_STEPS = 3
+FEWEST_STEPS, FEWEST_GROUPS = 3, 6
 MOST_CLASHES = 0.01  # the share of rows with the unit and time of another, but other cells
 NUMBERED = re.compile(r"(.*?)((?:(?<![^\W_])-|(?<=t)-)?\d+(?:\.\d+)?)(\D*)")
 MONTHS = {
@@ -27,6 +27,10 @@ MONTHS = {
 UNIT_NAME = re.compile(
     r"(?i)(^|[^a-z])(unit|series|sequence|subject|patient|participant|user|device|sensor|machine"
     r"|engine|trial|run|session|recording|case|instance|station|store|item)([^a-z]|$)"
+)
+CHANNEL_NAME = re.compile(
+    r"(sensor|channel|variable|var|signal|metric|measure|measurement|feature|parameter|param|axis"
+    r"|quantity|indicator|tag|key|name)(name|type|id)?"
 )
 TIME_NAME = re.compile(
     r"(time|step|timestep|timestamp|timepoint|date|datetime|ds|t|cycle|frame|tick|period|day|week"
@@ -154,6 +158,16 @@ def _long(frame: pd.DataFrame, target: str | None, options: SequenceOptions) -> 
         times = [find_column(options.step_by, names, "--step-by")]
     given = tuple(find_column(name, names, "--series-by") for name in options.series_by)
     units = [given] if given else list(_possible_units(columns, times, len(frame)))
+    stackings = (
+        _stacked(frame, unit, str(time), name, target, columns, options)
+        for name in columns
+        if CHANNEL_NAME.fullmatch(name_key(name)) and not numbered
+        for unit in units
+        for time in times
+        if name not in unit and time not in unit
+    )
+    if layout := next(filter(None, stackings), None):
+        return layout
     pairs = ((u, t) for u in units for t in times if t not in u and _is_key(frame, (*u, str(t))))
     if (pair := next(pairs, None)) is None:
         # With a time that no unit makes unique, the reader will say on which lines it repeats.
@@ -178,6 +192,59 @@ def _long(frame: pd.DataFrame, target: str | None, options: SequenceOptions) -> 
     if not channels and asked:
         raise DataError("No column of numbers changes within a series. Name some with --channels.")
     return Layout(unit, time, tuple(channels)) if channels else None
+
+
+def _stacked(
+    frame: pd.DataFrame,
+    unit: tuple[str, ...],
+    time: str,
+    name: str,
+    target: str | None,
+    columns: dict[str, _Column],
+    options: SequenceOptions,
+) -> Layout | None:
+    """The layout, if column `name` says which of a unit's channels a row has the value of."""
+    units, kinds = row_units(frame, unit).max() + 1, columns[name].distinct
+    measured = row_units(frame, (*unit, name)).max() + 1
+    if kinds < 2 or 2 * measured <= units * kinds or not _is_key(frame, (*unit, name, time)):
+        return None
+    rest = [other for other in columns if other not in (*unit, name, time)]
+    values = [
+        other
+        for other in rest
+        if _is_channel(frame, other, columns[other], options)
+        and row_units(frame, (*unit, name, other)).max() >= measured
+    ]
+    labels = [target] if target else [other for other in rest if other not in values]
+    if len(values) != 1 or not any(_is_fixed(frame, unit, label) for label in labels):
+        return None
+    names = sorted(set(category_keys(frame[name])) - {""})
+    asked = [find_column(channel, names, "--channels") for channel in options.channels]
+    return Layout(unit, time, tuple(asked or names), stacked=(name, values[0]))
+
+
+def _is_fixed(frame: pd.DataFrame, unit: Sequence[str], name: str) -> bool:
+    """Whether column `name`, where it is filled, has one value for each `unit`."""
+    filled = frame[category_keys(frame[name]) != ""]
+    return (
+        len(filled) > 0 and row_units(filled, (*unit, name)).max() == row_units(filled, unit).max()
+    )
+
+
+def labelled_unit(rows: pd.DataFrame, layout: Layout, target: str) -> str | None:
+    """The column of `layout.unit` that fixes the target of several of the series in `rows`.
+
+    A patient's diagnosis is the same in each trial, so a model could learn it from the patient.
+    """
+    for name in layout.unit[:-1]:
+        count, labels = (row_units(rows, [column]).max() + 1 for column in (name, target))
+        if (
+            FEWEST_GROUPS <= count < len(rows)
+            and count > labels
+            and _is_fixed(rows, [name], target)
+        ):
+            return name
+    return None
 
 
 def _is_named_as_unit(name: str) -> bool:

@@ -76,7 +76,7 @@ def _wide(
 def _long(
     frame: pd.DataFrame, layout: Layout, options: ReadOptions, notes: list[str]
 ) -> TableSeries:
-    needed = [*layout.unit, *filter(None, [layout.time]), *layout.channels]
+    needed = [*layout.unit, *filter(None, [layout.time]), *layout.value_columns]
     sources = {name: match_column(name, frame.columns) for name in needed}
     if len(layout.unit) == 1 and sources[layout.unit[0]] is None and layout.time:
         notes.append(f"There is no column {layout.unit[0]!r}, so all rows are one series.")
@@ -93,20 +93,49 @@ def _long(
                 f"Column {name!r} tells the series apart, but has {locate(frame[name], blank)}. "
                 "Fill it in on every row."
             )
-    units, values = (
-        row_units(frame, layout.unit),
-        _numbers(frame, [*layout.channels], options, notes),
-    )
+    if layout.stacked:
+        frame, channels = _known_channels(frame, layout, notes)
+    units = row_units(frame, layout.unit)
+    values = _numbers(frame, [*(layout.stacked[1:] or layout.channels)], options, notes)
     times = None if layout.time is None else _step_times(frame, layout.time, options)
-    order = np.argsort(units, kind="stable") if times is None else np.lexsort((times, units))
+    owners = units * len(layout.channels) + channels if layout.stacked else units
+    order = np.argsort(owners, kind="stable") if times is None else np.lexsort((times, owners))
     if times is not None:
-        order = _without_repeats(frame, order, units, times, values, notes)
+        order = _without_repeats(frame, order, owners, times, values, notes)
     pieces = np.split(order, np.flatnonzero(np.diff(units[order])) + 1)
     if empty := [frame.index[rows[0]] for rows in pieces if np.isnan(values[rows]).all()]:
         raise DataError(f"The series that start on {lines(empty)} have no values. Remove them.")
-    series = [trimmed(Series(values[r], None if times is None else times[r])) for r in pieces]
-    others = frame.drop(columns=list(layout.channels)).iloc[order]
-    return TableSeries(series, *_per_series(others, units[order]))
+    series = [Series(values[r], None if times is None else times[r]) for r in pieces]
+    if layout.stacked:
+        count = len(layout.channels)
+        series = [_unstacked(s, channels[r], count) for s, r in zip(series, pieces, strict=True)]
+    others = frame.drop(columns=list(layout.value_columns)).iloc[order]
+    return TableSeries(list(map(trimmed, series)), *_per_series(others, units[order]))
+
+
+def _known_channels(
+    frame: pd.DataFrame, layout: Layout, notes: list[str]
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The rows of a stacked table that hold one of the channels, and its position, `[rows]`."""
+    names = frame[layout.stacked[0]]
+    channels = pd.Index(layout.channels).get_indexer(pd.Index(category_keys(names)))
+    if absent := [name for at, name in enumerate(layout.channels) if at not in channels]:
+        raise DataError(
+            f"Column {names.name!r} never names {listing(absent)}, which training read. Add "
+            "those rows, or spell the channels as in training."
+        )
+    if (channels < 0).any():
+        notes.append(f"Skipped other channels: {locate(names, channels < 0)}.")
+    return frame[channels >= 0], channels[channels >= 0]
+
+
+def _unstacked(series: Series, channels: np.ndarray, count: int) -> Series:
+    """A `series` of single values of the `channels` `[rows]`, as one of `count` channels."""
+    assert series.times is not None
+    times, steps = np.unique(series.times, return_inverse=True)
+    values = np.full((len(times), count), np.nan)
+    values[steps, channels] = series.values[:, 0]
+    return Series(values, times)
 
 
 def _step_times(frame: pd.DataFrame, name: str, options: ReadOptions) -> np.ndarray:

@@ -15,7 +15,7 @@ from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.shard_files import Shard
 from trainalgo.data.spelling import find_column, match_column
 from trainalgo.data.splitting import SAME_DATA
-from trainalgo.data.table_copies import column_digests, joined_values, key_columns
+from trainalgo.data.table_copies import column_digests, joined, key_columns
 from trainalgo.data.table_features import EncodedTable
 from trainalgo.data.table_formats import about
 from trainalgo.data.table_splits import Rule, find_rule, rows_apart
@@ -60,18 +60,23 @@ def shard_copies(
     parts: Mapping[str, Sequence[Shard]],
     labels: Mapping[str, Target],
     fitted: TablePreprocessing,
-    sample: pd.DataFrame,
+    sample: tuple[pd.DataFrame, np.ndarray],
+    notes: list[str],
 ) -> dict[str, np.ndarray]:
-    """By split, a key for each labelled row; nothing if the rows of `sample` repeat by nature."""
+    """By split, a key for each labelled row; nothing if the rows repeat by nature.
+
+    `sample`: some training rows, which that is judged by, and their target.
+    """
     if [shard.path.resolve() for shard in parts.get("test", ())] == [
         shard.path.resolve() for shard in parts["train"]
     ]:
         raise DataError(SAME_DATA)
-    tables = [fitted.encode(sample, notes=[])]
+    frame, target = sample
+    tables = [fitted.encode(frame, notes=[])]
     tables += [next(_encoded(shards, fitted)) for name, shards in parts.items() if name != "train"]
-    if (chosen := key_columns(joined_values(tables), len(sample))) is None:
+    if (found := key_columns(joined(tables), len(frame), target, notes)) is None:
         return {}
-    return {s: _digests(shards, fitted, chosen)[labels[s].keep] for s, shards in parts.items()}
+    return {s: _digests(shards, fitted, found[0])[labels[s].keep] for s, shards in parts.items()}
 
 
 def _encoded(shards: Sequence[Shard], fitted: TablePreprocessing) -> Iterator[EncodedTable]:
@@ -87,7 +92,7 @@ def _digests(shards: Sequence[Shard], fitted: TablePreprocessing, chosen: list[i
     def write(entry: Path) -> None:
         with (entry / "digests").open("wb") as file:
             for table in _encoded(shards, fitted):
-                file.write(column_digests(table.values, chosen).data)
+                file.write(column_digests(table, chosen).data)
 
     content = fingerprint(lambda: (shard.path for shard in shards))
     key = [content, [shard.partition for shard in shards], fitted.to_dict(), chosen]

@@ -6,13 +6,19 @@ import numpy as np
 import pandas as pd
 
 from trainalgo.data import shard_files, table_limits
-from trainalgo.data.cells import category_keys, distinct_text
+from trainalgo.data.cells import distinct_text
 from trainalgo.data.errors import DataError, counted, listing, shorten
 from trainalgo.data.options import ReadOptions
 from trainalgo.data.shard_files import Shard
-from trainalgo.data.spelling import real_spellings
 from trainalgo.data.table_formats import about
-from trainalgo.data.targets import Target, fit_target, note_skipped, read_target
+from trainalgo.data.targets import (
+    NEEDS_LABELS,
+    Target,
+    fit_target,
+    has_labels,
+    note_skipped,
+    read_target,
+)
 
 SAMPLE_ROWS = 100_000
 
@@ -48,6 +54,10 @@ def decide_task(
     return task
 
 
+def are_labelled(shards: Sequence[Shard], name: str, task: Target) -> bool:
+    return any(has_labels(frame[name], task) for _, frame in _frames(shards, name))
+
+
 def read_labels(
     shards: Sequence[Shard], name: str, task: Target, options: ReadOptions, notes: list[str]
 ) -> Target:
@@ -59,11 +69,7 @@ def read_labels(
     respelt: list[str] = []
     for shard, frame in _frames(shards, name):
         column, here = frame[name], keep[start : start + len(frame)]
-        if task.classes is None and pd.api.types.is_numeric_dtype(column):
-            labelled = np.isfinite(column.to_numpy(float, na_value=np.nan)).any()
-        else:
-            labelled = (category_keys(column, real_spellings(task.classes or ())) != "").any()
-        if labelled:
+        if has_labels(column, task):
             with about(shard.path, [] if respelt else respelt) as found:
                 part = read_target(frame, name, task, options, found)
             here[:], values[kept : kept + len(part.values)] = part.keep, part.values
@@ -73,7 +79,7 @@ def read_labels(
                 note_skipped(column, here, found)
         start += len(frame)
     if not kept:
-        raise DataError(f"{shards[0].path}: The target {name!r} has no values; add labelled rows.")
+        raise DataError(f"{shards[0].path}: The target {name!r} has no labels; {NEEDS_LABELS}")
     notes += respelt + skipped
     if skipped and len(shards) + (total > shard_files.BATCH_ROWS) > 1:
         notes.append(f"In all, {counted(total - kept, 'row')} with no usable target are skipped.")

@@ -22,9 +22,9 @@ from trainalgo.data.spelling import find_column, match_column, real_spellings
 from trainalgo.data.table_formats import about, note_unused
 from trainalgo.data.table_leaks import without_leaks
 from trainalgo.data.table_notes import describe_columns, description
-from trainalgo.data.table_splits import Parts, divide, holdout_of
+from trainalgo.data.table_splits import Parts, divide, holdout_of, rule_with_copies
 from trainalgo.data.tables import reused
-from trainalgo.data.targets import Target
+from trainalgo.data.targets import Target, note_unlabelled
 
 # The preprocessing is fitted on at most this much of the training rows.
 SAMPLE_ROWS, SAMPLE_BYTES, FEWEST_SAMPLE_ROWS = 100_000, 128 << 20, 100
@@ -61,6 +61,10 @@ def load_shards(
             found.append(f"No --target was given, so it is the last column, {target!r}.")
         target = find_column(str(target), columns, "--target")
         task = shard_targets.decide_task(shards, target, options, found)
+    for split, some in list(parts.items())[1:]:
+        is_named = split == "test" and test_source is not None
+        if not is_named and not shard_targets.are_labelled(some, _column(some, target), task):
+            note_unlabelled(parts.pop(split)[0].path, split, notes)
     labels = {
         split: shard_targets.read_labels(some, _column(some, target), task, options, notes)
         for split, some in parts.items()
@@ -75,16 +79,20 @@ def load_shards(
         with about(folder, said := list[str]()) as found:
             held = divide(rule, first, copies, parts, seed, options, found)
             frame, rows = _sample(shards, kept[held["train"]], target, seed, found)
+            values = first.values[held["train"][rows]]
             if earlier is not None:
-                return held, reused(earlier, target, first.classes, found), frame, said
-            sample = first._replace(values=first.values[held["train"][rows]])
-            return held, _fit(frame, target, sample, options, found), frame, said
+                fitted = reused(earlier, target, first.classes, found)
+            else:
+                fitted = _fit(frame, target, first._replace(values=values), options, found)
+            return held, fitted, (frame, values), said
 
     # As for one table, copies are told by the columns in use.
     held, fitted, sample, said = attempt(None)
-    keys = shard_splits.shard_copies(parts, labels, fitted, sample)
-    if keys and rule.column is None and len(np.unique(keys["train"])) < len(kept):
-        held, fitted, sample, said = attempt(keys["train"])
+    keys = shard_splits.shard_copies(parts, labels, fitted, sample, notes)
+    if keys and len(np.unique(keys["train"])) < len(kept):
+        rule = rule_with_copies(rule, keys["train"], held, notes)
+        if rule.column is None:
+            held, fitted, sample, said = attempt(keys["train"])
     notes += said
     del sample
 

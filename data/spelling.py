@@ -19,11 +19,14 @@ IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[^a-z])(id|idx|index|uid|uuid|guid|qid)\d*$|^id[^a-z])|[a-z]I[dD]$"
 )
 
-CODE_NAME = re.compile(r"(?i:(^|[^a-z])((zip|post|postal|area)?code|zip|fips|plz)$)|[a-z]Code$")
+CODE_NAME = re.compile(
+    r"(?i:(^|[^a-z])((zip|post|postal|area)?code|zip|fips|plz|icd\d*|version)$)|[a-z]Code$"
+)
 QUANTITY_NAME = re.compile(r"(?i)(^|[^a-z])(amount|price|cost|age|weight|distance)($|[^a-z])|time$")
 
 _WHOLE_NUMBER = re.compile(r"[+-]?\d{1,15}([.,]0{1,2}|\.0{4,}|\.\d+e[+-]\d\d)?", re.ASCII)
 PADDED = re.compile(r"0\d+", re.ASCII)
+_LONG_CODE = re.compile(r"\d[-\d]{7,}", re.ASCII)
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\x1a\u200b\ufeff]")
 
 
@@ -67,6 +70,11 @@ def key_positions(keys: Sequence[str]) -> dict[str, int]:
     # A spreadsheet saves 02116 as 2116.
     bare = {category_key(key): position[key] for key in keys if PADDED.fullmatch(key)}
     return bare | position | {word: position[key] for word, key in truth_aliases(keys).items()}
+
+
+def code_digits(key: str) -> str:
+    """A long code such as 02116-1234 as the number that a workbook holds; any other as it is."""
+    return key.replace("-", "").lstrip("0") if _LONG_CODE.fullmatch(key) else key
 
 
 def truth_aliases(keys: Iterable[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Parquet and Feather files."""
 
+import json
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 from trainalgo.data import files, table_limits
 from trainalgo.data.errors import DataError, shorten
 from trainalgo.data.table_frames import from_frame
+from trainalgo.data.unlabelled import NO_LABEL
 
 TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 DELTA_BATCH_ROWS = 1024
@@ -20,6 +22,7 @@ def read_arrow(content: bytes, known_names: Sequence[str], notes: list[str]) -> 
     """The table in a Parquet or Feather file, with its rows numbered from 1."""
     try:
         table = _parquet(content) if content.startswith(b"PAR1") else _feather(content)
+        table = _without_no_label(table)
         frame = table.to_pandas(types_mapper=_keeping_integers, maps_as_pydicts="lossy")
         described = (table.schema.pandas_metadata or {}).get("columns", [])
         declared = [
@@ -35,6 +38,17 @@ def read_arrow(content: bytes, known_names: Sequence[str], notes: list[str]) -> 
     frame = frame.astype({name: "category" for name in declared if name in frame.columns})
     frame = from_frame(frame, known_names, notes)
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+
+
+def _without_no_label(table: pa.Table) -> pa.Table:
+    """With gaps for -1 in the columns that Hugging Face declares as a `ClassLabel`."""
+    declared = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+    kinds = (declared.get("info") or {}).get("features") or {}
+    for index, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if pa.types.is_signed_integer(column.type) and "ClassLabel" in str(kinds.get(name)):
+            gaps = pc.if_else(pc.equal(column, NO_LABEL), None, column)
+            table = table.set_column(index, table.field(index), gaps)
+    return table
 
 
 def _keeping_integers(kind: pa.DataType) -> pd.Int64Dtype | None:

@@ -1,11 +1,13 @@
 """Reading each fitted column from a table, and reporting the cells that do not fit it."""
 
+import datetime
 import warnings
 
 import numpy as np
 import pandas as pd
 
 from trainalgo.data import table_ranges
+from trainalgo.data.cell_numbers import HOURS, MINUTES
 from trainalgo.data.cells import CellReader, Parsed, category_keys, locate
 from trainalgo.data.encoders import CategoricalColumn, Column, DateColumn, NumericColumn
 from trainalgo.data.errors import DataError
@@ -66,7 +68,12 @@ class ColumnEncoder:
         if not isinstance(column, DateColumn):
             return self._reader.dates(name, order)
         cells = self._reader.dates(name, order, column.first_year)
-        return cells._replace(values=cells.local_days(column.zones))
+        if (other := cells.outside(column.zones)).any():
+            moved, written = cells.outside(column.own_zones), self._reader.column(name)
+            zone = datetime.timezone(datetime.timedelta(minutes=column.zones[0]))
+            self._note(written, moved, f"{{}}, moved to {zone}, the commonest zone of training")
+            self._note(written, other & ~moved, "{}, in a new zone; its own clock is used")
+        return cells._replace(values=cells.local_days(column.own_zones))
 
     def _numbers(self, column: NumericColumn, name: str) -> Parsed:
         unit = self._fitted.units.get(column.name, "")
@@ -74,14 +81,39 @@ class ColumnEncoder:
         if cells.unreadable.any() and not column.edges and column.centre in (0, 0.5, 1):
             cells = _with_truth_values(cells, category_keys(self._frame[name]))
         trained = self._fitted.ranges.get(column.name) or table_ranges.implied_range(column)
+        if trained and unit in (HOURS, MINUTES):
+            cells = self._clock_that_fits(name, cells, unit, trained)
         if trained and not unit:
             cells = table_ranges.percent_as_in_training(cells, trained)
         if self._check:
-            table_ranges.check_unit(self._reader.column(name), cells, unit)
+            table_ranges.check_unit(written := self._reader.column(name), cells, unit)
             if trained:
-                table_ranges.check_range(self._reader.column(name), cells.values, trained)
-            table_ranges.check_size(self._reader.column(name), cells.values, column.centre)
+                far = table_ranges.check_range(written, cells.values, trained)
+                self._note(written, far, "{}, far outside its range in training")
+            small = table_ranges.check_size(written, cells.values, column.centre)
+            self._note(written, small, "only values far below its training median: {}")
         return cells
+
+    def _clock_that_fits(
+        self, name: str, cells: Parsed, unit: str, trained: tuple[float, float]
+    ) -> Parsed:
+        """42:09 in the other unit if only that fits training, where it may have been 0:42:09."""
+
+        def share_inside(values: np.ndarray) -> float:
+            inside = (values >= trained[0]) & (values <= trained[1])
+            return float(inside.sum() / max(1, np.isfinite(values).sum()))
+
+        if share_inside(cells.values):
+            return cells
+        other_unit = HOURS if unit == MINUTES else MINUTES
+        other = self._reader.numbers(name, None, other_unit)
+        if cells.unreadable.any() or share_inside(other.values) <= 0.5:
+            return cells
+        changed = np.abs(other.values - cells.values) > 0
+        self._note(
+            self._reader.column(name), changed, f"{{}}, read as {other_unit} to fit training"
+        )
+        return cells._replace(values=other.values)
 
     def _report(self, column: NumericColumn, cells: pd.Series, parsed: Parsed) -> None:
         self._note(cells, np.isinf(parsed.values), "{}, now bounded")
@@ -92,11 +124,10 @@ class ColumnEncoder:
             self._note(cells, gaps, "{}; that is marked as missing")
         if not parsed.unreadable.any():
             return
-        noun, where = (
-            "date" if column.kind == "date" else "number",
-            locate(cells, parsed.unreadable),
-        )
-        problem = f"Column {cells.name!r} holds {noun}s, but has {where}"
+        held = "dates" if column.kind == "date" else "numbers"
+        if self._fitted.units.get(column.name) == HOURS:
+            held = "times written as 13:30"
+        problem = f"Column {cells.name!r} holds {held}, but has {locate(cells, parsed.unreadable)}"
         if parsed.unreadable.sum() > max(3, 0.9 * len(cells)):
             raise DataError(f"{problem}. Check that it is the column used in training.")
         note = f"{problem}; that is read as missing."

@@ -30,7 +30,8 @@ def cell_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, datetime.timedelta) and value is not pd.NaT:
-        value = value.total_seconds()
+        # The sign tells 1330 seconds from the time of day.
+        return "+" * (value >= datetime.timedelta()) + cell_text(value.total_seconds())
     if isinstance(value, float | np.floating | decimal.Decimal):
         text = "" if np.isnan(number := float(value)) else repr(number).removesuffix(".0")
         return text + "0" if _EITHER_MARK.fullmatch(text) else text  # 1.2340 has no thousands

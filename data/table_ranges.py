@@ -13,7 +13,12 @@ from trainalgo.data.errors import DataError, listing
 MARGIN, MARGIN_OF_FEW, FEW = 1, 9, 5
 YEARS = (1900, 2100)
 MOST_SHARE, TINY = 1.5, 30
-PERIOD = re.compile("(?i)date|day|week|month|quarter|season|year|period")  # these run on
+MANY = 30  # different values, too many to be all tiny by chance
+MOST_FIXED_CATEGORIES = 20
+RUNNING_NAME = re.compile(
+    r"(?i)(?!.*per[^a-z])(.*[^a-z])?(year|yr|quarter|season|month|mnth|week|wk|(week)?day|hour|hr"
+    r"|period|step|cycle|round|counter|seq|serial|invoice|batch|id|no|nr|number)"
+)
 WAY_ON = ", or go on all the same with --extrapolate (in Python, ReadOptions(extrapolate=True))"
 
 
@@ -47,23 +52,32 @@ def check_unit(cells: pd.Series, parsed: Parsed, trained: str, way_on: str = WAY
         )
 
 
-def check_size(cells: pd.Series, values: np.ndarray, median: float) -> None:
-    """Raises if all of `values` `[rows]` are tiny beside the `median` of training.
+def check_size(cells: pd.Series, values: np.ndarray, median: float) -> np.ndarray:
+    """The filled rows, `[rows]`, if all `values` are tiny beside the `median` of training.
 
     A range that starts near zero holds them, though they may be kilograms in place of grams.
+
+    Raises:
+        DataError: If there are many such values.
     """
-    sizes = np.abs(values[np.isfinite(values)])
-    if TINY * sizes.max(initial=0) < abs(median) and len(np.unique(sizes)) >= FEW:
+    sizes = np.abs(values[filled := np.isfinite(values)])
+    tiny = len(np.unique(sizes)) if TINY * sizes.max(initial=0) < abs(median) else 0
+    if tiny >= MANY:
         raise DataError(
             f"Column {cells.name!r} had a median of {median:g} in training, but is at most "
             f"{sizes.max():g} here. Check its units and that it is the same column{WAY_ON}."
         )
+    return filled & (tiny >= FEW)
 
 
 def check_categories(cells: pd.Series, keys: np.ndarray, trained: tuple[str, ...]) -> None:
     """Raises if `keys` `[rows]`, none of which is among the `trained`, look like a respelling."""
     filled = keys != ""
-    if filled.sum() >= FEW and len(set(keys[filled])) > 1 and not PERIOD.search(str(cells.name)):
+    new, old = (set(some) - {""} for some in (keys.tolist(), trained))
+    # New customers, batches and months keep coming.
+    numbered = all(re.search(r"\d", key) for key in new | old)
+    is_open = len(old) > MOST_FIXED_CATEGORIES or numbered or _is_running(str(cells.name))
+    if filled.sum() >= FEW and len(new) > 1 and not is_open:
         raise DataError(
             f"Column {cells.name!r} had {listing(filter(None, trained), 4)} in training, but has "
             f"only other values, such as {locate_first(cells, filled)}. Spell them as in "
@@ -71,8 +85,12 @@ def check_categories(cells: pd.Series, keys: np.ndarray, trained: tuple[str, ...
         )
 
 
-def check_range(cells: pd.Series, values: np.ndarray, trained: tuple[float, float]) -> None:
-    """Raises if most of `values` `[rows]` lie far outside the `trained` range."""
+def _is_running(name: str) -> bool:
+    return RUNNING_NAME.fullmatch(re.sub("(?<=[a-z])(?=[A-Z])", " ", name)) is not None
+
+
+def check_range(cells: pd.Series, values: np.ndarray, trained: tuple[float, float]) -> np.ndarray:
+    """Which of `values` `[rows]` lie far outside the `trained` range. Raises if most do."""
     low, high = trained
     telling = np.isfinite(values) & (values != 0)  # zero is the same in most units
     count = int(telling.sum())
@@ -80,12 +98,23 @@ def check_range(cells: pd.Series, values: np.ndarray, trained: tuple[float, floa
     reach = margin * (high - low or abs(high) or 1)
     far = (values < low - reach) | (values > high + reach)
     if low > 0 or high < 0:  # 0.13 is far from a range of 5 to 25, though not by its length
-        far |= np.abs(values) * (1 + margin) < min(abs(low), abs(high))
-    if YEARS[0] <= low and high <= YEARS[1] and low % 1 == high % 1 == 0:
-        far &= (values < YEARS[0]) | (values > YEARS[1])  # years run on, as dates do
-    if 2 * (far := far & telling).sum() > count:
+        far |= np.abs(values) * (1 + MARGIN_OF_FEW) < min(abs(low), abs(high))
+    if (far := far & telling).any():
+        far &= ~_run_on(str(cells.name), values, low, high)
+    # Among zeros, a few large values are not most of the column.
+    if 2 * far.sum() > (count if far.sum() >= FEW else np.isfinite(values).sum()):
         raise DataError(
             f"Column {cells.name!r} ran from {low:g} to {high:g} in training, but lies far outside "
             f"that in {far.sum():,} of {len(values):,} rows, as with {locate_first(cells, far)}. "
             f"Check its units and that it is the same column{WAY_ON}."
         )
+    return far
+
+
+def _run_on(name: str, values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Which `values` `[rows]` may be other periods or later counts than `low` to `high`."""
+    whole = (values == np.floor(values)) & (values >= 0) & (low % 1 == high % 1 == 0)
+    if _is_running(name):
+        return whole
+    first = YEARS[0] if YEARS[0] <= low and high <= YEARS[1] else high
+    return whole & (values >= first) & (values < 2 * high)  # other units mostly multiply by more

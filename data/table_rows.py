@@ -32,9 +32,13 @@ def tabulate(
     head = list(islice(records, SAMPLE_ROWS))
     if not head:
         raise DataError("the file is empty. Export or download it again.")
-    head = layout.with_row_names(head, notes)
+    head = layout.with_row_names(head, keep_ragged, notes)
     widths = Counter(len(record.cells) for record in head if len(record.cells) > 1)
-    if keep_ragged and [*map(name_key, head[0].cells)] == [*map(name_key, known_names)]:
+    as_known = [*map(name_key, head[0].cells)] == [*map(name_key, known_names)]
+    trailing = {tuple(record.cells[len(known_names) :]) for record in head[1:]} == {("",)}
+    if keep_ragged and as_known and trailing:
+        width = len(known_names) + 1
+    elif keep_ragged and as_known:
         width = len(known_names)  # perhaps one: rows to predict for need no target
     elif not widths or 2 * widths.total() < len(head) - layout.TITLE_ROWS:
         raise DataError(

@@ -31,7 +31,8 @@ ODS_PARTS = re.compile(
 )
 
 FORMULA_TAG = re.compile(rb"<(?:\w+:)?f[\s>/]")
-ZERO_PADDED = re.compile("00+")  # a number format
+ZERO_PADDED = re.compile(r"00[-0\\]*")  # a number format
+SHOWN_CURRENCY = re.compile(r"(?<![\[_*A-Za-z])[$€£¥]")  # [$ opens a locale, and _ pads
 
 Row = tuple[int, dict[int, str]]  # its number, and its filled cells by position
 
@@ -191,9 +192,11 @@ def _xlsx_values(sheet: Any) -> Iterable[Sequence[Any]]:
 
 
 def _shown(cell: Any) -> Any:
-    """A cell's value, with the leading zeros that its format gives a code such as 02116."""
+    """A cell's value, with the currency or the leading zeros that its format shows."""
     if type(cell.value) is int and cell.value >= 0 and ZERO_PADDED.fullmatch(cell.number_format):
-        return str(cell.value).zfill(len(cell.number_format))
+        return str(cell.value).zfill(cell.number_format.count("0"))
+    if type(cell.value) in (int, float) and (shown := SHOWN_CURRENCY.search(cell.number_format)):
+        return shown[0] + cell_text(cell.value)
     return cell.value
 
 

@@ -1,6 +1,6 @@
 """Dividing the examples that a table describes: at random, by group or by time."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ class Rule(NamedTuple):
     column: pd.Series | None = None  # as the file has it
     groups: np.ndarray | None = None  # int64 [rows]
     times: np.ndarray | None = None  # float64 [rows]; NaN where unknown
+    found_in: pd.DataFrame | None = None  # the columns of a time order that no flag named
 
 
 def find_rule(
@@ -44,7 +45,7 @@ def find_rule(
             f"The rows are in the order of {listing(names)}, so the latest are held out "
             "(--split random overrides this)."
         )
-        return Rule(frame[names[0]], times=times)
+        return Rule(frame[names[0]], times=times, found_in=frame[list(names)])
     return Rule()
 
 
@@ -80,8 +81,9 @@ def divide(
     else:
         assert rule.times is not None
         parts = split_by_time(rule.times, validation=validation, test=test)
-        spans = "; ".join(_spans(rule.column, rule.times, parts))
-        notes.append(f"Split by {rule.column.name!r}: {spans}.")
+        columns = rule.column.to_frame() if rule.found_in is None else rule.found_in
+        spans = "; ".join(_spans(columns, rule.times, parts))
+        notes.append(f"Split by {listing(columns.columns)}: {spans}.")
         if (unknown := np.isnan(rule.times)).any():
             notes.append(f"Rows with no time are for training: {locate(rule.column, unknown)}.")
     for split, chosen in parts.items() if labels.classes else ():
@@ -89,6 +91,17 @@ def divide(
         if absent := [label for i, label in enumerate(labels.classes or ()) if not counts[i]]:
             notes.append(f"The {split} split has no row of {listing(absent)}.")
     return parts
+
+
+def rule_with_copies(rule: Rule, copies: np.ndarray, parts: Parts, notes: list[str]) -> Rule:
+    """`rule`, unless it is a guessed time order under which `parts` hold out only `copies`."""
+    held_out = (rows for name, rows in parts.items() if name != "train")
+    if rule.found_in is None or not any(
+        np.isin(copies[rows], copies[parts["train"]]).all() for rows in held_out
+    ):
+        return rule
+    notes.append("The latest rows only repeat earlier ones, so the split is random after all.")
+    return Rule()
 
 
 def unseen_parts(
@@ -144,10 +157,12 @@ def _groups(column: pd.Series, options: ReadOptions, notes: list[str]) -> np.nda
     return groups
 
 
-def _spans(column: pd.Series, times: np.ndarray, parts: Mapping[str, np.ndarray]) -> Iterator[str]:
+def _spans(columns: pd.DataFrame, times: np.ndarray, parts: Parts) -> Iterator[str]:
     for split, rows in parts.items():
         ends = rows[[np.nanargmin(times[rows]), np.nanargmax(times[rows])]]
-        first, last = (tidy(str(cell)) for cell in column.iloc[ends])
+        first, last = (
+            "-".join(tidy(str(columns[name].iloc[end])) for name in columns) for end in ends
+        )
         yield f"{split} from {first} to {last}"
 
 

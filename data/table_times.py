@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from trainalgo.data.cell_strings import distinct_text, lowered
 from trainalgo.data.cells import CellReader, category_keys, locate
 from trainalgo.data.errors import DataError
 from trainalgo.data.kinds import chosen, is_numeric
@@ -17,6 +18,9 @@ FEWEST_TIMES = 10
 MOST_STEPS_BACK = 0.02  # clocks are put back, and a file may hold one site's years after another's
 PERIOD = re.compile(r"(?i)[12]\d{3}([-/ ]?[qwm]|[-/ ])\d\d?")
 CALENDAR = {"year": 13 * 32 * 25, "month": 32 * 25, "day": 25, "hour": 1}
+SHORT_NAMES = {"yr": "year", "mnth": "month", "mon": "month", "mo": "month", "hr": "hour"}
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+LEAST_CORRELATION, SAMPLE_ROWS = 0.99, 2000
 
 
 def read_times(frame: pd.DataFrame, name: str, options: ReadOptions, flag: str) -> np.ndarray:
@@ -48,21 +52,33 @@ def _holds_times(reader: CellReader, name: str) -> bool:
 
 
 def time_columns(frame: pd.DataFrame, target: str | None) -> Iterator[tuple[str, ...]]:
-    """Each column of dates or periods, and then `year`, `month`, `day` and `hour` as one."""
+    """Each column of dates or periods; then `year`, `month`, `day` and `hour`, or the first few."""
     reader = CellReader(frame)
     names = [str(name) for name in frame.columns if name != target]
     yield from ((name,) for name in names if _holds_times(reader, name))
-    by_key = {name_key(name): name for name in names}
-    if "year" in by_key:
-        yield tuple(by_key[part] for part in CALENDAR if part in by_key)
+    by_key = {_part(name): name for name in names}
+    parts = tuple(by_key[part] for part in CALENDAR if part in by_key and "year" in by_key)
+    yield from (parts[:count] for count in range(len(parts), 0, -1))
+
+
+def _part(name: str) -> str:
+    return SHORT_NAMES.get(key := name_key(name), key)
+
+
+def _read_part(frame: pd.DataFrame, name: str, options: ReadOptions) -> np.ndarray:
+    if _part(name) == "month":
+        codes, text = distinct_text(frame[name])
+        months = pd.Index(MONTHS).get_indexer(pd.Index(lowered(text).str[:3]))
+        if ((months >= 0) | (category_keys(text) == "")).all():
+            return np.where(months < 0, np.nan, months + 1)[codes]
+    return read_times(frame, name, options, "--time-by")
 
 
 def joint_times(frame: pd.DataFrame, names: tuple[str, ...], options: ReadOptions) -> np.ndarray:
     """`read_times` of one of the `time_columns`."""
-    parts = [read_times(frame, name, options, "--time-by") for name in names]
     if len(names) == 1:
-        return parts[0]
-    return np.sum([p * CALENDAR[name_key(n)] for n, p in zip(names, parts, strict=True)], axis=0)
+        return read_times(frame, names[0], options, "--time-by")
+    return np.sum([_read_part(frame, n, options) * CALENDAR[_part(n)] for n in names], axis=0)
 
 
 def in_time_order(times: np.ndarray, fewest: int = FEWEST_TIMES) -> bool:
@@ -72,7 +88,16 @@ def in_time_order(times: np.ndarray, fewest: int = FEWEST_TIMES) -> bool:
     back, on = sorted([int((steps < 0).sum()), int((steps > 0).sum())])
     enough = on >= fewest and len(known) >= 0.9 * len(times)
     # One stray row is allowed where that could not be chance.
-    return enough and back <= max(MOST_STEPS_BACK * on, on >= 2 * FEWEST_TIMES)
+    steady = back <= max(MOST_STEPS_BACK * on, on >= 2 * FEWEST_TIMES)
+    return enough and (steady or (on >= 2 * FEWEST_TIMES and _drifts(known)))
+
+
+def _drifts(times: np.ndarray) -> bool:
+    """Whether `times` `[rows]` are in order but for their neighbours, as events logged late are."""
+    ranks = pd.Series(times[:: 1 + len(times) // SAMPLE_ROWS]).rank().to_numpy()
+    if not np.ptp(ranks):
+        return False
+    return bool(abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) >= LEAST_CORRELATION)
 
 
 def sorted_by(

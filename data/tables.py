@@ -14,7 +14,7 @@ from trainalgo.data.options import ReadOptions
 from trainalgo.data.preprocessing import TablePreprocessing
 from trainalgo.data.spelling import find_column, match_column, real_spellings
 from trainalgo.data.splitting import SAME_DATA
-from trainalgo.data.table_copies import column_digests, joined_values, key_columns
+from trainalgo.data.table_copies import column_digests, joined, key_columns
 from trainalgo.data.table_features import EncodedTable
 from trainalgo.data.table_formats import about
 from trainalgo.data.table_leaks import without_leaks
@@ -28,6 +28,7 @@ from trainalgo.data.table_splits import (
     holdout_of,
     in_groups_of,
     rows_apart,
+    rule_with_copies,
     unseen_parts,
 )
 from trainalgo.data.targets import Target, fit_target, note_skipped, read_target
@@ -81,13 +82,16 @@ def load_table(
         with about(first.label, said := list[str]()) as found:
             split = divide(rule, labels, copies, given, seed, options, found) if labels else parts
             fitted, table = _fit(frame, split, labels, unlabelled, target, earlier, options, found)
-            return Attempt(split, fitted, table, _copies([table]) if labels else None, said)
+            keys = _copies([table], labels.values, found) if labels else None
+            return Attempt(split, fitted, table, keys, said)
 
     # Copies are told by the columns in use, which are known only once rows were split and fitted.
     done = attempt(None)
     copies = done.copies
-    if rule.column is None and copies is not None and len(pd.unique(copies)) < len(copies):
-        done = attempt(copies)
+    if copies is not None and len(pd.unique(copies)) < len(copies):
+        with about(first.label, notes) as found:
+            rule = rule_with_copies(rule, copies, done.parts, found)
+        done = attempt(copies) if rule.column is None else done
     parts, fitted, own, copies, said = done
     notes += said
     if labels is None:
@@ -98,7 +102,8 @@ def load_table(
         test = read_another(test_source, "test_data", first, options, notes)
         encoded, values = _encode_test(test, rule, fitted, labels, options, notes)
         tables, parts["test"] = [own, encoded], len(own) + np.arange(len(encoded))
-        targets, copies = np.concatenate([targets, values]), _copies(tables)
+        targets = np.concatenate([targets, values])
+        copies = _copies(tables, targets, [])
     parts = unseen_parts(parts, copies, notes)
     splits = {
         name: (
@@ -108,7 +113,9 @@ def load_table(
         for name, rows in parts.items()
     }
     if "test" in parts:
-        unlabelled = [_apart_from_test(t, fitted, tables, rule, parts, notes) for t in unlabelled]
+        unlabelled = [
+            _apart_from_test(t, fitted, tables, targets, rule, parts, notes) for t in unlabelled
+        ]
     dataset = _dataset(
         splits, fitted, unlabelled, len(frame if pool is None else first.frame), notes
     )
@@ -202,12 +209,14 @@ def _fit(
     return fitted, table
 
 
-def _copies(tables: Sequence[EncodedTable]) -> np.ndarray | None:
+def _copies(
+    tables: Sequence[EncodedTable], target: np.ndarray, notes: list[str]
+) -> np.ndarray | None:
     """A key for each row of the tables in turn; None if their rows repeat by nature."""
-    values, own = joined_values(tables), len(tables[0])
-    if (chosen := key_columns(values, own)) is not None:
-        return column_digests(values, chosen)
-    keys = column_digests(values, range(len(values)))
+    table, own = joined(tables), len(tables[0])
+    if (found := key_columns(table, own, target, notes)) is not None:
+        return found[1]
+    keys = column_digests(table, range(len(table.values)))
     if np.array_equal(keys[:own], keys[own:]):
         raise DataError(SAME_DATA)
     return None
@@ -217,16 +226,17 @@ def _apart_from_test(
     table: Table,
     fitted: TablePreprocessing,
     labelled: Sequence[EncodedTable],
+    target: np.ndarray,
     rule: Rule,
     parts: Parts,
     notes: list[str],
 ) -> Table:
     """Unlabelled rows, less those that copy a test row or share its group."""
     with about(table.label, notes) as found:
-        values = joined_values([*labelled, fitted.encode(table.frame, notes=[])])
+        whole = joined([*labelled, fitted.encode(table.frame, notes=[])])
         shared, test = np.zeros(len(table.frame), bool), parts["test"]
-        if (chosen := key_columns(values, len(labelled[0]))) is not None:
-            keys = column_digests(values, chosen)
+        if (told := key_columns(whole, len(labelled[0]), target, [])) is not None:
+            keys = told[1]
             shared = np.isin(keys[-len(shared) :], keys[test])
         if rule.column is not None and rule.groups is not None and len(labelled) == 1:
             shared |= in_groups_of(rule.column.iloc[test], table.frame)

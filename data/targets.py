@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from trainalgo.data import table_limits, table_ranges, target_kinds
 from trainalgo.data.arrays import FLOAT32_MAX
+from trainalgo.data.cell_numbers import HOURS, MINUTES
 from trainalgo.data.cells import CellReader, category_keys, distinct_text, locate
 from trainalgo.data.errors import DataError, counted, listing, shorten
 from trainalgo.data.kinds import (
@@ -30,6 +32,8 @@ from trainalgo.data.spelling import (
     real_spellings,
     tidy,
 )
+
+NEEDS_LABELS = "a test needs some. For unlabelled rows, use predict after training."
 
 
 class Target(NamedTuple):
@@ -54,6 +58,11 @@ def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list
         if low == high:
             raise DataError(f"The target {name!r} is always {low:g}; choose another --target.")
         notes.append(f"Regression{guessed}: {name!r} runs from {_shown(low)} to {_shown(high)}.")
+        if target.unit in (HOURS, MINUTES):
+            notes.append(
+                f"The target is read as {target.unit} and predicted in seconds. Where 1:23 means "
+                "something else, write hours, minutes and seconds: 0:01:23 or 1:23:00."
+            )
         notes.extend(outlier_notes(column[target.keep], target.values))
         return target
 
@@ -99,6 +108,19 @@ def read_target(
         target = _quantities(frame, name, mark, fitted.unit, notes)
         return target._replace(values=target.values.astype(fitted.values.dtype))
     return _labels(frame[name], fitted.classes, notes)
+
+
+def has_labels(column: pd.Series, fitted: Target) -> bool:
+    """Whether any row of a second table has a target."""
+    if fitted.classes is not None:
+        return bool(class_numbers(column, fitted.classes)[0].any())
+    if pd.api.types.is_numeric_dtype(column):
+        return bool(np.isfinite(column.to_numpy(float, na_value=np.nan)).any())
+    return bool((category_keys(column) != "").any())
+
+
+def note_unlabelled(path: Path, split: str, notes: list[str]) -> None:
+    notes.append(f"{path.name} has no labels, so the {split} rows come from the training data.")
 
 
 def _is_quantity(frame: pd.DataFrame, name: str, options: ReadOptions) -> bool:
@@ -155,10 +177,17 @@ def _class_names(column: pd.Series, real: frozenset[str]) -> tuple[str, ...]:
 
 
 def class_numbers(column: pd.Series, classes: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows have a label, and its position in `classes` or -1: both `[rows]`."""
+    """Which rows have a label, and its position in `classes` or -1: both `[rows]`.
+
+    Beside classes that are numbered from 0, the label -1 is none, as in Hugging Face's files.
+    """
     real = real_spellings(classes)
     position = key_positions([category_key(label, real) for label in classes])
     keys = category_keys(column, real)
+    written = set(keys.tolist()) - {""}
+    # With no 0, they may be the two classes -1 and 1.
+    if "0" in position and "-1" not in position and ("0" in written or written == {"-1"}):
+        keys = np.where(keys == "-1", "", keys)
     return keys != "", np.array([position.get(key, -1) for key in keys.tolist()], np.int32)
 
 
@@ -170,7 +199,7 @@ def _labels(column: pd.Series, classes: tuple[str, ...], notes: list[str]) -> Ta
             f"only {listing(classes, 20)}. Correct or remove those rows."
         )
     if not keep.any():
-        raise DataError(f"The target {column.name!r} has no values; a test needs labelled rows.")
+        raise DataError(f"The target {column.name!r} has no labels; {NEEDS_LABELS}")
     spellings = sorted({tidy(cell) for cell in distinct_text(column[keep])[1].tolist()})
     respelt = [
         f"{shorten(spelling)!r} as {shorten(classes[code])!r}"

@@ -112,6 +112,9 @@ IN_TIME_ORDER = {
     "months": {"period": MONTHS.astype(str)},
     "quarters": {"period": pd.period_range("1970", periods=ROWS, freq="Q").astype(str)},
     "parts": {"Year": DAYS.year, "Month": DAYS.month, "Day": DAYS.day},
+    "named months": {"Year": DAYS.year, "Month": DAYS.strftime("%b"), "Day": DAYS.day},
+    "no day": {"yr": MONTHS.year - 2001, "mnth": MONTHS.month, "hr": np.arange(ROWS) * 7 % 24},
+    "weekdays": {"year": MONTHS.year, "month": MONTHS.strftime("%B"), "day": DAYS.day_name()},
     "a second date": {"born": DAYS[np.random.default_rng(0).permutation(ROWS)], "when": DAYS},
 }
 
@@ -125,6 +128,19 @@ def test_a_file_in_time_order_is_held_out_by_time(load, form, newest_first):
     assert ages["test"] == list(range(170, 200)) and ages["validation"] == list(range(150, 170))
     assert "the latest are held out (--split random" in str(data.notes)
     assert data.holdout.times["train"].max() < data.holdout.times["test"].min()
+
+
+def test_a_log_with_late_entries_is_held_out_by_time(load):
+    hours = np.arange(ROWS) + np.random.default_rng(0).uniform(0, 4, ROWS)
+    when = DAYS[0] + pd.to_timedelta(hours, "h").round("s")
+    assert set(rows_of(load(measurements().assign(when=when)))["test"]) == set(
+        hours.argsort()[170:]
+    )
+
+
+def test_the_note_gives_every_part_of_the_dates(load):
+    notes = str(load(measurements().assign(**IN_TIME_ORDER["named months"])).notes)
+    assert "'Year', 'Month', 'Day': train from 2021-Jan-13 to 2021-Jun-11;" in notes
 
 
 def test_a_flag_or_a_shuffled_file_gives_another_split(load):

@@ -90,6 +90,31 @@ def test_a_long_table_has_a_series_for_each_unit(form):
     assert_holds(load(save(LONG_FORMS[form])))
 
 
+TIDY = LONG.melt(["unit", "step", "kind"], var_name="sensor")[
+    ["unit", "step", "sensor", "value", "kind"]
+]
+
+
+@pytest.mark.parametrize("order", [["sensor", "unit", "step"], ["unit", "step", "sensor"]])
+def test_a_column_may_name_the_channel_of_each_row(order):
+    assert_holds(load(save(TIDY.sort_values(order))), VALUES[..., ::-1])  # load, then speed
+
+
+def test_new_rows_must_name_each_channel():
+    fitted = load(save(TIDY)).preprocessing
+    with pytest.raises(DataError, match="'sensor' never names 'load'"):
+        read_new_sequences(save(TIDY[: len(LONG)], "new.csv"), fitted, ReadOptions(), [])
+
+
+def test_the_trials_of_a_subject_with_one_label_stay_together():
+    number = np.repeat(range(UNITS), STEPS)
+    frame = LONG.drop(columns="unit").assign(
+        subject=number // 2, trial=number % 2, kind=LABELS[number // 2]
+    )
+    drawn = units_of(load(save(frame), None, "kind", validation_share=0.1, test_share=0.2))
+    assert [len({unit // 2 for unit in units}) for units in drawn.values()] == [7, 1, 2]
+
+
 def test_a_long_table_in_other_formats():
     assert_holds(load(save(LONG, sep=";", decimal=",", encoding="utf-16")))
     LONG.to_parquet("t.parquet")
@@ -200,7 +225,7 @@ def test_units_groups_times_and_copies_decide_the_splits():
     assert [len(set(units)) for units in units_of(load(twice, **shares)).values()] == [14, 2, 4]
 
 
-@pytest.mark.parametrize("table", [LONG, wide()])
+@pytest.mark.parametrize("table", [LONG, TIDY, wide()])
 def test_new_series_are_read_as_in_training(table):
     data = load(save(table))
     fitted = SequencePreprocessing.from_dict(json.loads(json.dumps(data.preprocessing.to_dict())))

@@ -60,6 +60,7 @@ def save_workbook(path, rows, formats=()):
     [
         *((form, 1) for form in ["{} km", " {} months", "{}kg", "{} m²", "{}°C", "{} mg/dL"]),
         *((form, 1) for form in ["R$ {}", "₹{}", "USD {}", "{} zł", "€ {},00", "${}/month"]),
+        *[("{}.000 €", 1000), ("CHF {}.-", 1), ("{},- €", 1), ("{}° S", -1)],
         *[("-${}.00", -1), ("${}K", 1000), ("${},000", 1000), ("{}%", 0.01), ("{},0 %", 0.01)],
     ],
 )
@@ -76,11 +77,51 @@ def test_a_quantity_keeps_its_value_beside_a_unit(form, factor):
         (["12:30 AM", "12:30 PM", "1:00:05 pm"], [1800, 45000, 46805]),
         (["59:30", "1:02:10", "48:00"], [3570, 3730, 2880]),
         (["1:23.5", "1:19.25", "2:00.0"], [83.5, 79.25, 120]),
+        (["42:09", "25:30", "58:00"], [2529, 1530, 3480]),
         (["1 days 02:00:00", "1h 30m", "PT2M"], [93600, 5400, 120]),
     ],
 )
 def test_times_and_durations_are_seconds(cells, seconds):
     np.testing.assert_allclose(read(cells)[1], seconds)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["$1,200.50", "$ -", "($30.00)"], [1200.5, 0, -30]),
+        (["33.9 S", "51.5 N", "1.3 N"], [-33.9, 51.5, 1.3]),
+        (["120.00 CR", "45.10 DR", "8.00 CR"], [120, -45.1, 8]),
+        (["5 km", "12 kilometres", "7 kilometers"], [5, 12, 7]),
+        ([*(f"{n}.250" for n in range(1, 11)), *"987"], [*range(1250, 11_000, 1000), 9, 8, 7]),
+    ],
+)
+def test_signs_and_thousands_as_people_write_them(cells, values):
+    np.testing.assert_allclose(read(cells)[1], values)
+
+
+@pytest.mark.parametrize("form", ["{},5", "{}.5%", "{},25 %", "${}.5", "{} kg", "-{},5 €"])
+def test_one_cell_of_another_form_changes_no_other(form):
+    cells = [form.format(figure) for figure in FIGURES]
+    np.testing.assert_array_equal(read(cells)[1], read([*cells, f" {cells[0]} ", "?"])[1][:-2])
+
+
+def test_a_figure_among_times_of_day_is_not_seconds():
+    times = [f"{n % 24:02}:{n % 60:02}" for n in FIGURES]
+    with pytest.warns(UserWarning, match="on row 60; that is read as missing"):
+        assert np.isnan(read([*times, "13.30"])[1][-1])
+    with pytest.raises(DataError, match=r"'x' holds times written as 13:30, but has '13\.30'"):
+        transform(fit(times)[0], ["13.30", "08.15", "09.45", "17.05", "11.20"])
+
+
+def test_new_race_times_under_an_hour_are_minutes():
+    fitted, _ = fit([f"0:{n % 40 + 15}:{n % 60:02}" for n in FIGURES] + ["1:02:10"])
+    np.testing.assert_array_equal(transform(fitted, ["22:09"]), transform(fitted, ["0:22:09"]))
+
+
+def test_a_target_of_durations_says_how_it_was_read():
+    frame = pd.DataFrame({"x": FIGURES, "y": [f"{n % 9 + 1}:{n % 60:02}" for n in FIGURES]})
+    notes = load_dataset(frame, options=ReadOptions(task="regression")).notes
+    assert any("read as h:mm and predicted in seconds" in note for note in notes)
 
 
 @pytest.mark.parametrize("forms", [("{} kg", "{} lb"), ("${}", "€{}"), ("{} m", "{} km")])
@@ -106,6 +147,9 @@ def test_one_odd_character_does_not_cost_a_column(tmp_path, encoding, form, sign
         ("x", ["0101", "101", "0102"], ("0101", "0102", "101")),
         ("zip", ["94110", "10001", "60614"], ("10001", "60614", "94110")),
         ("x", ["C85", "C23", "B4"], ("b4", "c23", "c85")),
+        ("x", ["038.9", "250.01", "428"], ("038.9", "250.01", "428")),
+        ("x", ["3.4.15", "3.10.2", "4.1.11"], ("3.10.2", "3.4.15", "4.1.11")),
+        ("version", ["1.10", "1.1", "2.3"], ("1.1", "1.10", "2.3")),
     ],
 )
 def test_codes_stay_codes(name, cells, categories):
@@ -115,6 +159,16 @@ def test_codes_stay_codes(name, cells, categories):
 def test_a_code_is_found_after_a_spreadsheet_dropped_its_zeros():
     fitted, _ = fit(["02116", "10001", "00501"] * 10)
     assert transform(fitted, [2116, 501])[:, :3].tolist() == [[0, 1, 0], [1, 0, 0]]
+
+
+def test_a_long_code_is_found_as_the_number_that_a_workbook_holds():
+    fitted, _ = fit(["02116-1234", "10001-0001"] * 10, "zip")
+    assert transform(fitted, [100010001, 21161234])[:, :2].tolist() == [[0, 1], [1, 0]]
+
+
+def test_padded_times_of_day_are_numbers():
+    clock = [100 * (minute // 60) + minute % 60 for minute in range(0, 1440, 7)] * 3
+    np.testing.assert_array_equal(read([f"{n:04}" for n in clock], "departure")[1], clock)
 
 
 def test_a_padded_column_that_is_named_as_a_quantity_is_one():
@@ -128,7 +182,8 @@ def test_a_padded_column_that_is_named_as_a_quantity_is_one():
         *((form, "s") for form in ["%Y%m%dT%H%M%S", "%F %T EST", "%F %T+05:30", "%F_%H-%M-%S"]),
         *((form, "s") for form in ["%a %b %d %T +0000 %Y", "%d/%b/%Y:%T -0700", "%F %T Asia/Baku"]),
         *((form, "min") for form in ["%m/%d/%Y %I:%M %p", "%d.%m.%Y %H.%M", "%B %d, %Y at %H:%M"]),
-        *((form, "M") for form in ["%Y-%m", "%b-%Y", "%b-%y", "%m/%Y"]),
+        *((form, "s") for form in ["%Y:%m:%d %T", "%a %b %d %Y %T GMT+0100 (Central European)"]),
+        *((form, "M") for form in ["%Y-%m", "%b-%Y", "%b-%y", "%m/%Y", "%Y%m"]),
     ],
 )
 def test_dates_are_read_by_their_own_clock(form, step):
@@ -155,6 +210,41 @@ def test_one_instant_in_another_zone_gives_the_same_features():
     fitted, _ = fit(STAMPS.strftime("%F %T-05:00"))
     found = transform(fitted, ["2022-05-02 22:30:00 EST", "2022-05-03T03:30:00Z"])
     np.testing.assert_allclose(found[0], found[1], 0, 1e-6)
+
+
+def test_summer_time_keeps_its_clock_after_training_on_a_winter():
+    fitted, _ = fit(pd.date_range("2024-01-01", periods=24 * 40, freq="h").strftime("%F %T+01:00"))
+    summer, winter = (transform(fitted, [f"2024-07-01 08:00:00+0{h}:00"]) for h in (2, 1))
+    np.testing.assert_array_equal(summer, winter)
+
+
+def test_dates_that_a_spreadsheet_half_converted_are_refused():
+    days = pd.date_range("2024-03-01", "2024-03-31")
+    cells = [f"{d:%Y-%d-%m}" if d.day <= 12 else f"{d:%d/%m/%Y}" for d in days]
+    with pytest.raises(DataError, match=r"'2024-01-03' on row 0.*'13/03/2024'.*swaps days"):
+        fit(cells)
+
+
+def test_one_slip_does_not_change_the_order_of_new_dates():
+    fitted, _ = fit(STAMPS.strftime("%d/%m/%Y"))
+    with pytest.raises(DataError, match=r"'04/25/2022'.*month-first.*'03/04/2022'.*--date-order"):
+        transform(fitted, ["03/04/2022", "04/25/2022"])
+    new = pd.date_range("2022-04-10", periods=6)
+    np.testing.assert_array_equal(
+        transform(fitted, new.strftime("%m/%d/%Y")), transform(fitted, new)
+    )
+
+
+@pytest.mark.parametrize(
+    ("cells", "advice"),
+    [
+        ([f"{n % 28 + 1} février {1900 + i}" for i, n in enumerate(FIGURES)], "English months"),
+        ([f"{n}/{i + 50}" for i, n in enumerate(FIGURES)], "give each a column"),
+    ],
+)
+def test_an_ignored_column_of_figures_says_how_to_use_it(cells, advice):
+    frame = pd.DataFrame({"x": cells, "n": FIGURES, "y": ["a", "b"] * 30})
+    assert any(advice in note for note in load_dataset(frame).notes)
 
 
 @pytest.mark.parametrize(("first", "last"), [(1940, 2005), (1995, 2024), (1955, 1968)])
@@ -203,6 +293,24 @@ def test_a_value_reads_the_same_from_text_and_from_a_workbook(tmp_path, trained_
     np.testing.assert_allclose(new_features(csv, fitted), new_features(book, fitted), 0, 1e-6)
 
 
+def test_a_currency_that_only_a_format_shows_counts(tmp_path):
+    rows = [["price", "y"], *([n, "ab"[i % 2]] for i, n in enumerate(FIGURES.tolist()))]
+    fitted = load_dataset(save_workbook(tmp_path / "t.xlsx", rows, ['"$"#,##0'])).preprocessing
+    with pytest.raises(DataError, match=r"'price' was in '\$' in training, but has '€"):
+        new_features(save_workbook(tmp_path / "new.xlsx", rows, ["#,##0 [$€-407]"]), fitted)
+
+
+@pytest.mark.parametrize(
+    ("text", "read_rows"), [("300,5,\n400,6,\n", 2), ("300,5,7\n400,6,1\n500,6\n", 1)]
+)
+def test_a_cell_too_many_in_a_few_new_rows_is_no_row_name(tmp_path, text, read_rows):
+    frame = pd.DataFrame({"a": FIGURES, "b": FIGURES % 9})
+    (path := tmp_path / "new.csv").write_text("a,b\n" + text)
+    fitted = TablePreprocessing.fit(frame)
+    whole = pd.DataFrame({"a": [300, 400], "b": [5, 6]} if read_rows == 2 else {"a": [500], "b": 6})
+    np.testing.assert_array_equal(new_features(path, fitted), fitted.transform(whole))
+
+
 @pytest.mark.parametrize("whole", [1, 100])
 def test_a_percent_sign_that_training_lacked_follows_its_scale(whole):
     fitted, _ = fit(np.linspace(0, 0.3, 60) * whole)
@@ -248,6 +356,9 @@ def test_another_unit_is_refused_within_the_range():
         ([0, *FIGURES], range(30)),
         (["a1", "b1"] * 20, ["c1", "d1", "a1"] * 5),
         ([2020, 2021, 2022] * 20, [2030] * 9),
+        ([f"shop {n}" for n in range(6)] * 9, ["shop 7", "shop 8"] * 5),
+        ([0] * 40 + [*FIGURES], [0] * 20 + [90_000]),
+        ([*range(5000, 5030)] * 2, range(5200, 5260)),
         (STAMPS.astype(str), (STAMPS + 9000 * DAY).astype(str)),
     ],
     ids=[
@@ -257,6 +368,9 @@ def test_another_unit_is_refused_within_the_range():
         "small values",
         "new categories",
         "years",
+        "numbered categories",
+        "one large value among zeros",
+        "a counter",
         "dates",
     ],
 )
