@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from trainalgo.algos.engine.fingerprints import (
     array_digest,
     describe,
@@ -16,7 +18,8 @@ from trainalgo.algos.engine.fingerprints import (
 )
 from trainalgo.algos.engine.own_data import data_of
 from trainalgo.algos.engine.reach import SETTINGS, Reach, library_attributes, own_attributes
-from trainalgo.algos.engine.sharing import trace_key
+from trainalgo.algos.engine.sharing import Pool, trace_key
+from trainalgo.algos.engine.snapshots import checksum
 from trainalgo.algos.engine.trees import Tree, shapes
 from trainalgo.algos.engine.user_code import UserCode, own_function
 from trainalgo.algos.engine.value_copies import Copier
@@ -114,14 +117,23 @@ def _surroundings(question: Question) -> dict[str, str]:
     return found
 
 
-def _digest_of(program: Any) -> str:
-    """Printing a trace is slow, so runs that share their compilation share its digest too."""
-    if program.variant.pool is None:
-        return trace_digest(program.jaxpr)
-    known, key = program.variant.pool.setdefault("digests", {}), trace_key(program.jaxpr)
+def _shared_digest(pool: Pool | None, value: Any, key_of: Any, digest_of: Any) -> str:
+    """Runs that share their compilation share digests too, by a key that is quicker to take."""
+    if pool is None:
+        return digest_of(value)
+    known, key = pool.setdefault("digests", {}), key_of(value)
     if key not in known:
-        known[key] = trace_digest(program.jaxpr)
+        known[key] = digest_of(value)
     return known[key]
+
+
+def _program_digest(program: Any) -> str:
+    return _shared_digest(program.variant.pool, program.jaxpr, trace_key, trace_digest)
+
+
+def _column_digest(pool: Pool | None, array: Any) -> str:
+    is_plain = type(array) is np.ndarray and not array.dtype.hasobject
+    return _shared_digest(pool if is_plain else None, array, checksum, array_digest)
 
 
 def _programs(engine: "Engine") -> list[Any]:
@@ -142,6 +154,7 @@ def take_identity(engine: "Engine", question: Question, traced: bool = True) -> 
     algo, data = engine.algo, data_of(engine.algo)
     passes = _pass_digests(engine)  # first, since the pass also counts a stream's rows
     programs = _programs(engine) if traced else []
+    shared = programs[0].variant.pool if programs else None
     inputs = {name for program in programs for name in program.variant.arrays}
     inputs |= {*algo.traced_settings} if programs else set()
     settings = question.settings | settings_of(engine)
@@ -153,13 +166,13 @@ def take_identity(engine: "Engine", question: Question, traced: bool = True) -> 
         "code": question.code | _source_code(engine),
         "files": question.files,
         "surroundings": _surroundings(question),
-        "data": data_digests(engine),
+        "data": data_digests(engine, functools.partial(_column_digest, shared)),
         "passes": passes,
         "classes": data.classes and list(data.classes),
         "preprocessing": data.preprocessing and digest([str(encoding_of(data.preprocessing))]),
         "shapes": {name: list(s) for name, s in shapes(engine.store.peek("params")).items()},
         "initial": weights_signature(first_weights(engine)),
         "initial_given": engine.weights_given,
-        "trace": "".join(map(_digest_of, programs)) or None,
+        "trace": "".join(map(_program_digest, programs)) or None,
         "traced": sorted(set(algo.traced_settings)),
     }

@@ -8,7 +8,15 @@ import numpy as np
 import pytest
 from support import Regression, make, regression_data
 
-from trainalgo.algos import Aux, ConfigError, Execution, TrainingAlgo, shared_compilation, sweep
+from trainalgo.algos import (
+    Aux,
+    ConfigError,
+    Execution,
+    RunDirectoryError,
+    TrainingAlgo,
+    shared_compilation,
+    sweep,
+)
 from trainalgo.data import DataError, Dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:Compiling again", "ignore:The gradient")
@@ -151,3 +159,12 @@ def test_a_step_follows_code_that_is_reloaded(edited):
     else:
         Net.__call__.__wrapped__.__code__ = (lambda self, x: 5 * x).__code__
     assert algo.evaluate()["loss"] == 10
+
+
+def test_runs_that_share_their_compilation_notice_data_changed_in_place(tmp_path):
+    data = regression_data()
+    with shared_compilation():
+        make(logdir=tmp_path, data=data).run()
+        data["train"]["target"][-1] += 1
+        with pytest.raises(RunDirectoryError, match="data 'train'"):
+            make(logdir=tmp_path, data=data).run()
