@@ -78,12 +78,9 @@ def admit(
     if not engine.algo.execution.debug:  # it writes nothing, and is for code with prints in it
         refusals += found.code
         refusals += found.unknown if _would_only_answer(engine, saved) and not before_run else []
-    before = saved["identity"]
-    # Weights mean nothing in another model, or on features that are encoded in another way.
-    usable = all(before[name] == identity[name] for name in ("shapes", "preprocessing"))
-    if refusals and not (policy_of(engine) == "continue" and usable):
+    if refusals and not (policy_of(engine) == "continue" and found.weights_fit):
         remark = OLDER_RELEASE.format(logdir) if is_of_format_2(saved) else ""
-        raise DifferentRun(logdir, refusals, usable, remark)
+        raise DifferentRun(logdir, refusals, found.weights_fit, remark)
     if before_run:
         return
     saved["steered"] += saved.pop("by_hand", [])
@@ -99,6 +96,7 @@ def admit(
         f"{change} at step {saved['step']}" for change in found.certain + found.code
     ]
     if not (found.certain or found.code or is_of_format_2(saved)):  # as the run first found them
+        before = saved["identity"]
         identity["surroundings"] = before.get("surroundings", {})
         identity["code"] = identity["code"] if found.upgraded else before["code"]
 

@@ -34,12 +34,14 @@ class Differences:
         code: the user's code, or a value that it reads, has changed.
         unknown: what could not be compared. Training may go on, but no old result is an answer.
         upgraded: libraries whose versions differ, so that the traces were not compared.
+        weights_fit: whether the saved weights are for this model, and for features encoded alike.
     """
 
     certain: list[str] = field(default_factory=list)
     code: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     upgraded: list[str] = field(default_factory=list)
+    weights_fit: bool = True
 
 
 def is_of_format_2(saved: dict[str, Any]) -> bool:
@@ -95,7 +97,10 @@ def _compare_data(
             found.certain.append(f"the {name} is different")
     if before["classes"] != now["classes"]:
         found.certain.append(_change("the list of classes", before["classes"], now["classes"]))
-    is_recoded = not is_of_format_2(saved) and before["preprocessing"] != now["preprocessing"]
+    is_recoded = before["preprocessing"] != now["preprocessing"]
+    if is_of_format_2(saved):  # it describes an encoding in other terms, so equal features decide
+        is_recoded &= before["data"] != now["data"]
+    found.weights_fit = not is_recoded and before["shapes"] == now["shapes"]
     if is_recoded and not found.certain:
         found.certain.append("the data's columns have other names, categories or scales")
     for name, stream in streams_of(engine).items() if not found.certain else ():
