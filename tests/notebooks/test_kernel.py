@@ -10,7 +10,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 SETUP = """
-import gc, os, time, weakref
+import gc, glob, os, time, weakref
 import flax.linen as nn, jax, numpy as np
 from IPython.display import display
 from trainalgo.algos import *
@@ -18,13 +18,12 @@ from trainalgo.data import Dataset
 
 x = np.random.default_rng(0).normal(size=(96, 4)).astype("float32")
 data = Dataset((x[:64], x[:64, :1]), (x[64:], x[64:, :1]))
-_interrupts = 0
 
 def _await_interrupts(algo):
     # So that they arrive at a known point of the run, however slow the machine.
-    global _interrupts
-    wanted, _interrupts = _interrupts, 0
-    for number in range(wanted):
+    # Their number is kept in files, since a resume would restore a variable.
+    for number, path in enumerate(glob.glob("interrupt-*")):
+        os.remove(path)
         print("interrupt me", flush=True)
         while number or not algo._engine.session.signals.requested:
             time.sleep(0.01)
@@ -143,7 +142,9 @@ def test_a_redefined_class_trains_anew_and_the_old_run_stays(kernel, tmp_path, e
 @pytest.mark.parametrize("again", [CELL, "algo.run();"], ids=["cell", "run"])
 @pytest.mark.parametrize("interrupts", [1, 2])
 def test_an_interrupted_cell_goes_on_to_the_same_result(kernel, tmp_path, interrupts, again):
-    seen = kernel.run(f"_interrupts = {interrupts}" + CELL, raises="KeyboardInterrupt")
+    for number in range(interrupts):
+        (tmp_path / f"interrupt-{number}").touch()
+    seen = kernel.run(CELL, raises="KeyboardInterrupt")
     assert ("Saved in" in seen.text) == (interrupts == 1)
     assert "unfinished, epoch 1 of 3" in kernel.value("repr(algo)")
     assert len(kernel.run("algo.plot()").shown) == 1
@@ -154,13 +155,19 @@ def test_an_interrupted_cell_goes_on_to_the_same_result(kernel, tmp_path, interr
     kernel.run("print('interrupt me', flush=True)\nwhile True: pass", raises="KeyboardInterrupt")
 
 
-def test_a_cell_that_failed_can_be_mended_in_the_same_folder(kernel, tmp_path):
+def test_a_cell_that_failed_before_a_step_is_mended_in_the_same_folder(kernel, tmp_path):
     kernel.run(CELL.replace('batch["target"]', "typo"), raises="NameError")
+    kernel.run(CELL)
+    assert kernel.value("outcome(algo)") == kernel.undisturbed
+    assert folders(tmp_path) == ["run"]
+
+
+def test_a_cell_that_failed_after_training_is_mended_in_the_next_folder(kernel, tmp_path):
     kernel.run(CELL.replace("_await_interrupts(self)", "typo"), raises="NameError")
     kernel.run("for _ in algo.epoch_loop():\n    typo", raises="NameError")
     kernel.run(CELL)
     assert kernel.value("outcome(algo)") == kernel.undisturbed
-    assert folders(tmp_path) == ["run"]
+    assert folders(tmp_path) == ["run", "run-2"]
 
 
 def test_an_object_follows_a_loss_that_autoreload_replaces(kernel, tmp_path):
