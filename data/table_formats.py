@@ -87,7 +87,7 @@ def read_table(
         elif content.startswith(WORKBOOK_MARKS):
             kind = "a workbook"
             frame = read_workbook(content, options, known_names, found, keep_ragged)
-        elif suffix in (".parquet", ".feather", ".arrow", ".xlsx", ".xlsm", ".ods"):
+        elif content and suffix in (".parquet", ".feather", ".arrow", ".xlsx", ".xlsm", ".ods"):
             raise DataError(
                 "it is not the Parquet, Feather or workbook file that its name says. Download it "
                 "again or, if it is text, rename it to .csv."

@@ -441,3 +441,10 @@ def test_formulas_without_values_and_empty_workbooks_are_named(tmp_path):
     assert load_dataset(path, options=ReadOptions(ignore="double")).description["numeric"] == ["n"]
     with pytest.raises(DataError, match="the sheet 'Sheet' is empty"):
         load_dataset(save_workbook(path, []))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "xlsx", "parquet"])
+def test_a_file_of_no_bytes_is_called_empty(tmp_path, suffix):
+    (path := tmp_path / f"table.{suffix}").touch()
+    with pytest.raises(DataError, match="the file is empty"):
+        load_dataset(path)
