@@ -141,7 +141,7 @@ def _joined(groups: np.ndarray, copies: np.ndarray) -> np.ndarray:
     size = groups.max() + copies.max() + 2
     links = coo_array((np.ones(len(groups)), (groups, groups.max() + 1 + copies)), (size, size))
     joined = csgraph.connected_components(links, directed=False)[1][groups]
-    most = max(LARGEST_JOINED_GROUP * len(groups), 2 * np.bincount(groups).max())
+    most = max(LARGEST_JOINED_GROUP * len(groups), 2 * int(np.bincount(groups).max()))
     return joined if np.bincount(joined).max() <= most else groups
 
 
