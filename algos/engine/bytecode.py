@@ -13,8 +13,8 @@ ATTRIBUTE, ITEM = ".", "[]"
 Steps = tuple[tuple[str, Any], ...]
 """The way into a value: `cfg.loss["decay"]` is `((".", "loss"), ("[]", "decay"))`."""
 
-# These differ with the layout of the lines, and compute nothing.
-PADDING = ("NOP", "EXTENDED_ARG", "PRECALL", "RESUME", "NOT_TAKEN")
+# These differ with the layout of the lines or the version of Python, and compute nothing.
+PADDING = ("NOP", "EXTENDED_ARG", "PRECALL", "PUSH_NULL", "RESUME", "NOT_TAKEN")
 SCOPES = {"GLOBAL": "global", "NAME": "global", "DEREF": "enclosing", "FAST": "local"}
 SPELLINGS = {
     "LOAD_METHOD": "LOAD_ATTR",

@@ -160,10 +160,10 @@ def test_a_run_with_two_loops_resumes_in_the_right_one(tmp_path, at_steps):
 
 def test_after_an_interrupt_the_object_can_be_inspected_changed_and_run(net, at_steps):
     algo = make(model=net(), epochs=3)
-    at_steps[6] = signal.SIGINT
+    at_steps[6], handler = signal.SIGINT, signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
         algo.run()
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
     assert (algo.step, len(algo.history)) == (6, 1)
     assert np.isfinite(algo.evaluate()["loss"])
     held, algo.learning_rate = algo.params, 0.0
