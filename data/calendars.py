@@ -30,8 +30,9 @@ def _positions(days: np.ndarray, cycle: str) -> np.ndarray:
         return (dates.astype(int) + 3) % 7  # Monday is 0
     if cycle == "month":
         return dates.astype("datetime64[M]").astype(int) % 12
+    length = np.timedelta64(1, "M") if cycle == "day of month" else np.timedelta64(1, "Y")
     period = dates.astype("datetime64[M]" if cycle == "day of month" else "datetime64[Y]")
-    start, end = period.astype("datetime64[D]"), (period + 1).astype("datetime64[D]")
+    start, end = period.astype("datetime64[D]"), (period + length).astype("datetime64[D]")
     return (dates - start) / (end - start)
 
 

@@ -95,7 +95,7 @@ def plain_stamps(column: pd.Series) -> np.ndarray | None:
     This is a short cut to what `Dates` finds, in a small part of its time and memory.
     """
     if column.dtype.kind == "M" and not isinstance(column.dtype, pd.DatetimeTZDtype):
-        return column.to_numpy("datetime64[us]", na_value=np.datetime64("NaT"))
+        return column.to_numpy("datetime64[us]", na_value=np.datetime64("NaT", "us"))
     if not isinstance(column.dtype, pd.StringDtype):
         return None
     text = pa.array(column.mask(column == "").array)
