@@ -139,8 +139,8 @@ def _gather(source: np.ndarray, rows: np.ndarray, dtype: np.dtype) -> np.ndarray
     order = np.argsort(rows, kind="stable")
     ascending, row_bytes = rows[order], source[:1].nbytes
     regions = ascending * max(row_bytes, abs(source.strides[0])) // REGION_BYTES
-    starts = np.flatnonzero(np.diff(regions, prepend=-1))
-    starts = starts[:: max(REGIONS_AT_ONCE // (row_bytes // REGION_BYTES + 1), 1)].tolist()
+    firsts = np.flatnonzero(np.diff(regions, prepend=-1))
+    starts = firsts[:: max(REGIONS_AT_ONCE // (row_bytes // REGION_BYTES + 1), 1)].tolist()
     for start, end in zip(starts, [*starts[1:], len(rows)], strict=True):
         some = ascending[start:end]
         span = source[some[0] : some[-1] + 1]

@@ -161,7 +161,8 @@ def _without_repeats(
     again = np.flatnonzero((np.diff(units[order]) == 0) & (np.diff(times[order]) == 0))
     first, second = values[order[again]], values[order[again + 1]]
     if (differ := ~np.isclose(first, second, 0, 0, equal_nan=True).all(1)).any():
-        both = frame.index[order[again[differ][0] + np.arange(2)]].tolist()
+        at = int(again[differ][0])
+        both = frame.index[order[at : at + 2]].tolist()
         raise DataError(
             f"One series has different values for one time, on {lines(both)}. Name the columns "
             "that tell the series apart with --series-by, and give each channel a column."
@@ -180,8 +181,9 @@ def _per_series(frame: pd.DataFrame, units: np.ndarray) -> tuple[pd.DataFrame, d
         filled, first = np.flatnonzero(keys != ""), starts.copy()
         first[units[filled[::-1]]] = filled[::-1]
         rows[name] = frame[name].iloc[first].array
-        if len(other := filled[keys[filled] != keys[first[units[filled]]]]):
-            pair = np.isin(np.arange(len(frame)), [first[units[other[0]]], other[0]])
+        kept = first[units]
+        if len(other := np.flatnonzero((keys != "") & (keys != keys[kept]))):
+            pair = np.isin(np.arange(len(frame)), [kept[other[0]], other[0]])
             varying[name] = locate(frame[name], pair)
     return rows, varying
 

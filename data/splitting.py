@@ -156,7 +156,7 @@ def split_by_group(
             if size < 2 * short and len(taken) < spare:
                 taken.append(group)
                 short -= size
-        taken = taken or [free[sizes[free].argmin()]]
+        taken = taken or [int(free[sizes[free].argmin()])]
         free = free[~np.isin(free, taken)]
         held_out[name] = np.flatnonzero(np.isin(groups, taken))
         training[held_out[name]] = False
@@ -200,5 +200,6 @@ def _apportion(
     tie_break = rng.random(len(ideal))
     while (short := min(total, room.sum()) - quota.sum()) > 0:
         neediest = np.lexsort((tie_break, quota - ideal))
-        quota[neediest[(quota < room)[neediest]][:short]] += 1
+        with_room = neediest[quota[neediest] < room[neediest]]
+        quota[with_room[:short]] += 1
     return quota
