@@ -33,7 +33,7 @@ def _moments(target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not is_streamed(target):
         return target.mean(0, dtype=np.float64), target.std(0, dtype=np.float64)
     mean: Any = sum(block.sum(0, dtype=np.float64) for _, block in blocks(target)) / len(target)
-    squares = sum(np.square(block - mean).sum(0) for _, block in blocks(target))
+    squares: Any = sum(np.square(block - mean).sum(0) for _, block in blocks(target))
     return mean, np.sqrt(squares / len(target))
 
 

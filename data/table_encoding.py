@@ -101,7 +101,7 @@ class ColumnEncoder:
 
         def share_inside(values: np.ndarray) -> float:
             inside = (values >= trained[0]) & (values <= trained[1])
-            return float(inside.sum() / max(1, np.isfinite(values).sum()))
+            return int(inside.sum()) / max(1, int(np.isfinite(values).sum()))
 
         if share_inside(cells.values):
             return cells
