@@ -52,7 +52,9 @@ def score_all(outcomes: dict[str, Outcome], rows: Labelled, metric: Metric) -> d
 
 def _can_tell(truth: np.ndarray, rows: Labelled) -> bool:
     """Resampling a handful of a rare class gives narrow intervals that mean nothing."""
-    return rows.kind == "regression" or np.sort(np.bincount(truth, minlength=2))[-2] >= FEWEST_RARE
+    if rows.kind == "regression":
+        return True
+    return bool(np.sort(np.bincount(truth, minlength=2))[-2] >= FEWEST_RARE)
 
 
 def verdict(scored: dict[str, Any], name: str, rows: Labelled, metric: Metric) -> dict[str, Any]:

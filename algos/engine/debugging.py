@@ -48,7 +48,7 @@ def _what_failed(results: list[tuple[Any, Tree]], params: Tree) -> str:
         return f"These parameters are themselves not finite: {listed(names)}."
     if names := [name for _, gradients in results for name in _non_finite(gradients)]:
         return f"The loss is {losses}, and the gradient is not finite for: {listed(names)}."
-    if all(np.isfinite(loss) and np.isfinite(global_norm(g)) for loss, g in results):
+    if all(jnp.isfinite(loss) and jnp.isfinite(global_norm(g)) for loss, g in results):
         return "The loss and gradient start out finite, so look at after_update or a later phase."
     sizes = {
         name: float(jnp.abs(leaf).max(initial=0))
