@@ -1,6 +1,7 @@
 """What `load_dataset` costs: the time for a wide table, and the memory for a long one."""
 
 import argparse
+import itertools
 import multiprocessing
 import resource
 import statistics
@@ -18,9 +19,21 @@ from trainalgo.data import load_dataset
 BATCH_ROWS = 256
 
 
-def write_wide(path, rows, columns):
+def write_numbers(path, rows, columns):
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.standard_normal((rows, columns)).round(3)).add_prefix("gene")
+    frame.assign(label=random.choice(["ill", "well"], rows)).to_csv(path, index=False)
+
+
+def write_mixed(path, rows, columns):
+    """Decimal commas, percentages and categories in turn, all of which pandas leaves as text."""
+    random = np.random.default_rng(0)
+    kinds = [
+        lambda: [f"{value:.3f}".replace(".", ",") for value in random.standard_normal(rows)],
+        lambda: [f"{value:.1%}" for value in random.random(rows)],
+        lambda: random.choice(["low", "middle", "high"], rows),
+    ]
+    frame = pd.DataFrame({f"answer{index}": kinds[index % 3]() for index in range(columns)})
     frame.assign(label=random.choice(["ill", "well"], rows)).to_csv(path, index=False)
 
 
@@ -74,11 +87,12 @@ def main(argv=None):
                 f"{rows:,} rows of 4 columns ({path.stat().st_size / 1e6:.0f} MB, {width} "
                 f"features): {took:.1f} s, at most {peak / 2**30:.2f} GiB"
             )
-        for columns in flags.columns:
-            write_wide(path, 300, columns)
+        writers = {"numbers": write_numbers, "mixed cells": write_mixed}
+        for (kind, write), columns in itertools.product(writers.items(), flags.columns):
+            write(path, 300, columns)
             ours, theirs = (seconds(f, path, flags.repeats) for f in (load_dataset, pd.read_csv))
             print(
-                f"300 rows of {columns:,} columns ({path.stat().st_size / 1e6:.1f} MB): "
+                f"300 rows of {columns:,} {kind} ({path.stat().st_size / 1e6:.1f} MB): "
                 f"{ours:.2f} s, {ours / theirs:.0f} times pandas.read_csv ({theirs:.3f} s)"
             )
 
