@@ -20,6 +20,7 @@ setup(
     package_dir={f"trainalgo.{package}": package.replace(".", "/") for package in PACKAGES},
     package_data={
         **{f"trainalgo.{folder}": ["py.typed"] for folder in FOLDERS},
+        "trainalgo.algos": ["py.typed", "__init__.pyi"],
         "trainalgo.scripts": ["py.typed", "configs/*.json"],
     },
     install_requires=[
@@ -29,6 +30,7 @@ setup(
         "google-crc32c>=1.6",
         "jax>=0.10,<0.12",  # flax.nnx 0.12.12 cannot be imported on JAX 0.12
         "joblib>=1.3",
+        "lazy-loader>=0.4",
         "numpy>=2.0",
         "optax>=0.2.9",
         "orbax-checkpoint>=0.12",
@@ -66,7 +68,7 @@ setup(
             *("clu", "datasets", "grain", "ipykernel", "keras"),
             *("lightning", "nbclient", "optuna", "torch"),
         ],
-        "dev": ["build", "mypy", "pandas-stubs", "psutil", "ruff", "types-tqdm"],
+        "dev": ["build", "import-linter", "mypy", "pandas-stubs", "psutil", "ruff", "types-tqdm"],
     },
     entry_points={"console_scripts": ["trainalgo = trainalgo.scripts.cli:main"]},
 )

@@ -10,18 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from trainalgo.algos.encoders import encoder_rename
-from trainalgo.algos.engine import masks, settings
-from trainalgo.algos.engine.adapters import adapt
-from trainalgo.algos.engine.by_hand import call_own_loss, own_gradients
-from trainalgo.algos.engine.checks import CheckReport, run_checks
-from trainalgo.algos.engine.core import Engine
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.files import local_path
-from trainalgo.algos.engine.inference import in_batches, infer_batch
-from trainalgo.algos.engine.members import Members
-from trainalgo.algos.engine.optimizers import Phase, check_optimizer
-from trainalgo.algos.engine.options import (
+from .base_attributes import Members
+from .encoders import encoder_rename
+from .engine import settings
+from .engine.adapters.base import adapt
+from .engine.devices.inference import in_batches, infer_batch
+from .engine.diagnostics.checks import CheckReport, run_checks
+from .engine.errors import require
+from .engine.loop.manual_updates import call_own_loss, own_gradients
+from .engine.options import (
     Checkpoints,
     EarlyStopping,
     Execution,
@@ -31,16 +28,20 @@ from trainalgo.algos.engine.options import (
     Schedule,
     check_count,
 )
-from trainalgo.algos.engine.own_data import data_of
-from trainalgo.algos.engine.reporting import parameter_table
-from trainalgo.algos.engine.saved_weights import saved_weights
-from trainalgo.algos.engine.state import Aux, Context, Rngs, TrainState, advance_rngs
-from trainalgo.algos.engine.step import step_with_means
-from trainalgo.algos.engine.trees import Batch, Tree
-from trainalgo.algos.engine.warm_start import WarmStartReport, complete_statistics, start_from
-from trainalgo.algos.range_test import RangeTest, range_test
-from trainalgo.algos.trained_rows import inherit_rows
-from trainalgo.algos.trained_run import TrainedRun, load_run
+from .engine.own_data import data_of
+from .engine.reporting.reporter import parameter_table
+from .engine.step import masks
+from .engine.step.optimizers import Phase, check_optimizer
+from .engine.step.state import Aux, Context, Rngs, TrainState, advance_rngs
+from .engine.step.step import step_with_means
+from .engine.step.trees import Batch, Tree
+from .engine.storage.run_directory import local_path
+from .engine.storage.saved_weights import saved_weights
+from .engine.wiring import Engine
+from .range_test import RangeTest, range_test
+from .runs.trained_rows import inherit_rows
+from .runs.trained_run import TrainedRun, load_run
+from .runs.warm_start import WarmStartReport, complete_statistics, start_from
 
 
 class _Default(float):

@@ -4,8 +4,9 @@ import contextlib
 import os
 from pathlib import Path
 
-from trainalgo.algos.engine.errors import ConfigError, require
-from trainalgo.data.disk_cache import cache_folder
+from trainalgo.data.files.cache import cache_folder
+
+from .engine.errors import ConfigError, require
 
 MOST_BYTES = 1 << 30
 

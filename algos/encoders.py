@@ -8,10 +8,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from trainalgo.algos.engine.adapters import Adapter, adapt, in_mode, with_mode
-from trainalgo.algos.engine.errors import listed, require
-from trainalgo.algos.engine.state import Context
-from trainalgo.algos.engine.trees import Tree
+from .engine.adapters.base import Adapter, adapt, in_mode, with_mode
+from .engine.errors import listed, require
+from .engine.step.state import Context
+from .engine.step.trees import Tree
 
 MEMORY_KEY, HEAD_KEY = "pretext", "linear_head"
 EMBEDDING = "embedding"

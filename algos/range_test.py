@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trainalgo.algos.engine.errors import DivergenceError, require, warn
-from trainalgo.algos.engine.optimizers import check_effective
-from trainalgo.algos.engine.options import check_amount, check_count
+from .engine.errors import DivergenceError, require, warn
+from .engine.options import check_amount, check_count
+from .engine.step.optimizers import check_effective
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from trainalgo.algos.engine.core import Engine
+    from .engine.wiring import Engine
 
 FEWEST_STEPS = 20
 SMOOTHING_SHARE = 1 / 20  # of the steps
@@ -38,7 +38,7 @@ class RangeTest:
 
     def plot(self) -> "Figure":
         """The loss against the rate, with the suggestion marked."""
-        from trainalgo.algos.plots.figures import new_figure
+        from .plots.figures import new_figure
 
         figure, (axes,) = new_figure(width=5.5, height=3.5)
         rates, losses, smoothed = self.table.to_numpy().T

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from trainalgo.algos.engine.options import Group, check_amount, check_choice
+from .engine.options import Group, check_amount, check_choice
 
 OptConfig = Literal["standard", "BandCdecay", "BfastandCdecay", "noBCdecay"]
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.algos.engine.trees import Batch
-from trainalgo.algos.predictions import MEMORY_KEY
-from trainalgo.algos.supervised import SupervisedTraining
 from trainalgo.data import Dataset
+
+from .engine.step.trees import Batch
+from .supervised import SupervisedTraining
+from .tasks.task import MEMORY_KEY
 
 
 def every_nth_step(split: Batch, stride: int) -> Batch:

@@ -10,20 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from trainalgo.algos import scores, targets
-from trainalgo.algos.augmentation import crop_and_flip
-from trainalgo.algos.base import TrainingAlgo
-from trainalgo.algos.engine.adapters import LOSSES, REPORTED
-from trainalgo.algos.engine.errors import listed, require
-from trainalgo.algos.engine.masks import decay_mask
-from trainalgo.algos.engine.metrics import Collected, Mean, Total, Variance
-from trainalgo.algos.engine.options import check_amount, check_choice, check_count
-from trainalgo.algos.engine.own_data import data_of
-from trainalgo.algos.engine.sequence_inputs import sequence_inputs
-from trainalgo.algos.engine.snapshots import Opaque
-from trainalgo.algos.engine.state import Aux, Context
-from trainalgo.algos.engine.trees import Batch, Tree, keep, named_leaves
-from trainalgo.algos.predictions import (
+from trainalgo.data.lazy_rows import lazily
+from trainalgo.data.loaders.streams import Stream, sample_of
+
+from .base import TrainingAlgo
+from .engine.adapters.base import LOSSES, REPORTED
+from .engine.adapters.sequence_inputs import sequence_inputs
+from .engine.errors import listed, require
+from .engine.options import check_amount, check_choice, check_count
+from .engine.own_data import data_of
+from .engine.step.masks import decay_mask
+from .engine.step.metrics import Collected, Mean, Total, Variance
+from .engine.step.state import Aux, Context
+from .engine.step.trees import Batch, Tree, keep, named_leaves
+from .engine.tracing.snapshots import Opaque
+from .tasks import scores, targets
+from .tasks.augmentation import crop_and_flip
+from .tasks.task import (
     MEMORY_KEY,
     Predicting,
     Preprocessing,
@@ -32,8 +35,6 @@ from trainalgo.algos.predictions import (
     class_logits,
     log_probabilities,
 )
-from trainalgo.data.lazy_rows import lazily
-from trainalgo.data.streams import Stream, sample_of
 
 TaskName = Literal["auto", "classification", "regression"]
 # Beyond this, a confusion matrix and a curve per class cost more than the rest of evaluation.

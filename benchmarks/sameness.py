@@ -14,32 +14,26 @@ import sweeps
 from workloads import WORKLOADS
 
 from trainalgo.algos import Execution, SupervisedTraining
-from trainalgo.algos.engine import (
-    attributes,
-    core,
-    evaluator,
-    feeds,
-    identity,
-    reach,
-    sharing,
-    step_program,
-    watching,
-)
+from trainalgo.algos.engine import wiring
+from trainalgo.algos.engine.devices import array_feeds, step_programs
+from trainalgo.algos.engine.loop import evaluation
+from trainalgo.algos.engine.storage import identity
+from trainalgo.algos.engine.tracing import attribute_reads, python_state, reach, sharing
 from trainalgo.data import Dataset
 
 TRACING = "tracing each member"
 PARTS = {
-    "following the code": [(reach.Reach, "__init__"), (watching, "_outer_variables")],
+    "following the code": [(reach.Reach, "__init__"), (attribute_reads, "_outer_variables")],
     "hashing data and weights": [
         (identity, "data_digests"),
         (identity, "weights_signature"),
-        (feeds, "_checksums"),
+        (array_feeds, "_checksums"),
     ],
     "hashing the trace": [(identity, "trace_digest")],
-    "copying the state": [(attributes.HostState, "capture")],
+    "copying the state": [(python_state.HostState, "capture")],
     TRACING: [
-        (step_program.StepProgram, "__init__"),
-        (evaluator.EvalProgram, "__init__"),
+        (step_programs.StepProgram, "__init__"),
+        (evaluation.EvalProgram, "__init__"),
         (sharing._SharedJit, "executable"),
     ],
 }
@@ -81,7 +75,7 @@ def report(title: str, job) -> None:
 
 
 if __name__ == "__main__":
-    count(core.Engine, "__init__", "algorithms")
+    count(wiring.Engine, "__init__", "algorithms")
     for label, places in PARTS.items():
         for place in places:
             count(*place, label)

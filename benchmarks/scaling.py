@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 from trainalgo.algos import Optimization, SupervisedTraining
-from trainalgo.algos.engine.plan import count_flops
-from trainalgo.algos.engine.remat import rematerializing
+from trainalgo.algos.engine.adapters.remat import rematerializing
+from trainalgo.algos.engine.tracing.jaxprs import count_flops
 from trainalgo.data import Dataset
 from trainalgo.models import MLP, S5, AdaTape, ResNet, Transformer, ViT
 

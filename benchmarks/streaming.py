@@ -59,7 +59,9 @@ def write_images(folder: Path, rows: int, random: np.random.Generator) -> None:
 def measure(source: str, folder: Path) -> dict[str, float]:
     os.environ["XDG_CACHE_HOME"] = str(folder / ".cache")
     from trainalgo.algos import Execution, SupervisedTraining
-    from trainalgo.data import ReadOptions, image_folders, load_dataset, shards  # noqa: F401
+    from trainalgo.data import ReadOptions, load_dataset
+    from trainalgo.data.images import reader as image_reader  # noqa: F401
+    from trainalgo.data.tables.shards import reader as shard_reader  # noqa: F401
     from trainalgo.models import MLP
 
     started, cpu_started = time.perf_counter(), time.process_time()

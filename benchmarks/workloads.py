@@ -59,7 +59,7 @@ class Workload:
     def data(self) -> dict[str, np.ndarray]:
         """The training set: whole batches, one epoch long."""
         if self.kind == "savi":
-            from trainalgo.data.sprites import generate
+            from trainalgo.data.videos.generated.sprites import generate
 
             frames, size = self.example[:2]
             rows = self.batch_size * self.steps_per_epoch

@@ -1,16 +1,16 @@
 """Data sets, file readers and table preprocessing. Nothing here imports JAX."""
 
-from trainalgo.data.dataset import Dataset
-from trainalgo.data.errors import DataError
-from trainalgo.data.image_preprocessing import ImagePreprocessing
-from trainalgo.data.loading import load_dataset, load_pool
-from trainalgo.data.options import ReadOptions
-from trainalgo.data.preprocessing import TablePreprocessing
-from trainalgo.data.sequence_options import SequenceOptions
-from trainalgo.data.sequence_preprocessing import SequencePreprocessing
-from trainalgo.data.sequences import load_sequences
-from trainalgo.data.video_options import VideoOptions
-from trainalgo.data.videos import load_videos
+from .dataset import Dataset
+from .errors import DataError
+from .images.preprocessing import ImagePreprocessing
+from .loading import load_dataset, load_pool
+from .options import ReadOptions
+from .sequences.options import SequenceOptions
+from .sequences.preprocessing import SequencePreprocessing
+from .sequences.reader import load_sequences
+from .tables.preprocessing import TablePreprocessing
+from .videos.options import VideoOptions
+from .videos.reader import load_videos
 
 __all__ = [
     "DataError",

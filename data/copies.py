@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.data.errors import DataError, counted
-from trainalgo.data.lazy_rows import blocks
+from .errors import DataError, counted
+from .lazy_rows import blocks
 
 SPLIT_ORDER = ("train", "validation", "test")
 BY_CHANCE = 1 / 3  # of the rows that repeat, which chance must explain in a table of few values

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.data import arrays
-from trainalgo.data.copies import copies_among, note_copies
-from trainalgo.data.elements import Columns, check_columns, choose_columns, fields, parts_of
-from trainalgo.data.errors import DataError, listing, suggestion
-from trainalgo.data.frame_columns import column_names, in_order
-from trainalgo.data.indexed_rows import first_example, indexed_split
-from trainalgo.data.lazy_rows import MappedRows, blocks, is_streamed, lazily
-from trainalgo.data.libraries import is_indexed, is_source, renumbering, stated_classes
-from trainalgo.data.splitting import check_shares, split_rows
-from trainalgo.data.streams import Source, Stream
-from trainalgo.data.unlabelled import set_apart
+from . import array_checks
+from .copies import copies_among, note_copies
+from .errors import DataError, listing, suggestion
+from .frame_columns import column_names, in_order
+from .lazy_rows import MappedRows, blocks, is_streamed, lazily
+from .loaders.batches import Columns, check_columns, choose_columns, fields, parts_of
+from .loaders.indexed import first_example, indexed_split
+from .loaders.libraries import is_indexed, is_source, renumbering, stated_classes
+from .loaders.streams import Source, Stream
+from .loaders.unlabelled import set_apart
+from .splitting import check_shares, split_rows
 
 
 @dataclass(frozen=True)
@@ -100,21 +100,21 @@ class Dataset:
         read: dict[str, Any] = {
             name: self._open(name, split, columns, batched)
             if is_source(split)
-            else {key: self._aligned(key, a) for key, a in arrays.by_key(name, split).items()}
+            else {key: self._aligned(key, a) for key, a in array_checks.by_key(name, split).items()}
             for name, split in given.items()
         }
         # A stream is checked by its first rows now, and batch by batch later.
         sources = {name: split for name, split in read.items() if isinstance(split, Source)}
         self.splits: dict[str, dict[str, np.ndarray]] = {
-            name: arrays.as_split(name, split.sample if name in sources else split)
+            name: array_checks.as_split(name, split.sample if name in sources else split)
             for name, split in read.items()
         }
         self._encode_targets(sources)
         for name, split in self.splits.items():
-            split.update({key: arrays.as_numbers(name, key, a) for key, a in split.items()})
-            arrays.check_alike(name, split, self.splits["train"])
+            split.update({key: array_checks.as_numbers(name, key, a) for key, a in split.items()})
+            array_checks.check_alike(name, split, self.splits["train"])
             if self.classes is not None and "target" in split:
-                arrays.check_labels(name, split["target"], self.classes)
+                array_checks.check_labels(name, split["target"], self.classes)
         for name, source in sources.items():
             self.splits[name] = Stream(source, self.splits[name], self.classes)
 
@@ -153,7 +153,7 @@ class Dataset:
 
     def _encode_targets(self, sources: Mapping[str, Source]) -> None:
         targets = {name: s["target"] for name, s in self.splits.items() if "target" in s}
-        named = [name for name, target in targets.items() if arrays.holds_names(target)]
+        named = [name for name, target in targets.items() if array_checks.holds_names(target)]
         if named and self.classes is None:
             if numbered := [name for name in targets if name not in named]:
                 raise DataError(
@@ -165,9 +165,9 @@ class Dataset:
                 labels = np.array([False, True])
             elif named[0] in sources:
                 labels = sources[named[0]].targets("List the labels in classes=.")
-            self.classes = arrays.class_names(named[0], labels)
+            self.classes = array_checks.class_names(named[0], labels)
         for name in named:
-            encoded = arrays.encode_target(name, targets[name], self.classes or ())
+            encoded = array_checks.encode_target(name, targets[name], self.classes or ())
             self.splits[name]["target"] = encoded
 
     @classmethod
@@ -196,7 +196,7 @@ class Dataset:
             raise DataError("stratify takes True, False or None; the classes come from target.")
         given = features if target is None else (features, target)
         if sample_weight is not None:
-            given = {**arrays.by_key("train", given), "sample_weight": sample_weight}
+            given = {**array_checks.by_key("train", given), "sample_weight": sample_weight}
         whole = cls(given)
         split = whole["train"]
         strata = None

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trainalgo.data.dataset import Dataset
-from trainalgo.data.libraries import is_source
+from .dataset import Dataset
+from .loaders.libraries import is_source
 
 PRETEXT_GETTERS = {"train": "get_pretext_ds", "validation": "get_pretext_validation_ds"}
 LABELLED_GETTERS = {

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from trainalgo.data.errors import DataError, listing, suggestion
-from trainalgo.data.files import is_frame
-from trainalgo.data.spelling import match_column
+from .errors import DataError, listing, suggestion
+from .files.reading import is_frame
+from .spelling import match_column
 
 
 def _are_positions(names: Sequence[str]) -> bool:

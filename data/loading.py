@@ -5,22 +5,23 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from trainalgo.data import folders, images
-from trainalgo.data.array_folders import load_array_folder
-from trainalgo.data.dataset import Dataset
-from trainalgo.data.errors import DataError
-from trainalgo.data.files import is_frame, path_or_frame
-from trainalgo.data.image_preprocessing import ImagePreprocessing
-from trainalgo.data.options import ReadOptions
-from trainalgo.data.preprocessing import TablePreprocessing
-from trainalgo.data.sequence_preprocessing import SequencePreprocessing
-from trainalgo.data.splitting import check_other_file, check_shares
+from .arrays import idx_images
+from .arrays.reader import load_array_folder
+from .dataset import Dataset
+from .errors import DataError
+from .files import folders
+from .files.reading import is_frame, path_or_frame
+from .images.preprocessing import ImagePreprocessing
+from .options import ReadOptions
+from .sequences.preprocessing import SequencePreprocessing
+from .splitting import check_other_file, check_shares
+from .tables.preprocessing import TablePreprocessing
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
-BUILT_IN = {"digits": images.load_digits}
+BUILT_IN = {"digits": idx_images.load_digits}
 POOL_OPTIONS = ReadOptions(validation_share=0.0, numeric_bins=0)
 
 
@@ -129,7 +130,7 @@ def _load(
     elif not is_frame(path) and ".ts" in path.suffixes:
         raise DataError(f"{path} holds time series; use train-sequence, or load_sequences.")
     else:
-        from trainalgo.data.tables import load_table  # imports pandas, which is slow
+        from .tables.reader import load_table  # imports pandas, which is slow
 
         dataset = load_table(
             path, test_path, target, seed, options, preprocessing, pool, needs_target
@@ -158,16 +159,16 @@ def _load_folder(
 ) -> Dataset:
     """Each reader is imported when it is needed, since pandas and Pillow are slow to."""
     if kind == "shards":
-        from trainalgo.data.shards import load_shards
+        from .tables.shards.reader import load_shards
 
         return load_shards(path, test_path, target, seed, options, earlier)
     if target is not None:
         raise DataError(f"--target names a table's column, but {path} is a folder; omit it.")
     if kind == "images":
-        from trainalgo.data.image_folders import load_image_folder
+        from .images.reader import load_image_folder
 
         earlier = earlier if isinstance(earlier, ImagePreprocessing) else None
         return load_image_folder(path, test_path, seed, options, earlier)
     if kind == "arrays":
         return load_array_folder(path, test_path, seed, options)
-    return images.load_idx(path, test_path, seed, options)
+    return idx_images.load_idx(path, test_path, seed, options)

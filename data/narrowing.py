@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.data.errors import DataError, listing
+from .errors import DataError, listing
 
 SAMPLE_ROWS, SAMPLE_VALUES, SAMPLE_RUNS = 2048, 1 << 16, 8
 WHOLE_NUMBERS_END = 2.0**24  # beyond it, float32 skips whole numbers

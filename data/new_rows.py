@@ -11,18 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from trainalgo.data import folders, idx, images
-from trainalgo.data.array_folders import as_features, map_array
-from trainalgo.data.dataset import one_hot_classes
-from trainalgo.data.errors import DataError, counted, listing
-from trainalgo.data.files import existing_path
-from trainalgo.data.image_preprocessing import ImagePreprocessing
-from trainalgo.data.options import ReadOptions
-from trainalgo.data.preprocessing import TablePreprocessing
-from trainalgo.data.sequence_preprocessing import SequencePreprocessing
-from trainalgo.data.spelling import IDENTIFIER_NAME, find_column, match_column
-from trainalgo.data.table_formats import about, name_columns, read_table
-from trainalgo.data.table_frames import from_frame
+from .arrays import idx_images
+from .arrays.reader import as_features, map_array
+from .dataset import one_hot_classes
+from .errors import DataError, counted, listing
+from .files import folders, idx
+from .files.reading import existing_path
+from .images.preprocessing import ImagePreprocessing
+from .options import ReadOptions
+from .sequences.preprocessing import SequencePreprocessing
+from .spelling import IDENTIFIER_NAME, find_column, match_column
+from .tables.formats.detect import about, name_columns, read_table
+from .tables.formats.frames import from_frame
+from .tables.preprocessing import TablePreprocessing
 
 
 class NewRows(NamedTuple):
@@ -58,7 +59,7 @@ def read_new_rows(
         held = {name: data[name] for name in names if name}
         return [NewRows(fitted.transform(data, notes=notes), held, data.get(target))]
     if isinstance(fitted, SequencePreprocessing):
-        from trainalgo.data.sequence_rows import read_new_sequences
+        from .sequences.new_sequences import read_new_sequences
 
         fitted = replace(fitted, identifiers=(*fitted.identifiers, *keep))
         rows = read_new_sequences(data, fitted, options, notes)
@@ -66,7 +67,7 @@ def read_new_rows(
             raise DataError(f"--keep names {listing(missing)}, but {data} has no such column.")
         return [rows]
     if isinstance(fitted, ImagePreprocessing):
-        from trainalgo.data.image_rows import read_new_images
+        from .images.new_images import read_new_images
 
         return [NewRows(*read_new_images(data, fitted, notes))]
     return [_read_arrays(data, notes)]
@@ -116,13 +117,13 @@ def _read_table(
 
 
 def _shard_frames(folder: Path, known: list[str], notes: list[str]) -> Iterator[pd.DataFrame]:
-    from trainalgo.data import shard_files
+    from .tables.shards import files
 
-    shards = sorted(chain(*shard_files.find_shards(folder, notes).values()), key=_natural_order)
+    shards = sorted(chain(*files.find_shards(folder, notes).values()), key=_natural_order)
     notes.append(f"Read {counted(len(shards), 'shard')}, in the order of their names and numbers.")
     done = 0
-    for _, _, table in shard_files.batches(shards):
-        yield shard_files.as_frame(table, known, done + np.arange(len(table)), [])
+    for _, _, table in files.batches(shards):
+        yield files.as_frame(table, known, done + np.arange(len(table)), [])
         done += len(table)
 
 
@@ -163,7 +164,7 @@ def _read_arrays(data: str, notes: list[str]) -> NewRows:
     """For a run with no preprocessing: one on the digits, on IDX files or on arrays."""
     path = Path() if data == "digits" else existing_path(data, "--data")
     if data == "digits":
-        (pixels, labels), white = images.digits(), images.DIGITS_WHITE
+        (pixels, labels), white = idx_images.digits(), idx_images.DIGITS_WHITE
     elif path.suffix.lower() == ".npy":
         return NewRows({"features": as_features(map_array(path))}, {})
     elif (path / "features.npy").is_file():

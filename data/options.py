@@ -4,8 +4,8 @@ import codecs
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args, get_origin
 
-from trainalgo.data.errors import DataError, listing
-from trainalgo.data.splitting import check_shares
+from .errors import DataError, listing
+from .splitting import check_shares
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trainalgo.data.errors import DataError
+from .errors import DataError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,7 +95,7 @@ def as_text(cell: str) -> str:
 
 def write_results(path: Path, results: "pd.DataFrame") -> None:
     """As UTF-8 CSV. Float32 columns are the model's, and get the digits that they have."""
-    from trainalgo.data.table_frames import cell_text
+    from .tables.formats.frames import cell_text
 
     def cells(column: "pd.Series") -> list[str]:
         if column.dtype == "float32":

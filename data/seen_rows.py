@@ -5,11 +5,11 @@ import dataclasses
 
 import numpy as np
 
-from trainalgo.data.copies import row_digests
-from trainalgo.data.dataset import Dataset
-from trainalgo.data.errors import counted
-from trainalgo.data.lazy_rows import select
-from trainalgo.data.streams import Stream
+from .copies import row_digests
+from .dataset import Dataset
+from .errors import counted
+from .lazy_rows import select
+from .loaders.streams import Stream
 
 NO_ROWS = np.zeros(0, np.uint64)
 

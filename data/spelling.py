@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 
-from trainalgo.data.errors import DataError, listing, suggestion
+from .errors import DataError, listing, suggestion
 
 MISSING = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
 # These stand for no number, but can be real categories: the classes may be "+" and "-".

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trainalgo.data.copies import copy_groups
-from trainalgo.data.errors import DataError, counted
+from .copies import copy_groups
+from .errors import DataError, counted
 
 DOMINANT = 10  # times the usual number of copies
 SAME_DATA = (

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.data import byte_pairs
-from trainalgo.data.errors import DataError, shorten
-from trainalgo.data.files import decode, existing_path, read_bytes
+from .errors import DataError, shorten
+from .files.reading import decode, existing_path, read_bytes
+from .sequences import byte_pairs
 
 PAD, START, SEPARATOR, MASK = range(4)
 SPECIAL_TOKENS = 4  # a tokenizer's own ids follow these

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from trainalgo.models import _fields
+from . import _fields
 
 
 def _patches(x: jax.Array, size: int) -> jax.Array:

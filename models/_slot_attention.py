@@ -6,9 +6,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from trainalgo.models import _slot_geometry as geometry
-from trainalgo.models._slot_geometry import EPSILON, Pose
-from trainalgo.models._slot_layers import DenseWeights, Perceptron
+from . import _slot_geometry as geometry
+from ._slot_geometry import EPSILON, Pose
+from ._slot_layers import DenseWeights, Perceptron
 
 NORM_EPSILON = 1e-6  # that of nn.LayerNorm
 

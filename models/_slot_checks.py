@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trainalgo.models import _fields
+from . import _fields
 
 CHANNELS = {"rgb": 3, "flow": 3, "depth": 1}
 FROM_BOXES = ("boxes", "box_centers")

@@ -6,8 +6,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from trainalgo.models._conv import Conv
-from trainalgo.models._slot_geometry import make_grid, with_corners
+from ._conv import Conv
+from ._slot_geometry import make_grid, with_corners
 
 
 class Perceptron(nn.Module):

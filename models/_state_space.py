@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trainalgo.models import _scans
-from trainalgo.models._scans import Pair
-from trainalgo.models._sequences import blank
+from . import _scans
+from ._scans import Pair
+from ._sequences import blank
 
 READOUT_INITS = ("trunc_standard_normal", "lecun_normal", "complex_normal")
 SLOWEST_DECAY = -1e-4

@@ -8,10 +8,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from trainalgo.models import _fields, _sequences, _tape
-from trainalgo.models._attention import self_attention
-from trainalgo.models._patches import embed_patches
-from trainalgo.models.revisions import Revised
+from . import _fields, _sequences, _tape
+from ._attention import self_attention
+from ._patches import embed_patches
+from .revisions import Revised
 
 Gate = Callable[[jax.Array], jax.Array]
 

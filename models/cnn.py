@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 
-from trainalgo.models import _fields
-from trainalgo.models._conv import Conv, average_to_grid, max_pool
-from trainalgo.models._layers import NORMS, normalize
+from . import _fields
+from ._conv import Conv, average_to_grid, max_pool
+from ._layers import NORMS, normalize
 
 # The head sees at most this many rows and columns, which bounds its size for any image.
 GRID = 4

@@ -8,9 +8,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from trainalgo.models import _fields, _fourier, _sequences
-from trainalgo.models._attention import self_attention
-from trainalgo.models.revisions import FIRST, LATEST, Revised
+from . import _fields, _fourier, _sequences
+from ._attention import self_attention
+from .revisions import FIRST, LATEST, Revised
 
 MIXINGS = ("fourier", "attention", "linear", "random", "identity")
 LAYOUTS = ("top", "bottom", "middle", "interleaved")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 
-from trainalgo.models import _fields
-from trainalgo.models._layers import NORMS, normalize
+from . import _fields
+from ._layers import NORMS, normalize
 
 
 class MLP(nn.Module):

@@ -3,8 +3,8 @@
 import flax.linen as nn
 import jax
 
-from trainalgo.models import _fields
-from trainalgo.models._layers import NORMS, normalize
+from . import _fields
+from ._layers import NORMS, normalize
 
 
 class _Block(nn.Module):

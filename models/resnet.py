@@ -6,10 +6,10 @@ from functools import partial
 import flax.linen as nn
 import jax
 
-from trainalgo.models import _fields
-from trainalgo.models._conv import Conv, sliding_max_pool
-from trainalgo.models._layers import BATCH_NORM_MOMENTUM, normalize
-from trainalgo.models.revisions import Revised
+from . import _fields
+from ._conv import Conv, sliding_max_pool
+from ._layers import BATCH_NORM_MOMENTUM, normalize
+from .revisions import Revised
 
 
 class _BasicBlock(nn.Module):

@@ -16,7 +16,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from trainalgo.models import _fields
+from . import _fields
 
 FIRST, LATEST = 1, 2
 _default = contextvars.ContextVar("revision", default=LATEST)

@@ -7,9 +7,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from trainalgo.models import _fields, _scans, _sequences
-from trainalgo.models._scans import Pair
-from trainalgo.models._state_space import READOUT_INITS, StateSpace
+from . import _fields, _scans, _sequences
+from ._scans import Pair
+from ._state_space import READOUT_INITS, StateSpace
 
 ACTIVATIONS = ("gelu", "half_glu1", "half_glu2", "full_glu")
 BATCH_NORM_MOMENTUM = 0.95

@@ -8,12 +8,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from trainalgo.models import _slot_checks as checks
-from trainalgo.models import _slot_geometry as geometry
-from trainalgo.models._conv import max_pool
-from trainalgo.models._slot_attention import Corrector, Slots
-from trainalgo.models._slot_checks import CHANNELS
-from trainalgo.models._slot_layers import Decoder, Encoder, Perceptron, Predictor
+from . import _slot_checks as checks
+from . import _slot_geometry as geometry
+from ._conv import max_pool
+from ._slot_attention import Corrector, Slots
+from ._slot_checks import CHANNELS
+from ._slot_layers import Decoder, Encoder, Perceptron, Predictor
 
 BOX_MLP = 256
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import flax.linen as nn
 
-from trainalgo.models.revisions import Revised
-from trainalgo.models.slot_model import SlotModel
+from .revisions import Revised
+from .slot_model import SlotModel
 
 
 class _Published(SlotModel):

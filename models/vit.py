@@ -3,8 +3,8 @@
 import flax.linen as nn
 import jax
 
-from trainalgo.models import _fields
-from trainalgo.models._patches import embed_patches
+from . import _fields
+from ._patches import embed_patches
 
 
 class _Block(nn.Module):

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trainalgo import algos
-from trainalgo.scripts.flags import read_arguments
-from trainalgo.scripts.process import as_script
+
+from ._shared.parsing import read_arguments
+from ._shared.process import as_script
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ def main(argv: list[str] | None = None) -> None:
         flags = read_arguments(Flags, argv, "trainalgo export")
         import jax
 
-        from trainalgo.algos.predictions import MEMORY_KEY
+        from trainalgo.algos.tasks.task import MEMORY_KEY
 
         run = algos.load_run(flags.run)
         exported = run.export(flags.out, platforms=flags.platforms or None)

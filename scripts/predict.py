@@ -7,9 +7,10 @@ from trainalgo import algos
 from trainalgo.algos.engine.errors import require
 from trainalgo.data import ReadOptions
 from trainalgo.data.options import CellOptions
-from trainalgo.scripts import predict_clips
-from trainalgo.scripts.flags import FLAT, read_arguments
-from trainalgo.scripts.process import as_script, prepare_process
+
+from . import predict_clips
+from ._shared.parsing import FLAT, read_arguments
+from ._shared.process import as_script, prepare_process
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def main(argv: list[str] | None = None) -> None:
             require(not given, "This run segments clips; the flags for tables do not apply.")
             return predict_clips.predict_clips(run, flags.data, flags.out, flags.boxes)
         require(not flags.boxes, "--boxes is for slot runs; leave it out.")
-        from trainalgo.algos.file_predictions import gives_embeddings
+        from trainalgo.algos.runs.predict_file import gives_embeddings
 
         what = "embeddings" if gives_embeddings(run, flags.embed) else "predictions"
         out = flags.out or f"{what}.csv"

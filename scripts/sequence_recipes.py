@@ -19,7 +19,7 @@ ADATAPE_TOKENS = 16
 
 def inherited_fields(model: str, source: Any) -> dict[str, Any]:
     """The fields of the network in the run `source`, which a warm start takes as its defaults."""
-    from trainalgo.algos.engine.sequence_inputs import unwrapped
+    from trainalgo.algos.engine.adapters.sequence_inputs import unwrapped
 
     if source is None:
         return {}

@@ -14,11 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from trainalgo.algos.engine.errors import DivergenceError, listed, nearest, require
-from trainalgo.algos.engine.progress import column_name, direction
+from trainalgo.algos.engine.run_state import column_name, direction
 from trainalgo.data.result_files import check_replaceable, replacing
-from trainalgo.scripts.config import with_settings
-from trainalgo.scripts.flags import keyword_values
-from trainalgo.scripts.process import as_script, new_logdir, prepare_process
+
+from ._shared.config import with_settings
+from ._shared.parsing import keyword_values
+from ._shared.process import as_script, new_logdir, prepare_process
 
 COMMANDS = ("train-supervised", "train-sequence", "train-slot-video")
 # The data is read once, and these would have to change it, or are the sweep's own.

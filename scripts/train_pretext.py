@@ -13,10 +13,11 @@ from trainalgo.algos.engine.errors import require
 from trainalgo.algos.pretext import DEFAULT_ENCODER, FINETUNE_RATES, WARMUP_STEPS, names_file
 from trainalgo.data import Dataset, ReadOptions, TablePreprocessing, load_pool
 from trainalgo.data.loading import BUILT_IN, POOL_OPTIONS
-from trainalgo.scripts.common_flags import CommonFlags
-from trainalgo.scripts.config import to_config
-from trainalgo.scripts.earlier_encoding import as_first_encoded
-from trainalgo.scripts.flags import (
+
+from ._shared.config import to_config
+from ._shared.earlier_encoding import as_first_encoded
+from ._shared.flags import CommonFlags
+from ._shared.parsing import (
     FLAT,
     ScheduleFlags,
     build_model,
@@ -24,7 +25,7 @@ from trainalgo.scripts.flags import (
     parse,
     with_full_paths,
 )
-from trainalgo.scripts.process import as_script, new_logdir, prepare_process
+from ._shared.process import as_script, new_logdir, prepare_process
 
 ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
     "mlp": ("MLP", DEFAULT_ENCODER),

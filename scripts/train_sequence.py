@@ -9,24 +9,25 @@ from typing import Annotated, Any, Literal
 from trainalgo import algos
 from trainalgo.algos import Optimization, Schedule
 from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.files import write_json
 from trainalgo.algos.engine.options import check_amount, check_count
+from trainalgo.algos.engine.storage.run_directory import write_json
 from trainalgo.algos.s5_presets import OptConfig
 from trainalgo.data import Dataset, SequenceOptions, SequencePreprocessing, load_sequences
-from trainalgo.data.sequences import BUILT_IN
-from trainalgo.scripts.common_flags import LabelFlags
-from trainalgo.scripts.config import to_config
-from trainalgo.scripts.flags import FLAT, ScheduleFlags, build_model, keyword_values, parse
-from trainalgo.scripts.sequence_recipes import MODELS, SETTINGS, inherited_fields, model_defaults
-from trainalgo.scripts.single_run import filled_in, run_command, training_arguments
-from trainalgo.scripts.summary import summarize
-from trainalgo.scripts.supervised_run import (
+from trainalgo.data.sequences.reader import BUILT_IN
+
+from ._shared.command import filled_in, run_command, training_arguments
+from ._shared.config import to_config
+from ._shared.flags import LabelFlags
+from ._shared.parsing import FLAT, ScheduleFlags, build_model, keyword_values, parse
+from ._shared.summary import summarize
+from ._shared.supervised_run import (
     build_supervised,
     epoch_steps,
     epochs_for,
     read_unseen,
     warm_source,
 )
+from .sequence_recipes import MODELS, SETTINGS, inherited_fields, model_defaults
 
 PAPERS = ("s5-smnist", "s5-listops", "s5-retrieval", "s5-speech", "fnet-base", "adatape-parity")
 DEFAULT_STEPS, FEWEST_EPOCHS = 1500, 2

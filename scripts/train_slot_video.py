@@ -9,11 +9,12 @@ from trainalgo.algos import Optimization, Schedule
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.options import check_amount, check_count
 from trainalgo.data import Dataset, VideoOptions, load_videos
-from trainalgo.data.video_built_in import BUILT_IN
-from trainalgo.scripts.common_flags import SingleRunFlags
-from trainalgo.scripts.flags import FLAT, ScheduleFlags, build_model, keyword_values, parse
-from trainalgo.scripts.single_run import attachments, filled_in, run_command, training_arguments
-from trainalgo.scripts.summary import summarize
+from trainalgo.data.videos.generated.splits import BUILT_IN
+
+from ._shared.command import attachments, filled_in, run_command, training_arguments
+from ._shared.flags import SingleRunFlags
+from ._shared.parsing import FLAT, ScheduleFlags, build_model, keyword_values, parse
+from ._shared.summary import summarize
 
 PAPERS = ("savi-movi", "isa-tetrominoes", "isa-clevr", "slot-attention-clevr6")
 SMALL_ISA = {

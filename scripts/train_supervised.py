@@ -15,17 +15,13 @@ from trainalgo.data import (
     load_dataset,
 )
 from trainalgo.data.loading import BUILT_IN
-from trainalgo.scripts.common_flags import LabelFlags
-from trainalgo.scripts.earlier_encoding import as_first_encoded
-from trainalgo.scripts.flags import FLAT, ScheduleFlags, build_model, parse
-from trainalgo.scripts.single_run import filled_in, run_command
-from trainalgo.scripts.summary import summarize
-from trainalgo.scripts.supervised_run import (
-    build_supervised,
-    epochs_for,
-    read_unseen,
-    warm_source,
-)
+
+from ._shared.command import filled_in, run_command
+from ._shared.earlier_encoding import as_first_encoded
+from ._shared.flags import LabelFlags
+from ._shared.parsing import FLAT, ScheduleFlags, build_model, parse
+from ._shared.summary import summarize
+from ._shared.supervised_run import build_supervised, epochs_for, read_unseen, warm_source
 
 MODELS = {
     "mlp": "MLP",

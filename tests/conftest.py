@@ -8,7 +8,7 @@ import pytest
 from quick_compiles import unoptimised
 from support import Crash, LinenNet, NNXNet
 
-from trainalgo.algos.engine import trainer
+from trainalgo.algos.engine.loop import training
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,7 +42,7 @@ def net(request):
 @pytest.fixture
 def at_steps(monkeypatch):
     """Maps steps to the signal that arrives, or the exception that strikes, on reaching them."""
-    planned, dispatch = {}, trainer.Trainer._dispatch
+    planned, dispatch = {}, training.Trainer._dispatch
 
     def interrupted(self, *args, **kwargs):
         chunk = dispatch(self, *args, **kwargs)
@@ -53,6 +53,6 @@ def at_steps(monkeypatch):
             signal.raise_signal(number)
         return chunk
 
-    monkeypatch.setattr(trainer, "CHUNK_SECONDS", 0)  # so that every step ends a chunk
-    monkeypatch.setattr(trainer.Trainer, "_dispatch", interrupted)
+    monkeypatch.setattr(training, "CHUNK_SECONDS", 0)  # so that every step ends a chunk
+    monkeypatch.setattr(training.Trainer, "_dispatch", interrupted)
     return planned

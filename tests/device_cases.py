@@ -12,7 +12,7 @@ import numpy as np
 
 from trainalgo import algos
 from trainalgo.algos import Execution, Optimization
-from trainalgo.algos.engine.trees import named_leaves, to_host
+from trainalgo.algos.engine.step.trees import named_leaves, to_host
 from trainalgo.data import Dataset
 from trainalgo.models import MLP, S5
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.algos.comparison.rows import Labelled
-from trainalgo.algos.comparison.scoring import Metric
-from trainalgo.algos.comparison.stages import Outcome
-from trainalgo.algos.pretext.corruption import real_features
+from ..pretext.corruption import real_features
+from .rows import Labelled
+from .scoring import Metric
+from .stages import Outcome
 
 PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01)
 LEAVES, ROUNDS = (6, 31), (10, 20, 40, 70, 100)

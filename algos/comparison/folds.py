@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.sequence_inputs import NAMES
 from trainalgo.data import Dataset, TablePreprocessing
 from trainalgo.data.copies import copies_among, copy_groups
+
+from ..engine.adapters.sequence_inputs import NAMES
+from ..engine.errors import require
 
 HELD_OUT_SHARE = 0.2
 # Of the rows, for several folds in time: no fold then trains on less than the other half.

@@ -8,17 +8,18 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trainalgo.algos.comparison import RECORD
-from trainalgo.algos.comparison.rows import Labelled
-from trainalgo.algos.engine.checkpoints import CheckpointFolder
-from trainalgo.algos.engine.errors import RunDirectoryError
-from trainalgo.algos.engine.files import write_json
-from trainalgo.algos.engine.fingerprints import array_digest, describe, digest
-from trainalgo.algos.engine.sequence_inputs import unwrapped
-from trainalgo.algos.engine.user_code import UserCode
-from trainalgo.algos.engine.warm_start import encoding_of
-from trainalgo.algos.trained_run import load_run
 from trainalgo.data import Dataset
+
+from ..engine.adapters.sequence_inputs import unwrapped
+from ..engine.errors import RunDirectoryError
+from ..engine.storage.checkpoints import CheckpointFolder
+from ..engine.storage.run_directory import write_json
+from ..engine.tracing.digests import array_digest, describe, digest
+from ..engine.tracing.user_code import UserCode
+from ..runs.trained_run import load_run
+from ..runs.warm_start import encoding_of
+from . import RECORD
+from .rows import Labelled
 
 FORMAT = 2
 CODE = "code of the encoder"

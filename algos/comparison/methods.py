@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
-from trainalgo.algos.engine.optimizers import is_opaque
-from trainalgo.algos.engine.options import Schedule
-from trainalgo.algos.pretext import METHODS, WARMUP_STEPS, names_file
-from trainalgo.algos.pretext.base import PretextTrainingAlgo
-from trainalgo.algos.pretext.settings import declared
 from trainalgo.data import Dataset
+
+from ..engine.errors import ConfigError, listed, nearest, require
+from ..engine.options import Schedule
+from ..engine.step.optimizers import is_opaque
+from ..pretext import METHODS, WARMUP_STEPS, names_file
+from ..pretext.base import PretextTrainingAlgo
+from ..pretext.settings import declared
 
 Method = type[PretextTrainingAlgo]
 DEFAULT_STEPS, MOST_EPOCHS = 8000, 200

@@ -14,29 +14,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trainalgo.algos.comparison.report import title
-from trainalgo.algos.comparison.rows import Labelled
-from trainalgo.algos.comparison.scoring import Metric
-from trainalgo.algos.comparison.stages import Outcome, Stages
-from trainalgo.algos.downstream import FineTuning, LinearProbe
-from trainalgo.algos.encoders import Pretrained
-from trainalgo.algos.engine.errors import DivergenceError, require
-from trainalgo.algos.engine.feeds import to_device
-from trainalgo.algos.engine.fingerprints import array_digest, digest
-from trainalgo.algos.engine.options import (
-    Execution,
-    Optimization,
-    Schedule,
-    check_amount,
-    check_count,
-)
-from trainalgo.algos.engine.sequence_inputs import sequence_inputs
-from trainalgo.algos.engine.state import TrainState, make_context
-from trainalgo.algos.engine.step import train_step
-from trainalgo.algos.engine.trees import count_parameters
-from trainalgo.algos.engine.watching import overriding
-from trainalgo.algos.predictions import Predicting
-from trainalgo.algos.trained_run import load_run
+from ..encoders import Pretrained
+from ..engine.adapters.sequence_inputs import sequence_inputs
+from ..engine.devices.array_feeds import to_device
+from ..engine.errors import DivergenceError, require
+from ..engine.options import Execution, Optimization, Schedule, check_amount, check_count
+from ..engine.step.state import TrainState, make_context
+from ..engine.step.step import train_step
+from ..engine.step.trees import count_parameters
+from ..engine.tracing.attribute_reads import overriding
+from ..engine.tracing.digests import array_digest, digest
+from ..finetuning import FineTuning, LinearProbe
+from ..runs.trained_run import load_run
+from ..tasks.task import Predicting
+from .report import title
+from .rows import Labelled
+from .scoring import Metric
+from .stages import Outcome, Stages
 
 ROUNDS = 20
 FEWEST_STEPS, MOST_STEPS, PASSES = 500, 3000, 20

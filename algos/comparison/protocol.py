@@ -7,22 +7,23 @@ from typing import Any, cast
 
 import numpy as np
 
-from trainalgo.algos.comparison.identity import of_data, of_encoder
-from trainalgo.algos.comparison.methods import find_methods, settings_for
-from trainalgo.algos.comparison.networks import Recipe
-from trainalgo.algos.comparison.report import Comparison
-from trainalgo.algos.comparison.rows import check_splits, labelled_rows, pretext_data
-from trainalgo.algos.comparison.run import Run
-from trainalgo.algos.comparison.scoring import Metric
-from trainalgo.algos.comparison.stages import Stages
-from trainalgo.algos.engine import hosts
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.files import SUMMARY_FORMAT, local_path
-from trainalgo.algos.engine.options import Checkpoints, Execution, check_count
-from trainalgo.algos.pretext import DEFAULT_ENCODER, DEFAULT_METHOD, FINETUNE_RATES
-from trainalgo.algos.trained_run import load_run
 from trainalgo.data import Dataset
 from trainalgo.models import MLP
+
+from ..engine import hosts
+from ..engine.errors import require
+from ..engine.options import Checkpoints, Execution, check_count
+from ..engine.storage.run_directory import SUMMARY_FORMAT, local_path
+from ..pretext import DEFAULT_ENCODER, DEFAULT_METHOD, FINETUNE_RATES
+from ..runs.trained_run import load_run
+from .identity import of_data, of_encoder
+from .methods import find_methods, settings_for
+from .networks import Recipe
+from .report import Comparison
+from .rows import check_splits, labelled_rows, pretext_data
+from .run import Run
+from .scoring import Metric
+from .stages import Stages
 
 
 def pretrain_and_compare(

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainalgo.algos.comparison.rows import Labelled
-from trainalgo.algos.comparison.scoring import Metric
-from trainalgo.algos.comparison.stages import Outcome
-from trainalgo.algos.engine.errors import listed
-from trainalgo.algos.engine.progress import direction
-from trainalgo.algos.engine.reporting import text_table
+from ..engine.errors import listed
+from ..engine.reporting.reporter import text_table
+from ..engine.run_state import direction
+from .rows import Labelled
+from .scoring import Metric
+from .stages import Outcome
 
 if TYPE_CHECKING:
     import pandas as pd

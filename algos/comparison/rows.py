@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.algos import targets
-from trainalgo.algos.comparison.folds import Ties, inputs_of, make_folds, rows_apart
-from trainalgo.algos.downstream import output_count
-from trainalgo.algos.engine.errors import listed, require, warn
-from trainalgo.algos.engine.options import check_count
 from trainalgo.data import DataError, Dataset
 from trainalgo.data.splitting import split_by_group, split_by_time
+
+from ..engine.errors import listed, require, warn
+from ..engine.options import check_count
+from ..finetuning import output_count
+from ..tasks import targets
+from .folds import Ties, inputs_of, make_folds, rows_apart
 
 SPLITS = ("train", "validation", "unlabelled", "test")
 WATCHED_SHARE, FEWEST_WATCHED, MOST_WATCHED = 0.05, 32, 2048

@@ -6,17 +6,18 @@ from typing import Any
 
 import jax
 
-from trainalgo.algos.comparison import RECORD, baselines, report
-from trainalgo.algos.comparison.identity import of_encoder
-from trainalgo.algos.comparison.networks import Recipe
-from trainalgo.algos.comparison.report import SCRATCH, Comparison
-from trainalgo.algos.comparison.stages import Outcome, Stages
-from trainalgo.algos.downstream import pretrained_for
-from trainalgo.algos.encoders import Pretrained
-from trainalgo.algos.engine.errors import DivergenceError, require
-from trainalgo.algos.engine.fingerprints import array_digest, digest
-from trainalgo.algos.trained_run import TrainedRun
 from trainalgo.data import Dataset
+
+from ..encoders import Pretrained
+from ..engine.errors import DivergenceError, require
+from ..engine.tracing.digests import array_digest, digest
+from ..finetuning import pretrained_for
+from ..runs.trained_run import TrainedRun
+from . import RECORD, baselines, report
+from .identity import of_encoder
+from .networks import Recipe
+from .report import SCRATCH, Comparison
+from .stages import Outcome, Stages
 
 STAGES = {"linear_probe": True, "finetune": False}  # whether each freezes the encoder
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.algos import scores
-from trainalgo.algos.engine.errors import nearest, require
-from trainalgo.algos.engine.progress import direction
+from ..engine.errors import nearest, require
+from ..engine.run_state import direction
+from ..tasks import scores
 
 Score = Callable[[np.ndarray, np.ndarray], float]
 Z = 1.959964  # the normal quantile of a 95% interval

@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from trainalgo.algos.comparison import RECORD
-from trainalgo.algos.comparison.identity import Identity, Record, read_record
-from trainalgo.algos.engine.bars import Bar, in_notebook
-from trainalgo.algos.engine.errors import DifferentRun, RunPaused, warn
-from trainalgo.algos.engine.files import locked, require_own, sync, write_json, writing
-from trainalgo.algos.engine.options import Checkpoints, Execution
+from ..engine.errors import DifferentRun, RunPaused, warn
+from ..engine.options import Checkpoints, Execution
+from ..engine.reporting.progress_bar import Bar, in_notebook
+from ..engine.storage.run_directory import locked, require_own, sync, write_json, writing
+from . import RECORD
+from .identity import Identity, Record, read_record
 
 T = TypeVar("T")
 

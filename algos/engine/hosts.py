@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.options import check_count
+from .errors import require
+from .options import check_count
 
 JOIN_SECONDS = 300
 

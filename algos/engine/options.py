@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from trainalgo.algos.engine.errors import nearest, require
+from .errors import nearest, require
 
 FACTORS = (
     "constant",

@@ -3,10 +3,11 @@
 import functools
 from typing import Any
 
-from trainalgo.algos.engine.errors import ConfigError
-from trainalgo.algos.engine.snapshots import Opaque
 from trainalgo.data import Dataset
 from trainalgo.data.foreign import as_dataset
+
+from .errors import ConfigError
+from .tracing.snapshots import Opaque
 
 
 class _Converted(Opaque):

@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
-from trainalgo.algos.engine.options import (
+from .devices.state_holder import UNSET
+from .errors import ConfigError, listed, nearest, require
+from .options import (
     Checkpoints,
     EarlyStopping,
     Execution,
@@ -18,13 +19,12 @@ from trainalgo.algos.engine.options import (
     check_count,
     python_number,
 )
-from trainalgo.algos.engine.own_data import take_dataset
-from trainalgo.algos.engine.store import UNSET
-from trainalgo.algos.engine.trees import thaw
-from trainalgo.algos.engine.watching import is_tracing
+from .own_data import take_dataset
+from .step.trees import thaw
+from .tracing.attribute_reads import is_tracing
 
 if TYPE_CHECKING:
-    from trainalgo.algos.base import TrainingAlgo
+    from ..base import TrainingAlgo
 
 T = TypeVar("T")
 OPTIMIZER_SETTINGS = ("learning_rate", "weight_decay", "schedule")

@@ -13,14 +13,15 @@ from sklearn.base import BaseEstimator
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
-from trainalgo.algos.encoders import require_embedding
-from trainalgo.algos.engine.adapters import adapt
-from trainalgo.algos.engine.errors import listed, require
-from trainalgo.algos.engine.options import Execution, check_amount, check_count, python_number
-from trainalgo.algos.engine.state import Context, seeded_rngs
-from trainalgo.algos.engine.trees import Tree
 from trainalgo.data import DataError, Dataset
 from trainalgo.data.narrowing import check_narrowing
+
+from ..encoders import require_embedding
+from ..engine.adapters.base import adapt
+from ..engine.errors import listed, require
+from ..engine.options import Execution, check_amount, check_count, python_number
+from ..engine.step.state import Context, seeded_rngs
+from ..engine.step.trees import Tree
 
 FLOATS = (np.float64, np.float32)
 BLOCK_ROWS = 256

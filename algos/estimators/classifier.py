@@ -11,15 +11,16 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_consistent_length, validate_data
 
-from trainalgo.algos.encoders import EncoderWithHead, as_linen
-from trainalgo.algos.engine.optimizers import is_opaque
-from trainalgo.algos.engine.options import EarlyStopping, Schedule, python_number
-from trainalgo.algos.estimators.base import FLOATS, NetworkEstimator, widths
-from trainalgo.algos.predictions import log_priors
-from trainalgo.algos.supervised import SupervisedTraining
-from trainalgo.algos.targets import check_sample_weights
 from trainalgo.data import DataError, Dataset
 from trainalgo.models import MLP
+
+from ..encoders import EncoderWithHead, as_linen
+from ..engine.options import EarlyStopping, Schedule, python_number
+from ..engine.step.optimizers import is_opaque
+from ..supervised import SupervisedTraining
+from ..tasks.targets import check_sample_weights
+from ..tasks.task import log_priors
+from .base import FLOATS, NetworkEstimator, widths
 
 DEFAULT_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 2000, 8, 100
 DEFAULT_RATE, DEFAULT_DECAY = 3e-3, 0.05

@@ -7,13 +7,14 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from trainalgo.algos.comparison.methods import find_methods, settings_for
-from trainalgo.algos.encoders import Pretrained
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.options import python_number
-from trainalgo.algos.estimators.base import FLOATS, NetworkEstimator, widths
-from trainalgo.algos.pretext import DEFAULT_METHOD
 from trainalgo.models import MLP
+
+from ..comparison.methods import find_methods, settings_for
+from ..encoders import Pretrained
+from ..engine.errors import require
+from ..engine.options import python_number
+from ..pretext import DEFAULT_METHOD
+from .base import FLOATS, NetworkEstimator, widths
 
 DEFAULT_STEPS = 2000
 

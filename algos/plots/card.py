@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.algos.engine.progress import Standing
-from trainalgo.algos.engine.sequence_inputs import unwrapped
+from ..engine.adapters.sequence_inputs import unwrapped
+from ..engine.run_state import Standing
 
 Row = Mapping[str, Any]
 COUNTERS = ("epoch", "step", "skipped_steps")

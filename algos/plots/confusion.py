@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.plots.figures import PLAIN, new_figure, short
-from trainalgo.algos.plots.splits import class_name, class_numbers, rows_to_show
-from trainalgo.algos.predictions import Predicting
+from ..engine.errors import require
+from ..tasks.task import Predicting
+from .figures import PLAIN, new_figure, short
+from .splits import class_name, class_numbers, rows_to_show
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from trainalgo.algos.engine.errors import nearest, require
-from trainalgo.algos.plots.card import Facts, numbers
-from trainalgo.algos.plots.figures import PLAIN, add_legend, new_figure, short
+from ..engine.errors import nearest, require
+from .card import Facts, numbers
+from .figures import PLAIN, add_legend, new_figure, short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

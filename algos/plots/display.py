@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from trainalgo.algos.engine.bars import in_notebook
+from ..engine.reporting.progress_bar import in_notebook
 
 SHARPNESS = 2  # pixels per screen point
 

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.options import check_choice
-from trainalgo.algos.plots.figures import PLAIN, add_legend, new_figure
-from trainalgo.algos.plots.splits import Classes, class_name, class_numbers, rows_to_show
+from ..engine.errors import require
+from ..engine.options import check_choice
+from .figures import PLAIN, add_legend, new_figure
+from .splits import Classes, class_name, class_numbers, rows_to_show
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

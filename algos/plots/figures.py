@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from trainalgo.algos.engine.errors import ConfigError
+from ..engine.errors import ConfigError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,7 +22,7 @@ def new_figure(
     pyplot does not know of it, so it needs no display and no closing. A notebook shows it once.
     """
     try:
-        from trainalgo.algos.plots.display import NotebookFigure
+        from .display import NotebookFigure
     except ModuleNotFoundError as error:
         raise ConfigError(
             "Plots need Matplotlib. Install the 'plot' extra with pip install '.[plot]' in "

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from trainalgo.algos.plots.card import Facts, as_card, as_line
-from trainalgo.algos.plots.curves import plot_curves
+from .card import Facts, as_card, as_line
+from .curves import plot_curves
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainalgo.algos.engine.options import check_count
-from trainalgo.algos.plots.figures import new_figure
-from trainalgo.algos.plots.splits import rows_to_show
-from trainalgo.algos.slots import drawing
-from trainalgo.algos.slots.clips import ARRAYS, check_clips
-from trainalgo.algos.slots.segmenting import in_slices, slot_model_of
+from ..engine.options import check_count
+from ..slots import drawing
+from ..slots.clips import ARRAYS, check_clips
+from ..slots.segmenting import in_slices, slot_model_of
+from .figures import new_figure
+from .splits import rows_to_show
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.algos.engine.errors import require, warn
-from trainalgo.algos.engine.own_data import data_or_none
 from trainalgo.data import DataError, Dataset
-from trainalgo.data.streams import Stream, join, rows_in
+from trainalgo.data.loaders.streams import Stream, join, rows_in
+
+from ..engine.errors import require, warn
+from ..engine.own_data import data_or_none
 
 Classes = tuple[str, ...] | None
 MOST_STREAMED_ROWS, MOST_STREAMED_BYTES = 100_000, 512 << 20

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Any
 import flax.linen as nn
 import numpy as np
 
-from trainalgo.algos.base import TrainingAlgo
-from trainalgo.algos.encoders import (
+from trainalgo.data import DataError
+from trainalgo.data.loaders.streams import sample_of
+
+from ..base import TrainingAlgo
+from ..encoders import (
     EMBEDDING,
     MEMORY_KEY,
     PretextModel,
@@ -18,19 +21,17 @@ from trainalgo.algos.encoders import (
     require_embedding,
     require_inputs,
 )
-from trainalgo.algos.engine.errors import listed, require, warn
-from trainalgo.algos.engine.options import EarlyStopping, Rule, check_count
-from trainalgo.algos.engine.own_data import data_of, data_or_none, take_dataset
-from trainalgo.algos.engine.sequence_inputs import sequence_inputs
-from trainalgo.algos.engine.settings import reject_keywords
-from trainalgo.algos.engine.state import Context
-from trainalgo.algos.engine.trees import Tree
-from trainalgo.algos.predictions import checked_inputs
-from trainalgo.algos.pretext import collapse, settings
-from trainalgo.algos.pretext.corruption import Columns, real_features
-from trainalgo.algos.pretext.stopping import StoppingMembers
-from trainalgo.data import DataError
-from trainalgo.data.streams import sample_of
+from ..engine.adapters.sequence_inputs import sequence_inputs
+from ..engine.errors import listed, require, warn
+from ..engine.options import EarlyStopping, Rule, check_count
+from ..engine.own_data import data_of, data_or_none, take_dataset
+from ..engine.settings import reject_keywords
+from ..engine.step.state import Context
+from ..engine.step.trees import Tree
+from ..tasks.task import checked_inputs
+from . import collapse, settings
+from .corruption import Columns, real_features
+from .stopping import StoppingMembers
 
 PROJECTOR = "projector"
 ROWS_PROJECTED = 2000

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trainalgo.algos.engine.errors import require
 from trainalgo.data import TablePreprocessing
+
+from ..engine.errors import require
 
 LEVELS = 1 << 16
 

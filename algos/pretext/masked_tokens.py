@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from trainalgo.algos.encoders import TokenModel
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.metrics import Mean
-from trainalgo.algos.engine.state import Aux, Context
-from trainalgo.algos.engine.trees import Batch, Tree
-from trainalgo.algos.pretext.base import PretextTrainingAlgo
-from trainalgo.algos.pretext.settings import Share
 from trainalgo.data.tokens import MASK, SPECIAL_TOKENS
+
+from ..encoders import TokenModel
+from ..engine.errors import require
+from ..engine.step.metrics import Mean
+from ..engine.step.state import Aux, Context
+from ..engine.step.trees import Batch, Tree
+from .base import PretextTrainingAlgo
+from .settings import Share
 
 
 class MaskedTokens(PretextTrainingAlgo):

@@ -6,12 +6,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from trainalgo.algos.engine.state import Context
-from trainalgo.algos.engine.trees import Batch, Tree, l2_normalize
 from trainalgo.models import MLP
 
+from ..engine.step.state import Context
+from ..engine.step.trees import Batch, Tree, l2_normalize
+
 if TYPE_CHECKING:
-    from trainalgo.algos.pretext.base import PretextTrainingAlgo
+    from .base import PretextTrainingAlgo
 
 
 def mlp_head(width: int, outputs: int) -> nn.Module:

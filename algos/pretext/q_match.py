@@ -6,11 +6,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from trainalgo.algos.engine.state import Aux, Context
-from trainalgo.algos.engine.trees import Batch, Tree, l2_normalize
-from trainalgo.algos.pretext.base import PretextTrainingAlgo
-from trainalgo.algos.pretext.parts import cross_entropy, follow, mlp_head
-from trainalgo.algos.pretext.settings import Positive, Share, Size
+from ..engine.step.state import Aux, Context
+from ..engine.step.trees import Batch, Tree, l2_normalize
+from .base import PretextTrainingAlgo
+from .parts import cross_entropy, follow, mlp_head
+from .settings import Positive, Share, Size
 
 
 @functools.partial(jax.jit, static_argnums=1)  # one compilation, in place of one per operation

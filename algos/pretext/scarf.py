@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trainalgo.algos.engine.own_data import data_of
-from trainalgo.algos.engine.state import Aux, Context
-from trainalgo.algos.engine.trees import Batch, Tree
-from trainalgo.algos.pretext.base import PretextTrainingAlgo
-from trainalgo.algos.pretext.parts import apply_to_each, cosines, cross_entropy, mlp_head
-from trainalgo.algos.pretext.settings import Positive, Share, Size
-from trainalgo.data.streams import Stream
+from trainalgo.data.loaders.streams import Stream
+
+from ..engine.own_data import data_of
+from ..engine.step.state import Aux, Context
+from ..engine.step.trees import Batch, Tree
+from .base import PretextTrainingAlgo
+from .parts import apply_to_each, cosines, cross_entropy, mlp_head
+from .settings import Positive, Share, Size
 
 MOST_POOL_VALUES = 1 << 22
 

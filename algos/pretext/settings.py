@@ -5,8 +5,8 @@ import inspect
 import numbers
 from typing import Annotated, Any, get_origin
 
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.options import check_amount, check_count
+from ..engine.errors import require
+from ..engine.options import check_amount, check_count
 
 
 def _check_share(name: str, value: Any) -> None:

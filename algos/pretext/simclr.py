@@ -4,11 +4,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from trainalgo.algos.engine.state import Aux, Context
-from trainalgo.algos.engine.trees import Batch, Tree, l2_normalize
-from trainalgo.algos.pretext.base import PretextTrainingAlgo
-from trainalgo.algos.pretext.parts import apply_to_each, mlp_head, two_views
-from trainalgo.algos.pretext.settings import Positive, Share, Size
+from ..engine.step.state import Aux, Context
+from ..engine.step.trees import Batch, Tree, l2_normalize
+from .base import PretextTrainingAlgo
+from .parts import apply_to_each, mlp_head, two_views
+from .settings import Positive, Share, Size
 
 
 class SimCLR(PretextTrainingAlgo):

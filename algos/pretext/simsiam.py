@@ -3,12 +3,13 @@
 import flax.linen as nn
 import jax
 
-from trainalgo.algos.engine.state import Aux, Context
-from trainalgo.algos.engine.trees import Batch, Tree, l2_normalize
-from trainalgo.algos.pretext.base import PretextTrainingAlgo
-from trainalgo.algos.pretext.parts import apply_to_each, two_views
-from trainalgo.algos.pretext.settings import Share, Size
 from trainalgo.models import MLP
+
+from ..engine.step.state import Aux, Context
+from ..engine.step.trees import Batch, Tree, l2_normalize
+from .base import PretextTrainingAlgo
+from .parts import apply_to_each, two_views
+from .settings import Share, Size
 
 
 class _Head(nn.Module):

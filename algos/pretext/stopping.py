@@ -4,10 +4,10 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.members import Members
-from trainalgo.algos.engine.options import check_count
-from trainalgo.algos.engine.trees import Tree
+from ..base_attributes import Members
+from ..engine.errors import require
+from ..engine.options import check_count
+from ..engine.step.trees import Tree
 
 
 def _best(field: str) -> Any:

@@ -4,11 +4,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from trainalgo.algos.engine.state import Aux, Context
-from trainalgo.algos.engine.trees import Batch, Tree
-from trainalgo.algos.pretext.base import PretextTrainingAlgo
-from trainalgo.algos.pretext.parts import as_rows, mlp_head
-from trainalgo.algos.pretext.settings import Share, Size
+from ..engine.step.state import Aux, Context
+from ..engine.step.trees import Batch, Tree
+from .base import PretextTrainingAlgo
+from .parts import as_rows, mlp_head
+from .settings import Share, Size
 
 
 class TabNetReconstruction(PretextTrainingAlgo):

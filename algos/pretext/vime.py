@@ -5,11 +5,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from trainalgo.algos.engine.state import Aux, Context
-from trainalgo.algos.engine.trees import Batch, Tree
-from trainalgo.algos.pretext.base import PretextTrainingAlgo
-from trainalgo.algos.pretext.parts import as_rows, mlp_head
-from trainalgo.algos.pretext.settings import Amount, Share, Size
+from ..engine.step.state import Aux, Context
+from ..engine.step.trees import Batch, Tree
+from .base import PretextTrainingAlgo
+from .parts import as_rows, mlp_head
+from .settings import Amount, Share, Size
 
 
 class VIME(PretextTrainingAlgo):

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.trees import Batch
-from trainalgo.algos.slots.scores import LABELS
 from trainalgo.models.slot_model import CHANNELS, SlotModel, unit_range
+
+from ..engine.errors import require
+from ..engine.step.trees import Batch
+from .scores import LABELS
 
 ARRAYS = ("features", "segmentations", "boxes", "flow", "depth", "padding_mask")
 ROWS_CHECKED = 16  # of floats; a set that is larger than memory should not be read for a check

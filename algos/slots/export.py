@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.slots import drawing
-from trainalgo.algos.slots.segmenting import MEMORY_KEY, segment_videos, slot_model_of
-from trainalgo.algos.trained_run import TrainedRun
 from trainalgo.data import VideoOptions, load_videos
 from trainalgo.data.result_files import check_replaceable, replacing
-from trainalgo.data.video_built_in import BUILT_IN
-from trainalgo.data.videos import read_clip
+from trainalgo.data.videos.generated.splits import BUILT_IN
+from trainalgo.data.videos.reader import read_clip
+
+from ..engine.errors import require
+from ..runs.trained_run import TrainedRun
+from . import drawing
+from .segmenting import MEMORY_KEY, segment_videos, slot_model_of
 
 MASKS, OVERLAY = "masks.npy", "overlay.gif"
 ARRAYS = (".npy", ".npz")

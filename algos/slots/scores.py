@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from trainalgo.algos.engine.errors import require
+from ..engine.errors import require
 
 LABELS = 256  # what one byte holds
 

@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.options import check_count
-from trainalgo.algos.engine.trees import Tree, to_host
-from trainalgo.algos.slots.clips import check_clips
 from trainalgo.models import SlotModel
+
+from ..engine.errors import require
+from ..engine.options import check_count
+from ..engine.step.trees import Tree, to_host
+from .clips import check_clips
 
 MEMORY_KEY = "slot_attention"
 SLICE_FRAMES, CLIPS_AT_ONCE = 6, 8

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from trainalgo.algos.engine import writers
-from trainalgo.algos.engine.own_data import data_of
-from trainalgo.algos.engine.reporting import NullWriter
-from trainalgo.algos.slots import drawing
-from trainalgo.algos.slots.clips import ARRAYS
-from trainalgo.algos.slots.segmenting import in_slices, slot_model_of
+from ..engine.own_data import data_of
+from ..engine.reporting import writers
+from ..engine.reporting.reporter import NullWriter
+from . import drawing
+from .clips import ARRAYS
+from .segmenting import in_slices, slot_model_of
 
 STILL_FRAMES, ANIMATED_FRAMES, FRAMES_PER_SECOND = 6, 24, 4
 Arrays = Mapping[str, np.ndarray]

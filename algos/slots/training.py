@@ -6,18 +6,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from trainalgo.algos.base import TrainingAlgo
-from trainalgo.algos.engine.errors import nearest, require
-from trainalgo.algos.engine.metrics import Mean
-from trainalgo.algos.engine.options import Optimization, check_amount, check_count
-from trainalgo.algos.engine.own_data import data_of
-from trainalgo.algos.engine.state import Aux, Context
-from trainalgo.algos.engine.trees import Batch, Tree
-from trainalgo.algos.slots import clips, scores
-from trainalgo.algos.slots.segmenting import MEMORY_KEY
-from trainalgo.algos.slots.summaries import write_pictures
-from trainalgo.data.streams import sample_of
+from trainalgo.data.loaders.streams import sample_of
 from trainalgo.models import SlotModel
+
+from ..base import TrainingAlgo
+from ..engine.errors import nearest, require
+from ..engine.options import Optimization, check_amount, check_count
+from ..engine.own_data import data_of
+from ..engine.step.metrics import Mean
+from ..engine.step.state import Aux, Context
+from ..engine.step.trees import Batch, Tree
+from . import clips, scores
+from .segmenting import MEMORY_KEY
+from .summaries import write_pictures
 
 PAPERS_OPTIMIZATION = Optimization(clip_norm=0.05)
 FRAME_SCORES = {"frame_ari": False, "frame_fg_ari": True}  # whether only the foreground counts

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trainalgo.algos.base import TrainingAlgo
-from trainalgo.algos.engine.errors import ConfigError, nearest, require
-from trainalgo.algos.engine.options import check_count
-from trainalgo.algos.engine.reach import own_attributes
-from trainalgo.algos.engine.settings import PLAIN
-from trainalgo.algos.engine.user_code import own_function
+from ..base import TrainingAlgo
+from ..engine.errors import ConfigError, nearest, require
+from ..engine.options import check_count
+from ..engine.settings import PLAIN
+from ..engine.tracing.reach import own_attributes
+from ..engine.tracing.user_code import own_function
 
 
 @dataclass

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from trainalgo.algos.base import TrainingAlgo
-from trainalgo.algos.engine import hosts
-from trainalgo.algos.engine.bars import Bar
-from trainalgo.algos.engine.errors import DivergenceError, RunPaused, listed, require, warn
-from trainalgo.algos.engine.files import local_path, locked, require_own
-from trainalgo.algos.engine.gang import SHARED_VARIABLES, Gang
-from trainalgo.algos.engine.options import check_count
-from trainalgo.algos.engine.reach import Reach
-from trainalgo.algos.engine.sharing import shared_compilation
-from trainalgo.algos.engine.snapshots import snapshot
-from trainalgo.algos.engine.stopwatch import Stopwatch
-from trainalgo.algos.sweeps import table
-from trainalgo.algos.sweeps.members import Builder, Member, list_members
+from ..base import TrainingAlgo
+from ..engine import hosts
+from ..engine.errors import DivergenceError, RunPaused, listed, require, warn
+from ..engine.options import check_count
+from ..engine.reporting.progress_bar import Bar
+from ..engine.reporting.timings import Stopwatch
+from ..engine.storage.run_directory import local_path, locked, require_own
+from ..engine.tracing.reach import Reach
+from ..engine.tracing.sharing import shared_compilation
+from ..engine.tracing.snapshots import snapshot
+from . import table
+from .members import Builder, Member, list_members
+from .vmapped import SHARED_VARIABLES, Gang
 
 if TYPE_CHECKING:
     import pandas as pd

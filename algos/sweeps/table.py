@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trainalgo.algos.engine.errors import DivergenceError, RunDirectoryError
-from trainalgo.algos.engine.files import write_json
-from trainalgo.algos.sweeps.members import Member
+from ..engine.errors import DivergenceError, RunDirectoryError
+from ..engine.storage.run_directory import write_json
+from .members import Member
 
 if TYPE_CHECKING:
     import pandas as pd

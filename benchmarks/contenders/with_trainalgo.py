@@ -7,7 +7,7 @@ from workloads import DECAY, RATE, SAMPLED_PIXELS
 
 from contenders.job import Job
 from trainalgo import algos
-from trainalgo.algos.engine.trainer import Trainer
+from trainalgo.algos.engine.loop.training import Trainer
 from trainalgo.data import Dataset
 
 ALGORITHMS: dict[str, tuple[str, dict[str, Any]]] = {

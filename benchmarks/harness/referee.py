@@ -8,7 +8,7 @@ from contenders.job import Tree, save_tree
 from contenders.objectives import objective_of
 from workloads import Workload
 
-from trainalgo.algos.engine.plan import count_flops
+from trainalgo.algos.engine.tracing.jaxprs import count_flops
 
 
 class Referee:

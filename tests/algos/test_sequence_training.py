@@ -20,8 +20,8 @@ from trainalgo.algos import (
     load_run,
     s5_groups,
 )
-from trainalgo.algos.engine.optimizers import Updater
-from trainalgo.algos.engine.trees import named_leaves
+from trainalgo.algos.engine.step.optimizers import Updater
+from trainalgo.algos.engine.step.trees import named_leaves
 from trainalgo.data import DataError, Dataset
 from trainalgo.models import S5, FNet
 

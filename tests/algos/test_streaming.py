@@ -12,9 +12,10 @@ from sklearn.metrics import roc_auc_score
 from support import Crash, assert_same_run, differ, until_done
 
 from trainalgo.algos import Checkpoints, Execution, SupervisedTraining, load_run
-from trainalgo.algos.augmentation import crop_and_flip
-from trainalgo.algos.engine import evaluator, feeds
-from trainalgo.algos.engine.placement import Placement
+from trainalgo.algos.engine.devices import array_feeds
+from trainalgo.algos.engine.devices.placement import Placement
+from trainalgo.algos.engine.loop import evaluation
+from trainalgo.algos.tasks.augmentation import crop_and_flip
 from trainalgo.data import Dataset, lazy_rows, load_dataset
 from trainalgo.models import MLP
 from trainalgo.scripts import train_supervised
@@ -28,7 +29,7 @@ LABELS = np.arange(60, dtype=np.int32) // 30
 def everything_streams(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(lazy_rows, "MOST_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr(feeds, "WINDOW_STEPS", 2)
+    monkeypatch.setattr(array_feeds, "WINDOW_STEPS", 2)
 
 
 def write(kind, folder):
@@ -79,7 +80,7 @@ def test_a_stream_that_crashes_ends_as_the_run_in_memory(tmp_path, at_steps, mon
 
 
 def test_the_shuffle_is_the_released_one():
-    order = feeds.TrainFeed({"features": np.arange(50)}, 5, 1, Placement(), seed=3)._order(10)
+    order = array_feeds.TrainFeed({"features": np.arange(50)}, 5, 1, Placement(), seed=3)._order(10)
     assert order.ravel().tolist() == np.random.RandomState([3, 1]).permutation(50).tolist()
 
 
@@ -136,7 +137,7 @@ def test_the_defaults_for_digits_are_unchanged(tmp_path, monkeypatch):
 
 
 def test_only_the_areas_of_a_streamed_train_split_rest_on_a_sample(tmp_path, monkeypatch):
-    monkeypatch.setattr(evaluator, "MOST_COLLECTED_ROWS", 30)
+    monkeypatch.setattr(evaluation, "MOST_COLLECTED_ROWS", 30)
     np.save(tmp_path / "x.npy", PIXELS[..., 1] / np.float32(255))
     split = (np.load(tmp_path / "x.npy", mmap_mode="r"), LABELS)
     algo = build(Dataset(split, test=split), eval_batch_size=20)

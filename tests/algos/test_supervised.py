@@ -8,7 +8,8 @@ from scipy.special import log_softmax
 from sklearn import metrics as sk
 from support import assert_close, assert_same, curves
 
-from trainalgo.algos import ConfigError, SupervisedTraining, scores
+from trainalgo.algos import ConfigError, SupervisedTraining
+from trainalgo.algos.tasks import scores
 from trainalgo.data import DataError, Dataset
 from trainalgo.models import MLP
 

@@ -43,7 +43,7 @@ def test_every_form_of_split():
 
 
 def test_memmap_is_kept_and_scanned_past_the_first_block(tmp_path, monkeypatch):
-    monkeypatch.setattr("trainalgo.data.arrays.BLOCK_VALUES", 8)
+    monkeypatch.setattr("trainalgo.data.array_checks.BLOCK_VALUES", 8)
     x = np.memmap(tmp_path / "x", np.float16, "w+", shape=(50, 4))
     assert Dataset(x)["train"]["features"] is x
     x[37, 2] = np.inf

@@ -6,8 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from trainalgo.algos import targets
-from trainalgo.algos.engine import fingerprints
+from trainalgo.algos.engine.tracing import digests
+from trainalgo.algos.tasks import targets
 from trainalgo.data import DataError, Dataset, ReadOptions, lazy_rows, load_dataset
 from trainalgo.data.lazy_rows import MappedRows
 
@@ -68,7 +68,7 @@ def test_a_mapped_file_does_not_stay_resident(tmp_path, monkeypatch):
     monkeypatch.setattr(lazy_rows, "BLOCK_BYTES", 1 << 20)
     x = mapped(tmp_path / "x.npy", np.ones((40_000, 256), np.float32))
     data = Dataset.from_arrays(x, np.arange(len(x)) % 2)
-    fingerprints.array_digest(x)
+    digests.array_digest(x)
     data["train"]["features"][np.random.default_rng(0).permutation(30_000)[:500]]
     assert resident_kib() < 100
     x.sum()
@@ -90,10 +90,10 @@ def test_from_arrays_splits_a_map_as_it_does_an_array(tmp_path):
 
 
 def test_a_digest_does_not_depend_on_where_the_rows_are(tmp_path, monkeypatch):
-    monkeypatch.setattr(fingerprints, "BLOCK_BYTES", 700)
+    monkeypatch.setattr(digests, "BLOCK_BYTES", 700)
     expected = f"float32[300, 4, 3] {hashlib.sha256(VALUES.tobytes()).hexdigest()[:16]}"
     x = mapped(tmp_path / "x.npy", VALUES)
-    assert {fingerprints.array_digest(a) for a in (VALUES, x, MappedRows(x))} == {expected}
+    assert {digests.array_digest(a) for a in (VALUES, x, MappedRows(x))} == {expected}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from trainalgo.algos.engine.trees import count_parameters
+from trainalgo.algos.engine.step.trees import count_parameters
 from trainalgo.models import S5, _scans
 from trainalgo.models._state_space import hippo
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from trainalgo.data import table_features
+from trainalgo.data.tables import features
 from trainalgo.scripts import cli
 
 RATES = np.random.default_rng(0).uniform(5, 25, 400).round(2)
@@ -46,8 +46,8 @@ def test_other_units_are_refused_by_name_unless_asked(folder):
 
 def test_features_that_are_widened_by_batch_give_the_same_run(folder, monkeypatch):
     expected = predict(folder, "new.csv")
-    monkeypatch.setattr(table_features, "MOST_BYTES_WIDENED", 0)
-    monkeypatch.setattr(table_features, "LEAST_SAVING", 0)
+    monkeypatch.setattr(features, "MOST_BYTES_WIDENED", 0)
+    monkeypatch.setattr(features, "LEAST_SAVING", 0)
     (lazy := folder / "lazy").mkdir()
     paths = [f"--data={folder}/train.csv", f"--logdir={lazy}/run"]
     cli.main(["train-supervised", *paths, "--epochs=30"])

@@ -10,8 +10,8 @@ import pytest
 from support import assert_same
 
 from trainalgo.algos import load_run, predict_file
-from trainalgo.algos.engine.sequence_inputs import sequence_inputs
-from trainalgo.algos.engine.trees import count_parameters
+from trainalgo.algos.engine.adapters.sequence_inputs import sequence_inputs
+from trainalgo.algos.engine.step.trees import count_parameters
 from trainalgo.data import Dataset, load_sequences
 from trainalgo.scripts import cli, train_supervised
 from trainalgo.scripts import train_sequence as script

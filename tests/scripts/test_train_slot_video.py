@@ -7,9 +7,9 @@ from PIL import Image
 from support import differ
 
 from trainalgo.algos import ConfigError, load_run, segment_videos
-from trainalgo.algos.engine.schedules import scheduled_rate
+from trainalgo.algos.engine.step.schedules import scheduled_rate
 from trainalgo.algos.slots import export
-from trainalgo.data import sprites
+from trainalgo.data.videos.generated import sprites
 from trainalgo.scripts import cli, predict_clips
 from trainalgo.scripts import train_slot_video as script
 

@@ -1,0 +1,196 @@
+"""`algo.check()`: the usual mistakes, looked for on one small batch."""
+
+import inspect
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from ..errors import ConfigError, listed
+from ..step.gradients import call_loss
+from ..step.metrics import Mean
+from ..step.state import TrainState, make_context
+from ..step.step import joined
+from ..step.trees import Batch, Tree, fill, keep, named_leaves, row_count, same_leaves, to_host
+from .non_finite import phase_gradients
+
+if TYPE_CHECKING:
+    from ...base import TrainingAlgo
+    from ..wiring import Engine
+
+ROWS = 8
+STEPS = 300
+RATES = (1e-2, 1e-3)
+# Layers behind one that starts at zero get their first gradient some steps in.
+STEPS_FOR_GRADIENTS = 5
+
+
+@dataclass
+class CheckReport:
+    """What `check` found. `problems` maps the name of each failed check to its finding."""
+
+    problems: dict[str, str] = field(default_factory=dict)
+    passed: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def _add(self, name: str, problem: str | None) -> None:
+        if problem:
+            self.problems[name] = problem
+        else:
+            self.passed.append(name)
+
+    def __repr__(self) -> str:
+        lines = [f"ok       {name}" for name in self.passed]
+        return "\n".join(lines + [f"PROBLEM  {name}: {p}" for name, p in self.problems.items()])
+
+
+def _per_example(algo: "TrainingAlgo", weights: TrainState, batch: Batch) -> dict[str, jax.Array]:
+    """Whatever evaluation computes row by row: the model's outputs, and per-example metrics."""
+    outputs: list[Any] = []
+    reported: dict[str, Any] = {}
+    ctx = make_context(weights, False, 0)
+    with algo._adapter.spying(outputs):
+        for phase in algo.phases():
+            aux = call_loss(algo, phase.loss, weights.params, weights.state, batch, ctx)[1]
+            reported[phase.name] = aux.metrics
+    metrics = joined(reported)
+    values = {
+        f"the metric {n!r}": m.values if isinstance(m, Mean) else m for n, m in metrics.items()
+    }
+    values |= {
+        f"the model's output {p}": x for p, x in named_leaves([out for out, _ in outputs]).items()
+    }
+    rows = row_count(batch)
+    return {name: x for name, x in values.items() if getattr(x, "shape", ())[:1] == (rows,)}
+
+
+def _leaks(engine: "Engine", batch: Batch) -> str | None:
+    """Keeps the first row, then the last, and overwrites all the others with it."""
+    weights, leaking = engine.store.evaluated(), set()
+    original = engine.hand_compiler.call(_per_example, weights, batch)
+    for row in (0, row_count(batch) - 1):
+        copies = {name: np.broadcast_to(array[row], array.shape) for name, array in batch.items()}
+        for name, values in engine.hand_compiler.call(_per_example, weights, copies).items():
+            a, b = to_host(values)[row], to_host(original[name])[row]
+            if not np.allclose(a, b, rtol=1e-3, atol=1e-4, equal_nan=True):
+                leaking.add(name.removesuffix(" 0"))
+    if not leaking:
+        return None
+    return (
+        f"in evaluation, {listed(sorted(leaking))} for one example depends on the other examples "
+        "in its batch. Look for batch norm left in training mode, or a mean, softmax or reshape "
+        "over the batch axis."
+    )
+
+
+def _dropped_state(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> list[str]:
+    """Collections that the model updates, and that no loss hands back."""
+    updated: set[str] = set()
+    kept: set[str] = set()
+
+    def changed(old: Tree, new: Tree) -> set[str]:
+        return {name for name in old if not same_leaves(old[name], new[name])}
+
+    def trace(train: TrainState, batch: Batch) -> None:
+        calls: list[Any] = []
+        ctx = make_context(train, True, train.step)
+        with algo._adapter.spying(calls):
+            for phase in algo.phases():
+                aux = call_loss(algo, phase.loss, train.params, train.state, batch, ctx)[1]
+                kept.update(changed(train.state, aux.state))
+        for _, state in calls:
+            updated.update(changed(train.state, train.state | state))
+
+    jax.eval_shape(trace, train, batch)
+    return sorted(updated - kept)
+
+
+def _adam_step(
+    algo: "TrainingAlgo", train: TrainState, batch: Batch, moments: Tree, rate: float
+) -> tuple[TrainState, Tree, jax.Array, dict[str, jax.Array]]:
+    """A plain optimiser with fixed keys, so that warm-up and noise cannot hide the answer."""
+    results = phase_gradients(algo, train, batch)
+    gradients = jax.tree.map(jnp.zeros_like, train.params)
+    reached: dict[str, jax.Array] = {}
+    for _, own in results:
+        gradients = fill(gradients, jax.tree.map(jnp.conj, own))
+        reached |= {name: jnp.any(leaf != 0) for name, leaf in named_leaves(own).items()}
+    updates, moments = optax.adam(rate).update(gradients, moments)
+    inexact = jax.tree.map(lambda x: jnp.issubdtype(x.dtype, jnp.inexact), train.params)
+    moved = optax.apply_updates(keep(train.params, inexact), keep(updates, inexact))
+    loss = jnp.stack([loss for loss, _ in results]).sum()
+    return replace(train, params=fill(train.params, moved)), moments, loss, reached
+
+
+def run_checks(engine: "Engine") -> CheckReport:
+    algo, report = engine.algo, CheckReport()
+    parts = algo.optimization.microbatches
+    rows = -(-ROWS // parts) * parts
+    batch = {name: to_host(x)[:rows] for name, x in engine.trainer.feed().batch(0).items()}
+    start = replace(engine.store.complete(), optimizer_state=None, ema_params=None)
+    try:
+        inspect.signature(algo._loss).bind(*range(4))
+    except TypeError:
+        raise ConfigError("check() needs the signature _loss(params, state, batch, ctx).") from None
+    try:
+        results = engine.hand_compiler.call(phase_gradients, start, batch)
+    except ConfigError as error:
+        report._add("loss", str(error))
+        return report
+    if broken := [n for n, x in named_leaves(results).items() if not jnp.isfinite(x).all()]:
+        where = listed(
+            name.split("/", 2)[2] if name.count("/") > 1 else "the loss" for name in broken
+        )
+        report._add("loss", f"not finite: {where}. Execution(debug=True) finds the operation.")
+        return report
+    report._add("loss", None)
+
+    first = lowest = float(sum(loss for loss, _ in results))
+    goal = first - abs(first) / 2
+    reached: dict[str, bool] = {}
+    for rate in RATES:
+        train, moments = start, optax.adam(rate).init(start.params)
+        for step in range(STEPS):
+            train, moments, loss, now = engine.hand_compiler.call(
+                _adam_step, train, batch, moments, rate
+            )
+            lowest = min(lowest, float(loss))
+            reached = {name: reached.get(name, False) or bool(now[name]) for name in now}
+            # Phases may be adversaries, whose losses are not meant to fall.
+            if step >= STEPS_FOR_GRADIENTS and (lowest <= goal or len(results) > 1):
+                break
+        if lowest <= goal or len(results) > 1:
+            break
+
+    dead = [name for name, got_one in reached.items() if not got_one]
+    report._add(
+        "gradients",
+        f"none reaches {listed(dead)}. Look for an unused layer, stop_gradient or argmax; freeze "
+        "what is meant to stay."
+        if dead
+        else None,
+    )
+    dropped = _dropped_state(algo, start, batch)
+    report._add(
+        "state",
+        f"the model updates {listed(dropped)}, but Aux does not get the state that apply returned."
+        if dropped
+        else None,
+    )
+    report._add("independent examples", _leaks(engine, batch))
+    if len(results) == 1:
+        report._add(
+            "overfitting",
+            f"on one batch of {row_count(batch)} rows, {STEPS} steps of Adam took the loss only "
+            f"from {first:.4g} to {lowest:.4g}. Unless that is its floor, look for mismatched "
+            "shapes that broadcast, a softmax applied twice, or inputs that are ignored."
+            if lowest > goal
+            else None,
+        )
+    return report

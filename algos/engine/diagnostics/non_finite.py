@@ -1,0 +1,133 @@
+"""Finding where a NaN comes from: after a streak of skipped steps, or step by step."""
+
+import sysconfig
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..devices.array_feeds import TrainFeed
+from ..errors import DivergenceError, listed
+from ..step.gradients import loss_and_gradients
+from ..step.metrics import Layout, add_tallies
+from ..step.optimizers import make_updaters
+from ..step.state import TrainState, make_context
+from ..step.step import train_step
+from ..step.trees import Batch, Tree, global_norm, named_leaves
+
+if TYPE_CHECKING:
+    from ...base import TrainingAlgo
+    from ..wiring import Engine
+
+
+def phase_gradients(
+    algo: "TrainingAlgo", train: TrainState, batch: Batch
+) -> list[tuple[Any, Tree]]:
+    """Each phase's loss and gradients, all at the current weights."""
+    ctx = make_context(train, True, train.step)
+    return [
+        loss_and_gradients(algo, u.phase.loss, u.trainable, train.params, train.state, batch, ctx)[
+            :2
+        ]
+        for u in make_updaters(algo, train.params)
+    ]
+
+
+def _non_finite(tree: Tree) -> list[str]:
+    return [name for name, leaf in named_leaves(tree).items() if not jnp.isfinite(leaf).all()]
+
+
+def _what_failed(results: list[tuple[Any, Tree]], params: Tree) -> str:
+    losses = ", ".join(f"{float(loss):g}" for loss, _ in results)
+    if names := _non_finite(params):
+        return f"These parameters are themselves not finite: {listed(names)}."
+    if names := [name for _, gradients in results for name in _non_finite(gradients)]:
+        return f"The loss is {losses}, and the gradient is not finite for: {listed(names)}."
+    if all(jnp.isfinite(loss) and jnp.isfinite(global_norm(g)) for loss, g in results):
+        return "The loss and gradient start out finite, so look at after_update or a later phase."
+    sizes = {
+        name: float(jnp.abs(leaf).max(initial=0))
+        for _, gradients in results
+        for name, leaf in named_leaves(gradients).items()
+    }
+    largest = sorted(sizes, key=lambda name: -sizes[name])[:3]
+    shown = listed(f"{name} ({sizes[name]:.3g})" for name in largest)
+    return f"The loss is {losses}, and the gradient is largest for: {shown}."
+
+
+def divergence_error(engine: "Engine", feed: TrainFeed) -> DivergenceError:
+    """Repeats the streak's first step, whose weights are still in place, to see what failed."""
+    store = engine.store
+    train = store.share()
+    last, streak = int(train.step), int(train.streak)
+    # The device stopped counting at the limit. Clearing the streak lets the user fix and go on.
+    store.put(replace(train, streak=jnp.zeros_like(train.streak)), last, shared=True)
+    first = last - streak
+    at_first = replace(train, step=train.step - streak)
+    results = engine.hand_compiler.call(phase_gradients, at_first, feed.batch(first))
+    return DivergenceError(
+        f"Training stopped at step {last}: the {streak} steps from step {first + 1} on all had a "
+        f"non-finite loss or gradient. {_what_failed(results, train.params)} The weights are those "
+        f"after step {first}. Lower the learning rate, clip the gradients, or find the operation "
+        "at fault with Execution(debug=True)."
+    )
+
+
+def _users_line(error: BaseException) -> str:
+    """The innermost frame that belongs to neither the engine nor an installed library."""
+    foreign = (str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("purelib", "stdlib")))
+    places: list[traceback.FrameSummary] = []
+    # For a NaN in the backward pass, JAX chains the stack of the forward operation.
+    link: BaseException | None = error
+    while link is not None and not places:
+        frames = traceback.extract_tb(link.__traceback__)
+        places = [frame for frame in frames if not frame.filename.startswith(foreign)]
+        link = link.__cause__ or link.__context__
+    if not places:
+        return ""
+    return f" at {places[-1].filename}:{places[-1].lineno}, `{places[-1].line}`"
+
+
+def _locate(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> DivergenceError:
+    step = int(train.step) + 1
+    results = phase_gradients(algo, train, batch)
+    # NaNs first, since an infinity may be deliberate, as in an attention mask. But an infinite
+    # loss is itself the cause of any NaN in its gradient.
+    traps = [("NaN", jax.debug_nans), ("infinity", jax.debug_infs)]
+    for kind, trap in traps[any(np.isinf(loss) for loss, _ in results) :]:
+        try:
+            with trap(True):
+                train_step(algo, train, batch)
+        except FloatingPointError as cause:
+            operation = str(cause).splitlines()[0]
+            error = DivergenceError(
+                f"The first {kind} of step {step} arose{_users_line(cause)}: {operation}"
+            )
+            error.__cause__ = cause
+            return error
+    return DivergenceError(f"Step {step} is not finite. {_what_failed(results, train.params)}")
+
+
+def train_eagerly(
+    engine: "Engine", feed: TrainFeed, end: int, pause: Callable[[], None]
+) -> dict[str, Any]:
+    """Steps without compiling, so that `print` and `pdb` see values. Returns their metrics."""
+    store, layout, totals = engine.store, None, None
+    while store.step < end:
+        train, batch = store.share(), feed.batch(store.step)
+        with jax.disable_jit():
+            new, report = train_step(engine.algo, train, batch)
+            if new.skipped > train.skipped:
+                raise _locate(engine.algo, train, batch)
+        store.result = None
+        store.put(new, store.step + 1, shared=True)
+        layout = layout or Layout(report.tallies)
+        totals = add_tallies(layout.zeros if totals is None else totals, report.tallies)
+        engine.reporter.bar.advance(store.step)
+        pause()
+    return layout.read(totals) if layout else {}

@@ -1,0 +1,174 @@
+"""A phase's loss and gradient on one batch, whole or accumulated over micro-batches."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ..adapters.base import lasting
+from ..adapters.remat import rematerializing
+from ..errors import require
+from ..tracing.attribute_reads import overriding
+from .metrics import Tally, tally_all
+from .optimizers import frozen_statistics
+from .state import Aux, Context
+from .trees import Batch, Tree, conform, fill, keep, row_count, thaw
+
+if TYPE_CHECKING:
+    from ...base import TrainingAlgo
+
+LossFn = Callable[..., Any]
+
+
+class Outcome(NamedTuple):
+    loss: jax.Array
+    gradients: Tree
+    aux: Aux
+    tallies: dict[str, Tally]
+
+
+def require_scalar(loss: Any) -> None:
+    require(
+        jnp.shape(loss) == () and jnp.issubdtype(jnp.result_type(loss), jnp.floating),
+        f"The loss must be a real scalar, but it is {jnp.result_type(loss)} of shape "
+        f"{jnp.shape(loss)}. Average it, as in `losses.mean()`.",
+    )
+
+
+def call_loss(
+    algo: "TrainingAlgo", loss_fn: LossFn, params: Tree, state: Tree, batch: Batch, ctx: Context
+) -> tuple[jax.Array, Aux]:
+    """Calls a standard loss, checks its result, and fills in the aux's state and weight."""
+    current = {"params": params, "state": state, "step": ctx.step, "algo_state": ctx.algo_state}
+    frozen = frozen_statistics(algo.groups if ctx.training else (), params, state)
+    with overriding(algo, rngs=ctx._streams(), **jax.lax.stop_gradient(current)), frozen:
+        try:
+            result = loss_fn(params, state, dict(batch), replace(ctx))  # a fresh count of calls
+        except (TypeError, AttributeError) as error:
+            error.add_note(
+                "The engine calls _loss(params, state, batch, ctx), where batch is a dict. A _loss "
+                "with other arguments serves only a loop by hand."
+            )
+            raise
+    require(
+        isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Aux),
+        "On the engine, _loss must return a pair: `return loss, Aux(state, metrics={...})`. "
+        f"It returned {jax.tree.map(lambda _: '...', result)!r:.120}.",
+    )
+    loss, aux = result
+    require_scalar(loss)
+    require(
+        isinstance(aux.metrics, Mapping) and "loss" not in aux.metrics,
+        "Aux.metrics must be a dict, and 'loss' is taken: the engine logs the loss itself.",
+    )
+    weight = row_count(batch) if aux.weight is None else aux.weight
+    require(
+        jnp.shape(weight) == (),
+        f"Aux.weight must be a scalar, such as `mask.sum()`; its shape is {jnp.shape(weight)}.",
+    )
+    if aux.state is not None and ctx.training:
+        fix = "Its first field is the state that `self.apply` returned; pass metrics by keyword."
+        require(isinstance(aux.state, Mapping), f"Aux.state is not a dict. {fix}")
+        state = conform("Aux.state", lasting(thaw(aux.state)), state, fix)
+    return loss, replace(aux, state=state, weight=weight)
+
+
+def _whole_batch(
+    algo: "TrainingAlgo",
+    loss_fn: LossFn,
+    trainable: Tree,
+    params: Tree,
+    state: Tree,
+    batch: Batch,
+    ctx: Context,
+) -> Outcome:
+    def objective(free: Tree) -> tuple[jax.Array, tuple[Aux, dict[str, Tally]]]:
+        with rematerializing() if algo.optimization.rematerialize else nullcontext():
+            loss, aux = call_loss(algo, loss_fn, fill(params, free), state, batch, ctx)
+        tallies = tally_all({**aux.metrics, "loss": loss}, aux.weight)
+        return loss, (replace(aux, metrics=_arrays_only(aux.metrics)), tallies)
+
+    (loss, (aux, tallies)), gradients = jax.value_and_grad(objective, has_aux=True)(
+        keep(params, trainable)
+    )
+    if isinstance(aux.weight, jax.Array):
+        # A mean over an empty mask is 0/0. It carries no information, and is no divergence.
+        loss, gradients = jax.tree.map(
+            lambda x: jnp.where(aux.weight != 0, x, 0), (loss, gradients)
+        )
+    return Outcome(loss, gradients, aux, tallies)
+
+
+def _arrays_only(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in metrics.items() if isinstance(value, jax.Array)}
+
+
+def loss_and_gradients(
+    algo: "TrainingAlgo",
+    loss_fn: LossFn,
+    trainable: Tree,
+    params: Tree,
+    state: Tree,
+    batch: Batch,
+    ctx: Context,
+) -> Outcome:
+    """The gradients hold None where `trainable` is false."""
+    parts, rows = algo.optimization.microbatches, row_count(batch)
+    if parts == 1:
+        return _whole_batch(algo, loss_fn, trainable, params, state, batch, ctx)
+    fitting = max(rows // parts, 1) * parts
+    require(
+        rows % parts == 0,
+        f"A batch of {rows} rows cannot be split into {parts} microbatches; use a batch_size of "
+        f"{fitting} or {fitting + parts}, or fewer microbatches.",
+    )
+
+    def accumulate(carry: Any, piece: Any) -> tuple[Any, Any]:
+        (state, total), (index, rows) = carry, piece
+        own_ctx = replace(ctx, _position=(*ctx._position, index))
+        outcome = _whole_batch(algo, loss_fn, trainable, params, state, rows, own_ctx)
+        weight = jnp.asarray(outcome.aux.weight, jnp.float32)
+        total = jax.tree.map(
+            lambda t, g: t + (weight * g).astype(t.dtype), total, outcome.gradients
+        )
+        handed_on = (outcome.aux.metrics, outcome.aux.extras)
+        return (outcome.aux.state, total), (outcome.loss, weight, outcome.tallies, handed_on)
+
+    pieces = jax.tree.map(lambda x: x.reshape(parts, rows // parts, *x.shape[1:]), batch)
+    zeros = jax.tree.map(jnp.zeros_like, keep(params, trainable))
+    (new_state, total), (losses, weights, tallies, handed_on) = jax.lax.scan(
+        accumulate, (state, zeros), (jnp.arange(parts), pieces)
+    )
+    weight = weights.sum()
+    divisor = jnp.where(weight != 0, weight, 1)
+
+    def whole_shapes() -> Any:
+        aux = call_loss(algo, loss_fn, params, state, batch, ctx)[1]
+        return _arrays_only(aux.metrics), aux.extras
+
+    def join(stacked: jax.Array, whole: Any) -> jax.Array:
+        """Rows are concatenated. Of the rest, integers are counts, and floats are means."""
+        grown = [axis for axis, size in enumerate(whole.shape) if size != stacked.shape[axis + 1]]
+        require(
+            len(grown) < 2,
+            f"An extra of shape {whole.shape} relates rows to each other, so microbatches cannot "
+            "put it together. Pass what it is computed from instead.",
+        )
+        if grown:
+            return jnp.concatenate(list(stacked), grown[0])
+        if jnp.issubdtype(whole.dtype, jnp.integer):
+            return stacked.sum(0, dtype=whole.dtype)
+        shares = (weights / divisor).reshape(-1, *(1,) * whole.ndim)
+        return jnp.where(shares != 0, shares * stacked, 0).sum(0).astype(whole.dtype)
+
+    if jax.tree.leaves(handed_on):
+        handed_on = jax.tree.map(join, handed_on, jax.eval_shape(whole_shapes))
+    return Outcome(
+        (losses * weights).sum() / divisor,
+        jax.tree.map(lambda t: (t / divisor).astype(t.dtype), total),
+        Aux(new_state, handed_on[0], weight, handed_on[1]),
+        {name: stacked.summed() for name, stacked in tallies.items()},
+    )

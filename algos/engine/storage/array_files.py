@@ -1,0 +1,87 @@
+"""A checkpoint's arrays on disk: one NumPy archive from one host, Orbax's files from several.
+
+Orbax lets each host write its own part of an array. One host has no use for that, and loading
+Orbax would add a sixth to a small job's memory.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from .. import hosts
+
+ARCHIVE, ORBAX = "arrays.npz", "arrays"
+
+
+def save_arrays(folder: Path, arrays: dict[str, Any]) -> None:
+    """Of several hosts, all must call it together."""
+    if hosts.several():
+        return _save_together(folder / ORBAX, arrays)
+    # NumPy stores a type that it lacks, such as bfloat16, as raw bytes. The key names it.
+    values = jax.device_get(arrays).items()
+    named: Any = {f"{name}.{a.dtype.name}": _storable(a) for name, a in values}
+    np.savez(folder / ARCHIVE, **named)
+
+
+def _storable(array: np.ndarray) -> np.ndarray:
+    is_numpys = array.dtype.type.__module__ == "numpy"
+    return array if is_numpys else array.view(f"V{array.itemsize}")
+
+
+def load_arrays(folder: Path) -> dict[str, np.ndarray]:
+    """As NumPy arrays, whatever devices they were saved from."""
+    if (folder / ORBAX).exists():
+        return _restore(folder / ORBAX)
+    arrays = {}
+    with np.load(folder / ARCHIVE, allow_pickle=False) as archive:
+        for key, array in archive.items():
+            name, _, kind = key.partition(".")
+            arrays[name] = array.view(np.dtype(kind)) if array.dtype.kind == "V" else array
+    return arrays
+
+
+def _checkpointer(alone: bool = True) -> Any:
+    """`alone`, it waits for no other host."""
+    import orbax.checkpoint as ocp
+
+    options = ocp.options.MultiprocessingOptions()
+    if alone and hosts.several():
+        own = jax.process_index()
+        options = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=options)
+    return ocp.Checkpointer(handler, multiprocessing_options=options)
+
+
+def _restore(path: Path) -> dict[str, np.ndarray]:
+    import orbax.checkpoint as ocp
+
+    reader = _checkpointer()
+    names = reader.metadata(path).item_metadata.tree
+    return reader.restore(path, restore_args={name: ocp.RestoreArgs(np.ndarray) for name in names})
+
+
+def _save_together(path: Path, arrays: dict[str, Any]) -> None:
+    hosts.greatest([0])  # until the leader has cleared the folder
+    spanning = {k: a for k, a in arrays.items() if not getattr(a, "is_fully_addressable", True)}
+    local = jax.device_get({name: a for name, a in arrays.items() if name not in spanning})
+    with _without_orbax_logs():
+        _checkpointer(alone=False).save(path, local | spanning)
+
+
+@contextmanager
+def _without_orbax_logs() -> Iterator[None]:
+    """It logs a failure's traceback several times over, and then raises it as well."""
+
+    def is_foreign(record: logging.LogRecord) -> bool:
+        return "orbax" not in record.pathname
+
+    logging.getLogger("absl").addFilter(is_foreign)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(is_foreign)

@@ -1,0 +1,226 @@
+"""Checkpoints on disk: written whole or not at all, in the background, and verified when read.
+
+`docs/resume.md` describes the format.
+"""
+
+import hashlib
+import json
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .. import hosts
+from ..errors import RunDirectoryError, warn
+from .array_files import load_arrays, save_arrays
+from .json_values import Unencodable, decode, encode
+from .run_directory import sync, writing
+
+FORMAT = 3
+MANIFEST, STATE, HISTORY = "manifest.json", "state.json", "history.jsonl"
+
+
+class Damaged(Exception):
+    pass
+
+
+class Background:
+    """One job at a time on a thread that does not hold up the exit of the process."""
+
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._outcome: list[Any] = [None, None]
+
+    def start(self, job: Callable[[], Any]) -> None:
+        self.wait()
+        outcome = self._outcome
+
+        def work() -> None:
+            try:
+                outcome[0] = job()
+            except BaseException as error:
+                outcome[1] = error
+
+        self._thread = threading.Thread(target=work, name="trainalgo-checkpoint", daemon=True)
+        self._thread.start()
+
+    @property
+    def failed(self) -> bool:
+        return self._outcome[1] is not None
+
+    def wait(self) -> Any:
+        """The job's result. Its exception is raised here, once."""
+        if self._thread is not None:
+            self._thread.join()
+        (result, error), self._outcome, self._thread = self._outcome, [None, None], None
+        if error is not None:
+            raise error
+        return result
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    sums = {}
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and path != folder / MANIFEST:
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            sums[path.relative_to(folder).as_posix()] = digest
+    return sums
+
+
+def _seal(manifest: dict[str, Any]) -> str:
+    body = {name: value for name, value in manifest.items() if name != "seal"}
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        version = int(manifest["format"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise Damaged(f"{MANIFEST} is missing or unreadable") from error
+    if version > FORMAT:
+        raise RunDirectoryError(
+            f"{folder} has format {version}, and this trainalgo reads up to format {FORMAT}. "
+            "Upgrade trainalgo to open it."
+        )
+    if manifest.get("seal") != _seal(manifest):
+        raise Damaged(f"{MANIFEST} was altered")
+    return manifest
+
+
+def _history_line(row: dict[str, Any]) -> bytes:
+    """A callback may have added anything to the row. What JSON cannot hold is kept as text."""
+    plain = {}
+    for name, value in row.items():
+        value = value.tolist() if hasattr(value, "tolist") else value
+        try:
+            arrays: dict[str, Any] = {}
+            encoded = encode(value, arrays)
+            plain[str(name)] = str(value) if arrays else encoded
+        except Unencodable:
+            plain[str(name)] = str(value)
+    return json.dumps(plain).encode() + b"\n"
+
+
+class CheckpointFolder:
+    """The numbered checkpoints of one run directory."""
+
+    def __init__(self, logdir: Path) -> None:
+        self.path = logdir / "checkpoints"
+        self.background = Background()
+        self._damaged: list[Path] = []
+        # Each row is encoded once: short epochs make hundreds of thousands of them.
+        self._history: list[dict[str, Any]] | None = None
+        self._lines: list[bytes] = []
+
+    def listing(self) -> list[Path]:
+        """Oldest first."""
+        found = (path for path in self.path.glob("*") if path.name.isdecimal())
+        return sorted(found, key=lambda path: int(path.name))
+
+    def require_writable(self) -> None:
+        """Before training, rather than at the first save."""
+        with writing(self.path):
+            self.path.mkdir(exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path).close()
+
+    def load(self) -> dict[str, Any] | None:
+        """The newest checkpoint that is whole, or None if there has never been one."""
+        self._damaged, problems = [], []
+        for folder in reversed(self.listing()):
+            try:
+                contents = self._read(folder)
+            except Damaged as problem:
+                self._damaged.append(folder)
+                problems.append(f"{folder} is damaged ({problem})")
+                continue
+            except OSError as error:
+                raise RunDirectoryError(f"Cannot read {folder}: {error}.") from error
+            if problems:
+                message = f"{'; '.join(problems)}. Using checkpoint {folder.name} instead."
+                warn(message)
+            return contents
+        if problems:
+            raise RunDirectoryError(
+                f"No checkpoint is whole: {'; '.join(problems)}. Restore one from a backup, or "
+                "start again in another logdir."
+            )
+        return None
+
+    def _read(self, folder: Path) -> dict[str, Any]:
+        expected, found = _read_manifest(folder)["files"], _checksums(folder)
+        for name, digest in expected.items():
+            if found.get(name) != digest:
+                raise Damaged(f"{name} is {'truncated or altered' if name in found else 'missing'}")
+        # On the thread, since Orbax runs an event loop and a notebook's main thread has one.
+        self.background.start(lambda: load_arrays(folder))
+        contents = decode(json.loads((folder / STATE).read_bytes()), self.background.wait())
+        lines = (folder / HISTORY).read_bytes().splitlines()
+        return contents | {"history": [decode(json.loads(line), {}) for line in lines]}
+
+    def save(
+        self, contents: dict[str, Any], history: list[dict[str, Any]], is_best: bool, keep: int
+    ) -> None:
+        """Returns once all is encoded. The JAX arrays in `contents` must never be donated."""
+        arrays: dict[str, Any] = {}
+        state = json.dumps(encode(contents, arrays), allow_nan=False).encode()
+        known = self._lines if history is self._history else []
+        self._history, self._lines = (
+            history,
+            known + list(map(_history_line, history[len(known) :])),
+        )
+        files = {STATE: [state], HISTORY: self._lines}
+        manifest = {"format": FORMAT, "step": contents["step"], "best": is_best}
+        if not hosts.several():
+            return self.background.start(lambda: self._write(manifest, files, arrays, keep))
+        # On this thread, because hosts must reach their collective operations in one order.
+        self.background.wait()
+        if hosts.leads():
+            self._write(manifest, files, arrays, keep)
+        else:
+            with writing(self.path, Exception):
+                save_arrays(self.path / "partial", arrays)
+        hosts.greatest([0])  # none goes on, or exits, before the checkpoint is whole
+
+    def _write(
+        self, manifest: dict[str, Any], files: dict[str, list[bytes]], arrays: Any, keep: int
+    ) -> None:
+        scratch = self.path / "partial"
+        with writing(self.path, Exception):
+            try:
+                shutil.rmtree(scratch, ignore_errors=True)
+                scratch.mkdir(parents=True)
+                save_arrays(scratch, arrays)
+                for name, pieces in files.items():
+                    (scratch / name).write_bytes(b"".join(pieces))
+                manifest["files"] = _checksums(scratch)
+                (scratch / MANIFEST).write_text(json.dumps(manifest | {"seal": _seal(manifest)}))
+                for path in (*scratch.rglob("*"), scratch):
+                    sync(path)
+                number = max((int(path.name) for path in self.listing()), default=0) + 1
+                scratch.rename(self.path / f"{number:06d}")
+                sync(self.path)
+                self._prune(keep, scratch)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+
+    def _prune(self, keep: int, scratch: Path) -> None:
+        while self._damaged:  # out of the numbering, so that it cannot crowd out a whole one
+            folder = self._damaged.pop()
+            folder.rename(folder.with_name(f"{folder.name}.damaged"))
+        folders = self.listing()
+        best = next((folder for folder in reversed(folders) if _is_best(folder)), None)
+        for folder in folders[:-keep]:
+            if folder != best:
+                # Renamed first, so that a kill never leaves half a checkpoint under a number.
+                shutil.rmtree(folder.rename(scratch))
+
+
+def _is_best(folder: Path) -> bool:
+    try:
+        return bool(_read_manifest(folder)["best"])
+    except Damaged:
+        return False

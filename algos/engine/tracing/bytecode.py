@@ -1,0 +1,260 @@
+"""What a function's bytecode says: a digest of it, and the names that it reads."""
+
+import bisect
+import dis
+import functools
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+from .digests import digest
+
+ATTRIBUTE, ITEM = ".", "[]"
+Steps = tuple[tuple[str, Any], ...]
+"""The way into a value: `cfg.loss["decay"]` is `((".", "loss"), ("[]", "decay"))`."""
+
+# These differ with the layout of the lines or the version of Python, and compute nothing.
+PADDING = ("NOP", "EXTENDED_ARG", "PRECALL", "PUSH_NULL", "RESUME", "NOT_TAKEN")
+SCOPES = {"GLOBAL": "global", "NAME": "global", "DEREF": "enclosing", "FAST": "local"}
+SPELLINGS = {
+    "LOAD_METHOD": "LOAD_ATTR",
+    "LOAD_SMALL_INT": "LOAD_CONST",
+    "FORMAT_SIMPLE": "FORMAT_VALUE",
+}
+NO_WAY_ON = ("RETURN", "RAISE", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
+STOPPING_CALLS = ("kill", "raise_signal", "exit", "_exit")
+SHOWING_CALLS = ("print", "pprint", "debug", "info", "warning")
+ASSIGNED, GUARD, SHOWN = "assigned", "guard", "shown"
+
+
+class Operation(NamedTuple):
+    name: str
+    argument: Any = None
+    offset: int = 0
+
+
+class Use(NamedTuple):
+    """One appearance of a variable, with the attributes and constant items taken from it.
+
+    Attributes:
+        scope: "global", "enclosing" or "local"; empty if the value comes from an expression.
+        then: the operation that follows, such as "STORE_ATTR"; `ASSIGNED`; `GUARD`, within an
+            `if` that does nothing but to stop the program; or `SHOWN`, if it is only printed.
+    """
+
+    scope: str
+    name: str
+    steps: Steps
+    then: str
+
+
+class Reading(NamedTuple):
+    """Of a function and those defined in it.
+
+    Attributes:
+        strings: its constants that could name an attribute, and the names that it imports.
+        reflects: whether it can reach an attribute whose name it does not spell out.
+        imports: the modules that it imports itself.
+        assigns: whether it assigns to anything but its local variables.
+    """
+
+    digest: str
+    uses: tuple[Use, ...]
+    strings: frozenset[str]
+    imports: tuple[str, ...]
+    reflects: bool
+    assigns: bool
+
+
+def _operations(code: CodeType) -> Iterator[Operation]:
+    """In one spelling for all versions of Python."""
+    for step in dis.get_instructions(code):
+        name, argument = SPELLINGS.get(step.opname, step.opname), step.argval
+        if name.count("FAST") == 2:  # two operations in one, for those on the same line
+            first = "STORE_FAST" if name.startswith("STORE") else "LOAD_FAST"
+            second = "STORE_FAST" if name.endswith("STORE_FAST") else "LOAD_FAST"
+            yield Operation(first, argument[0], step.offset)
+            yield Operation(second, argument[1], step.offset)
+        elif name == "BINARY_OP":
+            taken = step.argrepr == ITEM
+            yield Operation("BINARY_SUBSCR" if taken else name, step.argrepr, step.offset)
+        elif step.opcode in dis.hasjrel:
+            yield Operation(name, _Target(argument), step.offset)
+        elif name not in PADDING:
+            yield Operation(name, argument, step.offset)
+
+
+class _Target(int):
+    """The offset that a jump leads to."""
+
+
+def _steps(operations: list[Operation], start: int) -> tuple[Steps, int]:
+    """The steps that begin at `start`, and the index of the operation after them."""
+    steps: list[tuple[str, Any]] = []
+    while True:
+        ahead = operations[start : start + 4]
+        names = [operation.name for operation in ahead]
+        if names[:2] == ["LOAD_CONST", "BINARY_SUBSCR"]:
+            steps.append((ITEM, ahead[0].argument))
+            start += 2
+        elif names[:1] != ["LOAD_ATTR"]:
+            return tuple(steps), start
+        elif ahead[0].argument in ("get", "getenv") and (
+            names[1:3] == ["LOAD_CONST", "CALL"] or names[1:] == ["LOAD_CONST"] * 2 + ["CALL"]
+        ):
+            steps.append((ITEM, ahead[1].argument))
+            start += names.index("CALL") + 1
+        else:
+            steps.append((ATTRIBUTE, ahead[0].argument))
+            start += 1
+
+
+def _end_of_guard(operations: list[Operation], start: int) -> int:
+    """Of the `if` whose condition holds `start`, if its block stops the program; otherwise 0."""
+    targets: list[int] = []
+    stopping = False
+    for index in range(start, len(operations) - 1):
+        name, argument, _ = operations[index]
+        stopping |= name == "LOAD_ATTR" and argument in STOPPING_CALLS
+        if name == "RAISE_VARARGS" or (stopping and name == "POP_TOP"):
+            return index if targets and max(targets) <= operations[index + 1].offset else 0
+        leaves = isinstance(argument, _Target) or name.startswith("RETURN")
+        if name.startswith("POP_JUMP"):
+            targets.append(argument)
+        elif leaves or (not targets and name.startswith(("STORE", "POP_TOP"))):
+            return 0
+    return 0
+
+
+def _printed(operations: list[Operation]) -> set[int]:
+    """The indices within the arguments of statements that print or log, and call nothing else."""
+    found: set[int] = set()
+    for start, (name, argument, _) in enumerate(operations):
+        if name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR") and argument in SHOWING_CALLS:
+            for index in range(start + 1, len(operations) - 1):
+                later = operations[index].name
+                if later.startswith("CALL") and operations[index + 1].name == "POP_TOP":
+                    found |= set(range(start + 1, index))
+                if later.startswith(("CALL", "STORE", "POP", "RETURN")):
+                    break
+    return found
+
+
+def _uses(operations: list[Operation]) -> Iterator[Use]:
+    index, guarded, printed = 0, 0, _printed(operations)
+    while index < len(operations):
+        name, argument, _ = operations[index]
+        verb, scope = (*name.split("_"), "")[:2]
+        if name == "LOAD_ATTR" or (verb == "LOAD" and scope in SCOPES):
+            guarded = guarded if index < guarded else _end_of_guard(operations, index)
+            steps, after = _steps(operations, index + (name != "LOAD_ATTR"))
+            then = operations[after].name if after < len(operations) else ""
+            then = SHOWN if index in printed else then
+            yield Use(SCOPES.get(scope, ""), argument, steps, GUARD if index < guarded else then)
+            index = after
+            continue
+        if name == "MAKE_CELL":  # an inner function reads it
+            yield Use("local", argument, (), name)
+        elif verb == "STORE" and scope in SCOPES:
+            yield Use(SCOPES[scope], argument, (), GUARD if index < guarded else ASSIGNED)
+        index += 1
+
+
+def _constant(value: Any) -> str:
+    # A set's order differs between processes.
+    return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
+
+
+def _reflects(operations: list[Operation], index: int) -> bool:
+    name, argument, _ = operations[index]
+    if name not in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR"):
+        return False
+    if argument == "getattr":  # it does not if its arguments are a variable and a constant
+        after = [step.name for step in operations[_steps(operations, index + 2)[1] :][:3]]
+        return after[0] != "LOAD_CONST" or "CALL" not in after
+    return argument in ("vars", "globals", "__dict__")
+
+
+def _assigns(operation: Operation) -> bool:
+    verb, _, place = operation.name.partition("_")
+    is_merge = operation[:2] == ("BINARY_OP", "|=")
+    return is_merge or (verb in ("STORE", "DELETE") and place != "FAST")
+
+
+def _read(operations: list[Operation]) -> Reading:
+    uses, pieces = list(_uses(operations)), []
+    strings: set[str] = set()
+    imports: list[str] = []
+    reflects = any(_reflects(operations, index) for index in range(len(operations)))
+    assigns = any(map(_assigns, operations))
+    for index, (name, argument, _) in enumerate(operations):
+        if index + 1 < len(operations) and operations[index + 1].argument == "__firstlineno__":
+            continue
+        if isinstance(argument, CodeType):
+            inner = read(argument)
+            uses += [use._replace(scope="") if use.scope == "local" else use for use in inner.uses]
+            strings |= inner.strings
+            imports += inner.imports
+            reflects |= inner.reflects
+            assigns |= inner.assigns
+            argument = inner.digest
+        elif isinstance(argument, _Target):
+            argument = sum(other.offset < argument for other in operations) - index
+        elif name == "IMPORT_NAME":
+            imports.append("." * operations[index - 2].argument + argument)
+        elif name in ("LOAD_SUPER_ATTR", "IMPORT_FROM", "LOAD_CONST"):
+            texts = argument if isinstance(argument, tuple | frozenset) else (argument,)
+            strings |= {text for text in texts if isinstance(text, str)}
+        pieces.append(f"{name} {_constant(argument)}\n")
+    found = (tuple(uses), frozenset(strings), tuple(imports))
+    return Reading(digest(pieces), *found, reflects, assigns)
+
+
+@functools.lru_cache(maxsize=4096)
+def read(code: CodeType) -> Reading:
+    """Comments, docstrings and line numbers play no part."""
+    return _read(list(_operations(code)))
+
+
+def read_loop(code: CodeType, offset: int) -> Reading | None:
+    """Of the body of the `for` loop that is fetching its next value at `offset`, if one is."""
+    operations = list(_operations(code))
+    head = [operation for operation in operations if operation.offset <= offset][-1]
+    if head.name != "FOR_ITER":
+        return None
+    return _read([op for op in operations if head.offset < op.offset < head.argument])
+
+
+@functools.lru_cache(maxsize=256)
+def live_names(code: CodeType, offset: int) -> frozenset[str]:
+    """The variables whose values at `offset` the code may yet read, before it assigns to them."""
+    operations = list(_operations(code))
+    offsets = [operation.offset for operation in operations]
+    handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    live: list[frozenset[str]] = [frozenset()] * (len(operations) + 1)
+    before = None
+    while before != (before := list(live)):
+        for index, (name, argument, at) in reversed(list(enumerate(operations))):
+            ways = [handler.target for handler in handlers if handler.start <= at < handler.end]
+            ways += [argument] * isinstance(argument, _Target)
+            after = [bisect.bisect_left(offsets, way) for way in ways]
+            after += [index + 1] * (not name.startswith(NO_WAY_ON))
+            names = frozenset().union(*(live[next_index] for next_index in after))
+            verb, scope = (*name.split("_"), "")[:2]
+            if scope in SCOPES and verb in ("LOAD", "STORE"):
+                names = names | {argument} if verb == "LOAD" else names - {argument}
+            live[index] = names
+    return live[bisect.bisect_right(offsets, offset) - 1] | {*code.co_cellvars}
+
+
+def counting_wrapper(code: CodeType, offset: int) -> str | None:
+    """The name of `enumerate` or `zip`, if the `for` loop that is at `offset` goes over one."""
+    before = [operation for operation in _operations(code) if operation.offset <= offset]
+    if before[-1].name != "FOR_ITER":
+        return None
+    for name, argument, _ in reversed(before[:-1]):
+        if name.startswith(("STORE", "POP", "RETURN", "END")):
+            break
+        if name in ("LOAD_GLOBAL", "LOAD_NAME") and argument in ("enumerate", "zip"):
+            return argument
+    return None

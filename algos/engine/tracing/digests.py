@@ -1,0 +1,118 @@
+"""Short, stable records of data, weights, settings and traced programs."""
+
+import dataclasses
+import hashlib
+import inspect
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from trainalgo.data.lazy_rows import LazyRows, is_streamed, lazily
+from trainalgo.data.loaders.streams import StreamedColumn
+
+from ..step.trees import Tree, is_key, to_host
+from .jaxprs import equations, inner_jaxprs
+from .snapshots import is_record
+
+BLOCK_BYTES = 16 << 20
+SIGNED_VALUES = 1 << 16
+MOST_ITEMS_SHOWN = 16
+DEEPEST = 6
+UNCOMPARED = "streamed at random"
+
+
+def digest(pieces: Iterable[Any]) -> str:
+    hasher = hashlib.sha256()
+    for piece in pieces:
+        hasher.update(piece.encode() if isinstance(piece, str) else piece)
+    return hasher.hexdigest()[:16]
+
+
+def array_digest(array: Any, stride: int = 1) -> str:
+    """Shape, type and a hash of every `stride`-th row. Of a stream, its first rows stand in."""
+    if isinstance(array, StreamedColumn):
+        return _stream_digest(array)
+    if is_streamed(array):
+        rows = lazily(array)
+    else:
+        array = to_host(jax.random.key_data(array) if is_key(array) else array)
+        if array.dtype.hasobject:
+            array = array.astype(str)
+        rows = np.atleast_1d(array)
+    span = stride * max(len(rows) * BLOCK_BYTES // max(rows.nbytes, 1), 1)
+    blocks = (rows[start : start + span : stride].tobytes() for start in range(0, len(rows), span))
+    return f"{array.dtype.name}{list(array.shape)} {digest(blocks)}"
+
+
+def _stream_digest(column: StreamedColumn) -> str:
+    """The first rows count only if they are the same at each reading, as shuffled ones are not."""
+    stream = column.stream
+    if not stream.is_repeatable():
+        return f"{UNCOMPARED} {column.dtype.name}{list(column.shape[1:])}"
+    first = array_digest(column[: len(next(iter(stream.sample.values())))])
+    return f"streamed {stream.source.stated_rows} {first}"
+
+
+def weights_signature(tree: Tree, sampled: bool = False) -> list[float]:
+    """Two numbers for each block of values, to compare with a tolerance: devices round initial
+    weights apart. Format 2 `sampled` one block from each leaf.
+    """
+    signature, probe = [], np.cos(np.arange(SIGNED_VALUES))
+    for leaf in jax.tree.leaves(tree):
+        values = np.nan_to_num(to_host(jax.random.key_data(leaf) if is_key(leaf) else leaf))
+        values = np.real(values).ravel()[:: values.size // SIGNED_VALUES + 1 if sampled else 1]
+        for start in range(0, max(values.size, 1), SIGNED_VALUES):
+            block = values[start : start + SIGNED_VALUES].astype(np.float64)
+            norm = float(np.sqrt(np.square(block).sum()))
+            signature += [norm, float((block * probe[: block.size]).sum() / (norm or 1))]
+    return signature
+
+
+def describe(name: str, value: Any, depth: int = 0) -> dict[str, Any]:
+    """`value` as flat, readable entries, such as {"model": "MLP", "model.dropout": 0.1}."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        return {name: float(value) if np.isfinite(value) else repr(value)}
+    if value is None or isinstance(value, bool | int | str):
+        return {name: value}
+    if isinstance(value, np.ndarray | jax.Array | LazyRows):
+        return {name: array_digest(value)}
+    if isinstance(value, type):
+        return {name: value.__name__}
+    if isinstance(value, list | tuple) and all(isinstance(x, int | float | str) for x in value):
+        text = repr(list(value))
+        return {name: text if len(value) <= MOST_ITEMS_SHOWN else digest([text])}
+
+    if hasattr(value, "init") and hasattr(value, "update"):
+        return {name: "Optax transformation"}
+    if dataclasses.is_dataclass(value):
+        names = [f.name for f in dataclasses.fields(value) if f.name not in ("parent", "name")]
+        label, items = type(value).__name__, {n: getattr(value, n, None) for n in names}
+    elif isinstance(value, Mapping):
+        label, items = "keys " + ", ".join(sorted(map(str, value))), dict(value)
+    elif isinstance(value, list | tuple):
+        label, items = f"{len(value)} entries", {str(i): x for i, x in enumerate(value)}
+    elif is_record(value):
+        label, items = "namespace", vars(value)
+    else:
+        # Libraries rename their functions; what one computes is in the trace.
+        anonymous = inspect.isroutine(value) or type(value).__module__.startswith(("jax", "func"))
+        return {name: "function" if anonymous else type(value).__name__}
+    entries = {name: label}
+    for key, item in items.items() if depth < DEEPEST else ():
+        entries |= describe(f"{name}.{key}", item, depth + 1)
+    return entries
+
+
+def trace_digest(jaxpr: Any) -> str:
+    """Of the operations and the constants, which the printed form leaves out."""
+    constants = list(getattr(jaxpr, "consts", ()))
+    for equation, _ in equations(jaxpr):
+        constants += [atom.val for atom in equation.invars if hasattr(atom, "val")]
+        constants += [c for inner in inner_jaxprs(equation) for c in getattr(inner, "consts", ())]
+    text = re.sub(r"\s+|0x[0-9a-f]+| at \S+:\d+", "", str(jaxpr))
+    return digest([text, *map(array_digest, constants)])

@@ -1,0 +1,134 @@
+"""Letting algorithm objects use what an earlier one compiled.
+
+Each traces its own functions. Only an equal trace, with equal constants, shows that an executable
+computes the same; nothing that can be seen without tracing does.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+
+from ..step.trees import is_key
+from .snapshots import Same, checksum
+
+Pool = dict[Any, Any]
+EXECUTABLES_KEPT = 32
+_pool: ContextVar[Pool | None] = ContextVar("trainalgo_pool", default=None)
+# Most inner jaxprs are those of jax.numpy's functions, and come up in every trace.
+_inner_keys: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
+
+
+@contextmanager
+def shared_compilation() -> Iterator[None]:
+    """Algorithms constructed within it compile a step only once, if their traces are equal.
+
+    The seed, the learning rate, the weight decay and `traced_settings` are inputs of the step, so
+    they may differ.
+    """
+    token = _pool.set(current_pool())
+    try:
+        yield
+    finally:
+        _pool.reset(token)
+
+
+def active_pool() -> Pool | None:
+    return _pool.get()
+
+
+def current_pool() -> Pool:
+    """Where an algorithm that is being constructed keeps what others may use too."""
+    pool = _pool.get()
+    return {} if pool is None else pool
+
+
+def _constant_key(value: Any) -> Hashable:
+    array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
+    return (array.dtype, array.tobytes()) if array.ndim == 0 else checksum(array)
+
+
+def _parameter_key(value: Any) -> Hashable:
+    if hasattr(value, "eqns"):
+        if value not in _inner_keys:
+            _inner_keys[value] = trace_key(value)
+        return _inner_keys[value]
+    if type(value) in (tuple, list):
+        return tuple(map(_parameter_key, value))
+    if isinstance(value, np.ndarray | jax.Array | float):
+        return _constant_key(value)
+    return value if isinstance(value, Hashable) else Same(value)
+
+
+def trace_key(closed: Any) -> Hashable:
+    """Equal for jaxprs that compute the same. A callback to the host counts by its identity."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    numbers: dict[Any, int] = {}
+
+    def defined(variables: Any) -> Hashable:
+        for variable in variables:
+            numbers[variable] = len(numbers)
+        return tuple(variable.aval for variable in variables)
+
+    def used(atoms: Any) -> Hashable:
+        return tuple(_constant_key(a.val) if hasattr(a, "val") else numbers[a] for a in atoms)
+
+    key = [defined([*jaxpr.constvars, *jaxpr.invars])]
+    for equation in jaxpr.eqns:
+        parameters = equation.params
+        # The rules for derivatives are new objects in each trace, and no derivative is taken.
+        if equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
+            parameters = {"call_jaxpr": parameters["call_jaxpr"]}
+        settings = tuple((name, _parameter_key(value)) for name, value in parameters.items())
+        key.append((equation.primitive, settings, used(equation.invars), defined(equation.outvars)))
+    constants = tuple(map(_constant_key, getattr(closed, "consts", ())))
+    return (*key, used(jaxpr.outvars), constants)
+
+
+class _SharedJit:
+    def __init__(self, function: Callable[..., Any], pool: Pool, donated: int | None) -> None:
+        self._own = jax.jit(function, donate_argnums=donated)
+        self._name, self._donated = function.__name__, donated
+        self._executables = pool.setdefault("executables", {})
+        self._by_signature: dict[Hashable, tuple[Any, Any]] = {}
+
+    def executable(self, *args: Any) -> tuple[Any, Any]:
+        """A jitted function of the arguments' leaves, and the structure of its result."""
+        leaves, structure = jax.tree.flatten(args)
+        signature = (structure, *map(jax.typeof, leaves))
+        if signature not in self._by_signature:
+            traced = self._own.trace(*args)
+            owners = [i for i, argument in enumerate(args) for _ in jax.tree.leaves(argument)]
+            donated = tuple(leaf for leaf, i in enumerate(owners) if i == self._donated)
+            key = (trace_key(traced.jaxpr), donated)
+            if (found := self._executables.pop(key, None)) is None:
+                flat: Any = functools.partial(jaxpr_as_fun(traced.jaxpr))
+                flat.__name__ = self._name
+                found = jax.jit(flat, donate_argnums=donated)
+            self._executables[key] = found  # the latest last
+            if len(self._executables) > EXECUTABLES_KEPT:
+                del self._executables[next(iter(self._executables))]
+            self._by_signature[signature] = found, jax.tree.structure(traced.out_info)
+        return self._by_signature[signature]
+
+    def __call__(self, *args: Any) -> Any:
+        leaves = jax.tree.leaves(args)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):  # it may be differentiated
+            return self._own(*args)
+        flat, structure = self.executable(*args)
+        return jax.tree.unflatten(structure, flat(*leaves))
+
+
+def shared_jit(
+    function: Callable[..., Any], pool: Pool | None, donated: int | None = None
+) -> Callable[..., Any]:
+    """`jax.jit`, with its executables in `pool` if there is one. `donated` numbers an argument."""
+    if pool is None:
+        return jax.jit(function, donate_argnums=donated)
+    return _SharedJit(function, pool, donated)

@@ -1,0 +1,145 @@
+"""Records of values, for telling later in the same process whether they have changed."""
+
+import copyreg
+import dataclasses
+import functools
+import types
+from argparse import Namespace
+from collections import deque
+from enum import Enum
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+import xxhash
+
+from .origins import is_array, is_code, is_own, serialise
+
+MISSING = object()
+ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic)
+EXACT_TYPES = frozenset({type(None), bool, int, str})
+BLOCK_VALUES = 1 << 18
+
+
+class Opaque:
+    """Marks objects that are compared by identity, never by content."""
+
+    def _compared(self) -> dict[str, Any]:
+        """What stands for the object in the identity of a run whose code reads it."""
+        return {}
+
+
+class Same:
+    """Equal only for the very same object, which it keeps alive so that its id is not reused."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and self.value is other.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __repr__(self) -> str:
+        return f"Same({id(self.value)})"
+
+
+def is_record(value: Any) -> bool:
+    """Whether it is a dataclass instance or a namespace: nothing but its fields."""
+    if isinstance(value, type | nn.Module) or not hasattr(value, "__dict__"):
+        return False
+    return dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace | Namespace)
+
+
+def _slots(kind: type) -> list[str]:
+    return copyreg._slotnames(kind)  # type: ignore[attr-defined]
+
+
+def is_made_of_fields(value: Any) -> bool:
+    """A record, an object of the user's, or a node of a pytree, such as an `nnx.Param`."""
+    kind = type(value)
+    if isinstance(value, nn.Module | Enum) or not (hasattr(value, "__dict__") or _slots(kind)):
+        return False
+    is_node = not jax.tree_util.all_leaves([value]) and not isinstance(value, functools.partial)
+    return is_record(value) or is_own(kind) or is_node
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """An object's attributes, less the bookkeeping of NNX."""
+    fields = {n: getattr(value, n) for n in _slots(type(value)) if hasattr(value, n)}
+    fields |= getattr(value, "__dict__", {})
+    return {n: v for n, v in fields.items() if not n.startswith(("_pytree__", "_trace_state"))}
+
+
+def set_fields(value: Any, fields: dict[str, Any]) -> None:
+    for name in fields_of(value).keys() - fields.keys():
+        object.__delattr__(value, name)
+    for name, field in fields.items():
+        if name in _slots(type(value)):
+            object.__setattr__(value, name, field)
+        else:
+            vars(value)[name] = field
+
+
+def checksum(array: np.ndarray) -> tuple[Any, ...]:
+    """Of every byte, at about the speed of memory."""
+    hasher = xxhash.xxh3_128()
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    for block in np.nditer(array, flags, buffersize=BLOCK_VALUES, order="C"):
+        hasher.update(np.ascontiguousarray(block).view(np.uint8).data)
+    return array.dtype, array.shape, hasher.digest()
+
+
+def is_constant(array: np.ndarray) -> bool:
+    """Whether nothing in this process can write to it, as to a file that is mapped for reading."""
+    return not array.flags.writeable and (
+        not isinstance(array.base, np.ndarray) or is_constant(array.base)
+    )
+
+
+def _container(value: Any, within: tuple[int, ...]) -> Any:
+    if isinstance(value, dict | types.MappingProxyType):
+        return {key: snapshot(item, within) for key, item in list(value.items())}
+    return [snapshot(item, within) for item in value]
+
+
+def snapshot(value: Any, within: tuple[int, ...] = ()) -> Any:
+    """A record of `value` that compares unequal after a change, in place or by assignment."""
+    if (kind := type(value)) in EXACT_TYPES:
+        return kind, value
+    if isinstance(value, ATOMS):
+        inexact = isinstance(value, float | complex | np.generic)
+        return repr(value) if inexact else (type(value), value)  # NaN must equal itself
+    if kind in (dict, list, tuple) and id(value) not in within:
+        return _container(value, (*within, id(value)))
+    if is_code(value):
+        # IPython's autoreload swaps the code inside the same function.
+        function = getattr(value, "__func__", value)
+        owner = snapshot(value.__self__, within) if hasattr(type(value), "__self__") else None
+        label = value.__name__ if isinstance(value, types.BuiltinMethodType) else Same(function)
+        return label, Same(getattr(function, "__code__", None)), owner
+    if id(value) in within or isinstance(value, Opaque | jax.Array):
+        return Same(value)
+    within = (*within, id(value))
+    if is_array(value):
+        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        if array.dtype.hasobject:
+            return snapshot(array.tolist(), within)
+        return Same(value) if value is not array and is_constant(array) else checksum(array)
+    if isinstance(value, set | frozenset):
+        return frozenset(value)
+    if isinstance(value, dict | types.MappingProxyType | list | tuple | deque):
+        return _container(value, within)
+    if isinstance(value, nn.Module):
+        names = [name for name in value.__dataclass_fields__ if name != "parent"]
+        return Same(value), [snapshot(getattr(value, name, None), within) for name in names]
+    if is_made_of_fields(value):
+        return type(value), snapshot(fields_of(value), within)
+    hasher, parts = xxhash.xxh3_128(), []
+    if serialise(value, hasher.update, lambda part: parts.append(snapshot(part, within))):
+        return hasher.digest(), parts
+    return Same(value)

@@ -1,0 +1,171 @@
+"""Several runs whose steps are taken together, by one vmapped program.
+
+Each `run()` is ordinary Python on a thread of its own, and only one thread goes at a time. When a
+run wants to take steps it waits; once all are waiting, their steps are taken at once. So epochs,
+early stopping, logging and checkpoints are the same code as in a run that is alone.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..engine.devices.array_feeds import Window
+from ..engine.errors import RunPaused, listed, require, warn
+from ..engine.loop.signals import Signals
+from ..engine.reporting.timings import TRAINING, Stopwatch
+from ..engine.step.state import TrainState
+from ..engine.step.trees import same_leaves
+
+if TYPE_CHECKING:
+    from ..engine.devices.step_programs import StepProgram
+    from ..engine.wiring import Engine
+
+SHARED_VARIABLES = (
+    "The members change {}, which they share, so they cannot train at once. Pass at_once=1, or "
+    "keep the value on the algorithm or the model."
+)
+
+
+@dataclass
+class _Request:
+    program: "StepProgram"
+    inputs: Any
+    window: Window
+    count: int
+    carried: tuple[Any, ...]
+    """The state and the totals; after some steps, the gauges too."""
+
+
+def _in_lanes(many: Callable[..., Any], lanes: list[Any], data: Any, count: jax.Array) -> list[Any]:
+    """Each lane is `(inputs, state, totals, window)`. `data` serves windows that have none."""
+
+    def lane(inputs: Any, train: TrainState, totals: Any, window: Window) -> Any:
+        return many(inputs, train, totals, window._replace(data=window.data or data), count)
+
+    stacked = jax.vmap(lane)(*jax.tree.map(lambda *leaves: jnp.stack(leaves), *lanes))
+    return [jax.tree.map(lambda leaf, i=i: leaf[i], stacked) for i in range(len(lanes))]
+
+
+class Seat:
+    """One run's place in the gang, and its thread.
+
+    Attributes:
+        pace: the length of the next chunk, which is the same for all so that they stay abreast.
+    """
+
+    def __init__(self, engine: "Engine", job: Callable[[], None]) -> None:
+        self.engine, self.pace = engine, 1
+        self.request: _Request | None = None
+        self.error: BaseException | None = None
+        self.done = False
+        self._go, self._idle = threading.Semaphore(0), threading.Event()
+        self._idle.set()
+        threading.Thread(target=self._work, args=(job,), name="trainalgo-run", daemon=True).start()
+
+    def _work(self, job: Callable[[], None]) -> None:
+        self._go.acquire()
+        try:
+            if self.error is None:
+                job()
+        except BaseException as error:
+            self.error = error
+        self.done = True
+        self._idle.set()
+
+    def resume(self) -> None:
+        """Lets the run go on until it wants steps or ends."""
+        self._idle.wait()
+        if not self.done:
+            self._idle.clear()
+            self._go.release()
+            self._idle.wait()
+
+    def advance(
+        self, program: "StepProgram", inputs: Any, train: Any, totals: Any, window: Any, count: int
+    ) -> Any:
+        """`StepProgram.advance`, called on the run's thread."""
+        request = self.request = _Request(program, inputs, window, count, (train, totals))
+        with self.engine.stopwatch.doing(None):
+            self._idle.set()
+            self._go.acquire()
+        self.request = None
+        if self.error is not None:
+            raise self.error
+        return request.carried
+
+
+class Gang:
+    """`lanes` is fixed, so that runs can end or join without a compilation or a change of bits."""
+
+    def __init__(self, lanes: int, stopwatch: Stopwatch) -> None:
+        self._lanes, self._stopwatch = lanes, stopwatch
+        self._vmapped: dict[Any, Any] = {}
+
+    def run(self, jobs: Sequence[tuple["Engine", Callable[[], None]]]) -> None:
+        """Runs up to `lanes` jobs to their ends. If one raises, the others save and stop."""
+        seats, signals = [Seat(*job) for job in jobs], Signals()
+        try:
+            with signals.installed(), signals.deferred():
+                for seat in seats:
+                    seat.engine.trainer.seat = seat
+                while live := [seat for seat in seats if not seat.done]:
+                    for seat in live:
+                        failed = any(not isinstance(s.error, RunPaused | None) for s in seats)
+                        own = seat.engine.session.signals
+                        own.requested = own.requested or signals.requested
+                        own.requested = own.requested or ("SIGINT" if failed else None)
+                        if seat.request is None or not seat.request.count:
+                            with self._stopwatch.doing(None):  # the run has its own
+                                seat.resume()
+                    with self._stopwatch.doing(TRAINING):
+                        self._serve([seat for seat in live if not seat.done])
+        finally:
+            for seat in seats:
+                while not seat.done:  # a second Ctrl-C, or a step that failed
+                    seat.error = seat.error or KeyboardInterrupt()
+                    seat.resume()
+                seat.engine.trainer.seat = None
+        errors = [seat.error for seat in seats if seat.error is not None]
+        if errors:
+            raise next((error for error in errors if isinstance(error, Exception)), errors[0])
+
+    def _serve(self, seats: list[Seat]) -> None:
+        groups: dict[Any, list[_Request]] = {}
+        for seat in seats:
+            seat.pace = min(other.engine.trainer.pace for other in seats)
+            if request := seat.request:
+                moved = request.program.variant.changed_outside()
+                require(not moved, SHARED_VARIABLES.format(listed(moved)))
+                arguments: Any = (request.inputs, *request.carried[:2], request.window)
+                key = (request.program.shared_with(*arguments), jax.tree.structure(arguments))
+                groups.setdefault(key, []).append(request)
+        for key, group in groups.items():
+            count = min(request.count for request in group)
+            for request, carried in zip(group, self._advance(key, group, count), strict=False):
+                request.carried, request.count = carried, request.count - count
+
+    def _advance(self, key: Any, group: list[_Request], count: int) -> list[Any]:
+        program, data = group[0].program, group[0].window.data
+        shared = all(same_leaves(request.window.data, data) for request in group)
+        lanes = [
+            (r.inputs, *r.carried[:2], r.window._replace(data={}) if shared else r.window)
+            for r in group + group[:1] * (self._lanes - len(group))
+        ]
+        arguments = (lanes, data if shared else {}, np.int32(count))
+        if key not in self._vmapped:
+            self._vmapped[key] = jax.jit(functools.partial(_in_lanes, program.many))
+            try:
+                self._vmapped[key].trace(*arguments)
+            except (NotImplementedError, ValueError) as error:
+                self._vmapped[key] = None
+                warn(f"The step cannot be vmapped, so the runs take turns: {error}")
+        if vmapped := self._vmapped[key]:
+            return vmapped(*arguments)
+        alone = functools.partial(program.advance, "compiled")
+        return [alone(r.inputs, r.carried[0], r.carried[1], r.window, count) for r in group]

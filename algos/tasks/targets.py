@@ -1,0 +1,241 @@
+"""What a data set's targets are, and whether a model's output can match them."""
+
+import math
+import re
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trainalgo.data import DataError, Dataset
+from trainalgo.data.array_checks import first_bad_label
+from trainalgo.data.lazy_rows import blocks, is_streamed
+from trainalgo.data.loaders.streams import Stream, all_targets, sample_of
+
+from ..engine.errors import nearest, require
+from .task import Task
+
+SAMPLE_WEIGHT, REMAINDER = "sample_weight", "target_remainder"
+# How far float32 may move a target, in standard deviations: unnoticed, and at the very most.
+NEGLIGIBLE_ROUNDING, TOLERABLE_ROUNDING = 1e-4, 1e-2
+# By data set and split: the target, and what stands for it on the device.
+_DIVIDED: weakref.WeakKeyDictionary[Dataset, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+def _is_distribution(target: np.ndarray) -> bool:
+    if target.ndim != 2 or target.shape[1] < 2:
+        return False
+    return all(b.min() >= 0 and np.allclose(b.sum(1), 1, atol=1e-3) for _, b in blocks(target))
+
+
+def _moments(target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and standard deviation over the rows, in float64."""
+    if not is_streamed(target):
+        return target.mean(0, dtype=np.float64), target.std(0, dtype=np.float64)
+    mean: Any = sum(block.sum(0, dtype=np.float64) for _, block in blocks(target)) / len(target)
+    squares: Any = sum(np.square(block - mean).sum(0) for _, block in blocks(target))
+    return mean, np.sqrt(squares / len(target))
+
+
+def _is_one_per_row(target: np.ndarray) -> bool:
+    return target.size == len(target)
+
+
+def _rounding(target: np.ndarray) -> float:
+    """The most that float32 moves a value, in its column's standard deviations."""
+    if np.can_cast(target.dtype, np.float32):
+        return 0.0
+    errors = [abs(block - block.astype(np.float32)).max(0) for _, block in blocks(target)]
+    if not np.any(errors):
+        return 0.0
+    spread = _moments(target)[1]
+    varies = spread > 1e-12 * abs(target[:1][0])  # a constant's spread is rounding noise
+    return float((np.max(errors, 0) / np.where(varies, spread, np.inf)).max())
+
+
+def _is_beyond_int32(target: Any) -> bool:
+    is_wide = target.dtype.kind in "iu" and not np.can_cast(target.dtype, np.int32)
+    return is_wide and any((block != block.astype(np.int32)).any() for _, block in blocks(target))
+
+
+def needs_remainder(train: Mapping[str, Any]) -> bool:
+    """Whether the targets, such as Unix seconds, have digits that matter and that float32 drops."""
+    is_array = "target" in train and not isinstance(train, Stream)
+    return is_array and _rounding(train["target"]) > NEGLIGIBLE_ROUNDING
+
+
+def with_remainder(dataset: Dataset, name: str) -> dict[str, Any]:
+    """The split, with such a target as two float32 arrays: rounded, and what the rounding left."""
+    split, known = dataset[name], _DIVIDED.setdefault(dataset, {})
+    if "target" not in split:
+        return split
+    if name not in known or known[name][0] is not split["target"]:
+        parts = {}
+        if needs_remainder(dataset["train"]):
+            require(
+                not isinstance(split, Stream),
+                f"The targets need more digits than float32 has; pass split {name!r} as arrays.",
+            )
+            exact = np.asarray(split["target"][:], np.float64)
+            rounded = exact.astype(np.float32)
+            parts = {"target": rounded, REMAINDER: (exact - rounded).astype(np.float32)}
+        elif not isinstance(split, Stream) and _is_beyond_int32(split["target"]):
+            parts = {"target": np.asarray(split["target"][:], np.float32)}  # no class, so a value
+        known[name] = (split["target"], parts)
+    return split | known[name][1] if known[name][1] else split
+
+
+def _check_rounding(train: Mapping[str, Any], standardize: bool) -> None:
+    streamed = isinstance(train, Stream)
+    fix = "Subtract an offset from it" if streamed else "Pass standardize_target=True"
+    require(
+        (standardize and not streamed)
+        or _rounding(sample_of(train)["target"]) <= TOLERABLE_ROUNDING,
+        "The target is so large beside its spread that float32, in which the model answers, "
+        f"cannot tell its values apart. {fix}.",
+    )
+
+
+def infer_task(dataset: Any, kind: str, standardize: bool) -> Task:
+    require(
+        isinstance(dataset, Dataset),
+        f"dataset is a {type(dataset).__name__}; pass trainalgo.data.Dataset.from_arrays(x, y).",
+    )
+    if missing := {"features", "target"} - dataset["train"].keys():
+        raise DataError(
+            f"Supervised training needs {min(missing)!r}: pass splits as (x, y), or name a "
+            "loader's columns with Dataset(..., columns={'features': ..., 'target': ...})."
+        )
+    target = sample_of(dataset["train"])["target"]
+    if kind == "auto":
+        labelled = _is_one_per_row(target) and (target.dtype.kind in "biu" or dataset.classes)
+        kind = "classification" if labelled or _is_distribution(target) else "regression"
+    shapes = (dataset["train"]["features"].shape[1:], target.shape[1:])
+    if not standardize:
+        return Task(kind, *shapes)
+    require(kind == "regression", "standardize_target is for regression; this is classification.")
+    center, spread = _moments(all_targets(dataset["train"], "Pass standardize_target=False."))
+    center, spread = (np.asarray(x, np.float32) for x in (center, spread + (spread == 0)))
+    return Task(kind, *shapes, center, spread, precise=needs_remainder(dataset["train"]))
+
+
+def check_fit(dataset: Dataset, task: Task, output: Any) -> None:
+    """`output` has the shape of the model's result for a batch."""
+    require(hasattr(output, "shape"), "The model must return one array, [batch, outputs].")
+    width = math.prod(output.shape[1:])
+    if task.kind == "regression":
+        require(
+            width == math.prod(task.target_shape),
+            f"The model has {width} outputs, but each float target holds "
+            f"{math.prod(task.target_shape)}. Change the model, or if these are class numbers, "
+            "pass task='classification'.",
+        )
+        _check_rounding(dataset["train"], standardize=isinstance(task.center, np.ndarray))
+        return
+    require(output.ndim <= 2, f"The model must return [batch, classes], not {output.shape}.")
+    classes = max(width, 2)
+    require(
+        dataset.classes is None or len(dataset.classes) == classes,
+        f"The model has {width} outputs, but there are {len(dataset.classes or ())} classes.",
+    )
+    for name, split in dataset.splits.items():
+        if "target" in split:
+            check_targets(name, sample_of(split)["target"], width)
+
+
+def check_targets(name: str, target: np.ndarray, width: int, within: str = "") -> None:
+    """Raises unless a classifier with `width` outputs can learn `target`."""
+    classes = max(width, 2)
+    if not _is_one_per_row(target):
+        if target.shape[1:] != (classes,) or not _is_distribution(target):
+            raise DataError(
+                f"The {name} targets have shape {target.shape}. For a model with {width} "
+                f"outputs they must be class numbers [rows], or [rows, {classes}] with rows "
+                "that sum to 1."
+            )
+    elif bad := first_bad_label(target, classes):
+        raise DataError(
+            f"Row {bad[0]} of {within}the {name} split has the label {bad[1]}, but a "
+            f"model with {width} outputs takes whole numbers from 0 to {classes - 1}. Number "
+            "the classes from 0, give the model more outputs, or pass task='regression'."
+        )
+
+
+def check_weight_name(name: str, split: Mapping[str, Any]) -> None:
+    """Under any other spelling, the weights would go unread."""
+    for key in () if SAMPLE_WEIGHT in split else split:
+        if re.fullmatch(r"(?i)((sample|example|row|instance)[ _-]?)?weights?", key):
+            raise DataError(
+                f"Split {name!r} has {key!r}, which the loss does not read. To weight the rows, "
+                f"call it {SAMPLE_WEIGHT!r}; otherwise give it another name."
+            )
+
+
+def check_sample_weights(name: str, weights: np.ndarray, whole: bool = True) -> None:
+    """`whole` says that these are all of the split's, and not a piece of a stream."""
+    where = f"{SAMPLE_WEIGHT!r} of split {name!r}"
+    if not _is_one_per_row(weights):
+        raise DataError(f"{where} has shape {weights.shape}; give one weight to each row.")
+    values = np.asarray(weights[:]).ravel()
+    if (values < 0).any():
+        row = int((values < 0).argmax())
+        place = f"row {row}" if whole else "one row"
+        raise DataError(f"{where} has {values[row]} in {place}; a weight cannot be negative.")
+    if whole and not values.any():
+        raise DataError(f"{where} is zero in every row; give some row a weight.")
+
+
+def _class_totals(target: np.ndarray, weights: Any, classes: int) -> np.ndarray:
+    """`[classes]`: the rows of each class, or the sum of their `weights`."""
+    weights = np.ones(len(target)) if weights is None else np.asarray(weights[:], float).ravel()
+    totals = np.zeros(classes)
+    for start, part in blocks(target):
+        own = weights[start : start + len(part)]
+        is_label = _is_one_per_row(target)
+        totals += np.bincount(part.ravel().astype(int), own, classes) if is_label else own @ part
+    return totals
+
+
+def mean_weight(train: Mapping[str, Any], by_class: np.ndarray | None) -> float:
+    """Of a training row, with both kinds of weight. A stream is judged by its first rows."""
+    rows = sample_of(train)
+    weights, target = rows.get(SAMPLE_WEIGHT), rows["target"]
+    if by_class is None:
+        total = len(target) if weights is None else np.sum(weights[:], dtype=float)
+    else:
+        total = _class_totals(target, weights, len(by_class)) @ by_class
+    return float(total / len(target)) or 1.0
+
+
+def class_weights(dataset: Dataset, chosen: Any, classes: int) -> np.ndarray:
+    """Float32 `[classes]`. "balanced" gives each class of the training split an equal share."""
+    if isinstance(chosen, str):
+        require(chosen == "balanced", f"class_weights cannot be {chosen!r}; try 'balanced'.")
+        train = dataset["train"]
+        target = all_targets(train, "Pass class_weights as numbers.")
+        require(
+            not (isinstance(train, Stream) and SAMPLE_WEIGHT in train),
+            "class_weights='balanced' cannot see a stream's sample weights. Pass numbers.",
+        )
+        counts = _class_totals(target, train.get(SAMPLE_WEIGHT), classes)
+        return (counts.sum() / classes / np.where(counts > 0, counts, np.inf)).astype(np.float32)
+    if isinstance(chosen, Mapping):
+        names = list(dataset.classes or map(str, range(classes)))
+        for label in map(str, chosen):
+            require(
+                label in names, f"class_weights names no class {label!r}. {nearest(label, names)}"
+            )
+        by_name = {str(label): weight for label, weight in chosen.items()}
+        chosen = [by_name.get(name, 1.0) for name in names]
+    try:
+        weights = np.asarray(chosen, np.float32)
+    except (TypeError, ValueError):
+        weights = np.zeros(0, np.float32)
+    require(
+        weights.shape == (classes,)
+        and np.isfinite(weights).all()
+        and 0 <= weights.min() < weights.sum(),
+        f"class_weights must be {classes} numbers, none negative and not all zero; got {chosen}.",
+    )
+    return weights

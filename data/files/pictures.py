@@ -1,0 +1,130 @@
+"""One image file of any mode, through Pillow, as upright colours."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ..errors import DataError
+from ..videos.clip import decoding
+from .levels import Levels, deep_pixels, evident_levels, scaled
+
+if TYPE_CHECKING:
+    from ..images.preprocessing import ImagePreprocessing
+
+# Not all that Pillow knows: some of its readers start other programs.
+FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "PPM")
+MAX_PIXELS = 160_000_000  # above a 150-megapixel camera, and below where Pillow itself refuses
+# Neither black nor white, so that dark and light drawings on a clear ground both stay visible.
+BACKGROUND = (128, 128, 128)
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow has it
+LARGE_PIXELS = 1 << 24
+_one_large_at_a_time = threading.Lock()
+
+
+class TooLarge(DataError):
+    def __init__(self, name: object, size: str) -> None:
+        super().__init__(
+            f"{name} has {size} pixels, and the limit is {MAX_PIXELS:,}. Make it smaller, or cut "
+            "it into tiles."
+        )
+
+
+def own_limit() -> AbstractContextManager[Any]:
+    """Silences Pillow's warning at a lower size. Enter it before starting threads."""
+    return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
+    """An image of which only the header has been read. Any failure within names the file."""
+    formats = (*FORMATS, "AVIF") if ".avif" in Image.registered_extensions() else FORMATS
+    with decoding(path, "an image"):
+        try:
+            image = Image.open(path, formats=formats)
+        except Image.DecompressionBombError:
+            raise TooLarge(path, f"more than {2 * (Image.MAX_IMAGE_PIXELS or 0):,}") from None
+        except Image.UnidentifiedImageError:
+            raise ValueError("no known header" if os.path.getsize(path) else "empty") from None
+        with image:
+            if image.width * image.height > MAX_PIXELS:
+                raise TooLarge(path, f"{image.width:,}x{image.height:,}")
+            yield image
+
+
+def is_animated(image: Image.Image) -> bool:
+    # A phone's JPEG often holds a second picture, such as a depth map.
+    return image.format != "MPO" and getattr(image, "is_animated", False)
+
+
+def is_grey(image: Image.Image) -> bool:
+    """By its mode, which needs only the header."""
+    return image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
+
+
+def upright_rgb(image: Image.Image, name: object, background: Any) -> Image.Image:
+    """A copy in mode RGB, turned as its EXIF data says, with `background` where transparent."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode == "F":
+        raise DataError(f"{name} holds floats, whose range is unknown; save it with 8 or 16 bits.")
+    if image.mode.startswith("I"):  # convert() would clip 16 bits rather than scale them
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        ground = Image.new("RGBA", image.size, background)
+        image = Image.alpha_composite(ground, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def value_range(path: str | os.PathLike[str]) -> tuple[float, float]:
+    """The darkest and the brightest value of a file with more than 8 bits."""
+    with opened(path) as image:
+        pixels = deep_pixels(image, path)
+    colours = np.zeros(1) if pixels is None else pixels[..., :3]
+    return float(colours.min()), float(colours.max())
+
+
+def square_pixels(source: Any, fitted: "ImagePreprocessing", draft: bool = True) -> np.ndarray:
+    """A path's or a Pillow image's first frame as `fitted.dtype` `[size, size, channels]`.
+
+    With `draft`, a large JPEG is decoded at down to an eighth of its size.
+    """
+    if isinstance(source, Image.Image):
+        name = getattr(source, "filename", "") or "An image"
+        with decoding(name, "an image"):
+            return _resized(source, name, fitted)
+    with opened(source) as image:
+        if draft:
+            image.draft(None, (4 * fitted.size, 4 * fitted.size))
+        return _resized(image, source, fitted)
+
+
+def _resized(image: Image.Image, name: object, fitted: "ImagePreprocessing") -> np.ndarray:
+    with _one_large_at_a_time if image.width * image.height > LARGE_PIXELS else nullcontext():
+        deep = deep_pixels(image, name) if fitted.format > 1 else None
+        if deep is None and fitted.levels is None:
+            small = _square(upright_rgb(image, name, BACKGROUND), fitted.size)
+            grey = fitted.channels == 1
+            return np.asarray(small.convert("L") if grey else small).reshape(fitted.shape)
+        levels: Levels = (0, 255)
+        if deep is None:
+            upright = upright_rgb(image, name, BACKGROUND)
+            deep = np.atleast_3d(np.asarray(upright.convert("L") if is_grey(image) else upright))
+        else:
+            levels = fitted.levels or evident_levels(deep, image, name)
+        shades = scaled(deep, levels, BACKGROUND[0] / 255, name)
+        planes = [_square(Image.fromarray(p), fitted.size) for p in np.moveaxis(shades, -1, 0)]
+    square = np.stack(list(map(np.asarray, planes)), -1)
+    if square.shape[-1] > fitted.channels:
+        square = square @ LUMA[:, None]
+    if fitted.levels is None:
+        square = np.rint(255 * square.clip(0, 1))
+    return np.broadcast_to(square, fitted.shape).astype(fitted.dtype)
+
+
+def _square(image: Image.Image, size: int) -> Image.Image:
+    return image.resize((size, size), Image.Resampling.BILINEAR)

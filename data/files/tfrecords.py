@@ -1,0 +1,118 @@
+"""TFRecord files of `tf.Example`s, read without TensorFlow."""
+
+import gzip
+import itertools
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from ..errors import DataError
+from ..videos.clip import decoding
+from .checksums import masked_crc
+
+MAX_RECORD_BYTES = 512 << 20
+
+# tf.Example's wire format, as (repeated, type, name) by field number. Two nested messages are
+# declared as bytes, so that features which nobody asks for are never parsed.
+SCHEMA = {
+    "BytesList": [(True, "bytes", "value")],
+    "FloatList": [(True, "float", "value")],
+    "Int64List": [(True, "int64", "value")],
+    "Feature": [
+        (False, "bytes", "strings"),
+        (False, "FloatList", "floats"),
+        (False, "Int64List", "integers"),
+    ],
+    "Entry": [(False, "string", "key"), (False, "bytes", "feature")],
+    "Features": [(True, "Entry", "entries")],
+    "Example": [(False, "Features", "features")],
+}
+
+
+@cache
+def _messages() -> dict[str, Any]:
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    for name, fields in SCHEMA.items():
+        message = file.message_type.add(name=name)
+        for number, (repeated, kind, field_name) in enumerate(fields, 1):
+            field = message.field.add(name=field_name, number=number)
+            field.label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
+            if kind in SCHEMA:
+                field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
+            else:
+                field.type = getattr(field, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()  # our own, so as not to clash with TensorFlow's
+    pool.Add(file)
+    return {
+        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in SCHEMA
+    }
+
+
+class Example:
+    """The features of one record, by name."""
+
+    def __init__(self, record: bytes, name: str) -> None:
+        self.name = name
+        entries = _messages()["Example"].FromString(record).features.entries
+        self._entries = {entry.key: entry for entry in entries}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._entries))
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._entries
+
+    def _feature(self, key: str) -> Any:
+        if key not in self:
+            raise DataError(f"{self.name} lacks the feature {key!r}; use the published files.")
+        return _messages()["Feature"].FromString(self._entries[key].feature)
+
+    def floats(self, key: str) -> np.ndarray:
+        return np.array(self._feature(key).floats.value, np.float32)
+
+    def integers(self, key: str) -> np.ndarray:
+        return np.array(self._feature(key).integers.value, np.int64)
+
+    def strings(self, key: str) -> list[bytes]:
+        return list(_messages()["BytesList"].FromString(self._feature(key).strings).value)
+
+    def octets(self, key: str) -> np.ndarray:
+        """The strings of a feature end to end, as uint8 `[bytes]`."""
+        wire = np.frombuffer(self._feature(key).strings, np.uint8)
+        # A CLEVR scene is a million strings of one byte, each stored as tag, length, value.
+        if len(wire) % 3 == 0 and (wire[::3] == 0x0A).all() and (wire[1::3] == 1).all():
+            return wire[2::3].copy()
+        return np.frombuffer(b"".join(self.strings(key)), np.uint8)
+
+
+def read_examples(path: Path) -> Iterator[Example]:
+    """Each record of a plain or GZIP file, checked against its CRCs."""
+    with decoding(path, "a TFRecord file"), path.open("rb") as file:
+        start = file.peek(12)
+        # A plain file whose first record has 35,615 bytes starts like GZIP too.
+        packed = start.startswith(b"\x1f\x8b") and masked_crc(start[:8]) != start[8:12]
+        stream = gzip.GzipFile(fileobj=file) if packed else file
+        for index in itertools.count():
+            name = f"Record {index} of {path}"
+            with decoding(name, "a TFRecord"):
+                if not (header := stream.read(12)):
+                    return
+                if masked_crc(header[:8]) != header[8:]:
+                    raise ValueError("its length fails the checksum")
+                length = int.from_bytes(header[:8], "little")
+                if length > MAX_RECORD_BYTES:
+                    raise DataError(
+                        f"{name} has {length:,} bytes, but at most {MAX_RECORD_BYTES:,} are read. "
+                        "Use a version of the data set with smaller frames."
+                    )
+                record, checksum = stream.read(length), stream.read(4)
+                if len(checksum) < 4:
+                    raise EOFError("the file ends inside it")
+                if masked_crc(record) != checksum:
+                    raise ValueError("its content fails the checksum")
+                example = Example(record, name)
+            yield example

@@ -1,0 +1,113 @@
+"""`SequenceOptions`: how sequences are read, generated, cut and split."""
+
+import re
+from dataclasses import dataclass, fields
+
+from ..errors import DataError, listing
+from ..options import CellOptions, ReadOptions, SplitOptions, flag
+from ..splitting import check_shares
+from ..tokens import BYTE_VOCABULARY
+
+SHARES = ("validation_share", "test_share", "split")
+LABELLED = (*SHARES, "max_length", "task", "group_by", "time_by")
+TABLE = tuple(field.name for field in fields(CellOptions))
+# Each kind of data, as messages call it, and the options that it takes.
+KINDS = {
+    "series": ("time series", (*LABELLED, *TABLE, "series_by", "step_by", "channels")),
+    "audio": ("recordings", (*LABELLED, "sample_rate", "label_pattern", "test_pattern")),
+    "text": ("texts", (*LABELLED, *TABLE, "text", "tokenizer", "vocabulary_size")),
+    "pixels": ("images", SHARES),
+    "listops": ("ListOps expressions", ("examples", "length")),
+    "parity": ("parity vectors", ("examples", "length")),
+}
+LEAST = {
+    "max_length": 1,
+    "vocabulary_size": BYTE_VOCABULARY,
+    "sample_rate": 1,
+    "examples": 1,
+    "length": 1,
+}
+
+
+@dataclass(frozen=True)
+class SequenceOptions(CellOptions, SplitOptions):
+    """How to read and split the sequences."""
+
+    max_length: int | None = None
+    """The most steps or tokens kept of an example. By default only outliers are cut."""
+    text: tuple[str, ...] = ()
+    """The column of text, or the two columns of a pair. Guessed by default."""
+    tokenizer: str | None = None
+    """A tokenizer.json, its folder, or 'bytes'. By default one is trained on the training rows."""
+    vocabulary_size: int = 8000
+    """The most token ids of a tokenizer that is trained here."""
+    sample_rate: int | None = None
+    """Samples per second that recordings are brought to. By default their commonest rate."""
+    label_pattern: str | None = None
+    """A regular expression whose first group finds the label in a WAV file's name. By default
+    the label is the sub-folder, or else the name up to its first underscore."""
+    test_pattern: str | None = None
+    """A regular expression that is found in the names of the WAV files to test on."""
+    examples: int | None = None
+    """Training examples to generate: by default 96,000 of listops and 64,000 of parity."""
+    length: int | None = None
+    """The longest generated example: by default 128 for listops and 32 for parity."""
+    series_by: tuple[str, ...] = ()
+    """In a table with a row for each step, the columns that tell the series apart. Guessed."""
+    step_by: str | None = None
+    """In such a table, the column of dates or numbers that orders the steps. Guessed."""
+    channels: tuple[str, ...] = ()
+    """The columns of a series' values; with a row for each series, names such as 'x_#'. Guessed."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, least in LEAST.items():
+            value = getattr(self, name)
+            if value is None and name != "vocabulary_size":
+                continue
+            if isinstance(value, bool) or not isinstance(value, int) or value < least:
+                raise DataError(f"{flag(name)} is {value!r}; use a whole number from {least}.")
+        for name in ("text", "series_by", "channels"):
+            names = getattr(self, name)  # a list from JSON, or one bare name
+            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))
+        if len(self.text) > 2:
+            raise DataError(
+                f"--text names {listing(self.text)}; name one column, or the two of a pair."
+            )
+        if self.tokenizer is not None and self.vocabulary_size != SequenceOptions.vocabulary_size:
+            raise DataError(
+                "--vocabulary-size is for a tokenizer that is trained here, but --tokenizer gives "
+                "one; leave one of them out."
+            )
+        for name in ("label_pattern", "test_pattern"):
+            try:
+                re.compile(getattr(self, name) or "")
+            except (re.error, TypeError) as error:
+                raise DataError(
+                    f"{flag(name)} {getattr(self, name)!r} is not a regular expression: {error}."
+                ) from None
+
+    def for_tables(self) -> ReadOptions:
+        """The options that the readers of tables and targets share with these."""
+        return ReadOptions(**self.values_of(SplitOptions), **self.values_of(CellOptions))
+
+    def share_to_test(self, has_test: bool) -> float:
+        """The share to hold out, which is 0 for data that has its own test examples."""
+        if has_test and self.test_share not in (0, SequenceOptions.test_share):
+            raise DataError("--test-share is for data without test files; leave it out.")
+        share = 0 if has_test else self.test_share
+        check_shares(**{"--validation-share": self.validation_share, "--test-share": share})
+        return share
+
+    def check_applies(self, kind: str, source: object) -> None:
+        """Raises for an option that is set but means nothing to this kind of data."""
+        noun, usable = KINDS[kind]
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name in usable or value in (field.default, "classification"):
+                continue
+            *others, last = (name for name, taken in KINDS.values() if field.name in taken)
+            takers = f"{', '.join(others)} and {last}" if others else last
+            raise DataError(
+                f"{flag(field.name)} is for {takers}, but {source} holds {noun}; leave it out."
+            )

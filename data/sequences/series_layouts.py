@@ -1,0 +1,323 @@
+"""Telling from a table's names and values where its series are."""
+
+import calendar
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..errors import DataError, listing
+from ..spelling import IDENTIFIER_NAME, find_column, name_key
+from ..tables.columns.cell_parsing import CellReader, category_keys, distinct_text
+from ..tables.columns.kinds import chosen, is_numeric
+from .options import SequenceOptions
+from .series import Layout
+
+FEWEST_STEPS, FEWEST_GROUPS = 3, 6
+MOST_CLASHES = 0.01  # the share of rows with the unit and time of another, but other cells
+NUMBERED = re.compile(r"(.*?)((?:(?<![^\W_])-|(?<=t)-)?\d+(?:\.\d+)?)(\D*)")
+MONTHS = {
+    name.lower(): number
+    for names in (calendar.month_name, calendar.month_abbr)
+    for number, name in enumerate(names)
+    if name
+}
+UNIT_NAME = re.compile(
+    r"(?i)(^|[^a-z])(unit|series|sequence|subject|patient|participant|user|device|sensor|machine"
+    r"|engine|trial|run|session|recording|case|instance|station|store|item)([^a-z]|$)"
+)
+CHANNEL_NAME = re.compile(
+    r"(sensor|channel|variable|var|signal|metric|measure|measurement|feature|parameter|param|axis"
+    r"|quantity|indicator|tag|key|name)(name|type|id)?"
+)
+TIME_NAME = re.compile(
+    r"(time|step|timestep|timestamp|timepoint|date|datetime|ds|t|cycle|frame|tick|period|day|week"
+    r"|month|year|hour|minute|second|sec|ms)s?([(\[]?(s|ms|sec|min|h|id|idx|index|no|number)[)\]]?)?"
+)
+
+
+def step_columns(names: Sequence[str]) -> dict[str, dict[str, float]]:
+    """The columns that count steps, in order and by their pattern: `x_#` for `x_1`, `x_2`, `x_3`.
+
+    Columns that are named by dates or months have the pattern `#`.
+    """
+    runs: dict[str, dict[str, float]] = {}
+    dated = [
+        name for name in names if re.fullmatch(r"[^_]*\d[^_]*[-/. ][^_]*|\D{3,9}[- ]\d+", name)
+    ]
+    reader = CellReader(pd.DataFrame({"": pd.Series(dated, dtype="str")}))
+    if len(dated) >= FEWEST_STEPS and reader.holds_dates(""):
+        # The file's own order is that of the dates under one reading, or else it is not used.
+        readings = [reader.dates("", order).values for order in ("day-first", "month-first")]
+        days = next((d for d in readings if abs(np.sign(np.diff(d)).sum()) == len(d) - 1), None)
+        days = readings[0] if days is None else days
+        runs["#"] = {name: day for name, day in zip(dated, days, strict=True) if day == day}
+    for position, name in enumerate(names):
+        if name.lower() in MONTHS:
+            runs.setdefault("#", {})[name] = position  # a year may start in April
+        elif name not in runs.get("#", ()) and (match := NUMBERED.fullmatch(name)):
+            runs.setdefault(f"{match[1]}#{match[3]}", {})[name] = float(match[2])
+    return {pattern: dict(sorted(run.items(), key=lambda i: i[1])) for pattern, run in runs.items()}
+
+
+def row_units(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
+    """int64 `[rows]`, numbering the combinations in the columns `names` as they first appear."""
+    units = np.zeros(len(frame), np.int64)
+    for name in names:
+        units = pd.factorize(units * len(frame) + pd.factorize(category_keys(frame[name]))[0])[0]
+    return units
+
+
+class _Column(NamedTuple):
+    distinct: int
+    numeric: bool
+    whole: bool  # only whole numbers
+    timely: bool  # holds dates, or is named as a time
+
+
+def _survey(frame: pd.DataFrame, name: str, options: SequenceOptions) -> _Column:
+    reader = CellReader(frame)
+    distinct, dates = len(distinct_text(frame[name])[1]), reader.holds_dates(name)
+    timely = dates or TIME_NAME.fullmatch(name_key(name)) is not None
+    cells = reader.numbers(name, chosen(options.decimal) or "point")
+    numeric = not dates and is_numeric(frame[name], cells)
+    return _Column(distinct, numeric, numeric and not np.nansum(cells.values % 1), timely)
+
+
+def find_layout(
+    frame: pd.DataFrame, named: bool, target: str | None, options: SequenceOptions
+) -> tuple[Layout, str | None] | None:
+    """Where the series are, if there are any, and the target if that goes with the layout."""
+    target = None if target is None else find_column(target, frame.columns, "--target")
+    if options.series_by or options.step_by:
+        if (layout := _long(frame, target, options)) is None:
+            raise DataError("No column tells the series apart. Name it with --series-by.")
+        return layout, target
+    runs = step_columns([name for name in frame.columns if name != target])
+    most = max(map(len, runs.values()), default=0)
+    # Channels are often numbered too: sensor_1, sensor_2. A unit and a time tell those apart.
+    layout = _long(frame, target, options) if named else None
+    if layout is not None and (layout.time or most < FEWEST_STEPS):
+        return layout, target
+    if most < FEWEST_STEPS:
+        return None
+    if not named and target is None:
+        target = _end_label(frame, options)
+    apart = {*filter(None, [target, options.group_by, options.time_by])}
+    apart = {find_column(name, frame.columns, "The column") for name in apart}
+    if not named:  # names and the like, beside the numbers
+        ends = {*frame.columns[:3], *frame.columns[-3:]}
+        apart |= {name for name in ends if not _survey(frame, name, options).numeric} - {
+            name for name in ends if (category_keys(frame[name]) == "").all()
+        }
+    runs = step_columns([name for name in frame.columns if name not in apart])
+    patterns = [find_column(f"{name}", runs, "--channels") for name in options.channels]
+    most = max(map(len, runs.values()), default=0)
+    patterns = patterns or [pattern for pattern, run in runs.items() if len(run) == most]
+    if most < FEWEST_STEPS or not _survey(frame, next(iter(runs[patterns[0]])), options).numeric:
+        return None
+    return Layout(channels=tuple(patterns), others=tuple(sorted(apart))), target
+
+
+def _end_label(frame: pd.DataFrame, options: SequenceOptions) -> str:
+    """Without a header, the label is first, as in the UCR archive, or last."""
+    ends = {name: _survey(frame, name, options) for name in frame.columns[[0, -1]]}
+    labels = [
+        name
+        for name, column in ends.items()
+        if (column.whole or not column.numeric)
+        and 1 < column.distinct < max(len(frame), 3)
+        and (category_keys(frame[name]) != "").mean() > 0.5
+    ]
+    if len(labels) == 2:  # series of whole numbers, whose ends look like the steps beside them
+        inner = dict(zip(ends, frame.columns[[1, -2]], strict=True))
+        values = {name: set(category_keys(frame[name])) for name in (*ends, *inner.values())}
+        alike = {
+            n: len(values[n] & values[i]) / len(values[n] | values[i]) for n, i in inner.items()
+        }
+        labels = [name for name in labels if 2 * alike[name] < max(alike.values())]
+    if len(labels) != 1:
+        raise DataError(
+            "It has no header, and the label could be at either end of a row. Name it with "
+            f"--target {frame.columns[0]} or --target {frame.columns[-1]}."
+        )
+    return labels[0]
+
+
+def _long(frame: pd.DataFrame, target: str | None, options: SequenceOptions) -> Layout | None:
+    names = [name for name in frame.columns if name != target]
+    asked = bool(options.series_by or options.step_by)
+    runs = step_columns(names).values()
+    numbered = {name for run in runs if len(run) >= FEWEST_STEPS for name in run}
+    columns = {name: _survey(frame, name, options) for name in names if name not in numbered}
+    times: list[str | None] = [name for name, column in columns.items() if column.timely]
+    times.sort(key=lambda name: -columns[str(name)].distinct)
+    if options.step_by:
+        times = [find_column(options.step_by, names, "--step-by")]
+    given = tuple(find_column(name, names, "--series-by") for name in options.series_by)
+    units = [given] if given else list(_possible_units(columns, times, len(frame)))
+    stackings = (
+        _stacked(frame, unit, str(time), name, target, columns, options)
+        for name in columns
+        if CHANNEL_NAME.fullmatch(name_key(name)) and not numbered
+        for unit in units
+        for time in times
+        if name not in unit and time not in unit
+    )
+    if layout := next(filter(None, stackings), None):
+        return layout
+    pairs = ((u, t) for u in units for t in times if t not in u and _is_key(frame, (*u, str(t))))
+    if (pair := next(pairs, None)) is None:
+        # With a time that no unit makes unique, the reader will say on which lines it repeats.
+        sure = [unit for unit in units if given or all(map(_is_named_as_unit, unit))]
+        if not sure or (numbered and not asked):
+            return None
+        pair = sure[0], times[0] if times else _counter(frame, sure[0], columns, options)
+    unit, time = pair
+    owners = row_units(frame, unit)
+    if not asked and FEWEST_STEPS * (owners.max() + 1) > len(frame):
+        return None
+    channels = [find_column(name, names, "--channels") for name in options.channels]
+    if not channels:
+        columns |= {name: _survey(frame, name, options) for name in numbered}
+        channels = [
+            name
+            for name in names
+            if name not in (*unit, time)
+            and _is_channel(frame, name, columns[name], options)
+            and row_units(frame, (*unit, name)).max() > owners.max()
+        ]
+    if not channels and asked:
+        raise DataError("No column of numbers changes within a series. Name some with --channels.")
+    return Layout(unit, time, tuple(channels)) if channels else None
+
+
+def _stacked(
+    frame: pd.DataFrame,
+    unit: tuple[str, ...],
+    time: str,
+    name: str,
+    target: str | None,
+    columns: dict[str, _Column],
+    options: SequenceOptions,
+) -> Layout | None:
+    """The layout, if column `name` says which of a unit's channels a row has the value of."""
+    units, kinds = row_units(frame, unit).max() + 1, columns[name].distinct
+    measured = row_units(frame, (*unit, name)).max() + 1
+    if kinds < 2 or 2 * measured <= units * kinds or not _is_key(frame, (*unit, name, time)):
+        return None
+    rest = [other for other in columns if other not in (*unit, name, time)]
+    values = [
+        other
+        for other in rest
+        if _is_channel(frame, other, columns[other], options)
+        and row_units(frame, (*unit, name, other)).max() >= measured
+    ]
+    labels = [target] if target else [other for other in rest if other not in values]
+    if len(values) != 1 or not any(_is_fixed(frame, unit, label) for label in labels):
+        return None
+    names = sorted(set(category_keys(frame[name])) - {""})
+    asked = [find_column(channel, names, "--channels") for channel in options.channels]
+    return Layout(unit, time, tuple(asked or names), stacked=(name, values[0]))
+
+
+def _is_fixed(frame: pd.DataFrame, unit: Sequence[str], name: str) -> bool:
+    """Whether column `name`, where it is filled, has one value for each `unit`."""
+    filled = frame[category_keys(frame[name]) != ""]
+    return (
+        len(filled) > 0 and row_units(filled, (*unit, name)).max() == row_units(filled, unit).max()
+    )
+
+
+def labelled_unit(rows: pd.DataFrame, layout: Layout, target: str) -> str | None:
+    """The column of `layout.unit` that fixes the target of several of the series in `rows`.
+
+    A patient's diagnosis is the same in each trial, so a model could learn it from the patient.
+    """
+    for name in layout.unit[:-1]:
+        count, labels = (row_units(rows, [column]).max() + 1 for column in (name, target))
+        if (
+            FEWEST_GROUPS <= count < len(rows)
+            and count > labels
+            and _is_fixed(rows, [name], target)
+        ):
+            return name
+    return None
+
+
+def _is_named_as_unit(name: str) -> bool:
+    return bool(IDENTIFIER_NAME.search(name) or UNIT_NAME.search(name))
+
+
+def _possible_units(
+    columns: dict[str, _Column], times: list[str | None], rows: int
+) -> Iterator[tuple[str, ...]]:
+    """From the likeliest: the finest column that is named so or is text, several, any whole one."""
+    repeating = [
+        name
+        for name, column in columns.items()
+        if name not in times
+        and 1 < column.distinct <= rows / 2
+        and (column.whole or not column.numeric)
+    ]
+    repeating.sort(key=lambda name: -columns[name].distinct)
+    called = [name for name in repeating if _is_named_as_unit(name)]
+    worded = [name for name in repeating if not columns[name].numeric and name not in called]
+    if len(called) > 1 and not times:  # trial 1 of one subject is not trial 1 of another
+        yield tuple(sorted(called, key=list(columns).index))
+    yield from ((name,) for name in (*called, *worded))
+    if len(called) > 1:
+        yield tuple(sorted(called, key=list(columns).index))
+    yield from ((*called, name) for name in reversed(worded) if called)
+    yield from ((name,) for name in reversed(repeating) if name not in (*called, *worded))
+
+
+def _is_key(frame: pd.DataFrame, names: tuple[str, ...]) -> bool:
+    clashing = frame.duplicated(list(names)).to_numpy()
+    if clashing.any():
+        clashing = clashing & ~frame.duplicated().to_numpy()
+    return bool(clashing.mean() <= MOST_CLASHES)
+
+
+def _counter(
+    frame: pd.DataFrame,
+    unit: tuple[str, ...],
+    columns: dict[str, _Column],
+    options: SequenceOptions,
+) -> str | None:
+    """A column of any name that counts each series' steps."""
+    owners = row_units(frame, unit)
+    for name, column in columns.items():
+        if column.whole and name not in unit and _is_key(frame, (*unit, name)):
+            steps = pd.Series(CellReader(frame).numbers(name, "point").values).groupby(owners)
+            if (steps.max() - steps.min() < 2 * steps.size()).all():
+                return name
+    return None
+
+
+def _is_channel(frame: pd.DataFrame, name: str, column: _Column, options: SequenceOptions) -> bool:
+    """Not a second time or a row's number, either of which could tell where a series lies."""
+    if not column.numeric or column.timely or IDENTIFIER_NAME.search(name):
+        return False
+    if column.whole and column.distinct == len(frame):
+        values = CellReader(frame).numbers(name, "point").values
+        return bool(np.nanmax(values) - np.nanmin(values) >= 2 * len(frame))
+    return True
+
+
+def describe_layout(layout: Layout, frame: pd.DataFrame) -> str:
+    if layout.unit:
+        order = f"by {layout.time!r}" if layout.time else "as in the file"
+        return (
+            f"Each {listing(layout.unit)} is a series of {listing(layout.channels, 30)}, ordered "
+            f"{order} (--series-by, --channels and --step-by override this)."
+        )
+    runs = step_columns([name for name in frame.columns if name not in layout.others])
+    spans = (
+        f"{run[0]!r} to {run[-1]!r}"
+        for run in (list(runs.get(c, "")) for c in layout.channels)
+        if run
+    )
+    return f"Each row is a series, from {'; '.join(spans)}."

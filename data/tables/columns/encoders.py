@@ -1,0 +1,160 @@
+"""One fitted column's way from values to features. NumPy only."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...spelling import code_digits, distinct_meanings, key_positions
+from . import calendars
+
+MAX_CATEGORIES = 100
+QUARTILES = np.array([0.25, 0.5, 0.75])
+BOUND = 3.0  # standardised values approach this, however far out they are
+SUMMER_TIME, LONGEST_SEASON = 60, 240  # minutes; days between two changes of the clocks
+HUGE = 1e100  # infinities are cut here, which leaves room to square them
+
+
+@dataclass(frozen=True)
+class NumericColumn:
+    """A standardised value, then one ramp per bin, then a missing flag if training had gaps."""
+
+    name: str
+    kind: str  # "numeric" or "date"
+    style: str | None  # the decimal mark or date order of the training file
+    centre: float
+    scale: float
+    edges: tuple[float, ...]
+    flag_missing: bool
+
+    @classmethod
+    def fit(
+        cls, name: str, kind: str, style: str | None, values: np.ndarray, bins: int
+    ) -> NumericColumn:
+        """`values`: float `[rows]`, NaN where missing."""
+        finite = np.sort(values[np.isfinite(values)]).clip(-HUGE, HUGE)
+        if not finite.size:
+            finite = np.zeros(1)
+        # As numpy.quantile, whose overhead would show in a table of thousands of columns.
+        low, median, high = np.interp(QUARTILES * (len(finite) - 1), np.arange(len(finite)), finite)
+        away = np.abs(finite - median)
+        # The quartiles coincide in a column that is mostly one value; use the others' spread.
+        scale = (high - low) / 1.349 or (np.median(away[away > 0]) if away.any() else 1.0)
+        edges = tuple(_bin_edges(finite, bins).tolist())
+        missing = bool(np.isnan(values).any())
+        return cls(name, kind, style, float(median), max(float(scale), 1e-40), edges, missing)
+
+    @property
+    def width(self) -> int:
+        return 1 + max(len(self.edges) - 1, 0) + self.flag_missing
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        """Writes the features of `values` `[rows]` into `out` `[rows, width]`."""
+        missing = np.isnan(values)
+        values = np.clip(np.where(missing, self.centre, values), -HUGE, HUGE)
+        standard = (values - self.centre) / self.scale
+        out[:, 0] = standard / np.hypot(1, standard / BOUND)
+        if self.edges:
+            low, span = np.array(self.edges[:-1]), np.diff(self.edges)
+            ramps = np.clip(values[:, None] - low, 0, span) / span
+            # Zero at the median, so that many ramps do not add up to a large constant input.
+            out[:, 1 : len(self.edges)] = ramps - np.clip(self.centre - low, 0, span) / span
+        if self.flag_missing:
+            out[:, -1] = missing
+
+
+@dataclass(frozen=True)
+class DateColumn(NumericColumn):
+    """The features of a number, in days by the local clock, and then those of the calendar."""
+
+    cycles: tuple[str, ...]
+    span: tuple[float, float]  # the first and last day of training
+    zones: tuple[float, ...]  # those of training, in minutes from UTC, the commonest first
+
+    @classmethod
+    def around(cls, trend: NumericColumn, days: np.ndarray, zones: tuple[float, ...]) -> DateColumn:
+        """`days`: float `[rows]`, NaN where missing, on which `trend` was fitted."""
+        span = float(np.nanmin(days)), float(np.nanmax(days))
+        return cls(**vars(trend), cycles=calendars.cycles_of(days), span=span, zones=zones)
+
+    @property
+    def first_year(self) -> int:
+        """Two-digit years lie in the hundred from this, which have training in their middle."""
+        return 1970 + round(sum(self.span) / 2 / 365.25) - 50
+
+    @property
+    def own_zones(self) -> tuple[float, ...]:
+        """The zones whose clocks are taken as they stand, the commonest first; empty for all."""
+        if self.zones and np.ptp(self.zones) > SUMMER_TIME:  # rows from many places
+            return ()
+        if len(self.zones) == 1 and self.span[1] - self.span[0] < LONGEST_SEASON:
+            return self.zones[0], self.zones[0] - SUMMER_TIME, self.zones[0] + SUMMER_TIME
+        return self.zones
+
+    @property
+    def width(self) -> int:
+        return super().width + sum(calendars.WIDTHS[cycle] for cycle in self.cycles)
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        trend = super().width
+        # A model's slope over time is unknown beyond training, so later rows are like its last.
+        super().encode(np.clip(values, *self.span), out[:, :trend])
+        calendars.encode(values, self.cycles, out[:, trend:])
+
+
+def _bin_edges(values: np.ndarray, bins: int) -> np.ndarray:
+    """At most `bins + 1` ascending quantiles of `values`; none if one bin is all there is."""
+    if bins < 2:
+        return values[:0]
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) < 3:
+        return distinct[:0]
+    if len(distinct) <= bins + 1:
+        return distinct
+    # No value may weigh more than one bin, or a column that is 90% zeros would spend 90% of
+    # its quantiles on zero. Capping lowers the total, so it is repeated until it settles.
+    weights = counts.astype(float)
+    for _ in range(50):
+        weights = np.minimum(weights, weights.sum() / bins)
+    cumulative = np.cumsum(weights)
+    inner = np.searchsorted(cumulative, np.arange(1, bins) / bins * cumulative[-1])
+    return distinct[np.unique([0, *inner, len(distinct) - 1])]
+
+
+@dataclass(frozen=True)
+class CategoricalColumn:
+    """One feature per common category, then one for all the others if training had any."""
+
+    name: str
+    categories: tuple[str, ...]  # as `category_key` spells them; "" is the missing value
+    pool_others: bool
+    kind: str = "categorical"
+
+    @classmethod
+    def fit(cls, name: str, keys: np.ndarray) -> CategoricalColumn:
+        """`keys`: strings `[rows]`."""
+        counts = Counter(keys.tolist())
+        ranked = distinct_meanings(sorted(counts, key=lambda key: (-counts[key], key)))
+        return cls(name, tuple(sorted(ranked[:MAX_CATEGORIES])), len(ranked) > MAX_CATEGORIES)
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) + self.pool_others
+
+    def numbers(self, keys: np.ndarray) -> np.ndarray:
+        """The position of each of `keys` `[rows]` in `categories`, or one past the last."""
+        position, other = key_positions(self.categories), len(self.categories)
+        by_digits = {code_digits(key): at for key, at in position.items()}
+        cells = keys.tolist()
+        position |= {k: by_digits.get(code_digits(k), other) for k in set(cells) - set(position)}
+        return np.array([position[key] for key in cells], np.int16)
+
+    def encode(self, values: np.ndarray, out: np.ndarray) -> None:
+        """Writes `values` `[rows]`, from `numbers`, into the zeros `out` `[rows, width]`."""
+        rows = np.flatnonzero(values < self.width)
+        out[rows, values[rows]] = 1
+
+
+Column = NumericColumn | CategoricalColumn

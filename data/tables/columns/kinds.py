@@ -1,0 +1,307 @@
+"""Deciding from the training rows what kind each column is, and fitting its encoder."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ...errors import DataError, listing
+from ...options import ReadOptions, flag
+from ...spelling import (
+    CODE_NAME,
+    IDENTIFIER_NAME,
+    PADDED,
+    QUANTITY_NAME,
+    ROW_NAMES,
+    category_key,
+    find_column,
+    padded_twins,
+    real_spellings,
+    tidy,
+    truth_aliases,
+)
+from .cell_parsing import CellReader, Parsed, category_keys, locate, locate_first
+from .dates import DATE_NAME, are_stamps
+from .encoders import MAX_CATEGORIES, CategoricalColumn, Column, DateColumn, NumericColumn
+from .ranges import range_of
+from .strings import as_text, distinct_strings, matches
+
+ROWS_PER_BIN = 100
+TOTAL_BINS = 512
+FEWEST_CLOCK_TIMES = 100
+MOST_UNITS = 4  # more endings than this are names, such as streets after house numbers
+
+
+class Reading(NamedTuple):
+    kind: str  # "numeric", "date", "categorical", or else why the column is ignored
+    parsed: Parsed | None = None
+    codes: frozenset[str] = frozenset()  # the categories that keep their leading zeros
+
+
+class Fitted(NamedTuple):
+    """See `TablePreprocessing`."""
+
+    columns: tuple[Column, ...]
+    ignored: dict[str, str]
+    ranges: dict[str, tuple[float, float]]
+    units: dict[str, str]
+
+
+def fit_columns(
+    frame: pd.DataFrame, target: str | None, options: ReadOptions, notes: list[str]
+) -> Fitted:
+    """The encoders of the columns worth using, and the reason for ignoring each of the others."""
+    forced = _forced_kinds(list(frame.columns), target, options)
+    reader, real = CellReader(frame), real_spellings(options.not_missing)
+    readings = {
+        name: _read(reader, name, forced.get(name), options)
+        for name in frame.columns
+        if name != target
+    }
+    parsed = [reading.parsed for reading in readings.values() if reading.parsed is not None]
+    binned = sum(_has_three_values(column.values) for column in parsed)
+    bins = min(options.numeric_bins, len(frame) // ROWS_PER_BIN, TOTAL_BINS // max(binned, 1))
+    if binned and bins < options.numeric_bins != ReadOptions.numeric_bins:
+        notes.append(f"--numeric-bins is lowered to {bins} for a table of this shape.")
+    notes.extend([column.guess for column in parsed if column.guess][:1])
+
+    columns: list[Column] = []
+    ignored, ranges, units = {}, {}, {}
+    for name, (kind, cells, codes) in readings.items():
+        if cells is not None and kind == "date":
+            columns.append(_fit_dates(name, cells, bins))
+        elif cells is not None:
+            columns.append(NumericColumn.fit(name, kind, cells.style, cells.values, bins))
+            ranges[name] = range_of(cells.values)
+            if used := cells.units_by_use():
+                units[name] = used[0]
+        elif kind == "categorical":
+            keys = category_keys(reader.column(name), real | codes)
+            columns.append(column := CategoricalColumn.fit(name, keys))
+            aliases = truth_aliases(column.categories)
+            _note_merged_spellings(reader.column(name), codes, aliases, notes)
+            if column.pool_others:
+                notes.append(
+                    f"Column {name!r} keeps its {MAX_CATEGORIES} commonest categories; the others "
+                    "share one feature."
+                )
+        else:
+            ignored[name] = kind
+            if kind in ("identifier", "free text") and name not in forced:
+                notes.extend(_unread_figures(reader.column(name)))
+    if not columns:
+        reasons = "; ".join(f"{name!r}: {why}" for name, why in list(ignored.items())[:20])
+        raise DataError(
+            f"No column is left to learn from ({reasons or 'there is only the target'}). Keep one "
+            "with --numeric or --categorical, or check --separator."
+        )
+    return Fitted(tuple(columns), ignored, ranges, units)
+
+
+def _has_three_values(values: np.ndarray) -> bool:
+    return (
+        len({v for v in values[:16].tolist() if math.isfinite(v)}) > 2 or len(np.unique(values)) > 2
+    )
+
+
+def _fit_dates(name: str, cells: Parsed, bins: int) -> DateColumn:
+    stated = np.empty(0) if cells.offsets is None else cells.offsets[~np.isnan(cells.offsets)]
+    offsets, counts = np.unique(stated, return_counts=True)
+    zones = tuple(offsets[np.argsort(-counts, kind="stable")].tolist())
+    days = cells.local_days()
+    return DateColumn.around(NumericColumn.fit(name, "date", cells.style, days, bins), days, zones)
+
+
+def _forced_kinds(names: list[str], target: str | None, options: ReadOptions) -> dict[str, str]:
+    forced: dict[str, str] = {}
+    for kind in ("numeric", "categorical", "ignore"):
+        for given in getattr(options, kind):
+            name = find_column(given, names, flag(kind))
+            if name == target:
+                raise DataError(
+                    f"{flag(kind)} names the target, {name!r}. Choose the target with --target "
+                    "and its kind with --task."
+                )
+            if forced.setdefault(name, kind) != kind:
+                raise DataError(
+                    f"Column {name!r} is in both {flag(forced[name])} and {flag(kind)}; keep one."
+                )
+    if options.group_by is not None:
+        # Held-out rows are all of groups that training never sees.
+        forced.setdefault(find_column(options.group_by, names, "--group-by"), "group")
+    return forced
+
+
+def _read(reader: CellReader, name: str, forced: str | None, options: ReadOptions) -> Reading:
+    if forced in ("ignore", "group"):
+        return Reading("as asked" if forced == "ignore" else "identifier")
+    if name == ROW_NAMES and not forced:
+        return Reading("identifier")
+    column = reader.column(name)
+    if forced == "categorical":
+        return _as_text(column, options)._replace(kind=forced)
+    if not forced and is_declared_categorical(column):
+        return _as_text(column, options)
+    kind, cells = _numbers_or_dates(reader, name, bool(forced), options)
+    present = cells.values[~np.isnan(cells.values)]
+    if forced:
+        if not present.size or cells.unreadable.mean() > 0.5:
+            held = locate(column, cells.unreadable) if cells.unreadable.any() else "no values"
+            raise DataError(f"--numeric names {name!r}, but it has {held}. Take it off the list.")
+        return Reading(kind, cells)
+    if not is_numeric(column, cells):
+        reading = _as_text(column, options)
+        if reading.kind != "categorical" and is_in_several_units(cells):
+            raise several_units(column, cells, "or --ignore the column")
+        return reading
+    if kind == "numeric" and (codes := padded_codes(column, cells)):
+        reading = _as_text(column, options, codes)
+        if not _are_padded_measures(name, present, reading.kind):
+            return reading
+    coded = kind == "numeric" and (CODE_NAME.search(name) or _are_dotted_codes(column, present))
+    if coded and (reading := _as_text(column, options)).kind == "categorical":
+        return reading
+    if len(cells.units_by_use()) > 1:
+        raise several_units(column, cells, "or take the figures as they are with --numeric")
+    if len(present) == len(column) and present.min() == present.max():
+        return Reading("constant")
+    if kind == "numeric" and cells.units is None and _numbers_identify(name, present):
+        return Reading("identifier")
+    return Reading(kind, cells)
+
+
+def _numbers_or_dates(
+    reader: CellReader, name: str, forced: bool, options: ReadOptions
+) -> tuple[str, Parsed]:
+    if not reader.opens_with_dates(name):  # to try those as numbers would be slow
+        cells = reader.numbers(name, chosen(options.decimal))
+        worded = cells.unreadable.any()
+        counted = not (worded or forced) and cells.units is None and are_stamps(name, cells.values)
+        if not (counted or (worded and reader.holds_dates(name))):
+            return "numeric", cells
+    return "date", reader.dates(name, chosen(options.date_order))
+
+
+def _as_text(
+    column: pd.Series, options: ReadOptions, codes: frozenset[str] = frozenset()
+) -> Reading:
+    codes |= padded_twins(distinct_strings(column)[1])
+    keys = category_keys(column, real_spellings(options.not_missing) | codes)
+    return Reading(_kind_of_text(keys), None, codes)
+
+
+def padded_codes(column: pd.Series, cells: Parsed) -> frozenset[str]:
+    """The cells like 02116 in a column of whole numbers. Few quantities are written so."""
+    if cells.style or column.dtype.kind in "biuf" or QUANTITY_NAME.search(str(column.name)):
+        return frozenset()
+    values = cells.values[np.isfinite(cells.values)]
+    if (values % 1).any() or (values < 0).any():
+        return frozenset()
+    padded = matches(text := as_text(column), f" *{PADDED.pattern} *")
+    return frozenset(text[padded].str.strip().unique()) if padded.any() else frozenset()
+
+
+def _are_padded_measures(name: str, values: np.ndarray, as_text: str) -> bool:
+    """Whether numbers like 0824 are times of day, or repeat and yet are too varied for codes."""
+    if values.max() > 9999 or CODE_NAME.search(name) or IDENTIFIER_NAME.search(name):
+        return False
+    distinct = np.unique(values)
+    clock = distinct[-1] <= 2400 and 55 <= (distinct % 100).max() < 60
+    varied = as_text == "identifier" and len(distinct) < len(values)
+    return bool(varied or (clock and len(distinct) >= FEWEST_CLOCK_TIMES))
+
+
+def _are_dotted_codes(column: pd.Series, values: np.ndarray) -> bool:
+    """Whether these are like 038.9 and 250.01. A padded measurement has a fixed width."""
+    if column.dtype.kind in "biuf" or 2 * len(pd.unique(values)) > len(values) or values.max() < 10:
+        return False
+    text = as_text(column)
+    if not matches(text, r"0[0-9]+\.[0-9]+").any():
+        return False
+    decimals = text[matches(text, r"[0-9]+\.[0-9]+")].str.replace(r".*\.", "", regex=True)
+    return decimals.str.len().nunique() > 1
+
+
+def _unread_figures(column: pd.Series) -> Iterator[str]:
+    """Why a column that seems to hold dates or measurements is ignored."""
+    name, text = str(column.name), as_text(column.head(100))
+    if IDENTIFIER_NAME.search(name) or not (filled := matches(text, "[0-9].*|.*[0-9]{4}.*")).any():
+        return
+    where = f"Column {name!r} has {locate_first(column.head(100), filled)}"
+    if DATE_NAME.search(name) or matches(text[filled], r"[0-9]{1,2}\.? \pL.* [0-9]{4}.*").all():
+        yield f"{where}. If these are dates, write them as 2024-01-31 or with English months."
+    elif matches(text[filled], r"[0-9.]{1,5}(?: ?[/x] ?[0-9.]{1,5})+[ \pL]*").all():
+        yield f"{where}, which is several numbers. To use them, give each a column."
+
+
+def is_in_several_units(cells: Parsed) -> bool:
+    units = cells.units_by_use(readable=False)
+    if cells.units is None or not 1 < len(units) <= MOST_UNITS or max(map(len, units)) < 2:
+        return False  # single letters end codes, such as the seat 12A
+    return bool((cells.units[cells.unreadable] != "").mean() > 0.9)
+
+
+def several_units(column: pd.Series, cells: Parsed, other_fix: str) -> DataError:
+    commonest = cells.units_by_use(readable=False)[:2]
+    first, second = (locate_first(column, cells.in_unit(unit)) for unit in commonest)
+    return DataError(
+        f"Column {column.name!r} is in several units: {first} and {second}. Convert them to one, "
+        f"{other_fix}."
+    )
+
+
+def chosen(option: str) -> str | None:
+    """An option's value, or None if it is left to the reader."""
+    return None if option == "auto" else option
+
+
+def is_declared_categorical(column: pd.Series) -> bool:
+    return isinstance(column.dtype, pd.CategoricalDtype)
+
+
+def is_numeric(column: pd.Series, cells: Parsed) -> bool:
+    """Whether a column is numbers with at most some stray text, rather than codes or names."""
+    numbers = cells.values[~np.isnan(cells.values)]
+    stray = int(cells.unreadable.sum())
+    if not stray or not numbers.size:
+        return numbers.size > 0
+    if len(np.unique(numbers)) <= 10:  # "0", "1", "2", "3+" are categories, but a typo is not
+        return stray <= max(1, len(numbers) // 100) and len(numbers) >= 5 * stray
+    one_marker = column[cells.unreadable].nunique() <= 3  # such as "<0.1" or "not measured"
+    return stray <= len(numbers) * (1 if one_marker else 0.1)
+
+
+def _numbers_identify(name: str, values: np.ndarray) -> bool:
+    if len(values) < 10 or not np.isfinite(values).all() or (values % 1).any():
+        return False
+    if IDENTIFIER_NAME.search(name):
+        return 2 * len(np.unique(values)) > len(values)
+    # A row number, with gaps where rows were held out. Measurements this dense would repeat.
+    dense = 0.5 <= len(values) / (np.ptp(values) + 1) <= 1 and len(np.unique(values)) == len(values)
+    return bool(dense and (len(values) >= 50 or (np.diff(values) > 0).all()))
+
+
+def _kind_of_text(keys: np.ndarray) -> str:
+    present = keys[keys != ""].tolist()
+    distinct = set(present)
+    if not present:
+        return "empty"
+    if len(distinct) == 1 and len(present) == len(keys):
+        return "constant"
+    if len(distinct) == len(present) >= 10 or len(distinct) > max(20, len(present) / 2):
+        words = sum(key.count(" ") + 1 for key in distinct) / len(distinct)
+        return "free text" if words >= 3 else "identifier"
+    return "categorical"
+
+
+def _note_merged_spellings(
+    column: pd.Series, codes: frozenset[str], aliases: dict[str, str], notes: list[str]
+) -> None:
+    spellings: dict[str, set[str]] = {}
+    for cell in distinct_strings(column)[1]:
+        if key := category_key(cell, codes):
+            spellings.setdefault(aliases.get(key, key), set()).add(tidy(cell))
+    if merged := [" = ".join(sorted(group)) for group in spellings.values() if len(group) > 1]:
+        notes.append(f"Column {column.name!r} has spellings read as one: {listing(merged, 3)}.")

@@ -1,0 +1,214 @@
+"""`TablePreprocessing`: the fitted map from a table's columns to a matrix of features."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Container, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import DataError, counted, listing, restoring, suggestion
+from ..options import ReadOptions
+from ..spelling import find_column, match_column
+from .columns import calendars
+from .columns.encoders import CategoricalColumn, Column, DateColumn, NumericColumn
+from .features import MAX_VALUES as MAX_VALUES
+from .features import EncodedTable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 2
+
+
+@dataclass(frozen=True, repr=False)
+class TablePreprocessing:
+    """Column kinds, categories, scales and bins, learnt from training rows alone.
+
+    Attributes:
+        columns: The encoder of each column in use, in the order of the features.
+        ignored: Why each other column is left out, by name.
+        target: The name of the column to predict, if there is one.
+        classes: The label that each class number stands for; None for regression.
+        ranges: The least and greatest training value of each numeric column.
+        units: The unit of each numeric column that had one.
+        format: 1 if it was saved by release 0.1, which read 5% as 5 and knew no other units.
+    """
+
+    columns: tuple[Column, ...]
+    ignored: dict[str, str] = field(default_factory=dict)
+    target: str | None = None
+    classes: tuple[str, ...] | None = None
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    format: int = FORMAT
+
+    @classmethod
+    def fit(
+        cls,
+        frame: pd.DataFrame,
+        target: str | None = None,
+        *,
+        classes: tuple[str, ...] | None = None,
+        options: ReadOptions = ReadOptions(),  # noqa: B008 (frozen)
+        notes: list[str] | None = None,
+    ) -> TablePreprocessing:
+        """Learns from every column of the training rows `frame` but `target`.
+
+        Sentences on what was guessed are appended to `notes`.
+        """
+        from .columns.kinds import fit_columns
+
+        frame = _with_text_names(frame)
+        frame = _with_plain(frame, frame.columns, ())
+        if target is not None:
+            target = find_column(target, frame.columns, "--target")
+        fitted = fit_columns(frame, target, options, [] if notes is None else notes)
+        classes = None if classes is None else tuple(classes)
+        return cls(target=target, classes=classes, **fitted._asdict())
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return sum(column.width for column in self.columns)
+
+    @property
+    def column_slices(self) -> dict[str, slice]:
+        """The positions in the features that come from each source column."""
+        slices, start = {}, 0
+        for column in self.columns:
+            slices[column.name] = slice(start, start + column.width)
+            start += column.width
+        return slices
+
+    def transform(
+        self,
+        frame: pd.DataFrame,
+        *,
+        notes: list[str] | None = None,
+        options: ReadOptions | None = None,
+    ) -> np.ndarray:
+        """The features of `frame`: float32 `[rows, width]`, in the order of its rows.
+
+        Columns are found by name and others are left alone. Cells may be text or typed values.
+        Text that is no number in a numeric column counts as missing; that is reported in `notes`,
+        or as a warning if there is no such list. `options` says that these are new rows: its
+        `decimal` and `date_order` apply, and every gap and assumption is noted.
+
+        Raises:
+            DataError: If a column is in another unit than in training, or lies mostly far outside
+                its range there, unless `options.extrapolate`. Dates may run on.
+        """
+        check = options is None or not options.extrapolate
+        table = self.encode(frame, notes=notes, options=options, check=check)
+        return table.widen(np.arange(len(table)))
+
+    def encode(
+        self,
+        frame: pd.DataFrame,
+        *,
+        notes: list[str] | None = None,
+        options: ReadOptions | None = None,
+        check: bool = False,
+    ) -> EncodedTable:
+        """As `transform`, but compact. Units and ranges are compared only with `check`."""
+        from .encoding import ColumnEncoder
+
+        frame = self._as_in_training(_with_text_names(frame))
+        encoder = ColumnEncoder(self, frame, notes, options, check)
+        return EncodedTable(self.columns, [encoder.values(column) for column in self.columns])
+
+    def _as_in_training(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """With the index and nested columns spread out, where fitted columns come from them."""
+        wanted = {column.name for column in self.columns}
+        if wanted.intersection(frame.index.names).difference(frame.columns):
+            frame = frame.reset_index()
+        parents = {name[:at] for name in wanted for at, mark in enumerate(name) if mark == "."}
+        return _with_plain(frame, parents | wanted, wanted)
+
+    def find_columns(self, names: list[str]) -> dict[str, str]:
+        """Which of a table's `names` each fitted column is read from."""
+        wanted = [column.name for column in self.columns]
+        # A name that is spelt exactly as another training column is never a stand-in.
+        exact, taken = set(names), {*wanted, *self.ignored, self.target}
+        spare = [name for name in names if name not in taken]
+        found = {name: name if name in exact else match_column(name, spare) for name in wanted}
+        if missing := [name for name, source in found.items() if source is None]:
+            raise DataError(
+                f"The table lacks {counted(len(missing), 'column')} used in training: "
+                f"{listing(missing)}.{suggestion(missing[0], spare)} Its columns are "
+                f"{listing(names, 60)}."
+            )
+        return {name: source for name, source in found.items() if source is not None}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything that was fitted, as plain JSON values."""
+        saved = {"format": self.format, "columns": [vars(column) for column in self.columns]}
+        names = ("ignored", "target", "classes") + ("ranges", "units") * (self.format > 1)
+        saved |= {name: getattr(self, name) for name in names}
+        return json.loads(json.dumps(saved, allow_nan=False))
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> TablePreprocessing:
+        """The inverse of `to_dict`."""
+        version = 1 if isinstance(saved, Mapping) and saved.get("format") == 1 else FORMAT
+        with restoring(saved, version):
+            columns = tuple(_column_from_dict(column) for column in saved["columns"])
+            classes = None if saved["classes"] is None else tuple(saved["classes"])
+            ranges, units = ({}, {}) if version == 1 else (saved["ranges"], saved["units"])
+            ranges = {name: (float(low), float(high)) for name, (low, high) in dict(ranges).items()}
+            ignored = dict(saved["ignored"])
+            return cls(columns, ignored, saved["target"], classes, ranges, dict(units), version)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of format 1 lacks the later fields."""
+        vars(self).update({"ranges": {}, "units": {}, "format": 1} | state)
+
+    def __repr__(self) -> str:
+        return (
+            f"TablePreprocessing({counted(len(self.columns), 'column')} to "
+            f"{counted(self.width, 'feature')}, target={self.target!r})"
+        )
+
+
+def _with_plain(frame: pd.DataFrame, used: Container[str], whole: Collection[str]) -> pd.DataFrame:
+    """The `used` columns of objects as `load_dataset` reads them; see `plain_columns`."""
+    import pandas as pd
+
+    from .formats.frames import holds_objects, plain_columns
+
+    typed = {name for name, kind in frame.dtypes.items() if name in used and holds_objects(kind)}
+    if not typed or frame.empty:
+        return frame
+    parts = [
+        plain_columns(frame[[name]], whole, []) if name in typed else frame[[name]]
+        for name in frame.columns
+    ]
+    return _with_text_names(pd.concat(parts, axis="columns"))
+
+
+def _column_from_dict(saved: Mapping[str, Any]) -> Column:
+    if saved["kind"] == "categorical":
+        return CategoricalColumn(**{**saved, "categories": tuple(saved["categories"])})
+    fields: dict[str, Any] = {k: tuple(v) if type(v) is list else v for k, v in saved.items()}
+    column = (DateColumn if "cycles" in saved else NumericColumn)(**fields)
+    finite = np.isfinite([column.centre, column.scale, *column.edges]).all()
+    ordered = column.scale > 0 and (np.diff(column.edges) > 0).all()
+    known = set(saved.get("cycles", ())) <= set(calendars.WIDTHS)
+    if column.kind not in ("numeric", "date") or not (finite and ordered and known):
+        raise ValueError(f"column {column.name}")
+    return column
+
+
+def _with_text_names(frame: pd.DataFrame) -> pd.DataFrame:
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(f"Expected a pandas DataFrame, not a {type(frame).__name__}.")
+    if frame.columns.dtype != "str":
+        frame = frame.rename(columns=str)
+    if repeated := frame.columns[frame.columns.duplicated()].tolist():
+        raise DataError(f"The table has several columns named {listing(repeated)}; rename them.")
+    return frame

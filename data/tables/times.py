@@ -1,0 +1,111 @@
+"""The time of each of a table's rows: from a column that is named or that the file is sorted by."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ..errors import DataError
+from ..options import ReadOptions
+from ..spelling import name_key
+from .columns.cell_parsing import CellReader, category_keys, locate
+from .columns.kinds import chosen, is_numeric
+from .columns.strings import distinct_text, lowered
+
+FEWEST_TIMES = 10
+MOST_STEPS_BACK = 0.02  # clocks are put back, and a file may hold one site's years after another's
+PERIOD = re.compile(r"(?i)[12]\d{3}([-/ ]?[qwm]|[-/ ])\d\d?")
+CALENDAR = {"year": 13 * 32 * 25, "month": 32 * 25, "day": 25, "hour": 1}
+SHORT_NAMES = {"yr": "year", "mnth": "month", "mon": "month", "mo": "month", "hr": "hour"}
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+LEAST_CORRELATION, SAMPLE_ROWS = 0.99, 2000
+
+
+def read_times(frame: pd.DataFrame, name: str, options: ReadOptions, flag: str) -> np.ndarray:
+    """Numbers that order the rows, `[rows]`: days for dates, and NaN where the time is unknown."""
+    reader, column = CellReader(frame), frame[name]
+    if reader.holds_dates(name):
+        return reader.dates(name, chosen(options.date_order)).values
+    if is_numeric(column, cells := reader.numbers(name, chosen(options.decimal))):
+        return cells.values
+    if _holds_periods(column):
+        keys = pd.Series(category_keys(column), dtype="str")
+        return keys.where(keys != "").rank(method="dense").to_numpy(float)
+    raise DataError(
+        f"{flag} needs dates or numbers, but {name!r} has "
+        f"{locate(column, np.isnan(cells.values))}. Name another column."
+    )
+
+
+def _holds_periods(column: pd.Series) -> bool:
+    """Months, quarters or weeks that sort as text: 2024-03, 2024Q1, 2024-W09."""
+    known = set(category_keys(column).tolist()) - {""}
+    return len(set(map(len, known))) == 1 and all(map(PERIOD.fullmatch, known))
+
+
+def _holds_times(reader: CellReader, name: str) -> bool:
+    column = reader.column(name)
+    periods = PERIOD.fullmatch(str(column.array[0]).strip()) and _holds_periods(column)
+    return bool(periods) or reader.holds_dates(name)
+
+
+def time_columns(frame: pd.DataFrame, target: str | None) -> Iterator[tuple[str, ...]]:
+    """Each column of dates or periods; then `year`, `month`, `day` and `hour`, or the first few."""
+    reader = CellReader(frame)
+    names = [str(name) for name in frame.columns if name != target]
+    yield from ((name,) for name in names if _holds_times(reader, name))
+    by_key = {_part(name): name for name in names}
+    parts = tuple(by_key[part] for part in CALENDAR if part in by_key and "year" in by_key)
+    yield from (parts[:count] for count in range(len(parts), 0, -1))
+
+
+def _part(name: str) -> str:
+    return SHORT_NAMES.get(key := name_key(name), key)
+
+
+def _read_part(frame: pd.DataFrame, name: str, options: ReadOptions) -> np.ndarray:
+    if _part(name) == "month":
+        codes, text = distinct_text(frame[name])
+        months = pd.Index(MONTHS).get_indexer(pd.Index(lowered(text).str[:3]))
+        if ((months >= 0) | (category_keys(text) == "")).all():
+            return np.where(months < 0, np.nan, months + 1)[codes]
+    return read_times(frame, name, options, "--time-by")
+
+
+def joint_times(frame: pd.DataFrame, names: tuple[str, ...], options: ReadOptions) -> np.ndarray:
+    """`read_times` of one of the `time_columns`."""
+    if len(names) == 1:
+        return read_times(frame, names[0], options, "--time-by")
+    return np.sum([_read_part(frame, n, options) * CALENDAR[_part(n)] for n in names], axis=0)
+
+
+def in_time_order(times: np.ndarray, fewest: int = FEWEST_TIMES) -> bool:
+    """Whether nearly all of `times` `[rows]` are known, and rise or fall `fewest` times or more."""
+    known = times[~np.isnan(times)]
+    steps = np.diff(known)
+    back, on = sorted([int((steps < 0).sum()), int((steps > 0).sum())])
+    enough = on >= fewest and len(known) >= 0.9 * len(times)
+    # One stray row is allowed where that could not be chance.
+    steady = back <= max(MOST_STEPS_BACK * on, on >= 2 * FEWEST_TIMES)
+    return enough and (steady or (on >= 2 * FEWEST_TIMES and _drifts(known)))
+
+
+def _drifts(times: np.ndarray) -> bool:
+    """Whether `times` `[rows]` are in order but for their neighbours, as events logged late are."""
+    ranks = pd.Series(times[:: 1 + len(times) // SAMPLE_ROWS]).rank().to_numpy()
+    if not np.ptp(ranks):
+        return False
+    return bool(abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) >= LEAST_CORRELATION)
+
+
+def sorted_by(
+    frame: pd.DataFrame, target: str | None, options: ReadOptions
+) -> tuple[tuple[str, ...], np.ndarray] | None:
+    """The first of the `time_columns` that the rows are in the order of, and their times."""
+    for names in time_columns(frame, target):
+        with contextlib.suppress(DataError):  # if the column is in use, its encoder will say why
+            if in_time_order(times := joint_times(frame, names, options)):
+                return names, times
+    return None

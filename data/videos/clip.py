@@ -1,0 +1,64 @@
+"""What every video reader yields, and the limits that all of them keep."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import DataError, shorten
+
+MAX_PIXELS = 1 << 25  # a little over 8K video
+MAX_FRAMES = 1_000_000
+MAX_LABEL = 255
+
+# One frame at its own size: `features` uint8 [H, W, 3], and any of `segmentations` integer [H, W],
+# `boxes` [objects, 4], `flow` (float [H, W, 2] in pixels, or uint8 [H, W, 3] already in colour),
+# `depth` float [H, W] and `padding_mask` bool [H, W]. `features` of more than 8 bits are float32 in
+# the file's own values, as `levels.deep_pixels` gives them.
+Frame = dict[str, np.ndarray]
+
+# Sentences by topic. The first on a topic stands for the rest, so a million clips leave few notes.
+Notes = dict[str, str]
+
+
+class Clip(NamedTuple):
+    """Frames that are decoded as they are asked for, and must be before the next clip is."""
+
+    name: str
+    frames: Iterable[Frame]
+    frame_rate: float | None = None
+    usual_size: int | None = None
+
+
+def check_pixels(name: object, height: int, width: int) -> None:
+    if not 0 < height * width <= MAX_PIXELS:
+        raise DataError(
+            f"{name} has frames of {width:,}x{height:,} pixels, but a frame must have from 1 to "
+            f"{MAX_PIXELS:,}. Resize it first."
+        )
+
+
+def check_frames(name: object, count: int) -> None:
+    if count > MAX_FRAMES:
+        raise DataError(
+            f"{name} has more than the {MAX_FRAMES:,} frames that a clip may have. Cut it into "
+            "several files."
+        )
+
+
+@contextmanager
+def decoding(name: object, kind: str) -> Iterator[None]:
+    """Turns a decoder's failure into an error that names the file."""
+    try:
+        yield
+    except DataError:
+        raise
+    except PermissionError as error:
+        raise DataError(f"{name} may not be read; change its permissions.") from error
+    except Exception as error:  # on damaged input, decoders raise nearly every built-in type
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise DataError(
+            f"{name} cannot be read as {kind} ({shorten(cause, 120)}). It is damaged, cut short "
+            "or in another format: copy or export it again, or remove it."
+        ) from error

@@ -1,0 +1,247 @@
+"""Decoding a set of clips, a frame at a time, into files that hold their frames end to end."""
+
+import itertools
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ..copies import digests_of
+from ..errors import DataError, listing
+from ..files.cache import cache_folder, cached, fingerprint, mapped
+from ..files.levels import Levels, levels_of, scaled
+from .clip import Clip, Frame, Notes, check_frames
+from .discovery import Source
+from .formats.containers import read_video
+from .formats.images import read_animation, read_frames
+from .formats.npz import read_arrays
+from .options import VideoOptions
+
+DEFAULT_SIZE = 64
+DTYPES = {
+    "features": "uint8",
+    "segmentations": "uint8",
+    "boxes": "float32",
+    "flow": "uint8",
+    "depth": "float32",
+    "padding_mask": "bool",
+}
+
+
+@dataclass(frozen=True)
+class Store:
+    """Decoded clips: memory-mapped `arrays` `[frames, ...]`, and each clip's share of them."""
+
+    folder: Path
+    arrays: dict[str, np.ndarray]
+    lengths: np.ndarray
+    digests: np.ndarray  # uint64 [frames], of their pixels
+    levels: Levels | None  # if any frame has more than 8 bits
+    frame_rate: float | None  # of the first clip
+    notes: Notes
+
+    @property
+    def size(self) -> int:
+        return self.arrays["features"].shape[1]
+
+
+class _NoLevels(Exception):
+    """A frame has more than 8 bits, and all such must be measured before any is written."""
+
+
+def decode(sources: list[Source], options: VideoOptions, levels: Levels | None = None) -> Store:
+    """The clips of `sources`, from the cache if they have been decoded like this before.
+
+    `levels` are black and white in frames of more than 8 bits; by default, those of these clips.
+    """
+
+    def write(folder: Path) -> dict[str, Any]:
+        try:
+            return _write(folder, sources, options, levels)
+        except _NoLevels:
+            return _write(folder, sources, options, _measure(sources, options))
+
+    content = fingerprint(lambda: (path for source in sources for path in source.files()))
+    key = [
+        content,
+        options.image_size,
+        options.fit,
+        options.frame_step,
+        options.max_objects,
+        options.clips,
+        levels,
+    ]
+    folder, facts = cached(cache_folder(options.cache_dir), key, write)
+    arrays: dict[str, np.ndarray] = {
+        name: mapped(folder / name, DTYPES[name], tuple(shape))
+        for name, shape in facts["shapes"].items()
+    }
+    lengths = np.fromfile(folder / "lengths", "<i8")
+    digests = np.fromfile(folder / "digests", "<u8")
+    levels = facts["levels"] and tuple(facts["levels"])
+    return Store(folder, arrays, lengths, digests, levels, facts["frame_rate"], facts["notes"])
+
+
+def _clips(
+    sources: list[Source], options: VideoOptions, levels: Levels | None, notes: Notes
+) -> Generator[Clip, None, None]:
+    for source in sources:
+        if source.kind == "frames":
+            yield from read_frames(source.frame_files(), source.mask_files(), notes)
+        elif source.kind == "animation":
+            yield from read_animation(source.path, notes)
+        elif source.kind == "video":
+            yield from read_video(source.path, notes)
+        elif source.kind == "array":
+            yield from read_arrays(source.path, levels, notes)
+        else:
+            yield from _records(source.path, options, notes)
+
+
+def _records(path: Path, options: VideoOptions, notes: Notes) -> Iterator[Clip]:
+    from ..files.tfrecords import read_examples
+    from .formats.movi import movi_clip  # these import protobuf
+    from .formats.multi_object import multi_object_clip
+
+    example = None
+    for example in read_examples(path):
+        if "video" in example:
+            notes.setdefault("MOVi", "Read the records as MOVi.")
+            yield movi_clip(example)
+        elif "image" not in example or "mask" not in example:
+            raise DataError(
+                f"{example.name} has the features {listing(example) or 'none'}, but MOVi has "
+                "'video', and the multi-object sets 'image' and 'mask'. Convert it to .npz."
+            )
+        elif clip := multi_object_clip(example, options.max_objects, notes):
+            yield clip
+    if example is None:
+        raise DataError(f"{path} is empty; download it again, or remove it.")
+
+
+def _measure(sources: list[Source], options: VideoOptions) -> Levels:
+    low, high = np.inf, -np.inf
+    with closing(_clips(sources, options, None, {})) as clips:
+        for clip in itertools.islice(clips, options.clips):
+            for frame in clip.frames:
+                if (colours := frame["features"][..., :3]).dtype != np.uint8:
+                    low, high = min(low, float(colours.min())), max(high, float(colours.max()))
+    return levels_of(low, high)
+
+
+def _write(
+    folder: Path, sources: list[Source], options: VideoOptions, levels: Levels | None
+) -> dict[str, Any]:
+    notes: Notes = {}
+    if levels:
+        black, white = levels
+        notes["levels"] = f"In frames of more than 8 bits, {black:g} is black and {white:g} white."
+    with ExitStack() as stack:
+        writer = _Writer(folder, stack, options, levels, notes)
+        clips = stack.enter_context(closing(_clips(sources, options, levels, notes)))
+        for clip in itertools.islice(clips, options.clips):
+            writer.add(clip)
+    if not writer.frames:
+        raise DataError(
+            f"No scene in {sources[0].path} has at most {options.max_objects} objects; raise "
+            "--max-objects."
+        )
+    shapes = {key: [writer.frames, *writer.shapes[key]] for key in DTYPES if key in writer.shapes}
+    if not writer.padded:
+        del shapes["padding_mask"]
+    if "boxes" in shapes:
+        shapes["boxes"][1] = width = options.max_objects or max(writer.objects, 1)
+        _widen_boxes(folder / "boxes", width)
+    for key in DTYPES.keys() - shapes.keys():
+        (folder / key).unlink()
+    return {"shapes": shapes, "frame_rate": writer.frame_rate, "levels": levels, "notes": notes}
+
+
+class _Writer:
+    """Appends frames with plain writes: a full disk would crash a write to a memory map."""
+
+    def __init__(
+        self,
+        folder: Path,
+        stack: ExitStack,
+        options: VideoOptions,
+        levels: Levels | None,
+        notes: Notes,
+    ) -> None:
+        self._options, self._notes, self._size = options, notes, options.image_size
+        self._levels = levels
+        self._files = {
+            k: stack.enter_context((folder / k).open("wb")) for k in (*DTYPES, "lengths", "digests")
+        }
+        bar = tqdm(desc="Decoding", unit=" frames", delay=2, leave=False, disable=None)
+        self._progress = stack.enter_context(bar)
+        self._first = ""
+        self.shapes: dict[str, tuple[int, ...]] = {}  # of the arrays that every frame has had
+        self.frames = self.objects = 0
+        self.padded = False
+        self.frame_rate: float | None = None
+
+    def add(self, clip: Clip) -> None:
+        from .resizing import Fitter  # imports SciPy, which a reuse need not
+
+        options, fitter, start = self._options, None, self.frames
+        for index, frame in enumerate(clip.frames):
+            check_frames(clip.name, index + 1)
+            if index % options.frame_step:
+                continue
+            if self._size is None:
+                sides = frame["features"].shape[:2]
+                own = min(sides) if options.fit == "crop" else max(sides)
+                self._size = clip.usual_size or min(own, DEFAULT_SIZE)
+            fitter = fitter or Fitter(clip.name, self._size, options.fit, options.max_objects)
+            frame["features"] = self._in_bytes(frame["features"], clip)
+            self._append(fitter(frame), clip)
+        if fitter is None:
+            raise DataError(f"{clip.name} has no frames; export it again, or remove it.")
+        if fitter.lost_objects:
+            self._notes.setdefault(
+                "objects",
+                f"Objects beyond the first {options.max_objects} count as background; the first "
+                f"clip with such is {clip.name}.",
+            )
+        self._files["lengths"].write((self.frames - start).to_bytes(8, "little"))
+
+    def _in_bytes(self, pixels: np.ndarray, clip: Clip) -> np.ndarray:
+        if pixels.dtype == np.uint8:
+            return pixels
+        if self._levels is None:
+            raise _NoLevels
+        shades = np.rint(255 * scaled(pixels, self._levels, 0, clip.name).clip(0, 1))
+        return np.broadcast_to(shades, (*pixels.shape[:2], 3)).astype(np.uint8)
+
+    def _append(self, frame: Frame, clip: Clip) -> None:
+        if not self.frames:
+            self._first, self.shapes = clip.name, {key: a.shape for key, a in frame.items()}
+            self.frame_rate = clip.frame_rate and clip.frame_rate / self._options.frame_step
+        for key in sorted(frame.keys() ^ self.shapes.keys()):
+            lacking = self._first if key in frame else clip.name
+            self._notes.setdefault(f"no {key}", f"{key!r} is left out, as {lacking} lacks it.")
+            self.shapes.pop(key, None)
+        for key in self.shapes:
+            if key == "boxes":  # how many there will be is known only at the end
+                self._files[key].write(bytes([len(frame[key])]))
+            self._files[key].write(frame[key].astype(DTYPES[key], copy=False).tobytes())
+        self._files["digests"].write(digests_of([frame["features"]]).tobytes())
+        labels = int(frame["segmentations"].max()) if "segmentations" in frame else 0
+        self.objects = max(self.objects, labels, len(frame.get("boxes", ())))
+        self.padded = self.padded or not frame["padding_mask"].all()
+        self.frames += 1
+        self._progress.update()
+
+
+def _widen_boxes(path: Path, width: int) -> None:
+    """Rewrites each frame's count and boxes as `width` boxes."""
+    box_bytes, ragged = 16, path.rename(path.with_suffix(".ragged"))
+    with ragged.open("rb") as source, path.open("wb") as target:
+        while count := source.read(1):
+            target.write(source.read(count[0] * box_bytes).ljust(width * box_bytes, b"\0"))
+    ragged.unlink()

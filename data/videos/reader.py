@@ -1,0 +1,106 @@
+"""`load_videos`: clips and stills, with whatever ground truth they have."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+
+from ..dataset import Dataset
+from ..errors import DataError, counted
+from ..files.reading import existing_path
+from .generated.splits import BUILT_IN, generate_splits
+from .options import VideoOptions
+
+
+def load_videos(
+    data: str | os.PathLike[str],
+    test_data: str | os.PathLike[str] | None = None,
+    *,
+    seed: int = 0,
+    options: VideoOptions = VideoOptions(),  # noqa: B008 (frozen)
+) -> Dataset:
+    """Reads or generates clips, and divides them into `train`, `validation` and `test`.
+
+    Args:
+        data: `"sprites"`, `"tetrominoes"`, or a path: a folder of frames, a GIF, an MP4 or similar,
+            an `.npz`, MOVi or multi-object TFRecords, or a folder of any of these.
+        test_data: A second path, for the test split. Without one, and without files named for a
+            split, a share of the clips is held out.
+        seed: Decides which clips are generated or held out.
+        options: The size of frames and rows, the shares, and where decoded clips are kept.
+
+    Returns:
+        A `Dataset` whose `notes` say what was understood. `features` is uint8
+        `[rows, T, H, W, 3]`, with T = 1 for stills. Where the source has them, there are also
+        `segmentations`, uint8 `[rows, T, H, W]` with 0 for the background; `boxes`, float32
+        `[rows, T, objects, 4]`, where box i is (ymin, xmin, ymax, xmax) in [0, 1] of label i + 1,
+        or zero; `flow`, uint8 `[rows, T, H, W, 3]`, in colour; and `depth`, float32
+        `[rows, T, H, W, 1]`. If anything is padded, `padding_mask`, bool `[rows, T, H, W]`, is
+        true for real pixels. Arrays read from files are read-only, and large ones memory-mapped.
+
+    Raises:
+        DataError: For a clip that is missing, damaged or beyond the limits, naming it.
+    """
+    if not isinstance(seed, Integral) or not 0 <= seed < 2**31:
+        raise DataError(f"seed is {seed!r}, but must be a whole number from 0 to {2**31 - 1}.")
+    notes: list[str] = []
+    levels = None
+    if isinstance(data, str) and data in BUILT_IN:
+        if test_data is not None:
+            raise DataError(f"The built-in {data!r} takes no --test-data; omit it.")
+        splits = generate_splits(data, seed, options)
+        notes.append(f"Generated {data!r} with seed {seed}; all seeds share the held-out clips.")
+    else:
+        from .splits import read_splits  # imports Pillow
+
+        path = existing_path(data, "--data", BUILT_IN)
+        test_path = None if test_data is None else existing_path(test_data, "--test-data")
+        splits, levels = read_splits(path, test_path, seed, options, notes)
+
+    dataset = Dataset(splits["train"], splits.get("validation"), splits.get("test"))
+    train = dataset["train"]
+    _, frames, size, _, _ = train["features"].shape
+    dataset.description = {
+        "rows": sum(dataset.rows(name) for name in dataset if name != "test" or test_data is None),
+        "frames": frames,
+        "size": size,
+        "max_objects": train["boxes"].shape[2] if "boxes" in train else None,
+        "arrays": list(train),
+        **({"levels": list(levels)} if levels else {}),
+    }
+    truth = ", ".join(key for key in train if key not in ("features", "padding_mask"))
+    sizes = ", ".join(f"{dataset.rows(name):,} {name}" for name in dataset)
+    dataset.notes = [
+        *notes,
+        f"A training row is {counted(frames, 'frame')} of {size}x{size} pixels, with "
+        f"{truth or 'no ground truth'}.",
+        f"Rows per split: {sizes}.",
+    ]
+    return dataset
+
+
+def read_clip(
+    path: str | os.PathLike[str],
+    options: VideoOptions = VideoOptions(),  # noqa: B008 (frozen)
+    levels: Sequence[float] | None = None,
+) -> tuple[dict[str, np.ndarray], float | None]:
+    """One whole clip, and its frames per second if the file tells.
+
+    The arrays are those of `load_videos` without the rows axis, so `features` is `[T, H, W, 3]`.
+    `options.frames`, `options.clips` and the shares do not apply. `levels` are black and white in
+    frames of more than 8 bits, as in a data set's `description`; by default the clip's own.
+    """
+    from .decoded_clips import decode
+    from .discovery import find_sources
+
+    sources = find_sources(existing_path(path, "--data"), {})
+    scale = (levels[0], levels[1]) if levels else None
+    store = decode(sources, replace(options, clips=2), scale) if len(sources) == 1 else None
+    if store is None or len(store.lengths) > 1:
+        example = (
+            f", such as {sources[0].path}" if store is None else ", saved in a file of its own"
+        )
+        raise DataError(f"{path} holds several clips; name one{example}.")
+    return dict(store.arrays), store.frame_rate

@@ -1,0 +1,124 @@
+"""From the user's files to the arrays of each split."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from ..array_checks import Split
+from ..errors import DataError, counted
+from ..files.levels import Levels
+from .clip import Notes
+from .decoded_clips import DTYPES, Store, decode
+from .discovery import Source, find_sources, group_by_split
+from .options import VideoOptions
+from .rows import Spans, arrange, hold_out, without_seen
+
+DEFAULT_FRAMES = 24
+NOUNS = {
+    "frames": "frame folder",
+    "animation": "image file",
+    "video": "video file",
+    "array": "NumPy file",
+    "record": "TFRecord file",
+}
+
+
+def read_splits(
+    path: Path, test_path: Path | None, seed: int, options: VideoOptions, notes: list[str]
+) -> tuple[dict[str, Split], Levels | None]:
+    """The arrays of each split that is not turned off, and the levels of any deep frames."""
+    remarks: Notes = {}
+    groups = _groups(path, test_path, options, remarks)
+    stores: dict[str, Store] = {}
+    levels = None
+    for name in ("train", "validation", "test"):
+        if name in groups:
+            stores[name] = store = decode(groups[name], options, levels)
+            options, levels = replace(options, image_size=store.size), store.levels
+            notes.append(_summary(groups[name], store, name if len(groups) > 1 else None))
+            remarks = store.notes | remarks
+    notes += remarks.values()
+
+    shares = {name: getattr(options, f"{name}_share") for name in ("test", "validation")}
+    shares = {name: share for name, share in shares.items() if share != 0 and name not in groups}
+    # Published records are in random order already, and taken in order they need no second copy.
+    shuffled = _are_records(groups, "train")
+    clips = {name: Spans.whole(store) for name, store in stores.items()}
+    clips |= hold_out(clips["train"], shares, None if shuffled else seed, notes)
+    clips = without_seen(clips, notes, "clip")
+
+    names: list[str] = [name for name in ("train", "validation", "test") if name in clips]
+    frames = {n: min(options.frames or DEFAULT_FRAMES, int(clips[n].lengths.max())) for n in names}
+    rows = {name: clips[name].cut(frames[name]) for name in names}
+    if any(len(rows[name].starts) > len(clips[name].starts) for name in names):
+        notes.append(f"Clips are cut into rows of {counted(max(frames.values()), 'frame')}.")
+    rows = without_seen(rows, notes, "row")  # such as one still that a folder has twice
+    shapes = _shared_shapes(stores, notes)
+    if any("padding_mask" in store.arrays for store in stores.values()) or any(
+        (rows[name].lengths < frames[name]).any() for name in names
+    ):
+        shapes["padding_mask"] = shapes["features"][:2]
+        notes.append("Frames that are not square and rows that are short are padded and masked.")
+    splits = {
+        name: {
+            key: arrange(rows[name], frames[name], key, shape)
+            for key, shape in shapes.items()
+            if key == "padding_mask" or key in rows[name].store.arrays
+        }
+        for name in names
+    }
+    return splits, stores["train"].levels
+
+
+def _are_records(groups: dict[str, list[Source]], split: str) -> bool:
+    return {source.kind for source in groups.get(split, ())} == {"record"}
+
+
+def _groups(
+    path: Path, test_path: Path | None, options: VideoOptions, notes: Notes
+) -> dict[str, list[Source]]:
+    groups = group_by_split(path, find_sources(path, notes), notes)
+    if options.test_share == 0:
+        groups.pop("test", None)
+    if test_path is not None:
+        found = find_sources(test_path, notes)
+        groups["test"] = group_by_split(test_path, found, notes).get("test", found)
+        tested = {source.path.resolve() for source in groups["test"]}
+        if both := [source.path for source in groups["train"] if source.path.resolve() in tested]:
+            raise DataError(
+                f"{both[0]} is in both --data and --test-data. Keep the test clips apart, or omit "
+                "--test-data to hold out a share."
+            )
+    elif "test" not in groups and options.test_share is None and _are_records(groups, "validation"):
+        groups["test"] = groups.pop("validation")  # it is the split of MOVi that papers report
+        notes["test"] = "There are no test files, so the validation files are the test split."
+    if options.validation_share == 0:
+        groups.pop("validation", None)
+    return groups
+
+
+def _summary(sources: list[Source], store: Store, split: str | None) -> str:
+    kinds = Counter(source.kind for source in sources)
+    files = ", ".join(counted(count, NOUNS[kind]) for kind, count in kinds.items())
+    low, high = int(store.lengths.min()), int(store.lengths.max())
+    frames = ("" if low == high else f"{low:,} to ") + counted(high, "frame")
+    return (
+        f"Read {counted(len(store.lengths), 'clip')} of {frames} from {files}"
+        + (f" as {split}" if split else "")
+        + f"; decoded in {store.folder}."
+    )
+
+
+def _shared_shapes(stores: dict[str, Store], notes: list[str]) -> dict[str, tuple[int, ...]]:
+    """A frame's shape in each array that is kept. Masks only score, so any split may have them."""
+    shapes = {}
+    for key in DTYPES:
+        found = [store.arrays[key].shape[1:] for store in stores.values() if key in store.arrays]
+        if not found or key == "padding_mask":
+            continue
+        lacking = [name for name, store in stores.items() if key not in store.arrays]
+        if not lacking or key == "segmentations":
+            shapes[key] = max(found)
+        else:
+            notes.append(f"{key!r} is left out, as the {lacking[0]} clips lack it.")
+    return shapes

@@ -1,0 +1,131 @@
+"""`config.json`: a command's flags as a file that repeats the run."""
+
+import dataclasses
+import json
+import typing
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
+
+CONFIG_FORMAT = 2
+CONFIGS = Path(__file__).parents[1] / "configs"
+# They concern one invocation, and would do harm if a repeat inherited them.
+NOT_RECORDED = (
+    "logdir",
+    "config",
+    "max_time",
+    "debug",
+    "profile_steps",
+    "on_change",
+    "devices",
+    "shard_parameters",
+    "hosts",
+)
+
+ALPHA = {"vime": "reconstruction_weight", "i_mix": "mixup"}
+REVISED_MODELS = ("resnet", "adatape", "fnet", "transformer", "isa", "unconditioned")
+
+
+def to_config(flags: Any) -> dict[str, Any]:
+    recorded = dataclasses.asdict(
+        flags, dict_factory=lambda items: {k: v for k, v in items if k not in NOT_RECORDED}
+    )
+    return {"format": CONFIG_FORMAT, **recorded}
+
+
+def _fits(value: Any, kind: Any) -> bool:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is typing.Literal:
+        return value in arguments
+    if origin is tuple:
+        return isinstance(value, list) and all(_fits(item, arguments[0]) for item in value)
+    if origin is not None:
+        return any(_fits(value, option) for option in arguments)
+    return type(value) is kind or (kind is float and type(value) is int)
+
+
+def _wanted(kind: Any) -> str:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is typing.Literal:
+        return f"one of {', '.join(map(json.dumps, arguments))}"
+    if origin is tuple:
+        return 'a list of strings, each as on the command line, such as ["dropout=0.2"]'
+    if origin is not None:
+        return " or ".join(map(_wanted, arguments))
+    return {int: "a whole number", float: "a number", str: "a string", bool: "true or false"}.get(
+        kind, "null"
+    )
+
+
+def with_settings(flags: Any, values: Any, where: str) -> Any:
+    kinds, changes = typing.get_type_hints(type(flags)), {}
+    require(
+        isinstance(values, dict), f"{where} must be a JSON object, with any of: {listed(kinds)}."
+    )
+    for name, value in values.items():
+        if name not in kinds:
+            homes = [
+                g for g, kind in kinds.items() if name in getattr(kind, "__dataclass_fields__", ())
+            ]
+            hint = f"It belongs inside {homes[0]!r}." if homes else nearest(name, kinds)
+            raise ConfigError(f"{where} has an unknown setting {name!r}. {hint}")
+        if dataclasses.is_dataclass(kinds[name]):
+            changes[name] = with_settings(getattr(flags, name), value, f"{where}: {name}")
+        else:
+            wanted = _wanted(kinds[name])
+            require(_fits(value, kinds[name]), f"{where}: {name} must be {wanted}, not {value!r}.")
+            changes[name] = tuple(value) if isinstance(value, list) else value
+    return dataclasses.replace(flags, **changes)
+
+
+def find_config(name: str, papers: Collection[str]) -> Path:
+    if Path(name).exists() or not papers or Path(name).stem != name:
+        return Path(name)
+    hint = nearest(name, papers)
+    if (CONFIGS / f"{name}.json").exists():
+        hint = "It belongs to another of the train- commands; their --help names it."
+    require(name in papers, f"--config {name} is no file, nor a paper's settings. {hint}")
+    return CONFIGS / f"{name}.json"
+
+
+def _renamed(flags: Any, values: Any) -> Any:
+    """Format 1 has other spellings of two settings: a video's `size`, and the methods' `alpha`."""
+    if not isinstance(values, dict):
+        return values
+    reading, methods, own = (values.get(name) for name in ("reading", "algo", "algo_args"))
+    if isinstance(reading, dict) and "size" in reading and hasattr(flags.reading, "image_size"):
+        reading["image_size"] = reading.pop("size")
+    if _fits(methods, tuple[str, ...]) and _fits(own, tuple[str, ...]):
+        names = [name for method, name in ALPHA.items() if {method, "all"} & set(values["algo"])]
+        values["algo_args"] = []
+        for pair in own or ():
+            name, equals, value = pair.partition("=")
+            spellings = names if name == "alpha" and names else [name]
+            values["algo_args"] += [spelling + equals + value for spelling in spellings]
+    return values
+
+
+def _from_format_1(values: dict[str, Any]) -> None:
+    """Spells out what release 0.1 did by default, where the default has changed since."""
+    fields = values.get("model_args", [])
+    if values.get("model") in REVISED_MODELS and isinstance(fields, list):
+        values["model_args"] = ["revision=1", *fields]
+
+
+def read_config(defaults: Any, path: Path) -> Any:
+    """`defaults`, with the settings of a file or of a run directory."""
+    path = path / "config.json" if path.is_dir() else path
+    try:
+        values = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"--config {path} cannot be read as JSON: {error}.") from error
+    version = values.pop("format", CONFIG_FORMAT) if isinstance(values, dict) else CONFIG_FORMAT
+    require(
+        isinstance(version, int) and version <= CONFIG_FORMAT,
+        f"{path} has format {version!r}; this trainalgo reads up to {CONFIG_FORMAT}. Upgrade it.",
+    )
+    if version == 1:
+        _from_format_1(values)
+    return with_settings(defaults, _renamed(defaults, values), str(path))

@@ -1,0 +1,125 @@
+"""From command-line flags to a dataclass, and from its NAME=VALUE pairs to a model."""
+
+import argparse
+import ast
+import contextlib
+import dataclasses
+import io
+import sys
+from collections.abc import Collection, Container, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import tyro
+
+from trainalgo.algos import EarlyStopping, Schedule
+from trainalgo.algos.engine.errors import ConfigError, nearest, require
+from trainalgo.data import DataError
+
+from .config import find_config, read_config
+
+PATHS = ("data", "test_data", "unlabelled", "warm_start", "from_run")
+
+F = TypeVar("F")
+FLAT = tyro.conf.OmitArgPrefixes
+
+
+@dataclasses.dataclass(frozen=True)
+class ScheduleFlags(Schedule):
+    """How the learning rate moves over the run."""
+
+    shape: Annotated[str, tyro.conf.arg(name="schedule")] = "cosine"
+    """'constant', 'cosine', or factors such as 'constant * linear_warmup * rsqrt_decay'."""
+
+
+# A cosine schedule does its best work at the end, so by default the budget is used up.
+KEEP_THE_BEST = EarlyStopping(patience=None)
+
+
+def read_arguments(kind: type[F], argv: list[str] | None, program: str, **options: Any) -> F:
+    """`tyro.cli`, except that a value which a dataclass refuses is raised like any mistake."""
+    try:
+        with contextlib.redirect_stderr(io.StringIO()) as complaint:
+            return tyro.cli(kind, args=argv, prog=program, **options)
+    except SystemExit as stop:
+        cause: BaseException | None = stop
+        while cause := cause and cause.__context__:
+            if isinstance(cause, ConfigError | DataError):
+                complaint.truncate(0)
+                raise cause from None
+        raise
+    finally:
+        sys.stderr.write(complaint.getvalue())
+
+
+def parse(
+    defaults: F,
+    argv: list[str] | None,
+    program: str,
+    papers: Collection[str] = (),
+    follow: Mapping[str, Collection[str]] | None = None,
+) -> F:
+    """Flags win over the file named by `--config`, which wins over `defaults`.
+
+    `papers` are the names of the installed settings that `--config` may give in place of a file.
+    `follow` lists, for "model" and "optimizer", the settings that go back to their defaults when
+    that flag overrides the file.
+    """
+    peek = argparse.ArgumentParser(program, add_help=False, allow_abbrev=False)
+    for flag in ("--config", "--logdir", "--epochs", "--steps", "--model", "--optimizer"):
+        peek.add_argument(flag)
+    early, _ = peek.parse_known_args(argv)
+    if not early.config and early.steps == "0" and Path(early.logdir or "", "config.json").exists():
+        early.config = early.logdir  # evaluating a run needs none of its flags repeated
+    base: Any = defaults
+    if early.config:
+        base = read_config(defaults, find_config(early.config, papers))
+    # What the file says about the budget or the model's fields must not outlive a flag's change.
+    if early.epochs or early.steps:
+        base = dataclasses.replace(base, epochs=None, steps=None)
+    for name, followers in [("model", ["model_args"]), *(follow or {}).items()]:
+        if getattr(early, name) not in (None, getattr(base, name)):
+            base = dataclasses.replace(base, **{n: getattr(defaults, n) for n in followers})
+    flags: Any = read_arguments(type(defaults), argv, program, default=base)
+    fields = {pair.partition("=")[0]: pair for pair in (*base.model_args, *flags.model_args)}
+    return dataclasses.replace(flags, model_args=tuple(fields.values()))
+
+
+def keyword_values(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
+    """Reads NAME=VALUE pairs. A value is a literal where it can be, such as 256,256, or text."""
+    values = {}
+    for pair in pairs:
+        name, equals, text = pair.rpartition("=")  # a label may hold one, as <=50K does
+        require(equals, f"{flag} takes NAME=VALUE pairs, such as dropout=0.2; got {pair!r}.")
+        try:
+            value = ast.literal_eval(text)
+        except (ValueError, SyntaxError):
+            value = {"null": None, "true": True, "false": False}.get(text, text)
+        values[name] = tuple(value) if isinstance(value, list) else value
+    return values
+
+
+def with_full_paths(flags: F, built_in: Container[str]) -> F:
+    """So that config.json repeats the run from any folder."""
+    paths = {n: p for n, p in vars(flags).items() if n in PATHS and p and p not in built_in}
+    full = {name: str(Path(path).expanduser().absolute()) for name, path in paths.items()}
+    return dataclasses.replace(flags, **full)  # type: ignore[type-var]
+
+
+def build_model(flags: Any, class_name: str, defaults: dict[str, Any], **fixed: Any) -> Any:
+    """One of `trainalgo.models`, with the fields of `--model-args` in place of `defaults`."""
+    from trainalgo import models
+
+    kind = getattr(models, class_name)
+    given = keyword_values("--model-args", flags.model_args)
+    known = set(kind.__dataclass_fields__) - {*fixed, "parent", "name"}
+    for name, value in given.items():
+        require(name in known, f"{flags.model} has no field {name!r}. {nearest(name, known)}")
+        if isinstance(getattr(kind, name, None), tuple) and isinstance(value, int):
+            given[name] = (value,)
+    if "revision" in known and getattr(flags, "warm_start", None):
+        from trainalgo.algos import load_run
+        from trainalgo.models.revisions import revision_of
+
+        defaults = defaults | {"revision": revision_of(load_run(flags.warm_start).model)}
+    return kind(**defaults | given | fixed)

@@ -1,0 +1,121 @@
+"""How a script behaves as a process: its folder, its messages and its exit status."""
+
+import functools
+import os
+import signal
+import sys
+import time
+import uuid
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+from trainalgo.algos.engine import hosts
+from trainalgo.algos.engine.errors import (
+    REQUEUE_STATUS,
+    ConfigError,
+    DifferentRun,
+    DivergenceError,
+    RunDirectoryError,
+    require,
+    warn,
+)
+from trainalgo.algos.engine.loop.signals import SIGNALS
+
+from .allocator import keep_freed_memory
+
+INTERRUPT_STATUS, LINGER_SECONDS = 130, 5
+LOST_HOST = "The hosts could not compute together; one may be gone. The same commands resume."
+
+
+def new_logdir(data: str) -> str:
+    name = Path(data).name.partition(".")[0] or "run"
+    return str(Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"))
+
+
+def prepare_process() -> None:
+    """What a library must leave alone, and a script may set. Call it before JAX computes."""
+    from trainalgo.algos.compilation_cache import enable_compilation_cache
+
+    keep_freed_memory()
+    if os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() not in ("0", "false"):
+        try:
+            enable_compilation_cache()
+        except ConfigError as error:
+            warn(f"Compiling without a cache. {error} Set JAX_COMPILATION_CACHE_DIR to name one.")
+
+
+def join_hosts(flags: Any) -> None:
+    """Of several hosts, one speaks."""
+    require(
+        flags.logdir or not flags.hosts.several,
+        "Several hosts need a --logdir, in a folder that they share.",
+    )
+    flags.hosts.join()
+    if not hosts.leads():
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115 (until the process ends)
+        warnings.simplefilter("ignore")
+
+
+def _fail(message: str) -> NoReturn:
+    if hosts.several():  # an orderly exit would wait for hosts that are waiting for this one
+        print(message, file=sys.stderr, flush=True)
+        _exit_now(1)
+    sys.exit(message)
+
+
+def _as_flags(text: Any) -> str:
+    return str(text).replace("Execution(debug=True)", "--debug")
+
+
+def _exit_now(status: int) -> NoReturn:
+    """Without waiting for threads: whatever had to be saved has been."""
+    sys.stdout.flush()
+    if hosts.several() and hosts.leads():
+        time.sleep(LINGER_SECONDS)  # JAX aborts the others once it is gone, before they can say why
+    os._exit(status)
+
+
+def _exit_on_signal(farewell: str, number: int, _frame: Any) -> NoReturn:
+    if farewell:
+        os.write(2, f"{farewell}\n".encode())
+    os._exit(INTERRUPT_STATUS if number == signal.SIGINT else REQUEUE_STATUS)
+
+
+@contextmanager
+def as_script(farewell: str = "") -> Iterator[None]:
+    """Mistakes are reported without a traceback, and signals give the documented statuses.
+
+    `farewell` is printed if a signal comes while nothing is training.
+    """
+    # During training the run's own handlers take over; before and after, nothing needs saving.
+    # They exit directly, since JAX's garbage collection hook can swallow an exception.
+    stop = functools.partial(_exit_on_signal, farewell)
+    previous = {number: signal.signal(number, stop) for number in SIGNALS}
+    formatter = warnings.formatwarning
+    warnings.formatwarning = lambda text, *_, **__: f"warning: {_as_flags(text)}\n"
+    try:
+        yield
+    except KeyboardInterrupt:
+        _exit_now(INTERRUPT_STATUS)
+    except BrokenPipeError:  # as from `--help | head`
+        os._exit(1)
+    except DifferentRun as error:
+        _fail(
+            f"error: {error.summary} Nothing was changed. Choose another --logdir, go back to the "
+            f"settings in its config.json, or pass --checkpoints.on-change: {error.choices}."
+        )
+    except (ValueError, OSError, DivergenceError, RunDirectoryError) as error:
+        if hosts.several() and "Gloo" in str(error):
+            _fail(f"error: {LOST_HOST} ({str(error)[:200]})")
+        _fail(f"error: {_as_flags(error)}")
+    except RuntimeError as error:
+        if not (hosts.several() and type(error).__name__ == "JaxRuntimeError"):
+            raise
+        _fail(f"error: {LOST_HOST} ({str(error)[:200]})")
+    finally:
+        warnings.formatwarning = formatter
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,75 @@
+"""What one device can show of several, and the launch of the tests that need eight."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+from device_cases import assert_like_one_device, build, outcome
+from support import make
+
+from trainalgo.algos import ConfigError, Execution, Hosts, Optimization
+from trainalgo.algos.engine.devices import placement
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("which", ["match_one", "not match_one"])
+def test_on_eight_simulated_devices(which):
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        Path(__file__).with_name("on_eight.py"),
+        "-k",
+        which,
+    ]
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
+
+
+@pytest.mark.slow
+def test_rematerialising_changes_no_result():
+    optimization = Optimization(clip_norm=0.5, rematerialize=True)
+    algo = build("s5", optimization=optimization, execution=Execution(devices=1))
+    assert_like_one_device(outcome(algo), "s5")
+    assert "remat" in (text := str(algo._engine.trainer.program()[0].jaxpr)) or "checkpoint" in text
+
+
+def test_rematerialising_needs_blocks():
+    with pytest.raises(ConfigError, match="no numbered Linen submodules"):
+        make(optimization=Optimization(rematerialize=True)).run()
+
+
+def test_a_run_names_its_devices_and_warns_of_an_unseen_gpu(monkeypatch, capsys):
+    monkeypatch.setattr(placement, "GPU_FILES", (__file__,))
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    monkeypatch.setattr(placement, "_chose_the_cpu", lambda: False)
+    with pytest.warns(RuntimeWarning, match="has a GPU, but JAX cannot see it"):
+        make(epochs=1, execution=Execution(devices=1)).run()
+    assert f"Devices: 1 x {jax.devices()[0].device_kind}." in capsys.readouterr().err
+
+
+def test_launchers_are_detected_unless_one_process_is_asked_for(monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "4")  # a batch script that has not called srun
+    assert not Hosts().several
+    for name in ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"):
+        with monkeypatch.context() as patch:
+            patch.setenv(name, "4")
+            assert Hosts().several and not Hosts(num_processes=1).several
+
+
+@pytest.mark.parametrize(
+    ("hosts", "message"),
+    [
+        (Hosts("127.0.0.1:1"), "give all of"),
+        (Hosts("127.0.0.1", 2, 0), "HOST:PORT"),
+        (Hosts("127.0.0.1:1", 2, 2), "below 2"),
+    ],
+)
+def test_mistakes_in_joining_are_found_before_waiting(hosts, message):
+    with pytest.raises(ConfigError, match=message):
+        hosts.join()
