@@ -28,7 +28,6 @@ from .engine.options import (
     Schedule,
     check_count,
 )
-from .engine.own_data import data_of
 from .engine.reporting.reporter import parameter_table
 from .engine.step import masks
 from .engine.step.optimizers import Phase, check_optimizer
@@ -98,6 +97,8 @@ class TrainingAlgo(Members, abc.ABC):
     """Numeric attributes that `_loss` gets as traced values, so that changing them is free."""
     decay_scope: Rule = "*"
     """The parameters that weight decay may reach, as a `Group` pattern."""
+    is_pretext = False
+    """Whether training reads no labels. A warm start from such a run may score its rows."""
 
     def __init__(
         self,
@@ -194,13 +195,16 @@ class TrainingAlgo(Members, abc.ABC):
         )
         return (batch["features"],)
 
-    def _sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+    def sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """What the model gets by name beside the features, such as `lengths`."""
         return {}
 
-    def _fed_split(self, name: str) -> Batch:
+    def fed_split(self, name: str) -> Batch:
         """A split, as its batches reach `_loss`."""
-        return data_of(self)[name]
+        return self.as_dataset()[name]
+
+    def check_streamed(self, split: str, rows: Batch) -> None:
+        """Raises for rows of a streamed split that cannot be used. It runs as they are read."""
 
     def init_algo_state(self, params: Tree, key: jax.Array) -> Tree:
         """State that the algorithm owns, such as a teacher or a queue: `ctx.algo_state`."""
@@ -240,7 +244,7 @@ class TrainingAlgo(Members, abc.ABC):
         """
         self._engine.split("train")
         if splits is None:
-            splits = self._default_splits()
+            splits = self.default_splits()
         splits = [splits] if isinstance(splits, str) else splits
         require(
             isinstance(splits, Collection) and all(isinstance(name, str) for name in splits),
@@ -254,8 +258,9 @@ class TrainingAlgo(Members, abc.ABC):
                 self.evaluate(split)
         return self.params, self.state
 
-    def _default_splits(self) -> list[str]:
-        splits = [name for name in data_of(self) if name != "train"]
+    def default_splits(self) -> list[str]:
+        """The splits that `fit()` evaluates."""
+        splits = [name for name in self.as_dataset() if name != "train"]
         if self._engine.epochs.only_evaluates:
             return splits
         return [name for name in splits if not re.search(r"(?<![a-z])test", name)]
@@ -307,6 +312,15 @@ class TrainingAlgo(Members, abc.ABC):
     def batches(self, split: str = "train") -> Iterator[Batch]:
         """One pass: for "train", full batches in a new order each time; otherwise every row."""
         return self._engine.batches(split)
+
+    def first_batches(self, count: int) -> Iterator[Batch]:
+        """Up to `count` batches of the first pass over "train". Training is not affected."""
+        feed = self._engine.trainer.feed()
+        return map(feed.batch, range(min(count, feed.steps_per_pass)))
+
+    def batch_size_of(self, split: str) -> int:
+        """The rows in a batch when `split` is evaluated."""
+        return self._engine.evaluator.batch_size(split)
 
     def context(self, training: bool = True) -> Context:
         """A `ctx` for calling `apply` or a standard `_loss` by hand. Its keys follow `rngs`."""

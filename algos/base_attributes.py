@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import optax
 
+from trainalgo.data import Dataset
 from trainalgo.data.loaders.streams import Stream
 
 from .engine.adapters.base import Adapter, adapt
 from .engine.errors import ConfigError, require
 from .engine.options import Checkpoints, EarlyStopping, Execution, Group, Optimization, Schedule
-from .engine.own_data import data_if_read
+from .engine.own_data import data_if_read, data_of, data_or_none
 from .engine.settings import Stored
 from .engine.step.optimizers import Updater, check_optimizer, is_opaque
 from .engine.step.state import Rngs, TrainState
@@ -61,6 +62,42 @@ class Members(Watched, Shown):
     optimizer_state = Stored[Tree]()
     algo_state = Stored[Tree]()
     rngs = Stored[Rngs]()
+
+    @overload
+    def as_dataset(self) -> Dataset: ...
+    @overload
+    def as_dataset(self, *, required: bool) -> Dataset | None: ...
+
+    def as_dataset(self, *, required: bool = True) -> Dataset | None:
+        """`dataset` as a `Dataset`, also if it was given as a loader or a dict of splits.
+
+        For an object that only a loop by hand can read, it raises, or gives None if not `required`.
+        """
+        return data_of(self) if required else data_or_none(self)
+
+    @property
+    def run_records(self) -> dict[str, Any]:
+        """What `load_run` needs in order to use the model, such as the task, by the kind of run."""
+        return self.memory
+
+    @property
+    def is_constructed(self) -> bool:
+        """Whether `TrainingAlgo.__init__` has begun."""
+        return "_engine" in vars(self)
+
+    @property
+    def weights_given(self) -> bool:
+        """Whether the weights were passed or assigned, rather than initialised from the seed."""
+        return self._engine.weights_given
+
+    @property
+    def history_rows(self) -> list[dict[str, Any]]:
+        """The rows of `history` as dicts. Reading them does not load pandas."""
+        return list(self._engine.epochs.progress.history)
+
+    @property
+    def early_stopping_state(self) -> Any:
+        return self._engine
 
     @property
     def model(self) -> Any:

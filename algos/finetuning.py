@@ -10,7 +10,6 @@ from trainalgo.data.loaders.streams import all_targets, sample_of
 from .encoders import HEAD_KEY, EncoderWithHead, Pretrained
 from .engine.errors import require
 from .engine.options import Group
-from .engine.own_data import data_of, take_dataset
 from .engine.step.optimizers import is_opaque
 from .pretext.base import PretextTrainingAlgo
 from .runs.trained_run import TrainedRun, load_run
@@ -34,7 +33,7 @@ def pretrained_for(source: Any, dataset: Dataset) -> Pretrained:
         source, shape = source._pretext_run()
         table = source.preprocessing
     else:
-        earlier = data_of(source)
+        earlier = source.as_dataset()
         shape, table = earlier["train"]["features"].shape[1:], earlier.preprocessing
     given = dataset["train"]["features"].shape[1:]
     # Sequences may differ in length.
@@ -51,7 +50,7 @@ def pretrained_for(source: Any, dataset: Dataset) -> Pretrained:
     )
     if isinstance(source, PretextTrainingAlgo):
         require(
-            source.step or source._engine.weights_given or source.steps == 0,
+            source.step or source.weights_given or source.steps == 0,
             "The encoder has its random initial weights. To pre-train it, call its run() first; "
             "for a random encoder as a baseline, construct it with steps=0.",
         )
@@ -82,15 +81,15 @@ class FineTuning(SupervisedTraining):
     def __init__(
         self, logdir: Any, dataset: Any, batch_size: int, model: Any, *args: Any, **kwargs: Any
     ) -> None:
-        take_dataset(self, dataset)
-        data = data_of(self)
+        self.dataset = dataset
+        data = self.as_dataset()
         kind = targets.infer_task(data, kwargs.get("task", "auto"), False).kind
         kwargs.setdefault("standardize_target", kind == "regression")
         source = pretrained_for(model, data)
         whole = EncoderWithHead(source.encoder, output_count(data, kind), self._frozen)
         super().__init__(logdir, dataset, batch_size, whole, *args, **kwargs)
-        self.memory[HEAD_KEY] = {"outputs": whole.outputs, "frozen": whole.frozen}
-        if source.params is not None and not self._engine.weights_given:
+        self.run_records[HEAD_KEY] = {"outputs": whole.outputs, "frozen": whole.frozen}
+        if source.params is not None and not self.weights_given:
             self.params = self.params | {"encoder": source.params}
             self.state = {name: {"encoder": tree} for name, tree in source.state.items()}
 

@@ -24,7 +24,7 @@ def strided_scores(algo: SupervisedTraining, stride: int) -> dict[str, dict[str,
     tester = SupervisedTraining(
         None,
         data,
-        algo._engine.evaluator.batch_size("test"),
+        algo.batch_size_of("test"),
         algo.model,
         params=algo.params,
         state=algo.state,
@@ -32,7 +32,9 @@ def strided_scores(algo: SupervisedTraining, stride: int) -> dict[str, dict[str,
         execution=algo.execution,
         label_smoothing=algo.label_smoothing,
     )
-    tester.memory[MEMORY_KEY] = algo.memory[MEMORY_KEY]  # the target's scale, and the sigmoid
+    tester.run_records[MEMORY_KEY] = algo.run_records[
+        MEMORY_KEY
+    ]  # the target's scale, and the sigmoid
     scores = {}
     for suffix, factor in ("", 1), ("_rescaled", stride):
         tester.eval_model = algo.model.clone(step_rescale=algo.model.step_rescale * factor)

@@ -18,7 +18,6 @@ from .engine.adapters.base import LOSSES, REPORTED
 from .engine.adapters.sequence_inputs import sequence_inputs
 from .engine.errors import listed, require
 from .engine.options import check_amount, check_choice, check_count
-from .engine.own_data import data_of
 from .engine.step.masks import decay_mask
 from .engine.step.metrics import Collected, Mean, Total, Variance
 from .engine.step.state import Aux, Context
@@ -131,18 +130,18 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         self.auxiliary_weight, self.sigmoid, self.l2_penalty = auxiliary_weight, sigmoid, l2_penalty
         self.random_crop, self.random_flip = random_crop, random_flip
         self._probe = _Probe()
-        self.memory[MEMORY_KEY] = self._checked_task().record()
+        self.run_records[MEMORY_KEY] = self._checked_task().record()
 
     def _checked_task(self) -> Task:
         check_choice("task", self.task, TaskName)
         check_amount("label_smoothing", self.label_smoothing, below=1)
         check_amount("mixup", self.mixup)
         check_count("top_k", self.top_k)
-        data = data_of(self)
+        data = self.as_dataset()
         task = targets.infer_task(data, self.task, self.standardize_target)
         check_amount("l2_penalty", self.l2_penalty)
         train = sample_of(data["train"])
-        features, named = train["features"], self._sequence_inputs(train)
+        features, named = train["features"], self.sequence_inputs(train)
         require(
             not (self.mixup and named),
             f"mixup cannot blend rows that have their own {listed(named)}. Set it to 0.",
@@ -187,27 +186,27 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         task = replace(task, sigmoid=sigmoid, inputs=tuple(named), columns=columns)
         return replace(task, class_weights=self._recorded_weights())
 
-    def _fed_split(self, name: str) -> Batch:
-        return targets.with_remainder(data_of(self), name)
+    def fed_split(self, name: str) -> Batch:
+        return targets.with_remainder(self.as_dataset(), name)
 
-    def _check_streamed(self, split: str, rows: Batch) -> None:
+    def check_streamed(self, split: str, rows: Batch) -> None:
         """What `_checked_task` could only look for in the first rows of a stream."""
         check_tokens(self.model, rows["features"], f"{split} features")
         if targets.SAMPLE_WEIGHT in rows:
             targets.check_sample_weights(split, rows[targets.SAMPLE_WEIGHT], whole=False)
-        if "target" in rows and self.memory[MEMORY_KEY]["kind"] == "classification":
+        if "target" in rows and self.run_records[MEMORY_KEY]["kind"] == "classification":
             width = math.prod(self._probe.output.shape[1:])
             targets.check_targets(split, rows["target"], width, "a later part of ")
 
-    def _sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+    def sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return sequence_inputs(self.model, batch)
 
     def _task(self) -> tuple[Task, tuple[str, ...] | None, Preprocessing | None]:
-        data = data_of(self)
-        return Task(**self.memory[MEMORY_KEY]), data.classes, data.preprocessing
+        data = self.as_dataset()
+        return Task(**self.run_records[MEMORY_KEY]), data.classes, data.preprocessing
 
     def _weights(self, classes: int) -> np.ndarray:
-        return targets.class_weights(data_of(self), self.class_weights, classes)
+        return targets.class_weights(self.as_dataset(), self.class_weights, classes)
 
     def _recorded_weights(self) -> tuple[float, ...] | None:
         if self.class_weights is None:
@@ -217,11 +216,11 @@ class SupervisedTraining(TrainingAlgo, Predicting):
     def train_epoch(self) -> dict[str, Any]:
         # A run may change the weights as it goes, and probabilities must undo the latest.
         task = replace(self._task()[0], class_weights=self._recorded_weights())
-        self.memory[MEMORY_KEY] = task.record()
+        self.run_records[MEMORY_KEY] = task.record()
         return super().train_epoch()
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
-        task, features = Task(**self.memory[MEMORY_KEY]), batch["features"]
+        task, features = Task(**self.run_records[MEMORY_KEY]), batch["features"]
         if ctx.training and (self.random_crop or self.random_flip):
             features = crop_and_flip(
                 ctx.rng("crop_and_flip"), features, self.random_crop, self.random_flip
@@ -232,7 +231,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
 
         rows = _Rows(share, batch.get(targets.SAMPLE_WEIGHT))
         outputs, state = self.apply(
-            params, state, ctx, rows.mixed(features), **self._sequence_inputs(batch)
+            params, state, ctx, rows.mixed(features), **self.sequence_inputs(batch)
         )
         if task.kind == "regression":
             loss, weight, metrics = self._regress(task, outputs, batch, rows, ctx.training)
@@ -261,7 +260,9 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         if not training:
             return total / weights.sum(), weights.sum()
         # Dividing by the batch's own weights would shrink a heavy row's say to that of one batch.
-        return total / (len(weights) * targets.mean_weight(data_of(self)["train"], by_class)), None
+        return total / (
+            len(weights) * targets.mean_weight(self.as_dataset()["train"], by_class)
+        ), None
 
     def _classify(
         self, task: Task, logits: jax.Array, target: jax.Array, rows: "_Rows", training: bool
@@ -329,5 +330,5 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         return *self._weighted_mean((by_row * weights).sum(), weights, None, training), metrics
 
     def run(self) -> tuple[Tree, Tree]:
-        self.memory[MEMORY_KEY] = self._checked_task().record()
+        self.run_records[MEMORY_KEY] = self._checked_task().record()
         return self.fit()

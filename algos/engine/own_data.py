@@ -24,7 +24,7 @@ class _Converted(Opaque):
 def take_dataset(algo: Any, given: Any) -> None:
     held = vars(algo).get("_converted")
     if not isinstance(given, Dataset) and (held is None or held.given is not given):
-        vars(algo)["_converted"] = _Converted(given, getattr(algo, "_is_pretext", False))
+        vars(algo)["_converted"] = _Converted(given, getattr(algo, "is_pretext", False))
     vars(algo)["dataset"] = given
 
 

@@ -55,7 +55,7 @@ class Engine(Opaque):
     def __init__(self, algo: "TrainingAlgo", logdir: Path | None, seed: int) -> None:
         self.algo, self.seed = algo, seed
         self.chosen: set[str] = set()
-        self.weights_given, self.stopping_asked = False, True
+        self.weights_given, self.is_default = False, False
         self.first_weights: dict[str, Tree] = {}
         self.inherited_rows = NO_ROWS
         self._passes_by_hand = itertools.count()
@@ -121,7 +121,7 @@ class Engine(Opaque):
         def inputs() -> tuple[tuple[Any, ...], dict[str, Any]]:
             first = to_device({k: a[: algo.batch_size] for k, a in self.split("train").items()})
             args = tuple(algo.model_inputs(first))
-            return args, algo._sequence_inputs(first) if len(args) == 1 else {}
+            return args, algo.sequence_inputs(first) if len(args) == 1 else {}
 
         if params is None:
             params, fresh_state = algo._adapter.init(rngs, inputs, self.placement.weights)
@@ -139,7 +139,7 @@ class Engine(Opaque):
         check_groups(self.algo.groups, *weights, self.algo._adapter.aliases())
 
     def split(self, name: str) -> Batch:
-        return self.algo._fed_split(name)
+        return self.algo.fed_split(name)
 
     def batches(self, split: str) -> Iterator[Batch]:
         if split != "train":
@@ -199,7 +199,7 @@ class Engine(Opaque):
         if self.store.step or self.hand.calls:
             self.reporter.bar.note(str(self.stopwatch))
         self.profiler.warn_if_missed()
-        expected = (self.algo.early_stopping and self.stopping_asked) or self.algo.callbacks
+        expected = (self.algo.early_stopping and not self.is_default) or self.algo.callbacks
         if expected and not self.epochs.progress.history:
             warn(
                 "early_stopping and callbacks had no effect: they act at the end of an epoch, and "

@@ -24,7 +24,6 @@ from ..encoders import (
 from ..engine.adapters.sequence_inputs import sequence_inputs
 from ..engine.errors import listed, require, warn
 from ..engine.options import EarlyStopping, Rule, check_count
-from ..engine.own_data import data_of, data_or_none, take_dataset
 from ..engine.settings import reject_keywords
 from ..engine.step.state import Context
 from ..engine.step.trees import Tree
@@ -71,7 +70,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
     """
 
     decay_scope: Rule = "*pretext*"
-    _is_pretext = True
+    is_pretext = True
     _input_names: tuple[str, ...] = ()
 
     def __init__(
@@ -90,9 +89,9 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         self._take_settings(kwargs)
         self._patience = None if patience is None else int(patience)
         self._columns = None if column_widths is None else Columns(tuple(column_widths))
-        take_dataset(self, dataset)  # `heads` may need its shape
+        self.dataset = dataset  # `heads` may need its shape
         try:
-            data = data_or_none(self)
+            data = self.as_dataset(required=False)
         except DataError:  # a loop by hand may cope with it; the engine raises this again
             data = None
         if data is not None and "features" not in data["train"]:
@@ -106,7 +105,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
             kwargs.setdefault("early_stopping", EarlyStopping(patience=self._patience))
         models = (self._with_heads(model), eval_model and self._with_heads(eval_model))
         super().__init__(logdir, dataset, batch_size, *models, *args, **kwargs)
-        self._engine.stopping_asked = asked
+        self.early_stopping_state.is_default = not asked
         self._keep_first_weights()
         if data is not None:
             self._note_inputs()
@@ -129,7 +128,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
     if not TYPE_CHECKING:  # it would make assigning to any name valid to mypy
 
         def __setattr__(self, name, value):
-            settings.check(type(self), name, value, constructed="_engine" in vars(self))
+            settings.check(type(self), name, value, constructed=self.is_constructed)
             if name in ("model", "eval_model") and value is not None:
                 value = self._with_heads(value)
             super().__setattr__(name, value)
@@ -161,17 +160,14 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
     def columns(self) -> Columns:
         """The data's columns, with the corruptions `swap`, `hide` and `redraw`."""
         require(
-            self._columns or data_or_none(self) is not None,
+            self._columns or self.as_dataset(required=False) is not None,
             "The data is no trainalgo.data.Dataset, so pass column_widths= to describe a row.",
         )
-        return self._columns or Columns.of(data_of(self))
+        return self._columns or Columns.of(self.as_dataset())
 
     def sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """The entries of `batch` that the encoder takes by name, such as `lengths`."""
         return sequence_inputs(self.model, batch)
-
-    def _sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        return self.sequence_inputs(batch)
 
     def real_features(self, batch: Mapping[str, Any]) -> Any:
         """Bool `[batch, features]`, false for what the encoder takes as padding; or None."""
@@ -195,24 +191,24 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         return super().apply(params, state, ctx, *args, **kwargs)
 
     def _note_inputs(self) -> None:
-        shape = data_of(self)["train"]["features"].shape[1:]
+        shape = self.as_dataset()["train"]["features"].shape[1:]
         require(
             self.columns.features == np.prod(shape),
             f"The columns' widths add up to {self.columns.features}, but a row has the shape "
             f"{shape}. Correct column_widths.",
         )
         has_heads = isinstance(self.model, PretextModel)
-        self._input_names = tuple(self.sequence_inputs(data_of(self)["train"]))
-        self.memory[MEMORY_KEY] = {
+        self._input_names = tuple(self.sequence_inputs(self.as_dataset()["train"]))
+        self.run_records[MEMORY_KEY] = {
             "feature_shape": shape,
             "has_heads": has_heads,
             "inputs": self._input_names,
-            "columns": data_of(self)._frame_columns.get("features", ()),
+            "columns": self.as_dataset()._frame_columns.get("features", ()),
         }
 
     def run(self) -> tuple[Tree, Tree]:
         require(
-            min(self.batch_size, len(sample_of(data_of(self)["train"])["features"])) > 1,
+            min(self.batch_size, len(sample_of(self.as_dataset()["train"])["features"])) > 1,
             "Pretext training compares and swaps rows, so it needs a batch_size of 2 or more, and "
             "as many rows.",
         )
@@ -229,7 +225,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         return result
 
     def _watched_split(self) -> Mapping[str, np.ndarray]:
-        data = data_of(self)
+        data = self.as_dataset()
         return sample_of(data["validation" if "validation" in data else "train"])
 
     def _output(self, inputs: Mapping[str, np.ndarray], rows: Any = slice(None)) -> Any:
@@ -250,7 +246,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         return collapse.measure(features, outputs)
 
     def epoch_metrics(self) -> dict[str, float]:
-        measured, history = self._measure(), self._engine.epochs.progress.history
+        measured, history = self._measure(), self.history_rows
         is_new = len(history) == 1 or (history and not history[-2].get("embedding/collapsed"))
         if measured.get("embedding/collapsed") and is_new:
             figures = ", ".join(f"{k} {v:.3g}" for k, v in measured.items() if "collapsed" not in k)
@@ -268,7 +264,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
 
     def embed(self, features: Any) -> np.ndarray:
         """The encoder's output `[rows, width]`, for whatever `predict` would take."""
-        data = data_of(self)
+        data = self.as_dataset()
         shape = data["train"]["features"].shape[1:]
         columns = data._frame_columns.get("features", ())
         inputs = checked_inputs(features, shape, data.preprocessing, columns)
@@ -287,7 +283,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         rows = _spaced(len(inputs["features"]), ROWS_PROJECTED)
         embedding = embedding_in(self._output(inputs, rows))
         if labels is not None:
-            labels, classes = np.asarray(labels)[rows], data_of(self).classes
+            labels, classes = np.asarray(labels)[rows], self.as_dataset().classes
             names = np.array(classes)[labels] if classes and labels.dtype.kind in "iu" else labels
             labels = [" ".join(str(name).split()) or "?" for name in names]  # one line each
         if embedding is not None:

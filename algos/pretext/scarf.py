@@ -9,7 +9,6 @@ import numpy as np
 
 from trainalgo.data.loaders.streams import Stream
 
-from ..engine.own_data import data_of
 from ..engine.step.state import Aux, Context
 from ..engine.step.trees import Batch, Tree
 from .base import PretextTrainingAlgo
@@ -35,7 +34,7 @@ class SCARF(PretextTrainingAlgo):
         self._keep_pool()
 
     def _keep_pool(self) -> None:
-        train = data_of(self)["train"]
+        train = self.as_dataset()["train"]
         if isinstance(train, Stream):  # its rows may differ at each reading, so a batch stands in
             self._pool = self._real_in_pool = None
             return

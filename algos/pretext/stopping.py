@@ -18,7 +18,7 @@ def _best(field: str) -> Any:
         engine = algo._engine
         if engine.epochs.looping:  # two judges would each count the epochs, and disagree
             require(
-                not (algo.early_stopping and engine.stopping_asked),
+                not (algo.early_stopping and not engine.is_default),
                 f"early_stopping keeps early_stop_{field} itself. Leave it out to do so by hand.",
             )
             algo.early_stopping, progress = None, engine.epochs.progress

@@ -32,11 +32,11 @@ def changed(tree: Tree, paths: Collection[str], change: Callable[[str, Any], Any
 
 def inputs_of(algo: "TrainingAlgo", batch: Batch) -> Inputs:
     args = tuple(algo.model_inputs(batch))
-    return args, algo._sequence_inputs(batch) if len(args) == 1 else {}
+    return args, algo.sequence_inputs(batch) if len(args) == 1 else {}
 
 
 def first_inputs(algo: "TrainingAlgo") -> Inputs:
-    return inputs_of(algo, to_device({k: a[:ROWS] for k, a in algo._engine.split("train").items()}))
+    return inputs_of(algo, to_device({k: a[:ROWS] for k, a in algo.fed_split("train").items()}))
 
 
 def _apply(adapter: Adapter, weights: Weights, inputs: Inputs, training: bool, index: Any) -> Any:
@@ -95,14 +95,13 @@ def output_layer(
 
 
 def training_batches(algo: "TrainingAlgo") -> Iterator[Batch]:
-    split, size = algo._engine.split("train"), algo.batch_size
+    split, size = algo.fed_split("train"), algo.batch_size
     if isinstance(split, Stream):  # its first rows, which leaves its place as it is
         rows = {name: column[: max(STATISTICS_ROWS, size)] for name, column in split.items()}
         for start in range(0, max(row_count(rows) - size, 0) + 1, size):
             yield to_device({name: array[start : start + size] for name, array in rows.items()})
     else:
-        feed = algo._engine.trainer.feed()
-        yield from map(feed.batch, range(min(-(-STATISTICS_ROWS // size), feed.steps_per_pass)))
+        yield from algo.first_batches(-(-STATISTICS_ROWS // size))
 
 
 def batch_statistics(algo: "TrainingAlgo", weights: Weights, paths: list[str]) -> dict[str, Any]:

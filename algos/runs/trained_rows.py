@@ -39,7 +39,7 @@ def read_trained_rows(logdir: Path) -> np.ndarray | None:
 
 
 def _own_rows(algo: "TrainingAlgo") -> np.ndarray:
-    dataset = None if getattr(algo, "_is_pretext", False) else data_if_read(algo)
+    dataset = None if getattr(algo, "is_pretext", False) else data_if_read(algo)
     if dataset is None or "target" not in dataset["train"]:
         return NO_ROWS
     digests = input_digests(dataset, "train")

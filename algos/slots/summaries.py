@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..engine.own_data import data_of
 from ..engine.reporting import writers
 from ..engine.reporting.reporter import NullWriter
 from . import drawing
@@ -51,7 +50,7 @@ def write_pictures(algo: Any, split: str, clips: int) -> None:
     if isinstance(writer, NullWriter) or not writers.takes_images(writer):
         return
     model, variables = slot_model_of(algo)
-    data, target = data_of(algo)[split], model.targets[0]
+    data, target = algo.as_dataset()[split], model.targets[0]
     arrays = {n: np.asarray(data[n][:clips, :ANIMATED_FRAMES]) for n in ARRAYS if n in data}
     names = ("segmentation", "masks", "attention", f"slot_{target}", *model.targets)
     slices = in_slices(model, variables, arrays, names, frames=algo.slice_frames)

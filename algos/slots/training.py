@@ -12,7 +12,6 @@ from trainalgo.models import SlotModel
 from ..base import TrainingAlgo
 from ..engine.errors import nearest, require
 from ..engine.options import Optimization, check_amount, check_count
-from ..engine.own_data import data_of
 from ..engine.step.metrics import Mean
 from ..engine.step.state import Aux, Context
 from ..engine.step.trees import Batch, Tree
@@ -66,7 +65,7 @@ class SlotAttentionTraining(TrainingAlgo):
             isinstance(self.model, SlotModel),
             f"model must be a SlotModel, such as SAVi(); got {type(self.model).__name__}.",
         )
-        for name, split in data_of(self).splits.items():
+        for name, split in self.as_dataset().splits.items():
             clips.check_clips(f"the {name} split", sample_of(split), self.model, targets=True)
 
     def _check(self) -> None:
@@ -91,8 +90,8 @@ class SlotAttentionTraining(TrainingAlgo):
             "sampled_pixels needs a dense decoder, and this one is convolutional. Leave it out, "
             "or give the model decoder_strides=().",
         )
-        height, width = data_of(self)["train"]["features"].shape[2:4]
-        self.memory[MEMORY_KEY] = {"size": [height, width]}
+        height, width = self.as_dataset()["train"]["features"].shape[2:4]
+        self.run_records[MEMORY_KEY] = {"size": [height, width]}
 
     def model_inputs(self, batch: Batch) -> tuple[Any, ...]:
         self._check_data()  # the constructor initialises the model before anything else is checked
@@ -181,7 +180,7 @@ class SlotAttentionTraining(TrainingAlgo):
 
     def run(self) -> tuple[Tree, Tree]:
         self._check()
-        splits = self._default_splits()
+        splits = self.default_splits()
         for _ in self.epoch_loop():
             self.train_epoch()
             for split in splits:

@@ -216,7 +216,7 @@ def _traces(algo: TrainingAlgo) -> bool:
     engine = algo._engine
     try:
         engine.trainer.program()
-        for split in algo._default_splits()[:1]:
+        for split in algo.default_splits()[:1]:
             engine.evaluator.program(engine.evaluator.feed(split).spec())
     except Exception:  # if tracing the number is not the cause, the run raises this again
         return False

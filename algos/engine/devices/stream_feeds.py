@@ -106,7 +106,7 @@ class StreamFeed(Feed):
         self.split, self._settings = dict(stream), (size, device_mb, placement)
         self.stream, self.placement, self.resident = stream, placement, False
         self.batch_size = min(size, rows_in(stream.head(size)))
-        self._check_rows = getattr(algo, "_check_streamed", lambda name, rows: None)
+        self._check_rows = getattr(algo, "check_streamed", lambda name, rows: None)
         self._accepted(stream.sample)  # before anything is compiled
         self._pool = ThreadPoolExecutor(1, thread_name_prefix=PREFETCH_THREAD)
 
