@@ -109,7 +109,7 @@ def pack(engine: "Engine", baseline: Baseline, progress: Progress) -> dict[str, 
     check_memory(engine.algo.memory)
     counters = {name: getattr(v, "__dict__", v) for name, v in vars(progress).items()}
     del counters["history"]  # it has a file of its own
-    best = epochs.best if engine.algo.early_stopping or not not engine.is_default else None
+    best = epochs.best if engine.algo.early_stopping or engine.is_default else None
     epoch = progress.open
     values = replay.mark if epoch else engine.host.capture()
     baseline.altered |= changes(engine.host.capture(), baseline.first).keys() if epoch else set()
