@@ -9,8 +9,7 @@ import numpy as np
 from .errors import DataError, listing, shorten
 from .lazy_rows import LazyRows, blocks, select
 from .narrowing import lost_in_float32
-
-Split = dict[str, np.ndarray]
+from .split import Batch
 
 # Scanning in blocks keeps the check of a memory-mapped array from needing its size in memory.
 BLOCK_VALUES = 1 << 22
@@ -32,7 +31,7 @@ def by_key(name: str, split: Any) -> Mapping[str, Any]:
     return split if isinstance(split, Mapping) else {"features": split}
 
 
-def as_split(name: str, split: Any) -> Split:
+def as_arrays(name: str, split: Any) -> Batch:
     """Whatever `by_key` takes, as a dict of `[rows, ...]` arrays."""
     given = by_key(name, split).items()
     arrays = {key: _as_array(name, key, value) for key, value in given if value is not None}
@@ -225,7 +224,7 @@ def first_bad_label(target: np.ndarray, count: int) -> tuple[int, Any] | None:
     return None
 
 
-def check_alike(name: str, split: Split, train: Split) -> None:
+def check_alike(name: str, split: Batch, train: Batch) -> None:
     """Raises unless a model that takes batches of `train` can take batches of `split`."""
     # Self-supervised training scores an unlabelled train split on labelled rows, and
     # semi-supervised training keeps its unlabelled rows in a split of their own.

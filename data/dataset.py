@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 import re
 from collections import Counter
@@ -15,12 +16,14 @@ from . import array_checks
 from .copies import copies_among, note_copies
 from .errors import DataError, listing, suggestion
 from .frame_columns import column_names, in_order
-from .lazy_rows import MappedRows, blocks, is_streamed, lazily
+from .lazy_rows import MappedRows, blocks, is_on_disk, lazily
 from .loaders.batches import Columns, check_columns, choose_columns, fields, parts_of
 from .loaders.indexed import first_example, indexed_split
 from .loaders.libraries import is_indexed, is_source, renumbering, stated_classes
-from .loaders.streams import Source, Stream
+from .loaders.streams import LoaderPasses, StreamSplit
 from .loaders.unlabelled import set_apart
+from .preprocessing import Preprocessing
+from .split import Batch, Split
 from .splitting import check_shares, split_rows
 
 
@@ -63,6 +66,7 @@ class Dataset:
         splits: The arrays, by split and key.
         classes: The label that each integer target stands for, or None if there are no names.
         preprocessing: What turned a table, image files or raw sequences into `features`, or None.
+        feature_names: The columns of `features` if that was a DataFrame; otherwise empty.
         holdout: The group and time of each row, if the splits were made by them, or None.
         description: What `load_dataset` read, as plain JSON values; otherwise empty.
         notes: Sentences for the user on what was understood and what was guessed.
@@ -88,15 +92,59 @@ class Dataset:
         held_out = {"validation": validation, "test": test, **more_splits}
         given = {"train": train} | {name: s for name, s in held_out.items() if s is not None}
         self.classes: tuple[str, ...] | None = None if classes is None else _as_classes(classes)
-        self.preprocessing: Any = None
+        self.preprocessing: Preprocessing | None = None
         self.holdout: Holdout | None = None
         self.description: dict[str, Any] = {}
         self.notes: list[str] = []
         self._frame_columns: dict[str, tuple[str, ...]] = {}  # by key, as first met
         self._stated: tuple[str, ...] = ()  # by number, what sources call the classes
-
+        self.splits: dict[str, Batch] = {}
         _check_source_options(given, columns, batched)
-        given = set_apart(given, columns, self.notes)
+        self._add_splits(set_apart(given, columns, self.notes), columns, batched)
+
+    @classmethod
+    def _from_reader(
+        cls,
+        splits: Mapping[str, Any],
+        classes: Iterable[str] | None,
+        preprocessing: Preprocessing | None,
+        holdout: Holdout | None,
+        description: dict[str, Any],
+        notes: list[str],
+    ) -> Dataset:
+        """The constructor for data that was read from files, whose keywords cannot name splits."""
+        made = cls(**splits, classes=classes)
+        made.preprocessing, made.holdout = preprocessing, holdout
+        made.description, made.notes = description, notes
+        return made
+
+    def with_splits(
+        self,
+        splits: Mapping[str, Any],
+        *,
+        classes: Iterable[Any] | None = None,
+        holdout: Holdout | None = None,
+        notes: Iterable[str] = (),
+    ) -> Dataset:
+        """A copy with other `splits`, of the same classes, preprocessing and feature names.
+
+        Splits that are not this data set's own are checked. `classes` replaces the labels, `notes`
+        are appended, and `holdout` describes the new splits.
+        """
+        twin = copy.copy(self)
+        twin.classes = self.classes if classes is None else _as_classes(classes)
+        twin.splits, twin.holdout, twin.notes = dict(splits), holdout, [*self.notes, *notes]
+        twin._frame_columns = dict(self._frame_columns)
+        twin._add_splits({n: s for n, s in splits.items() if s is not self.splits.get(n)})
+        return twin
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self._frame_columns.get("features", ())
+
+    def _add_splits(
+        self, given: Mapping[str, Any], columns: Columns | None = None, batched: bool | None = None
+    ) -> None:
         read: dict[str, Any] = {
             name: self._open(name, split, columns, batched)
             if is_source(split)
@@ -104,19 +152,20 @@ class Dataset:
             for name, split in given.items()
         }
         # A stream is checked by its first rows now, and batch by batch later.
-        sources = {name: split for name, split in read.items() if isinstance(split, Source)}
-        self.splits: dict[str, dict[str, np.ndarray]] = {
-            name: array_checks.as_split(name, split.sample if name in sources else split)
+        sources = {name: split for name, split in read.items() if isinstance(split, LoaderPasses)}
+        splits = {
+            name: array_checks.as_arrays(name, split.sample if name in sources else split)
             for name, split in read.items()
         }
-        self._encode_targets(sources)
-        for name, split in self.splits.items():
+        self.splits |= splits
+        self._encode_targets(splits, sources)
+        for name, split in splits.items():
             split.update({key: array_checks.as_numbers(name, key, a) for key, a in split.items()})
             array_checks.check_alike(name, split, self.splits["train"])
             if self.classes is not None and "target" in split:
                 array_checks.check_labels(name, split["target"], self.classes)
         for name, source in sources.items():
-            self.splits[name] = Stream(source, self.splits[name], self.classes)
+            self.splits[name] = StreamSplit(source, splits[name], self.classes)
 
     def _aligned(self, key: str, value: Any) -> Any:
         if names := column_names(value):
@@ -132,7 +181,7 @@ class Dataset:
         return renumbering(name, stated, self._stated)
 
     def _open(self, name: str, given: Any, columns: Columns | None, batched: bool | None) -> Any:
-        """Another library's data, as a dict of arrays or as a `Source`."""
+        """Another library's data, as a dict of arrays or as a `LoaderPasses`."""
         split: Any
         if is_indexed(given) and not batched:
             first = fields(first_example(name, given))
@@ -142,7 +191,9 @@ class Dataset:
             if numbers is not None:
                 split["target"] = numbers[split["target"]]
         else:
-            split = Source(name, given, columns, batched, self._frame_columns, self._numbering)
+            split = LoaderPasses(
+                name, given, columns, batched, self._frame_columns, self._numbering
+            )
             offered, chosen = split.fields, split.columns
         used = {part for column in chosen.values() for part in parts_of(column)}
         if columns is None and (unused := [str(c) for c in offered if c not in used]):
@@ -151,8 +202,10 @@ class Dataset:
             )
         return split
 
-    def _encode_targets(self, sources: Mapping[str, Source]) -> None:
-        targets = {name: s["target"] for name, s in self.splits.items() if "target" in s}
+    def _encode_targets(
+        self, splits: dict[str, Batch], sources: Mapping[str, LoaderPasses]
+    ) -> None:
+        targets = {name: s["target"] for name, s in splits.items() if "target" in s}
         named = [name for name, target in targets.items() if array_checks.holds_names(target)]
         if named and self.classes is None:
             if numbered := [name for name in targets if name not in named]:
@@ -168,7 +221,7 @@ class Dataset:
             self.classes = array_checks.class_names(named[0], labels)
         for name in named:
             encoded = array_checks.encode_target(name, targets[name], self.classes or ())
-            self.splits[name]["target"] = encoded
+            splits[name]["target"] = encoded
 
     @classmethod
     def from_arrays(
@@ -218,19 +271,21 @@ class Dataset:
         splits = {
             name: {k: _take(a, rows) for k, a in split.items()} for name, rows in parts.items()
         }
-        divided = cls(**splits, classes=whole.classes)
-        divided._frame_columns = whole._frame_columns
-        if copies is not None:
-            note_copies(copies, divided.notes)
-            divided.holdout = Holdout({name: copies[rows] for name, rows in parts.items()})
-        return divided
+        if copies is None:
+            return whole.with_splits(splits)
+        note_copies(copies, notes := list[str]())
+        groups = {name: copies[rows] for name, rows in parts.items()}
+        return whole.with_splits(splits, holdout=Holdout(groups), notes=notes)
+
+    def split(self, name: str) -> Split:
+        """`self[name]`, behind the interface that arrays and streams share."""
+        return Split.of(self[name])
 
     def rows(self, name: str) -> int:
         """The number of examples in a split. Counting those of a stream may take a pass."""
-        split = self[name]
-        return split.rows() if isinstance(split, Stream) else len(next(iter(split.values())))
+        return self.split(name).rows()
 
-    def __getitem__(self, name: str) -> dict[str, np.ndarray]:
+    def __getitem__(self, name: str) -> Batch:
         if name not in self.splits:
             raise DataError(
                 f"There is no split {name!r}; the splits are {listing(self.splits)}."
@@ -246,8 +301,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         sizes = ", ".join(
-            f"{name}=streamed" if isinstance(split, Stream) else f"{name}={self.rows(name):,}"
-            for name, split in self.splits.items()
+            f"{name}={self.rows(name):,}" if self.split(name).seekable else f"{name}=streamed"
+            for name in self
         )
         keys = ", ".join(
             f"{key}: {array.dtype}[{', '.join(['rows', *map(str, array.shape[1:])])}]"
@@ -270,7 +325,7 @@ def _check_source_options(given: Mapping[str, Any], columns: Any, batched: Any) 
 
 def _take(array: np.ndarray, rows: np.ndarray) -> Any:
     # One number per row, such as a label or a length, is small enough to hold.
-    stays = is_streamed(array) and array.size > len(array)
+    stays = is_on_disk(array) and array.size > len(array)
     return MappedRows(array, rows) if stays else lazily(array)[rows]
 
 

@@ -1,30 +1,12 @@
 """The package's one exception, and helpers that word its messages."""
 
 import difflib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 
 class DataError(ValueError):
     """Input that cannot be used. The message names the cause and the fix."""
-
-
-@contextmanager
-def restoring(saved: object, known_format: int) -> Iterator[None]:
-    """Around the reading of a saved preprocessing: checks its format, and reports damage."""
-    version = saved.get("format") if isinstance(saved, Mapping) else None
-    if version != known_format:
-        raise DataError(
-            f"The saved preprocessing has format {version!r}, but this version of trainalgo "
-            f"reads format {known_format}. Use the version that wrote it, or train again."
-        )
-    try:
-        yield
-    except (KeyError, TypeError, ValueError) as error:
-        raise DataError(
-            f"The saved preprocessing is damaged ({error!r}). Restore it, or train again."
-        ) from error
 
 
 def listed(names: Iterable[Any], most: int = 8, spell: Callable[[Any], str] = str) -> str:

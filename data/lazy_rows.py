@@ -154,7 +154,7 @@ def _gather(source: np.ndarray, rows: np.ndarray, dtype: np.dtype) -> np.ndarray
     return found
 
 
-def is_streamed(array: Any) -> bool:
+def is_on_disk(array: Any) -> bool:
     """Whether `array` is on disk, and too large to be simply read."""
     on_disk = isinstance(array, LazyRows) or _mapping(array) is not None
     return on_disk and array.nbytes > MOST_BYTES_IN_MEMORY
@@ -162,7 +162,7 @@ def is_streamed(array: Any) -> bool:
 
 def lazily(array: Any) -> Any:
     """A large memory map as `MappedRows`, and any other array as it is."""
-    return MappedRows(array) if isinstance(array, np.ndarray) and is_streamed(array) else array
+    return MappedRows(array) if isinstance(array, np.ndarray) and is_on_disk(array) else array
 
 
 def blocks(array: Any, most_bytes: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
@@ -176,4 +176,7 @@ def select(source: Any, rows: np.ndarray | None, dtype: Any = None, white: int =
     """`MappedRows` of the file `source`, or if that is small, the same rows as a NumPy array."""
     chosen = MappedRows(source, rows, dtype, white)
     # Judged by all the rows, so that the splits of one file are of one type.
-    return chosen if is_streamed(MappedRows(source, None, dtype)) else chosen[:]
+    return chosen if is_on_disk(MappedRows(source, None, dtype)) else chosen[:]
+
+
+is_streamed = is_on_disk

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,6 +14,7 @@ from .files import folders
 from .files.reading import is_frame, path_or_frame
 from .images.preprocessing import ImagePreprocessing
 from .options import ReadOptions
+from .preprocessing import Preprocessing
 from .sequences.preprocessing import SequencePreprocessing
 from .splitting import check_other_file, check_shares
 from .tables.preprocessing import TablePreprocessing
@@ -25,6 +27,13 @@ BUILT_IN = {"digits": idx_images.load_digits}
 POOL_OPTIONS = ReadOptions(validation_share=0.0, numeric_bins=0)
 
 
+def preprocessing_from_dict(saved: Mapping[str, Any]) -> Preprocessing:
+    """The inverse of `to_dict`, for a preprocessing of any kind."""
+    if "image" in saved:
+        return ImagePreprocessing.from_dict(saved)
+    return (SequencePreprocessing if "sequence" in saved else TablePreprocessing).from_dict(saved)
+
+
 def load_dataset(
     data: Source,
     test_data: "Source | None" = None,
@@ -32,7 +41,7 @@ def load_dataset(
     *,
     seed: int = 0,
     options: ReadOptions = ReadOptions(),  # noqa: B008 (frozen)
-    preprocessing: TablePreprocessing | ImagePreprocessing | None = None,
+    preprocessing: Preprocessing | None = None,
 ) -> Dataset:
     """Reads a data set and divides it into `train`, `validation` and `test`.
 
@@ -69,7 +78,7 @@ def load_pool(
     needs_target: bool = False,
     seed: int = 0,
     options: ReadOptions = POOL_OPTIONS,
-    preprocessing: TablePreprocessing | ImagePreprocessing | None = None,
+    preprocessing: Preprocessing | None = None,
 ) -> Dataset:
     """As `load_dataset`, for data with few labels or none.
 

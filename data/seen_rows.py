@@ -1,25 +1,21 @@
 """Keeping the rows that earlier weights were trained on out of a data set's held-out splits."""
 
-import copy
-import dataclasses
-
 import numpy as np
 
 from .copies import row_digests
-from .dataset import Dataset
+from .dataset import Dataset, Holdout
 from .errors import counted
 from .lazy_rows import select
-from .loaders.streams import Stream
 
 NO_ROWS = np.zeros(0, np.uint64)
 
 
 def input_digests(dataset: Dataset, name: str) -> np.ndarray | None:
     """uint64 `[rows]` of a split's inputs; None for a stream, whose rows have no fixed place."""
-    split = dataset[name]
+    split = dataset.split(name)
     if dataset.holdout and name in dataset.holdout.digests:
         return dataset.holdout.digests[name]
-    if isinstance(split, Stream) or "features" not in split:
+    if not split.seekable or "features" not in split:
         return None
     features = split["features"]
     return row_digests(features, np.float32 if features.dtype.kind == "f" else None)
@@ -61,19 +57,16 @@ def without_seen(dataset: Dataset, seen: np.ndarray, notes: list[str]) -> Datase
             )
     if not kept:
         return dataset
-    rest = copy.copy(dataset)
-    rest.notes = [*dataset.notes, *notes]
-    rest.splits = {
+    splits = {
         name: {k: select(a, kept[name]) for k, a in split.items()} if name in kept else split
         for name, split in dataset.splits.items()
         if name not in kept or len(kept[name])
     }
     if holdout:
-        rest.holdout = dataclasses.replace(
-            holdout,
-            **{
-                field: {n: a[kept.get(n, slice(None))] for n, a in by_split.items() if n in rest}
-                for field, by_split in vars(holdout).items()
-            },
+        holdout = Holdout(
+            *(
+                {n: a[kept.get(n, slice(None))] for n, a in by_split.items() if n in splits}
+                for by_split in vars(holdout).values()
+            )
         )
-    return rest
+    return dataset.with_splits(splits, holdout=holdout, notes=notes)

@@ -126,7 +126,7 @@ def _read_pair(split: str, folder: Path) -> Pair:
         )
     features, target = (map_array(folder / name) for name in FILES)
     try:
-        array_checks.as_split(split, (features, target))
+        array_checks.as_arrays(split, (features, target))
         array_checks.as_numbers(split, "features", features)
         if target.dtype.kind not in "US":
             array_checks.as_numbers(split, "target", target)

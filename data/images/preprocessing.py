@@ -9,7 +9,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..errors import DataError, restoring, shorten
+from ..errors import DataError, shorten
+from ..preprocessing import restoring
+from ..split import Batch
 
 FORMAT = 2
 MAX_SIZE = 2048
@@ -97,6 +99,15 @@ class ImagePreprocessing:
                     some = list(pool.map(read, sources[start : start + IMAGES_AT_ONCE]))
                 yield from some
 
+    def accepts(self, given: object) -> bool:
+        return holds_images(given) or hasattr(given, "columns")  # `transform` refuses a DataFrame
+
+    def to_batch(self, raw: Any) -> Batch:
+        return {"features": self.transform(raw)}
+
+    def encoding(self) -> object:
+        return {name: value for name, value in self.to_dict().items() if name != "classes"}
+
     def to_dict(self) -> dict[str, Any]:
         """As plain JSON values."""
         levels = {} if self.levels is None else {"levels": list(self.levels)}
@@ -109,8 +120,7 @@ class ImagePreprocessing:
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "ImagePreprocessing":
         """The inverse of `to_dict`."""
-        version = 1 if isinstance(saved, Mapping) and saved.get("format") == 1 else FORMAT
-        with restoring(saved, version):
+        with restoring(saved, FORMAT) as version:
             classes = None if saved["classes"] is None else tuple(saved["classes"])
             image = saved["image"]
             levels = tuple(image["levels"]) if "levels" in image else None

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..array_checks import Split, is_missing
+from ..array_checks import is_missing
 from ..errors import DataError, listing, suggestion
 from ..files.reading import is_frame
+from ..split import Batch
 
 # From each key of a batch to its column, or to the columns that are put side by side.
 Columns = Mapping[str, Any]
@@ -176,7 +177,7 @@ def is_example(first: Mapping[Any, Any], columns: Columns) -> bool:
     return any(not np.iterable(value) or isinstance(value, str | bytes) for value in used)
 
 
-def as_batch(name: str, elements: Sequence[Any], columns: Columns, batched: bool) -> Split:
+def as_batch(name: str, elements: Sequence[Any], columns: Columns, batched: bool) -> Batch:
     """`elements` holds one batch, or else some examples."""
     parts = [fields(element) for element in elements]
 

@@ -8,10 +8,11 @@ import numpy as np
 from .. import array_checks, lazy_rows
 from ..errors import DataError
 from ..narrowing import lost_in_float32, sample_rows
+from ..split import Batch
 from .batches import Columns, as_batch, comes_from, parts_of
 from .libraries import ROWS_AT_ONCE
 
-Reader = Callable[[np.ndarray, Columns], array_checks.Split]
+Reader = Callable[[np.ndarray, Columns], Batch]
 
 
 class IndexedRows(lazy_rows.LazyRows):
@@ -44,7 +45,7 @@ def _reader(name: str, source: Any) -> Reader:
     source = source.with_format(None).flatten()
     views: dict[str, Any] = {}
 
-    def read(rows: np.ndarray, columns: Columns) -> array_checks.Split:
+    def read(rows: np.ndarray, columns: Columns) -> Batch:
         if str(columns) not in views:
             used = sorted({part for column in columns.values() for part in parts_of(column)})
             # Flattening leaves a list of dicts as it is; `as_batch` takes that apart.
@@ -80,7 +81,7 @@ def indexed_split(name: str, source: Any, columns: Columns) -> dict[str, Any]:
     read, count = _reader(name, source), len(source)
     first = read(np.arange(1), columns)
 
-    def checked(rows: np.ndarray, keys: list[str]) -> array_checks.Split:
+    def checked(rows: np.ndarray, keys: list[str]) -> Batch:
         batch = read(rows, {key: columns[key] for key in keys})
         for key, array in batch.items():
             array_checks.check_row_shape(name, key, array, first[key])

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from .. import array_checks
-from ..array_checks import Split
 from ..errors import DataError, listing
 from ..frame_columns import column_names, in_order
+from ..split import Batch, Split, join, rows_in
 from .batches import Columns, as_batch, choose_columns, fields, is_example, is_numeric
 from .global_random import seeded
 from .libraries import ENDLESS, Pass, open_pass, shared_iterator, stated_classes
@@ -28,19 +28,9 @@ MOST_BATCHES = 100_000
 PATIENT_SECONDS = 30
 
 
-def rows_in(batch: Mapping[str, Any]) -> int:
-    return len(next(iter(batch.values())))
-
-
-def join(batches: Sequence[Split]) -> Split:
-    if len(batches) == 1:
-        return batches[0]
-    return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
-
-
-def rebatched(batches: Iterable[Split], size: int, skip: int = 0) -> Iterator[Split]:
+def rebatched(batches: Iterable[Batch], size: int, skip: int = 0) -> Iterator[Batch]:
     """The rows after the first `skip`, in batches of `size`. The last may be short."""
-    waiting: list[Split] = []
+    waiting: list[Batch] = []
     held = 0
     for batch in batches:
         rows = rows_in(batch)
@@ -56,7 +46,7 @@ def rebatched(batches: Iterable[Split], size: int, skip: int = 0) -> Iterator[Sp
         yield join(waiting)
 
 
-def filled(batches: Iterable[Split], size: int, seed: str) -> Iterator[Split]:
+def filled(batches: Iterable[Batch], size: int, seed: str) -> Iterator[Batch]:
     """`batches`, with a short last one made up to `size` by rows of a random earlier one."""
     draws, spare = random.Random(seed), None
     for count, batch in enumerate(batches, 1):
@@ -69,7 +59,7 @@ def filled(batches: Iterable[Split], size: int, seed: str) -> Iterator[Split]:
         yield batch
 
 
-def row_hashes(batch: Split) -> Iterator[int]:
+def row_hashes(batch: Batch) -> Iterator[int]:
     """A number for each row, which follows from its bytes under every key."""
     parts = [np.ascontiguousarray(batch[key]).reshape(rows_in(batch), -1) for key in sorted(batch)]
     for row in np.hstack([part.view(np.uint8) for part in parts]):
@@ -84,7 +74,7 @@ def _reference(iterator: Iterator[Any]) -> Callable[[], Any]:
         return lambda: iterator
 
 
-class Source:
+class LoaderPasses:
     """Passes over a loader or a function, as batches under the usual keys.
 
     `frame_columns` holds the order of a DataFrame's columns by key, and gains those that it lacks.
@@ -171,7 +161,7 @@ class Source:
                 parts = {**parts, column: in_order(parts[column], order)}
         return parts
 
-    def _batches(self, elements: Iterator[Any]) -> Iterator[Split]:
+    def _batches(self, elements: Iterator[Any]) -> Iterator[Batch]:
         size, first = 1 if self._batched else EXAMPLES_AT_ONCE, None
         # Each is converted at once, before the source can overwrite it.
         aligned = map(self._aligned, elements)
@@ -189,7 +179,7 @@ class Source:
         if first is None:
             raise self._exhausted()
 
-    def _take_sample(self, elements: Iterator[Any]) -> tuple[Split, bool]:
+    def _take_sample(self, elements: Iterator[Any]) -> tuple[Batch, bool]:
         taken, rows, size = [], 0, 0
         for batch in self._batches(elements):
             taken.append(batch)
@@ -207,7 +197,7 @@ class Source:
             )
         return self._read(opened)
 
-    def batches(self, index: int = 0, seed: int = 0) -> Iterator[Split]:
+    def batches(self, index: int = 0, seed: int = 0) -> Iterator[Batch]:
         return self._batches(self._elements(index, seed))
 
     def is_repeatable(self) -> bool:
@@ -215,7 +205,7 @@ class Source:
         again = self._take_sample(self._elements(0, 0))[0]
         return all(np.array_equal(again[key], array) for key, array in self.sample.items())
 
-    def to_the_end(self, purpose: str, fix: str) -> Iterator[Split]:
+    def to_the_end(self, purpose: str, fix: str) -> Iterator[Batch]:
         """The first pass, for a `purpose` that an endless source cannot serve."""
         if self.stated_rows == ENDLESS:
             raise DataError(f"Split {self.name!r} is endless, so it cannot be {purpose}. {fix}")
@@ -227,7 +217,7 @@ class Source:
                 )
             yield batch
 
-    def survey(self, purpose: str, fix: str) -> Iterator[Split]:
+    def survey(self, purpose: str, fix: str) -> Iterator[Batch]:
         """`to_the_end` before training, when no progress bar shows that it is at work."""
         deadline = time.monotonic() + PATIENT_SECONDS
         for batch in self.to_the_end(purpose, fix):
@@ -244,11 +234,11 @@ class Source:
 
 
 class StreamedColumn:
-    """One key of a `Stream`: its `dtype`, its `shape` `(None, ...)`, and `[:n]`, its first rows."""
+    """A stream's key: its `dtype`, its `shape` `(None, ...)`, and `[:n]`, its first rows."""
 
     __slots__ = ("_key", "dtype", "ndim", "shape", "stream")
 
-    def __init__(self, stream: "Stream", key: str) -> None:
+    def __init__(self, stream: "StreamSplit", key: str) -> None:
         self.stream, self._key, first = stream, key, stream.sample[key]
         self.shape, self.dtype, self.ndim = (None, *first.shape[1:]), first.dtype, first.ndim
 
@@ -271,16 +261,22 @@ class StreamedColumn:
         return f"StreamedColumn({self.dtype}{list(self.shape)})"
 
 
-class Stream(dict[str, Any]):
+class StreamSplit(Split):
     """A split of `StreamedColumn`s. Its batches are checked and encoded as `sample` was."""
 
-    def __init__(self, source: Source, sample: Split, classes: Sequence[str] | None) -> None:
-        self.source, self.name, self.sample, self._classes = source, source.name, sample, classes
+    seekable = False
+
+    def __init__(self, source: LoaderPasses, sample: Batch, classes: Sequence[str] | None) -> None:
+        self.source, self.name, self._sample, self._classes = source, source.name, sample, classes
         self._head, self._rows = sample, source.stated_rows
         self._targets: np.ndarray | None = None
         self._repeatable: bool | None = None
         self._digest: str | None = None
         super().__init__({key: StreamedColumn(self, key) for key in sample})
+
+    @property
+    def sample(self) -> Batch:
+        return self._sample
 
     def _prepared(self, key: str, array: np.ndarray) -> np.ndarray:
         name, classes = self.name, self._classes if key == "target" else None
@@ -292,7 +288,7 @@ class Stream(dict[str, Any]):
             array_checks.check_labels(name, array, classes)
         return array_checks.cast_like(name, key, array, self.sample[key])
 
-    def _checked(self, batches: Iterable[Split]) -> Iterator[Split]:
+    def _checked(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for number, batch in enumerate(batches):
             try:
                 batch = {key: self._prepared(key, array) for key, array in batch.items()}
@@ -300,20 +296,20 @@ class Stream(dict[str, Any]):
                 raise DataError(f"In batch {number} of its pass, {error}") from None
             yield batch
 
-    def batches(self, size: int, index: int = 0, seed: int = 0, skip: int = 0) -> Iterator[Split]:
+    def batches(self, size: int, index: int = 0, seed: int = 0, skip: int = 0) -> Iterator[Batch]:
         """The pass numbered `index` from row `skip` on. The last batch may be short."""
         return rebatched(self._checked(self.source.batches(index, seed)), size, skip)
 
-    def full_batches(self, size: int, index: int, seed: int, skip: int = 0) -> Iterator[Split]:
+    def full_batches(self, size: int, index: int, seed: int, skip: int = 0) -> Iterator[Batch]:
         """As `batches`, but the last is filled up with other rows of the pass."""
         batches = self.batches(size, index, seed, skip % size)
         return itertools.islice(filled(batches, size, f"{seed} {index}"), skip // size, None)
 
-    def every_row(self, size: int) -> Iterator[Split]:
+    def every_row(self, size: int) -> Iterator[Batch]:
         batches = self.source.to_the_end("evaluated", "Limit it, as with take() or islice().")
         return rebatched(self._checked(batches), size)
 
-    def head(self, rows: int) -> Split:
+    def head(self, rows: int) -> Batch:
         """At least the first `rows`, or all if there are fewer."""
         if rows_in(self._head) < min(rows, self._rows or rows):
             self._head = next(self.batches(rows))
@@ -361,9 +357,12 @@ class Stream(dict[str, Any]):
 
 def sample_of(split: Mapping[str, Any]) -> Mapping[str, Any]:
     """Arrays that show what a split is like: its own, or the first rows of a stream."""
-    return split.sample if isinstance(split, Stream) else split
+    return split.sample if isinstance(split, StreamSplit) else split
 
 
 def all_targets(split: Mapping[str, Any], fix: str) -> np.ndarray:
     """Those of a stream take a pass; `fix` tells how to do without."""
-    return split.targets(fix) if isinstance(split, Stream) else split["target"]
+    return split.targets(fix) if isinstance(split, StreamSplit) else split["target"]
+
+
+Stream = StreamSplit

@@ -18,7 +18,7 @@ def set_apart(
     """The splits, with rows that have no label in further ones such as `unlabelled_test`.
 
     A split without any label keeps its name and loses its target, unless it is one that is scored.
-    A stream cannot be divided, so `Source` passes over the odd unlabelled row in it.
+    A stream cannot be divided, so `LoaderPasses` passes over the odd unlabelled row in it.
     """
     splits = dict(given)
     for name, source in given.items():

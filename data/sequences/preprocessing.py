@@ -11,14 +11,19 @@ from typing import Any, Literal
 import numpy as np
 
 from .. import tokens
-from ..errors import DataError, counted, listing, restoring, shorten
+from ..errors import DataError, counted, listing, shorten
+from ..preprocessing import restoring
 from ..spelling import match_column
+from ..split import Batch
 from ..tables.preprocessing import MAX_VALUES
 from . import listops, parity, series
 from .options import KINDS
 
 FORMAT = 2
 SINCE_FORMAT_2 = ("layout", "ranges", "gap_channel")
+# The saved fields that have no bearing on what a feature means.
+NOT_ENCODING = {"target", "classes", "length", "ragged", "text", "columns", "identifiers"}
+NOT_ENCODING |= {"label_pattern", "layout", "ranges"}
 IMPLIED_RANGE = 3  # standard deviations, for format 1, which holds no ranges
 Kind = Literal["series", "audio", "text", "pixels", "listops", "parity"]
 Arrays = dict[str, np.ndarray]
@@ -250,6 +255,16 @@ class SequencePreprocessing:
         columns = (frame.iloc[:, names.index(str(name))].astype("str").fillna("") for name in found)
         return list(zip(*(column.tolist() for column in columns), strict=True))
 
+    def accepts(self, given: object) -> bool:
+        return isinstance(given, list | tuple | str) or hasattr(given, "columns")
+
+    def to_batch(self, raw: Any) -> Batch:
+        return self.transform(raw)
+
+    def encoding(self) -> object:
+        kept = {name: value for name, value in self.to_dict().items() if name not in NOT_ENCODING}
+        return kept | {"format": 1}  # later formats only add fields
+
     def to_dict(self) -> dict[str, Any]:
         """Everything that was fitted, as plain JSON values."""
         fitted = {k: v for k, v in asdict(self).items() if v or k not in SINCE_FORMAT_2}
@@ -260,8 +275,7 @@ class SequencePreprocessing:
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> SequencePreprocessing:
         """The inverse of `to_dict`."""
-        version = 1 if isinstance(saved, Mapping) and saved.get("format") == 1 else FORMAT
-        with restoring(saved, version):
+        with restoring(saved, FORMAT):
             given = {name: _frozen(value) for name, value in saved.items() if name != "format"}
             if layout := given.get("layout"):
                 given["layout"] = series.Layout(**{k: _frozen(v) for k, v in dict(layout).items()})

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import DataError, counted, listing, restoring, suggestion
+from ..errors import DataError, counted, listing, suggestion
 from ..options import ReadOptions
+from ..preprocessing import restoring
 from ..spelling import find_column, match_column
+from ..split import Batch
 from .columns import calendars
 from .columns.encoders import CategoricalColumn, Column, DateColumn, NumericColumn
 from .features import MAX_VALUES as MAX_VALUES
@@ -143,6 +145,15 @@ class TablePreprocessing:
             )
         return {name: source for name, source in found.items() if source is not None}
 
+    def accepts(self, given: object) -> bool:
+        return hasattr(given, "columns")
+
+    def to_batch(self, raw: pd.DataFrame) -> Batch:
+        return {"features": self.transform(raw)}
+
+    def encoding(self) -> object:
+        return self.to_dict()["columns"]
+
     def to_dict(self) -> dict[str, Any]:
         """Everything that was fitted, as plain JSON values."""
         saved = {"format": self.format, "columns": [vars(column) for column in self.columns]}
@@ -153,8 +164,7 @@ class TablePreprocessing:
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> TablePreprocessing:
         """The inverse of `to_dict`."""
-        version = 1 if isinstance(saved, Mapping) and saved.get("format") == 1 else FORMAT
-        with restoring(saved, version):
+        with restoring(saved, FORMAT) as version:
             columns = tuple(_column_from_dict(column) for column in saved["columns"])
             classes = None if saved["classes"] is None else tuple(saved["classes"])
             ranges, units = ({}, {}) if version == 1 else (saved["ranges"], saved["units"])

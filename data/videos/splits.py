@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from ..array_checks import Split
 from ..errors import DataError, counted
 from ..files.levels import Levels
+from ..split import Batch
 from .clip import Notes
 from .decoded_clips import DTYPES, Store, decode
 from .discovery import Source, find_sources, group_by_split
@@ -25,7 +25,7 @@ NOUNS = {
 
 def read_splits(
     path: Path, test_path: Path | None, seed: int, options: VideoOptions, notes: list[str]
-) -> tuple[dict[str, Split], Levels | None]:
+) -> tuple[dict[str, Batch], Levels | None]:
     """The arrays of each split that is not turned off, and the levels of any deep frames."""
     remarks: Notes = {}
     groups = _groups(path, test_path, options, remarks)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ...array_checks import Split
 from ...errors import DataError
+from ...split import Batch
 from ..options import VideoOptions
 from . import sprites, tetrominoes
 
@@ -14,7 +14,7 @@ MAX_BYTES = 16 << 30
 HELD_OUT_SEEDS = {"validation": 0, "test": 1}
 
 
-def generate_splits(name: str, seed: int, options: VideoOptions) -> dict[str, Split]:
+def generate_splits(name: str, seed: int, options: VideoOptions) -> dict[str, Batch]:
     """The arrays of each split of the generator `name`."""
     if options.frame_step != 1:
         raise DataError(f"--frame-step applies to files, not to the built-in {name!r}; omit it.")
@@ -48,7 +48,7 @@ def generate_splits(name: str, seed: int, options: VideoOptions) -> dict[str, Sp
     return splits
 
 
-def _limit_objects(arrays: Split, count: int) -> None:
+def _limit_objects(arrays: Batch, count: int) -> None:
     labels = arrays["segmentations"]
     labels[labels > count] = 0
     if "boxes" in arrays:

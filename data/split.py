@@ -1,0 +1,83 @@
+"""`Split`: one interface to a split's rows, whether in memory, on disk or streamed."""
+
+import abc
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .lazy_rows import is_on_disk, lazily
+
+Batch = dict[str, np.ndarray]  # by key, arrays `[rows, ...]` with the same number of rows
+
+
+def rows_in(batch: Mapping[str, Any]) -> int:
+    return len(next(iter(batch.values())))
+
+
+def join(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
+
+
+class Split(dict[str, Any], abc.ABC):
+    """A split's columns by key, with the ways to read them that suit every kind of split.
+
+    `dataset[name]` is a plain dict unless it is streamed, since JAX takes no subclass of dict for
+    a pytree. `dataset.split(name)` and `Split.of(arrays)` give this interface to either.
+
+    Attributes:
+        seekable: Whether rows can be read by their number. Those of a stream cannot.
+    """
+
+    seekable: bool
+
+    @staticmethod
+    def of(split: Mapping[str, Any]) -> "Split":
+        return split if isinstance(split, Split) else ArraySplit(split)
+
+    @property
+    def on_disk(self) -> bool:
+        """Whether any array is in a file, and too large to be read whole."""
+        return any(map(is_on_disk, self.values()))
+
+    @property
+    @abc.abstractmethod
+    def sample(self) -> Batch:
+        """Arrays for checks of shapes and values: every row, or the first rows of a stream."""
+
+    @abc.abstractmethod
+    def rows(self) -> int:
+        """The number of examples. Counting those of a stream may take a pass."""
+
+    @abc.abstractmethod
+    def targets(self, fix: str) -> np.ndarray:
+        """Every row's target. A stream's take a pass; `fix` tells the user how to do without."""
+
+    @abc.abstractmethod
+    def batches(self, size: int) -> Iterator[Batch]:
+        """One pass in the split's own order. The last batch may be short."""
+
+
+class ArraySplit(Split):
+    """A split of NumPy arrays, memory maps or `LazyRows`."""
+
+    seekable = True
+
+    @property
+    def sample(self) -> Batch:
+        return {key: lazily(array) for key, array in self.items()}
+
+    def rows(self) -> int:
+        return rows_in(self)
+
+    def targets(self, fix: str) -> np.ndarray:
+        return self["target"]
+
+    def take(self, rows: np.ndarray | slice) -> Batch:
+        """Those rows in memory. The pages of a large memory map do not pile up."""
+        return {key: array[rows] for key, array in self.sample.items()}
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        return (self.take(slice(start, start + size)) for start in range(0, self.rows(), size))
