@@ -24,6 +24,7 @@ from ..encoders import (
 from ..engine.adapters.sequence_inputs import sequence_inputs
 from ..engine.errors import listed, require, warn
 from ..engine.options import EarlyStopping, Rule, check_count
+from ..engine.reporting.writers import write_embedding
 from ..engine.settings import reject_keywords
 from ..engine.step.state import Context
 from ..engine.step.trees import Tree
@@ -277,7 +278,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         `labels`, `[rows]`, colour the points; class numbers are shown by their names.
         """
         reporter = self._engine.reporter
-        if not (reporter.enabled and hasattr(reporter.sink, "add_embedding")):
+        if not (reporter.enabled and hasattr(self.writer, "add_embedding")):
             return
         inputs = features if isinstance(features, Mapping) else {"features": features}
         rows = _spaced(len(inputs["features"]), ROWS_PROJECTED)
@@ -287,8 +288,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
             names = np.array(classes)[labels] if classes and labels.dtype.kind in "iu" else labels
             labels = [" ".join(str(name).split()) or "?" for name in names]  # one line each
         if embedding is not None:
-            rounded = embedding.astype(np.float64).round(4)  # it is written as text
-            reporter.sink.add_embedding(rounded, labels, global_step=self.step, tag=tag)
+            write_embedding(self.writer, tag, embedding, labels, self.step)
 
 
 def _spaced(rows: int, most: int) -> np.ndarray:

@@ -13,7 +13,6 @@ from ..step.optimizers import group_name, group_of, make_updaters
 from ..step.trees import count_parameters, named_leaves
 from ..tracing.jaxprs import count_flops
 from . import writers
-from .event_file import EventFile
 from .progress_bar import Bar
 
 if TYPE_CHECKING:
@@ -89,7 +88,6 @@ class Reporter:
         self._engine = engine
         self._given: Any = None
         self._own: Any = None
-        self._events: EventFile | None = None
         self.muted = False
         self.bar = Bar(lambda: engine.algo.execution.progress and hosts.leads())
 
@@ -99,8 +97,7 @@ class Reporter:
         return has_writer and not self.muted
 
     @property
-    def sink(self) -> Any:
-        """Where the engine's own summaries go. Unlike `writer`, it does not load tensorboardX."""
+    def writer(self) -> Any:
         logdir, replaying = self._engine.session.logdir, self._engine.resumption.is_replaying
         if self._given is not None:
             return self._given if hosts.leads() and not replaying else Unheard(self._given)
@@ -108,18 +105,10 @@ class Reporter:
             return NullWriter()
         if not hosts.leads():
             return Unheard(NullWriter())
-        self._events = self._events or EventFile(logdir)
-        return self._events
-
-    @property
-    def writer(self) -> Any:
-        sink = self.sink
-        if not isinstance(sink, EventFile):
-            return sink
         if self._own is None:
             from .tensorboard import EventWriter
 
-            self._own = EventWriter(sink)
+            self._own = EventWriter(logdir)
         return self._own
 
     @writer.setter
@@ -132,26 +121,18 @@ class Reporter:
         self._given = writer
 
     def restart(self, logdir: Path, purge_step: int) -> None:
-        if isinstance(sink := self.sink, EventFile):
-            sink.restart(logdir, purge_step)
-            if self._own is not None:
-                self._own.logdir = str(logdir)
+        if self.writer is self._own:
+            self._own.restart(logdir, purge_step)
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
-        if not (self.enabled and values):
-            return
-        writer = self.sink
-        if hasattr(writer, "write_scalars"):
-            writer.write_scalars(step, dict(values))
-        else:
-            for tag, value in values.items():
-                writer.add_scalar(tag, value, step)
+        if self.enabled and values:
+            writers.write_scalars(self.writer, values, step)
 
     def text(self, tag: str, text: str, step: int) -> None:
         if self.enabled:
             # Indented, so that Markdown shows a user's names and labels as they are.
             indented = "\n".join(f"    {line}" for line in text.splitlines())
-            writers.write_text(self.sink, tag, indented, step)
+            writers.write_text(self.writer, tag, indented, step)
 
     def epoch(self, row: Mapping[str, Any]) -> None:
         values = {
@@ -179,7 +160,7 @@ class Reporter:
         if not self.enabled or self._engine.algo.execution.debug:
             return
         self.text("parameters", parameter_table(self._engine, self._engine.standard_loss), 0)
-        writers.write_hparams(self.sink, settings)
+        writers.write_hparams(self.writer, settings)
 
     def flush(self) -> None:
         if self._given is not None and hasattr(self._given, "flush"):

@@ -20,7 +20,6 @@ from trainalgo.algos import ConfigError, Execution, TrainingAlgo, compilation_ca
 from trainalgo.algos.engine.adapters.base import adapt
 from trainalgo.algos.engine.devices import array_feeds
 from trainalgo.algos.engine.reporting import timings
-from trainalgo.algos.engine.reporting.event_file import EventFile
 from trainalgo.algos.engine.step.state import Context, seeded_rngs
 from trainalgo.algos.engine.step.trees import SMALL_LEAF, global_norm
 from trainalgo.algos.engine.tracing.jaxprs import choose_loop
@@ -206,7 +205,7 @@ enable_compilation_cache()
 misses = []
 jax.monitoring.register_event_listener(lambda name, **_: misses.append("misses" in name))
 make(logdir=tempfile.mkdtemp(dir=os.environ["XDG_CACHE_HOME"])).run()
-assert not {"tensorboardX", "orbax.checkpoint"} & sys.modules.keys()
+assert not {"torch", "orbax.checkpoint"} & sys.modules.keys()
 print(sum(misses))
 """
     environment = {k: v for k, v in os.environ.items() if "_CACHE_" not in k}
@@ -234,25 +233,3 @@ def test_the_cache_drops_its_oldest_entries_and_nothing_else(tmp_path, monkeypat
     (tmp_path / "jit_empty-cache").touch()
     compilation_cache._prune(tmp_path)
     assert sorted(os.listdir(tmp_path)) == ["jit_a-cache", "jit_b-cache", "notes.txt"]
-
-
-def test_the_engines_own_events_are_what_tensorboardx_would_write(tmp_path):
-    from tensorboardX import summary
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
-
-    written, settings = [], {"rate": 0.1, "steps": 3, "mixed": False, "modèle": "MLP"}
-    file = EventFile(tmp_path)
-    file.append = lambda event: written.append(Event.FromString(event))
-    file.write_scalars(2**40, {"a": 0.25, "b": 1e300})
-    file.write_texts(0, {"note": "ü" * 200})
-    file.write_hparams(settings)
-    scalars, text, hparams = written
-    assert scalars.step == 2**40
-    assert {v.tag: v.simple_value for v in scalars.summary.value} == {"a": 0.25, "b": np.inf}
-    assert text.summary == summary.text("note", "ü" * 200)
-    ours, theirs = (
-        (s.value[0].tag, HParamsPluginData.FromString(s.value[0].metadata.plugin_data.content))
-        for s in (hparams.summary, summary.hparams(settings, {})[1])
-    )
-    assert ours == theirs
