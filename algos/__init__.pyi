@@ -1,5 +1,5 @@
 from .base import TrainingAlgo
-from .comparison.protocol import pretrain_and_compare
+from .comparison.compare import pretrain_and_compare
 from .comparison.report import Comparison
 from .compilation_cache import enable_compilation_cache
 from .engine.errors import ConfigError, DivergenceError, RunDirectoryError, RunPaused
@@ -29,7 +29,7 @@ from .pretext.vicreg import VICReg
 from .pretext.vime import VIME
 from .runs.predict_file import predict_file
 from .runs.trained_run import TrainedRun, load_run
-from .s5_presets import s5_groups
+from .s5_training import s5_groups
 from .slots.scores import adjusted_rand_index, mean_iou
 from .slots.segmenting import segment_videos
 from .slots.training import SlotAttentionTraining

@@ -1,7 +1,7 @@
 """Any Flax module as an encoder, and the two models that put heads on one."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from .engine.adapters.base import Adapter, adapt, in_mode, with_mode
-from .engine.errors import listed, require
+from .engine.errors import require
 from .engine.step.state import Context
 from .engine.step.trees import Tree
 
-MEMORY_KEY, HEAD_KEY = "pretext", "linear_head"
 EMBEDDING = "embedding"
 
 
@@ -71,15 +70,6 @@ def require_embedding(output: Any) -> Any:
         f"The encoder must return an array [batch, ...], or a dict with an {EMBEDDING!r}.",
     )
     return embedding
-
-
-def require_inputs(trained_with: Sequence[str], inputs: Mapping[str, Any]) -> None:
-    missing = [name for name in trained_with if name not in inputs]
-    require(
-        not missing,
-        f"The encoder was trained with {listed(missing)}, and these rows have none, so any padding "
-        "would count as data. Pass a dict with 'features' and those, such as a split.",
-    )
 
 
 class _Scope(nn.Module):
@@ -157,9 +147,6 @@ class EncoderWithHead(nn.Module):
         return nn.Dense(self.outputs, kernel_init=nn.initializers.zeros, name="head")(embedding)
 
 
-WRAPPERS = {kind.__name__: kind for kind in (PretextModel, TokenModel, EncoderWithHead)}
-
-
 def encoder_rename(source: Any, params: Tree) -> dict[str, str]:
     """The `rename` with which a model of these `params` takes the encoder inside `source`."""
     if isinstance(source, PretextModel) and "pretext" not in params:
@@ -167,15 +154,6 @@ def encoder_rename(source: Any, params: Tree) -> dict[str, str]:
     if isinstance(source, EncoderWithHead) and "encoder" not in params:
         return {"encoder": ""}
     return {}
-
-
-def as_trained(model: Any, memory: Mapping[Any, Any]) -> Any:
-    """`model` inside whatever the run with this `memory` had put around it."""
-    if isinstance(model, PretextModel | EncoderWithHead):
-        return model
-    if HEAD_KEY in memory:
-        return EncoderWithHead(as_linen(model), **memory[HEAD_KEY])
-    return PretextModel(as_linen(model)) if memory.get(MEMORY_KEY, {}).get("has_heads") else model
 
 
 class Pretrained(NamedTuple):

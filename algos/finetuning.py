@@ -7,13 +7,14 @@ from typing import Any
 from trainalgo.data import Dataset
 from trainalgo.data.loaders.streams import all_targets, sample_of
 
-from .encoders import HEAD_KEY, EncoderWithHead, Pretrained
+from .encoders import EncoderWithHead, Pretrained
 from .engine.errors import require
 from .engine.options import Group
 from .engine.step.optimizers import is_opaque
 from .pretext.base import PretextTrainingAlgo
+from .runs.run_info import LINEAR_HEAD, HeadRecord
 from .runs.trained_run import TrainedRun, load_run
-from .runs.warm_start import same_encoding
+from .runs.warm_start.compatibility import same_encoding
 from .supervised import SupervisedTraining
 from .tasks import targets
 
@@ -30,21 +31,22 @@ def pretrained_for(source: Any, dataset: Dataset) -> Pretrained:
         f"load_run; got {source!r:.80}. To train a model from scratch, use SupervisedTraining.",
     )
     if isinstance(source, TrainedRun):
-        source, shape = source._pretext_run()
-        table = source.preprocessing
+        source = source.pretext_run()
+        assert source.info.pretext is not None
+        shape, preprocessing = source.info.pretext.feature_shape, source.preprocessing
     else:
         earlier = source.as_dataset()
-        shape, table = earlier["train"]["features"].shape[1:], earlier.preprocessing
+        shape, preprocessing = earlier["train"]["features"].shape[1:], earlier.preprocessing
     given = dataset["train"]["features"].shape[1:]
-    # Sequences may differ in length.
-    free = int(not {"lengths", "padding_mask"}.isdisjoint(dataset["train"]))
+    # Padded sequences may differ in length, which is their first axis.
+    free = int("lengths" in dataset["train"] or "padding_mask" in dataset["train"])
     fits = len(given) == len(shape) and given[free:] == tuple(shape)[free:]
     require(
-        fits or table,
+        fits or preprocessing,
         f"The encoder was trained on features of shape {tuple(shape)}, and these have {given}.",
     )
     require(
-        fits and same_encoding(table, dataset.preprocessing),
+        fits and same_encoding(preprocessing, dataset.preprocessing),
         "The encoder was trained on data that was encoded in another way. Load this one with "
         "preprocessing=load_run(logdir).preprocessing.",
     )
@@ -88,7 +90,7 @@ class FineTuning(SupervisedTraining):
         source = pretrained_for(model, data)
         whole = EncoderWithHead(source.encoder, output_count(data, kind), self._frozen)
         super().__init__(logdir, dataset, batch_size, whole, *args, **kwargs)
-        self.run_records[HEAD_KEY] = {"outputs": whole.outputs, "frozen": whole.frozen}
+        self.run_records[LINEAR_HEAD] = HeadRecord(whole.outputs, whole.frozen)._asdict()
         if source.params is not None and not self.weights_given:
             self.params = self.params | {"encoder": source.params}
             self.state = {name: {"encoder": tree} for name, tree in source.state.items()}

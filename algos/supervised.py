@@ -23,17 +23,12 @@ from .engine.step.metrics import Collected, Mean, Total, Variance
 from .engine.step.state import Aux, Context
 from .engine.step.trees import Batch, Tree, keep, named_leaves
 from .engine.tracing.snapshots import Opaque
+from .runs.predictor import Predicting
+from .runs.run_info import TASK, RunInfo
 from .tasks import scores, targets
 from .tasks.augmentation import crop_and_flip
-from .tasks.task import (
-    MEMORY_KEY,
-    Predicting,
-    Preprocessing,
-    Task,
-    check_tokens,
-    class_logits,
-    log_probabilities,
-)
+from .tasks.inputs import check_tokens
+from .tasks.task import Task, class_logits
 
 TaskName = Literal["auto", "classification", "regression"]
 # Beyond this, a confusion matrix and a curve per class cost more than the rest of evaluation.
@@ -130,7 +125,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         self.auxiliary_weight, self.sigmoid, self.l2_penalty = auxiliary_weight, sigmoid, l2_penalty
         self.random_crop, self.random_flip = random_crop, random_flip
         self._probe = _Probe()
-        self.run_records[MEMORY_KEY] = self._checked_task().record()
+        self.run_records[TASK] = self._checked_task().record()
 
     def _checked_task(self) -> Task:
         check_choice("task", self.task, TaskName)
@@ -194,16 +189,18 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         check_tokens(self.model, rows["features"], f"{split} features")
         if targets.SAMPLE_WEIGHT in rows:
             targets.check_sample_weights(split, rows[targets.SAMPLE_WEIGHT], whole=False)
-        if "target" in rows and self.run_records[MEMORY_KEY]["kind"] == "classification":
+        if "target" in rows and self._recorded_task().kind == "classification":
             width = math.prod(self._probe.output.shape[1:])
             targets.check_targets(split, rows["target"], width, "a later part of ")
 
     def sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return sequence_inputs(self.model, batch)
 
-    def _task(self) -> tuple[Task, tuple[str, ...] | None, Preprocessing | None]:
-        data = self.as_dataset()
-        return Task(**self.run_records[MEMORY_KEY]), data.classes, data.preprocessing
+    def _run_info(self) -> RunInfo:
+        return RunInfo.of_algorithm(self)
+
+    def _recorded_task(self) -> Task:
+        return Task(**self.run_records[TASK])
 
     def _weights(self, classes: int) -> np.ndarray:
         return targets.class_weights(self.as_dataset(), self.class_weights, classes)
@@ -215,12 +212,12 @@ class SupervisedTraining(TrainingAlgo, Predicting):
 
     def train_epoch(self) -> dict[str, Any]:
         # A run may change the weights as it goes, and probabilities must undo the latest.
-        task = replace(self._task()[0], class_weights=self._recorded_weights())
-        self.run_records[MEMORY_KEY] = task.record()
+        task = replace(self._recorded_task(), class_weights=self._recorded_weights())
+        self.run_records[TASK] = task.record()
         return super().train_epoch()
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
-        task, features = Task(**self.run_records[MEMORY_KEY]), batch["features"]
+        task, features = self._recorded_task(), batch["features"]
         if ctx.training and (self.random_crop or self.random_flip):
             features = crop_and_flip(
                 ctx.rng("crop_and_flip"), features, self.random_crop, self.random_flip
@@ -274,7 +271,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             truth = jax.nn.one_hot(labels, classes)
         else:
             labels, truth = target.argmax(-1), target.astype(jnp.float32)
-        log_shares = log_probabilities(logits, replace(task, class_weights=None))
+        log_shares = replace(task, class_weights=None).log_probabilities(logits)
         smooth = (1 - self.label_smoothing) * rows.labels(truth) + self.label_smoothing / classes
         if task.sigmoid:
             terms = optax.sigmoid_binary_cross_entropy(logits, smooth)
@@ -301,7 +298,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
                 jnp.zeros((classes, classes)).at[labels, predicted].add(1)
             )
             if task.class_weights is not None:
-                log_shares = log_probabilities(logits, task)
+                log_shares = task.log_probabilities(logits)
             metrics["roc_auc"] = rows.collected(scores.roc_auc, log_shares, labels)
             metrics["pr_auc"] = rows.collected(scores.pr_auc, log_shares, labels)
         return loss, weight, metrics
@@ -330,5 +327,5 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         return *self._weighted_mean((by_row * weights).sum(), weights, None, training), metrics
 
     def run(self) -> tuple[Tree, Tree]:
-        self.run_records[MEMORY_KEY] = self._checked_task().record()
+        self.run_records[TASK] = self._checked_task().record()
         return self.fit()

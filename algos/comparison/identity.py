@@ -16,9 +16,8 @@ from ..engine.storage.checkpoints import CheckpointFolder
 from ..engine.storage.run_directory import write_json
 from ..engine.tracing.digests import array_digest, describe, digest
 from ..engine.tracing.user_code import UserCode
-from ..runs.trained_run import load_run
-from ..runs.warm_start import encoding_of
-from . import RECORD
+from ..runs.trained_run import COMPARISON_FILE, load_run
+from ..runs.warm_start.compatibility import encoding_of
 from .rows import Labelled
 
 FORMAT = 2
@@ -93,7 +92,9 @@ class Record(NamedTuple):
         return found + [FIRST_FOLDS] * moved
 
     def write(self, folder: Path) -> None:
-        write_json(folder / RECORD, {"format": FORMAT, "identity": self.identity, "key": self.key})
+        write_json(
+            folder / COMPARISON_FILE, {"format": FORMAT, "identity": self.identity, "key": self.key}
+        )
 
 
 def _from_format_1(folder: Path, before: Identity, now: Identity) -> Record:
@@ -109,14 +110,14 @@ def _from_format_1(folder: Path, before: Identity, now: Identity) -> Record:
             assumed[name] = now[name]
     networks = (marker.parent for marker in sorted(folder.glob("**/.stage-*")))
     if saved := next((n for n in networks if CheckpointFolder(n).load()), None):
-        run = load_run(saved)
-        assumed |= _meaning(run.classes, run.preprocessing, run._task()[0].columns)
+        info = load_run(saved).info
+        assumed |= _meaning(info.classes, info.preprocessing, info.require_task().columns)
     return Record(assumed | before, key, 1)
 
 
 def read_record(folder: Path, now: Identity) -> Record | None:
     """None if the folder holds no comparison."""
-    path = folder / RECORD
+    path = folder / COMPARISON_FILE
     try:
         saved = json.loads(path.read_bytes())
         version, before = saved["format"], dict(saved["identity"])

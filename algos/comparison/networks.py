@@ -25,8 +25,9 @@ from ..engine.step.trees import count_parameters
 from ..engine.tracing.attribute_reads import overriding
 from ..engine.tracing.digests import array_digest, digest
 from ..finetuning import FineTuning, LinearProbe
+from ..runs.predictor import Predicting
+from ..runs.run_info import RunInfo
 from ..runs.trained_run import load_run
-from ..tasks.task import Predicting
 from .report import title
 from .rows import Labelled
 from .scoring import Metric
@@ -104,7 +105,8 @@ class Recipe:
         algo, folds = self._build(None, source, frozen), self.rows.folds
         rates = [float(f"{rate * (PROBE_RATE_FACTOR if frozen else 1):g}") for rate in self.rates]
         rounds = min(ROUNDS, self.steps or ROUNDS)
-        task, start, data = algo._task()[0], algo.train_state, to_device(self.rows.data["train"])
+        task, start = RunInfo.of_algorithm(algo).require_task(), algo.train_state
+        data = to_device(self.rows.data["train"])
 
         def one_round(data: Any, train: TrainState, rate: Any, batches: Any, held: Any) -> Any:
             def step(train: TrainState, rows: jax.Array) -> tuple[TrainState, None]:

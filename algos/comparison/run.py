@@ -12,8 +12,8 @@ from ..encoders import Pretrained
 from ..engine.errors import DivergenceError, require
 from ..engine.tracing.digests import array_digest, digest
 from ..finetuning import pretrained_for
-from ..runs.trained_run import TrainedRun
-from . import RECORD, baselines, report
+from ..runs.trained_run import COMPARISON_FILE, TrainedRun
+from . import baselines, report
 from .identity import of_encoder
 from .networks import Recipe
 from .report import SCRATCH, Comparison
@@ -88,10 +88,10 @@ class Run:
     def reuse(self, earlier: Any, dataset: Dataset, identity: dict[str, Any]) -> Comparison:
         source, stages = pretrained_for(earlier, dataset), self.stages
         if isinstance(earlier, TrainedRun):
-            earlier = earlier._pretext_run()[0]
+            earlier = earlier.pretext_run()
         identity["data encoder"] = digest(map(array_digest, jax.tree.leaves(source[1:])))
         identity, origin = identity | of_encoder(source.encoder), earlier.logdir
-        is_stage = origin and (origin.parent.parent / RECORD).exists()
+        is_stage = origin and (origin.parent.parent / COMPARISON_FILE).exists()
         name = origin.parent.name if is_stage else "pretrained"
 
         def work() -> Comparison:

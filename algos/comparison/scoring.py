@@ -1,58 +1,22 @@
-"""Scores of predictions, with intervals.
+"""`Metric`: choosing among predictions by a score, and comparing them with 95% intervals.
 
 Predictions are `[rows, outputs]`: class probabilities, or one value in the target's units.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ..engine.errors import nearest, require
 from ..engine.run_state import direction
-from ..tasks import scores
+from ..tasks.scores import SCORES, brier
 
-Score = Callable[[np.ndarray, np.ndarray], float]
 Z = 1.959964  # the normal quantile of a 95% interval
 
 
-def _accuracy(predictions: np.ndarray, truth: np.ndarray) -> float:
-    return float(np.mean(predictions.argmax(1) == truth))
-
-
-def _balanced_accuracy(predictions: np.ndarray, truth: np.ndarray) -> float:
-    counts, right = np.bincount(truth), np.bincount(truth, predictions.argmax(1) == truth)
-    return float(np.mean(right[counts > 0] / counts[counts > 0]))
-
-
-def _log_loss(predictions: np.ndarray, truth: np.ndarray) -> float:
-    return float(-np.log(predictions[np.arange(len(truth)), truth].clip(1e-7)).mean())
-
-
-def _brier(predictions: np.ndarray, truth: np.ndarray) -> float:
-    right = predictions[np.arange(len(truth)), truth]
-    return float(np.mean(np.square(predictions).sum(1) - 2 * right + 1))
-
-
-SCORES: dict[str, dict[str, Score]] = {
-    "classification": {
-        "accuracy": _accuracy,
-        "balanced_accuracy": _balanced_accuracy,
-        "roc_auc": scores.roc_auc,
-        "pr_auc": scores.pr_auc,
-        "loss": _log_loss,
-    },
-    "regression": {
-        "rmse": lambda guess, truth: float(np.sqrt(np.mean(np.square(guess[:, 0] - truth)))),
-        "mae": lambda guess, truth: float(np.mean(np.abs(guess[:, 0] - truth))),
-        "r2": lambda guess, truth: scores.r2(guess, truth[:, None]),
-    },
-}
-
-
 def wilson(share: float, rows: int) -> tuple[float, float]:
-    """Unlike a bootstrap, it does not shrink to a point when every row is right."""
+    """Wilson's interval for an accuracy. A bootstrap's would be a point when all rows are right."""
     center = share + Z**2 / (2 * rows)
     half = Z * np.sqrt(share * (1 - share) / rows + Z**2 / (4 * rows**2))
     return float((center - half) / (1 + Z**2 / rows)), float((center + half) / (1 + Z**2 / rows))
@@ -85,15 +49,17 @@ class Metric:
         """Higher is better. Accuracy over few rows jumps about, and the Brier score steadies it."""
         value = self.sign * self(predictions, truth)
         if self.name == "accuracy":
-            value -= _brier(predictions, truth) / 2
+            value -= brier(predictions, truth) / 2
         return value if np.isfinite(value) else -np.inf
 
     def best(self, candidates: np.ndarray, truth: np.ndarray) -> int:
-        """`candidates`: `[candidates, rows, outputs]`."""
+        """The index of the highest `merit` among `candidates`, `[candidates, rows, outputs]`."""
         return int(np.argmax([self.merit(predictions, truth) for predictions in candidates]))
 
-    def _resampled(self, predictions: np.ndarray, truth: np.ndarray, groups: Any) -> np.ndarray:
-        """Every model sees the same resamples, which pairs their differences."""
+    def _resampled(
+        self, predictions: np.ndarray, truth: np.ndarray, groups: np.ndarray | None
+    ) -> np.ndarray:
+        """The score of each bootstrap resample. All models get the same ones, to pair them."""
         rows = len(truth)
         if self.name == "accuracy" and np.isfinite(predictions).all():  # one argmax, not 1,000
             right = predictions.argmax(1) == truth
@@ -108,7 +74,7 @@ class Metric:
         reference: str,
         groups: np.ndarray | None = None,
     ) -> dict[str, dict[str, object]]:
-        """Each model's scores, this one's 95% interval, and its difference from `reference`.
+        """Each model's scores, this metric's 95% interval, and its difference from `reference`.
 
         `groups`, `[rows]` and numbered from 0, are resampled whole: their rows err together.
         """
@@ -121,12 +87,14 @@ class Metric:
             }
             intervals = [wilson(value, len(truth))] if self.name == "accuracy" else []
             if groups is not None or not intervals:
-                intervals.append(_middle(resampled[name]))
+                intervals.append(_percentile_interval(resampled[name]))
             lows, highs = zip(*intervals, strict=True)
             entry["interval"] = min(lows), max(highs)
             if name != reference:
                 entry["difference"] = value - self(predictions[reference], truth)
-                entry["difference_interval"] = _middle(resampled[name] - resampled[reference])
+                entry["difference_interval"] = _percentile_interval(
+                    resampled[name] - resampled[reference]
+                )
             report[name] = entry
         return report
 
@@ -141,7 +109,8 @@ def _draws(rows: int, groups: np.ndarray | None, count: int) -> Iterator[np.ndar
         yield drawn
 
 
-def _middle(values: np.ndarray) -> tuple[float, float]:
+def _percentile_interval(values: np.ndarray) -> tuple[float, float]:
+    """The range of the middle 95% of the finite `values`."""
     values = values[np.isfinite(values)]
     low, high = np.quantile(values, [0.025, 0.975]) if values.size else (np.nan, np.nan)
     return float(low), float(high)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import flax.linen as nn
@@ -20,31 +20,29 @@ from ..encoders import require_embedding
 from ..engine.adapters.base import adapt
 from ..engine.errors import listed, require
 from ..engine.options import Execution, check_amount, check_count, python_number
-from ..engine.step.state import Context, seeded_rngs
-from ..engine.step.trees import Tree
+from ..engine.step.trees import Batch, Tree
+from ..runs.forward import compile_forward, map_batches
 
 FLOATS = (np.float64, np.float32)
-BLOCK_ROWS = 256
+BLOCK_ROWS, MOST_SHARED_MODELS = 256, 1024
 DEFAULT_SHARE, FEWEST_ROWS_TO_SPLIT = 0.1, 200
 # The algorithm's arguments that an estimator fills in, and the parameter that decides each.
 DECIDED = {"seed": "random_state", "model": "encoder", "class_weights": "class_weight"}
 
 
-def _forward(model: nn.Module, params: Tree, state: Tree, x: jax.Array) -> jax.Array:
-    ctx = Context(False, jax.numpy.int32(0), None, seeded_rngs(0), ())
-    return require_embedding(adapt(model).apply(params, state, ctx, (x,), {})[0])
+def _new_forward(model: nn.Module) -> Callable[..., Tree]:
+    return compile_forward(adapt(model), position=())
 
 
-_shared_forward = jax.jit(_forward, static_argnums=0)
+_shared_forward = functools.lru_cache(MOST_SHARED_MODELS)(_new_forward)
 
 
-def _compiled(model: nn.Module) -> Any:
+def _forward_of(model: nn.Module) -> Callable[..., Tree]:
     """Equal models share one program, so that a clone or an unpickled copy compiles nothing."""
     try:
-        hash(model)
-    except TypeError:  # a field holds a list or an array
-        return jax.jit(functools.partial(_forward, model))
-    return functools.partial(_shared_forward, model)
+        return _shared_forward(model)
+    except TypeError:  # a field holds a list or an array, so the model has no hash
+        return _new_forward(model)
 
 
 def widths(hidden: Any) -> Any:
@@ -167,11 +165,12 @@ class NetworkEstimator(BaseEstimator):
         return self._in_blocks(validate_data(self, X, dtype=FLOATS, reset=False))
 
     def _in_blocks(self, x: np.ndarray) -> np.ndarray:
-        forward, weights = _compiled(self.model_), jax.device_put((self.params_, self.state_))
-        pieces = []
-        for start in range(0, len(x), BLOCK_ROWS):
-            # Always a full block: one compilation, and a row rounds alike in any company.
-            rows = self._scaled(x[start : start + BLOCK_ROWS])
+        forward, weights = _forward_of(self.model_), jax.device_put((self.params_, self.state_))
+
+        def padded_forward(batch: Batch) -> np.ndarray:
+            # Full blocks need one compilation, and a row's bits then do not depend on the others.
+            rows = self._scaled(batch["features"])
             block = np.pad(rows, ((0, BLOCK_ROWS - len(rows)), (0, 0)), mode="edge")
-            pieces.append(np.asarray(forward(*weights, block))[: len(rows)])
-        return np.concatenate(pieces, dtype=x.dtype)
+            return np.asarray(require_embedding(forward(*weights, block)))[: len(rows)]
+
+        return map_batches(padded_forward, {"features": x}, BLOCK_ROWS).astype(x.dtype, copy=False)

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
@@ -19,7 +18,7 @@ from ..engine.options import EarlyStopping, Schedule, python_number
 from ..engine.step.optimizers import is_opaque
 from ..supervised import SupervisedTraining
 from ..tasks.targets import check_sample_weights
-from ..tasks.task import log_priors
+from ..tasks.task import Task
 from .base import FLOATS, NetworkEstimator, widths
 
 DEFAULT_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 2000, 8, 100
@@ -63,7 +62,7 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
         state_: its other collections.
     """
 
-    _class_weights: Sequence[float] | None = None
+    _class_weights: tuple[float, ...] | None = None  # a default for pickles of release 0.1
 
     def __init__(
         self,
@@ -114,7 +113,8 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
         settings = self._defaults(data, given) | given
         algo = SupervisedTraining(None, data, python_number(self.batch_size), model, **settings)
         self._keep(model, *algo.run(), algo.history)
-        self._sigmoid, self._class_weights = algo.sigmoid, given.get("class_weights")
+        self._sigmoid = algo.sigmoid
+        self._class_weights = tuple(given.get("class_weights", ())) or None
         return self
 
     def _by_class(self, y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -145,10 +145,9 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, finite even where that rounds to zero."""
-        logits = self._outputs(X)
-        scores = log_expit(logits) if self._sigmoid else logits
-        weights = self._class_weights
-        return log_softmax(scores if weights is None else scores + log_priors(weights), axis=1)
+        logits, weights = self._outputs(X), self._class_weights
+        task = Task("classification", (), (), sigmoid=self._sigmoid, class_weights=weights)
+        return task.log_probabilities(logits)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities `[rows, classes]`, in the order of `classes_`."""

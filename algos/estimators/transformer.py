@@ -9,11 +9,11 @@ from sklearn.utils.validation import validate_data
 
 from trainalgo.models import MLP
 
-from ..comparison.methods import find_methods, settings_for
 from ..encoders import Pretrained
 from ..engine.errors import require
 from ..engine.options import python_number
 from ..pretext import DEFAULT_METHOD
+from ..pretext.registry import find_methods, settings_for
 from .base import FLOATS, NetworkEstimator, widths
 
 DEFAULT_STEPS = 2000

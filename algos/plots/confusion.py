@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..display.figures import PLAIN, new_figure, short
 from ..engine.errors import require
-from ..tasks.task import Predicting
-from .figures import PLAIN, new_figure, short
+from ..runs.predictor import Predicting
+from ..runs.trained_run import info_of
 from .splits import class_name, class_numbers, rows_to_show
 
 if TYPE_CHECKING:
@@ -35,11 +36,13 @@ def plot_confusion(source: Any, split: Any = None, *, normalize: bool = False) -
     require(
         normalize in (True, False), "normalize is True, for shares of the true class, or False."
     )
-    require(source._task()[0].kind == "classification", "Regression has no confusion matrix.")
+    info = info_of(source)
+    assert info is not None
+    require(info.require_task().kind == "classification", "Regression has no confusion matrix.")
     arrays, classes = rows_to_show(source, split)
     require("target" in arrays, "These rows have no 'target'. Pass (features, target).")
     require(
-        classes == source._task()[1],
+        classes == info.classes,
         "The model was trained on class numbers, so it cannot tell which name is which. Pass the "
         "target as those numbers.",
     )

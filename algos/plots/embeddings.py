@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from ..display.figures import PLAIN, add_legend, new_figure
 from ..engine.errors import require
 from ..engine.options import check_choice
-from .figures import PLAIN, add_legend, new_figure
 from .splits import Classes, class_name, class_numbers, rows_to_show
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..display.figures import new_figure
 from ..engine.options import check_count
 from ..slots import drawing
 from ..slots.clips import ARRAYS, check_clips
 from ..slots.segmenting import in_slices, slot_model_of
-from .figures import new_figure
 from .splits import rows_to_show
 
 if TYPE_CHECKING:

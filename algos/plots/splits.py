@@ -7,8 +7,8 @@ import numpy as np
 from trainalgo.data import DataError, Dataset
 from trainalgo.data.loaders.streams import Stream, join, rows_in
 
+from ..base import TrainingAlgo
 from ..engine.errors import require, warn
-from ..engine.own_data import data_or_none
 
 Classes = tuple[str, ...] | None
 MOST_STREAMED_ROWS, MOST_STREAMED_BYTES = 100_000, 512 << 20
@@ -20,7 +20,7 @@ def rows_to_show(source: Any, split: Any) -> tuple[dict[str, np.ndarray], Classe
     `split` is the name of one of an algorithm's splits, or whatever `Dataset` takes as one. None
     is the validation split, or failing that the training split.
     """
-    dataset = data_or_none(source) if hasattr(source, "_engine") else None
+    dataset = source.as_dataset(required=False) if isinstance(source, TrainingAlgo) else None
     classes = getattr(source if dataset is None else dataset, "classes", None)
     if split is None or isinstance(split, str):
         require(

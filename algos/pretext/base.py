@@ -12,15 +12,7 @@ from trainalgo.data import DataError
 from trainalgo.data.loaders.streams import sample_of
 
 from ..base import TrainingAlgo
-from ..encoders import (
-    EMBEDDING,
-    MEMORY_KEY,
-    PretextModel,
-    as_linen,
-    embedding_in,
-    require_embedding,
-    require_inputs,
-)
+from ..encoders import EMBEDDING, PretextModel, as_linen, embedding_in
 from ..engine.adapters.sequence_inputs import sequence_inputs
 from ..engine.errors import listed, require, warn
 from ..engine.options import EarlyStopping, Rule, check_count
@@ -28,7 +20,8 @@ from ..engine.reporting.writers import write_embedding
 from ..engine.settings import reject_keywords
 from ..engine.step.state import Context
 from ..engine.step.trees import Tree
-from ..tasks.task import checked_inputs
+from ..runs.predictor import Predictor
+from ..runs.run_info import PRETEXT, PretextRecord, RunInfo
 from . import collapse, settings
 from .corruption import Columns, real_features
 from .stopping import StoppingMembers
@@ -198,14 +191,13 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
             f"The columns' widths add up to {self.columns.features}, but a row has the shape "
             f"{shape}. Correct column_widths.",
         )
-        has_heads = isinstance(self.model, PretextModel)
         self._input_names = tuple(self.sequence_inputs(self.as_dataset()["train"]))
-        self.run_records[MEMORY_KEY] = {
-            "feature_shape": shape,
-            "has_heads": has_heads,
-            "inputs": self._input_names,
-            "columns": self.as_dataset()._frame_columns.get("features", ()),
-        }
+        self.run_records[PRETEXT] = self._pretext_record()._asdict()
+
+    def _pretext_record(self) -> PretextRecord:
+        data, has_heads = self.as_dataset(), isinstance(self.model, PretextModel)
+        shape, names = data["train"]["features"].shape[1:], data._frame_columns.get("features", ())
+        return PretextRecord(shape, has_heads, self._input_names, names)
 
     def run(self) -> tuple[Tree, Tree]:
         require(
@@ -265,12 +257,10 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
 
     def embed(self, features: Any) -> np.ndarray:
         """The encoder's output `[rows, width]`, for whatever `predict` would take."""
-        data = self.as_dataset()
-        shape = data["train"]["features"].shape[1:]
-        columns = data._frame_columns.get("features", ())
-        inputs = checked_inputs(features, shape, data.preprocessing, columns)
-        require_inputs(self._input_names, inputs)
-        return require_embedding(self._output(inputs))
+        info = RunInfo(
+            pretext=self._pretext_record(), preprocessing=self.as_dataset().preprocessing
+        )
+        return Predictor(self.model, info, self._output).embed(features)
 
     def project(self, features: Any, labels: Any = None, tag: str = "embedding") -> None:
         """Sends the embeddings of up to 2,000 of the rows to TensorBoard's projector.

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trainalgo.data import DataError, ReadOptions
-from trainalgo.data.result_files import check_output, write_results
 from trainalgo.data.spelling import category_key
 
-from .. import encoders
 from ..engine.errors import listed, nearest, require
 from ..engine.options import check_amount
-from ..tasks import file_scores
-from ..tasks import task as predictions
+from ..tasks.scores import SCORES, scores_of_choices
+from .forward import map_batches
+from .result_files import check_output, write_results
 from .trained_run import TrainedRun, load_run
 
 if TYPE_CHECKING:
@@ -29,14 +28,18 @@ VALUES_PER_BLOCK, MOST_NOTES = 1 << 24, 200
 
 
 def gives_embeddings(run: TrainedRun, embed: bool) -> bool:
-    return embed or predictions.MEMORY_KEY not in run.memory
+    return embed or run.info.task is None
 
 
 def _applied(
     function: Callable[[Any], np.ndarray], pieces: Iterable["NewRows"]
 ) -> tuple[np.ndarray, "pd.DataFrame", "pd.Series | None"]:
-    """The outputs `[readable rows, ...]`; all rows' identifiers, with a boolean index that tells
-    which are readable; and the labels of those."""
+    """Applies `function` to the rows that could be read.
+
+    Returns:
+        Its outputs `[readable rows, ...]`; the identifiers of all rows, with a boolean index that
+        is true for the readable ones; and their labels, if the data has any.
+    """
     import pandas as pd
 
     outputs, identifiers, labels = [], [], []
@@ -44,8 +47,8 @@ def _applied(
         rows, *shape = piece.inputs["features"].shape
         # Images and mapped arrays are read as they are sliced.
         size = max(VALUES_PER_BLOCK // int(np.prod(shape)), 1)
-        for start in range(0, rows, size):
-            outputs.append(function({k: a[start : start + size] for k, a in piece.inputs.items()}))
+        if rows:
+            outputs.append(map_batches(function, piece.inputs, size))
         readable = np.ones(rows, bool) if piece.readable is None else piece.readable
         cells = {name: np.asarray(column, object) for name, column in piece.identifiers.items()}
         identifiers.append(pd.DataFrame(cells, readable, dtype=object))
@@ -61,13 +64,10 @@ def _positive_class(classes: Sequence[str], threshold: float | None, positive: A
         "--threshold and --positive are for a run that chooses between two classes.",
     )
     if positive is None:
-        return int(
-            len(classes) != 2 or not DENIAL.match(classes[1]) or bool(DENIAL.match(classes[0]))
-        )
-    keys, key = (
-        [category_key(label) or label for label in classes],
-        category_key(str(positive)) or positive,
-    )
+        second_denies = len(classes) == 2 and DENIAL.match(classes[1])
+        return 0 if second_denies and not DENIAL.match(classes[0]) else 1
+    keys = [category_key(label) or label for label in classes]
+    key = category_key(str(positive)) or positive
     require(
         key in keys, f"--positive {positive!r} is not a class. {nearest(str(positive), classes)}"
     )
@@ -75,7 +75,7 @@ def _positive_class(classes: Sequence[str], threshold: float | None, positive: A
 
 
 def _typed(classes: Sequence[str]) -> Any:
-    """Labels that are all whole numbers or truth values as such, as pandas would read them."""
+    """The labels as integers or booleans if all of them are, as pandas would read them."""
     import pandas as pd
 
     if set(classes) == {"False", "True"}:
@@ -103,7 +103,7 @@ def _class_metrics(
         )
     if not (numbers >= 0).any():
         return {}
-    found = file_scores.of_classes(scored[0][known], scored[1][known], numbers[known], positive)
+    found = scores_of_choices(scored[0][known], scored[1][known], numbers[known], positive)
     return {"rows": int(known.sum())} | found
 
 
@@ -124,7 +124,9 @@ def _value_metrics(
         return {}
     if (unusable := ~target.keep & (category_keys(labels) != "")).any():
         notes.append(f"Left out of the metrics, as no numbers: {locate(labels, unusable)}.")
-    return {"rows": len(target.values)} | file_scores.of_values(values[target.keep], target.values)
+    scored = values[target.keep, None].astype(float), target.values
+    found = {name: SCORES["regression"][name](*scored) for name in ("mae", "rmse", "r2")}
+    return {"rows": len(target.values)} | found
 
 
 def predict_file(
@@ -159,25 +161,25 @@ def predict_file(
 
     run = run if isinstance(run, TrainedRun) else load_run(run)
     require(
-        run.memory.keys() & {encoders.MEMORY_KEY, predictions.MEMORY_KEY},
+        run.info.kind in ("supervised", "pretext"),
         f"{run.logdir} is not a run on labels or a pretext run; use its infer() in Python.",
     )
-    embed = gives_embeddings(run, embed)
-    classes = () if embed else run.classes or ()
-    first = _positive_class(classes, threshold, positive)
+    task = None if embed else run.info.task
+    classes = run.classes or () if task else ()
+    positive_index = _positive_class(classes, threshold, positive)
     if out is not None:
         check_output(out := Path(out).expanduser(), data)
     notes: list[str] = []
     keep = [keep] if isinstance(keep, str) else keep
-    regresses = not embed and run._task()[0].kind == "regression"
-    function = run.embed if embed else run.predict if regresses else run.predict_proba
+    regresses = task is not None and task.kind == "regression"
+    function = run.embed if task is None else run.predict if regresses else run.predict_proba
     pieces = read_new_rows(data, run.preprocessing, options, keep, notes)
     values, identifiers, labels = _applied(function, pieces)
     precise = regresses and values.dtype == np.float64  # a target too large for float32
     values = values.astype(np.float64 if precise else np.float32).reshape(len(values), -1)
 
     metrics: dict[str, float] = {}
-    if embed:
+    if task is None:
         results = pd.DataFrame(values).add_prefix("embedding_")
     elif regresses:
         results = pd.DataFrame(values).add_prefix("prediction_")
@@ -187,19 +189,23 @@ def predict_file(
                 {} if labels is None else _value_metrics(labels, values.ravel(), options, notes)
             )
     else:
-        classes, task = classes or tuple(map(str, range(values.shape[1]))), run._task()[0]
-        chosen = predictions.decisions(values, task)
+        classes = classes or tuple(map(str, range(values.shape[1])))
+        chosen = task.choose(values)
         if threshold is not None:
-            chosen = np.where(np.greater_equal(values[:, first], threshold), first, 1 - first)
+            chosen = np.where(
+                np.greater_equal(values[:, positive_index], threshold),
+                positive_index,
+                1 - positive_index,
+            )
         results = pd.DataFrame(values, columns=[f"probability_{label}" for label in classes])
         results.insert(0, "prediction", _typed(classes)[chosen])
         if labels is not None:
-            metrics = _class_metrics(labels, classes, (values, chosen), first, notes)
+            metrics = _class_metrics(labels, classes, (values, chosen), positive_index, notes)
         if len(classes) == 2 and (metrics or threshold is not None or task.class_weights):
-            threshold = threshold or predictions.default_threshold(task, first)
+            threshold = threshold or task.threshold(positive_index)
             notes.append(
-                f"The positive class is {classes[first]!r}, predicted from a probability of "
-                f"{threshold:.3g} (--positive and --threshold change this)."
+                f"The positive class is {classes[positive_index]!r}, predicted from a probability "
+                f"of {threshold:.3g} (--positive and --threshold change this)."
             )
 
     results = results.set_axis(np.flatnonzero(identifiers.index)).reindex(range(len(identifiers)))

@@ -65,14 +65,9 @@ def record_trained_rows(algo: "TrainingAlgo", logdir: Path, data_key: Any, resum
 
 
 def trained_rows(run: "TrainedRun", data: str | os.PathLike[str] | None = None) -> Any:
-    """The digests, uint64 `[rows]`, or None if they cannot be known.
+    from .warm_start.trained_rows import trained_rows
 
-    For a run without a record, they are rebuilt from its data, or from `data` if that has moved.
-    """
-    from .rebuilt_rows import rebuilt_rows
-
-    recorded = read_trained_rows(run.logdir)
-    return rebuilt_rows(run, data) if recorded is None else recorded
+    return trained_rows(run, data)
 
 
 def inherit_rows(algo: "TrainingAlgo", source: "TrainedRun | TrainingAlgo") -> None:

@@ -4,7 +4,7 @@ import functools
 import json
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,31 +14,33 @@ import numpy as np
 
 from trainalgo.data import ImagePreprocessing, SequencePreprocessing, TablePreprocessing
 
-from .. import encoders
-from ..comparison import RECORD
+from ..display.card import RunSummary
+from ..display.notebook_display import NotebookDisplay
 from ..engine.adapters.base import Adapter, adapt
 from ..engine.adapters.precision import stored_precision
-from ..engine.adapters.sequence_inputs import sequence_inputs
-from ..engine.devices.inference import in_batches
 from ..engine.errors import RunDirectoryError, listed, require
 from ..engine.run_state import Standing
-from ..engine.step.state import Context, Rngs
+from ..engine.step.state import Rngs
 from ..engine.step.trees import Tree, count_parameters
 from ..engine.storage.checkpoints import CheckpointFolder
 from ..engine.storage.run_directory import local_path
-from ..engine.storage.run_state_format import final_weights, nest
-from ..plots.card import Facts
-from ..plots.shown import Shown
-from ..tasks.task import MEMORY_KEY, Predicting, Preprocessing, Task, checked_inputs
+from ..engine.storage.run_state_format import final_weights, nest, stored_records
+from ..tasks.inputs import Preprocessing
+from .export import export
+from .forward import compile_forward, in_batches
+from .predictor import Predicting
+from .run_info import Algorithm, RunInfo
+from .stored_models import stored_model
 
 if TYPE_CHECKING:
     import pandas as pd
 
 BATCH_SIZE, VALUES_PER_BATCH = 512, 1 << 17
+COMPARISON_FILE = "comparison.json"  # marks the folder of a comparison
 
 
 @dataclass(repr=False, eq=False)
-class TrainedRun(Predicting, Shown):
+class TrainedRun(Predicting, NotebookDisplay):
     """What `load_run` returns. `predict` serves supervised runs, and `embed` pretext ones.
 
     Attributes:
@@ -52,6 +54,7 @@ class TrainedRun(Predicting, Shown):
         classes: the labels of the data set, if it had any.
         preprocessing: what turns a table or raw sequences into features, for data from a file.
         logdir: the folder that it was read from.
+        run_records: the algorithm's `run_records`, which `info` gives as typed values.
     """
 
     params: Tree
@@ -64,6 +67,7 @@ class TrainedRun(Predicting, Shown):
     classes: tuple[str, ...] | None
     preprocessing: Preprocessing | None
     logdir: Path = field(kw_only=True)
+    run_records: dict[str, Any] = field(kw_only=True)
     _rngs: Rngs = field(kw_only=True)
     _precision: str = field(kw_only=True)
     _kept: Standing | None = field(default=None, kw_only=True)
@@ -74,10 +78,21 @@ class TrainedRun(Predicting, Shown):
         """Leaves out the compiled function and the adapter, which first use makes again."""
         return {own.name: getattr(self, own.name) for own in fields(self)}
 
-    def _facts(self) -> Facts:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"run_records": state["memory"]} | state)  # older pickles kept them there
+
+    @property
+    def info(self) -> RunInfo:
+        """The kind of run, its task, and what else it recorded about its data."""
+        return RunInfo.from_records(self.run_records, self.classes, self.preprocessing)
+
+    def _run_info(self) -> RunInfo:
+        return self.info
+
+    def _run_summary(self) -> RunSummary:
         epoch = self.history["epoch"].iloc[-1] if len(self.history) else 0
         details = {"Model": "not built in; pass model= to load_run"} if self.model is None else {}
-        return Facts(
+        return RunSummary(
             name=type(self).__name__,
             model=self.model,
             parameters=count_parameters(self.params),
@@ -90,33 +105,31 @@ class TrainedRun(Predicting, Shown):
             details=details | {"Classes": listed(self.classes or (), most=10)},
         )
 
-    @functools.cached_property
-    def _adapter(self) -> Adapter:
+    def _require_model(self) -> None:
         require(
             self.model is not None,
             "This run's model is not built in, and a checkpoint holds no code. "
             "Pass it: load_run(logdir, model=MyModel(...)).",
         )
+
+    @functools.cached_property
+    def _adapter(self) -> Adapter:
+        self._require_model()
         return adapt(self.model)
 
     @functools.cached_property
-    def _forward(self) -> Any:
-        from trainalgo.models.revisions import LATEST, default_revision
-
-        adapter, precision, revision = self._adapter, self._precision, self._revision or LATEST
-        step, rngs = jax.numpy.int32(self.step), self._rngs
-
-        def forward(params: Tree, state: Tree, method: str, *inputs: Any, **named: Any) -> Any:
-            ctx = Context(False, step, None, rngs, (0,))
-            named["method"] = method
-            with default_revision(revision):
-                return adapter.apply(params, state, ctx, inputs, named, precision)[0]
-
-        return jax.jit(forward, static_argnums=2)
+    def _forward(self) -> Callable[..., Tree]:
+        return compile_forward(
+            self._adapter,
+            precision=self._precision,
+            revision=self._revision,
+            step=self.step,
+            rngs=self._rngs,
+        )
 
     def infer(self, *inputs: Any, method: str = "__call__", **named: Any) -> Any:
         """The model's outputs in evaluation mode for arrays `[rows, ...]`, as NumPy arrays."""
-        call = functools.partial(self._forward, self.params, self.state, method)
+        call = functools.partial(self._forward, self.params, self.state, method=method)
         return in_batches(call, inputs, _batch_size(inputs), **named)
 
     def trained_model(self) -> Any:
@@ -140,37 +153,34 @@ class TrainedRun(Predicting, Shown):
                 take. Default: those of training.
             platforms: such as ("cpu", "cuda"). Default: this machine's.
         """
-        from .export import export
-
-        return export(self, None if path is None else Path(path).expanduser(), example, platforms)
+        forward = functools.partial(self._forward, self.params, self.state)
+        file = None if path is None else Path(path).expanduser()
+        return export(forward, self._make_predictor(), file, example, platforms)
 
     def embed(self, features: Any) -> np.ndarray:
         """The pre-trained encoder's output `[rows, width]`, for what `predict` would take."""
-        run, shape = self._pretext_run()
-        columns = run.memory[encoders.MEMORY_KEY].get("columns", ())
-        inputs = checked_inputs(features, shape, run.preprocessing, columns)
-        encoders.require_inputs(run.memory[encoders.MEMORY_KEY].get("inputs", ()), inputs)
-        output = run.infer(inputs["features"], **sequence_inputs(run.model, inputs))
-        return encoders.require_embedding(output)
+        return self.pretext_run()._make_predictor().embed(features)
 
-    def _pretext_run(self) -> tuple["TrainedRun", tuple[int, ...]]:
-        """This run or, of a comparison, its pre-training; and the shape of one row's features."""
+    def pretext_run(self) -> "TrainedRun":
+        """The run that pre-trained the encoder: this one or, of a comparison, its best method."""
         run = self._encoder or self
         require(
-            encoders.MEMORY_KEY in run.memory,
+            run.info.pretext,
             f"{run.logdir} is not a pretext run, so it has no pre-trained encoder.",
         )
-        assert run._adapter  # it says how to supply a model that is not built in
-        return run, tuple(run.memory[encoders.MEMORY_KEY]["feature_shape"])
+        run._require_model()
+        return run
 
-    def _task(self) -> tuple[Task, tuple[str, ...] | None, Preprocessing | None]:
-        other = "embed" if encoders.MEMORY_KEY in self.memory else "infer"
-        require(MEMORY_KEY in self.memory, f"This is not a supervised run; use {other}() instead.")
-        return Task(**self.memory[MEMORY_KEY]), self.classes, self.preprocessing
+
+def info_of(source: object) -> RunInfo | None:
+    """The `RunInfo` of a loaded run or a live algorithm; None for anything else."""
+    if isinstance(source, TrainedRun):
+        return source.info
+    return RunInfo.of_algorithm(source) if isinstance(source, Algorithm) else None
 
 
 def _batch_size(inputs: tuple[Any, ...]) -> int:
-    """Fewer of long examples, whose activations would otherwise fill the memory."""
+    """Long examples get smaller batches, or their activations would fill the memory."""
     values = math.prod(np.shape(inputs[0])[1:]) if inputs else 1
     return int(np.clip(VALUES_PER_BATCH // max(values, 1), 8, BATCH_SIZE))
 
@@ -183,36 +193,6 @@ def _preprocessing(saved: dict[str, Any] | None) -> Preprocessing | None:
     return (SequencePreprocessing if "sequence" in saved else TablePreprocessing).from_dict(saved)
 
 
-def _built_in_model(recipe: dict[str, Any] | None) -> Any:
-    from trainalgo import models
-
-    kinds: dict[str, Any] = {
-        name: getattr(models, name) for name in models.__all__
-    } | encoders.WRAPPERS
-    if not recipe or recipe["package"] != "trainalgo" or recipe["class"] not in kinds:
-        return None
-    given = {n: tuple(v) if isinstance(v, list) else v for n, v in recipe["fields"].items()}
-    for name, value in given.items():
-        if isinstance(value, dict) and value.keys() == recipe.keys():
-            if (inner := _built_in_model(value)) is None:
-                return None
-            given[name] = inner
-    return kinds[recipe["class"]](**given)
-
-
-def _stored_model(described: dict[str, Any], given: Any, memory: Any) -> tuple[Any, int | None]:
-    """The model as it was trained, and the revision of the built-in models within it."""
-    from trainalgo.models.revisions import FIRST, at_revision, default_revision
-
-    revision = described.get("revision", FIRST)
-    if given is None:
-        with default_revision(FIRST):  # a later recipe names its own
-            return _built_in_model(described["model"]), revision
-    return encoders.as_trained(
-        at_revision(given, revision) if revision else given, memory
-    ), revision
-
-
 def _load_comparison(folder: Path, model: Any) -> TrainedRun:
     try:
         summary = json.loads((folder / "summary.json").read_bytes())
@@ -223,7 +203,7 @@ def _load_comparison(folder: Path, model: Any) -> TrainedRun:
             "again to finish it, or name the folder of one of its stages."
         ) from error
     run = load_run(folder / (network or encoder), model)
-    if network and encoder and (folder / encoder).exists():  # predicting does not need it
+    if network and encoder and (folder / encoder).exists():  # it may have been deleted
         run._encoder = load_run(folder / encoder, model)
     return run
 
@@ -237,7 +217,7 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
     import pandas as pd
 
     folder = local_path(logdir)
-    if (folder / RECORD).exists():
+    if (folder / COMPARISON_FILE).exists():
         return _load_comparison(folder, model)
     saved = CheckpointFolder(folder).load()
     if saved is None:
@@ -246,19 +226,20 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
             "has none, nor has one whose run() uses neither fit() nor epoch_loop()."
         )
     train, described = saved["train"], saved["description"]
-    weights, memory = final_weights(saved), saved["attributes"]["values"]["memory"]
-    model, revision = _stored_model(described, model, memory)
+    weights, records = final_weights(saved), stored_records(saved)
+    model, revision = stored_model(described, model, RunInfo.from_records(records))
     return TrainedRun(
         params=nest(weights["params"]),
         state=nest(weights["state"]),
         step=saved["step"],
         finished=saved["progress"]["finished"],
         history=pd.DataFrame(saved["history"]),
-        memory=memory,
+        memory=saved["attributes"]["values"]["memory"],
         model=model,
         classes=described["classes"],
         preprocessing=_preprocessing(described["preprocessing"]),
         logdir=folder,
+        run_records=records,
         _rngs=nest(train["rngs"]),
         _precision=stored_precision(described),
         _revision=revision,

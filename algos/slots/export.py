@@ -1,105 +1,12 @@
-"""A saved run's masks for one clip, as files."""
+"""Old names, until their users have switched."""
 
-import os
-from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
-import numpy as np
+from ..runs.run_info import RunInfo
+from .predict_clip import predict_clip, read_as_trained
 
-from trainalgo.data import VideoOptions, load_videos
-from trainalgo.data.result_files import check_replaceable, replacing
-from trainalgo.data.videos.generated.splits import BUILT_IN
-from trainalgo.data.videos.reader import read_clip
-
-from ..engine.errors import require
-from ..runs.trained_run import TrainedRun
-from . import drawing
-from .segmenting import MEMORY_KEY, segment_videos, slot_model_of
-
-MASKS, OVERLAY = "masks.npy", "overlay.gif"
-ARRAYS = (".npy", ".npz")
-SMALLEST_SHOWN, USUAL_FRAMES_PER_SECOND = 192, 8.0
+export_masks = predict_clip
 
 
-def _read(run: TrainedRun, data: str) -> tuple[dict[str, np.ndarray], float | None]:
-    """The clip, sized as the run's own were."""
-    size = max(run.memory[MEMORY_KEY]["size"])
-    if data in BUILT_IN:
-        test = load_videos(data, options=VideoOptions(image_size=size, clips=1))["test"]
-        return {name: array[0] for name, array in test.items()}, None
-    levels = run.memory.get("levels")
-    if "reading" in run.memory and "levels" not in run.memory and Path(data).suffix not in ARRAYS:
-        levels = (0, 65535)  # release 0.1 took the high 8 of 16 bits
-    return read_clip(data, VideoOptions(image_size=size, **run.memory.get("reading", {})), levels)
-
-
-def _check_output(folder: Path, data: str) -> None:
-    require(
-        not folder.is_file() and folder.suffix not in (".gif", ".npy", ".mp4", ".csv"),
-        f"{folder} names a file. Name a folder, which will get {MASKS} and {OVERLAY}.",
-    )
-    require(
-        folder.resolve() != Path(data).expanduser().resolve(),
-        f"{folder} is the clip itself, and the results would be read as part of it. Name another.",
-    )
-    for name in (MASKS, OVERLAY):
-        check_replaceable(folder / name)
-
-
-def _first_boxes(
-    clip: dict[str, np.ndarray], given: Sequence[float], fit: str, data: str
-) -> np.ndarray:
-    """`[objects, 4]` within the square frame. `given` are shares of the clip's own sides."""
-    if not given:
-        require(
-            "boxes" in clip and clip["boxes"][0].any(),
-            f"This run starts its slots from the first frame's boxes, and {data} has none there. "
-            "Pass --boxes with ymin xmin ymax xmax, from 0 to 1, for each object. Or train a run "
-            "that needs no boxes, with --model unconditioned.",
-        )
-        return clip["boxes"][0]
-    require(fit != "crop", "This run crops its clips, so save the boxes with the clip in an .npz.")
-    require(len(given) % 4 == 0, "--boxes takes four numbers an object: ymin xmin ymax xmax.")
-    boxes = np.reshape(given, (-1, 4)).astype(np.float32)
-    require(0 <= boxes.min() <= boxes.max() <= 1, "--boxes are shares of the sides, from 0 to 1.")
-    if "padding_mask" not in clip:
-        return boxes
-    filled = [clip["padding_mask"][0].any(axis).mean() for axis in (1, 0)]
-    return boxes * np.tile(filled, 2).astype(np.float32)
-
-
-def export_masks(
-    run: TrainedRun, data: str, folder: str | os.PathLike[str], boxes: Sequence[float] = ()
-) -> list[str]:
-    """Writes `masks.npy`, uint8 `[T, H, W]`, and `overlay.gif`, and returns notes for the user."""
-    folder, reading = Path(folder).expanduser(), run.memory.get("reading", {})
-    _check_output(folder, data)
-    model, _ = slot_model_of(run)
-    require(model.conditioned or not boxes, "This run starts from no boxes; leave out --boxes.")
-    clip, rate = _read(run, data)
-    frames, valid, first = clip["features"], clip.get("padding_mask"), None
-    if model.conditioned:
-        first = _first_boxes(clip, boxes, reading.get("fit", "pad"), data)[None]
-    labels = segment_videos(run, frames[None], first, None if valid is None else valid[None])[0]
-    if valid is not None:  # the padding that made the frames square is no part of the clip
-        rows, columns = (np.flatnonzero(valid[0].any(axis)) for axis in (1, 0))
-        inside = np.s_[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        frames, labels = frames[inside], labels[inside]
-
-    colors, factor = (
-        drawing.palette(int(labels.max()) + 1),
-        -(-SMALLEST_SHOWN // max(labels.shape[1:])),
-    )
-    shown = (
-        drawing.enlarge(np.hstack([frame, drawing.overlay(frame, mask, colors)]), factor)
-        for frame, mask in zip(frames, labels, strict=True)
-    )
-    gif = drawing.encode_gif(shown, rate or USUAL_FRAMES_PER_SECOND)
-    with replacing(folder / OVERLAY) as partial:
-        partial.write_bytes(gif)
-    with replacing(folder / MASKS) as partial:
-        np.save(partial, labels)
-    notes = [f"Wrote {folder / MASKS}, of shape {labels.shape}, and {folder / OVERLAY}"]
-    if (step := reading.get("frame_step", 1)) > 1:
-        notes.insert(0, f"As in training, one frame in {step} is read: mask t is frame {step} * t.")
-    return notes
+def _read(run: Any, data: str) -> Any:
+    return read_as_trained(RunInfo.from_records(run.run_records).clips, data)  # type: ignore[arg-type]

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from trainalgo.data import VideoOptions
 from trainalgo.data.loaders.streams import sample_of
 from trainalgo.models import SlotModel
 
@@ -15,9 +16,9 @@ from ..engine.options import Optimization, check_amount, check_count
 from ..engine.step.metrics import Mean
 from ..engine.step.state import Aux, Context
 from ..engine.step.trees import Batch, Tree
+from ..runs.run_info import CLIP_LEVELS, CLIP_READING, CLIPS
 from . import clips, scores
-from .segmenting import MEMORY_KEY
-from .summaries import write_pictures
+from .tensorboard_pictures import write_pictures
 
 PAPERS_OPTIMIZATION = Optimization(clip_norm=0.05)
 FRAME_SCORES = {"frame_ari": False, "frame_fg_ari": True}  # whether only the foreground counts
@@ -91,7 +92,12 @@ class SlotAttentionTraining(TrainingAlgo):
             "or give the model decoder_strides=().",
         )
         height, width = self.as_dataset()["train"]["features"].shape[2:4]
-        self.run_records[MEMORY_KEY] = {"size": [height, width]}
+        self.run_records[CLIPS] = {"size": [height, width]}
+
+    def record_reading(self, options: VideoOptions) -> None:
+        """Saves how the clips were loaded, so that `trainalgo predict` reads new ones alike."""
+        self.run_records[CLIP_READING] = {"fit": options.fit, "frame_step": options.frame_step}
+        self.run_records[CLIP_LEVELS] = self.as_dataset().description.get("levels")
 
     def model_inputs(self, batch: Batch) -> tuple[Any, ...]:
         self._check_data()  # the constructor initialises the model before anything else is checked

@@ -1,8 +1,14 @@
-"""Scores that need a whole split at once. NumPy, since they run after every epoch."""
+"""Scores that need a whole split at once, for training, `predict_file` and the comparison.
+
+They are written in NumPy: they run after every epoch and for each resample of a bootstrap, where
+scikit-learn's checks of its arguments would take most of the time.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
+
+Score = Callable[[np.ndarray, np.ndarray], float]
 
 
 def _counts(
@@ -25,7 +31,7 @@ def _over_classes(
     labels: np.ndarray,
     weights: np.ndarray | None,
 ) -> float:
-    """Of class 1 if there are two; else the mean of one against the rest, over those present."""
+    """The `area` of class 1 if there are two; else the one-vs-rest mean over those present."""
     if weights is not None:
         scores, labels, weights = (array[weights > 0] for array in (scores, labels, weights))
     classes = [1] if scores.shape[1] == 2 else np.unique(labels)
@@ -48,7 +54,7 @@ def pr_auc(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = 
 
 
 def r2(predictions: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """Both `[rows, outputs]`. `weights`: `[rows]`. The mean over the outputs that vary."""
+    """The mean R² of those outputs that vary. Both are `[rows, outputs]`; `weights` `[rows]`."""
     if weights is not None and not weights.any():
         return float("nan")
     targets = targets.astype(np.float64)
@@ -56,3 +62,62 @@ def r2(predictions: np.ndarray, targets: np.ndarray, weights: np.ndarray | None 
     variance = np.average(np.square(targets - np.average(targets, 0, weights)), 0, weights)
     varies = variance > 0
     return float(np.mean(1 - error[varies] / variance[varies])) if varies.any() else float("nan")
+
+
+def balanced_accuracy(chosen: np.ndarray, labels: np.ndarray) -> float:
+    """The mean recall of the labels that occur. Both are int `[rows]`, from -1 up."""
+    counts, right = np.bincount(labels + 1), np.bincount(labels + 1, chosen == labels)
+    return float(np.mean(right[counts > 0] / counts[counts > 0]))
+
+
+def _log_loss(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    return float(-np.log(probabilities[np.arange(len(labels)), labels].clip(1e-7)).mean())
+
+
+def brier(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """The squared distance of `probabilities` `[rows, classes]` from the one-hot labels."""
+    right = probabilities[np.arange(len(labels)), labels]
+    return float(np.mean(np.square(probabilities).sum(1) - 2 * right + 1))
+
+
+SCORES: dict[str, dict[str, Score]] = {
+    "classification": {
+        "accuracy": lambda guess, truth: float(np.mean(guess.argmax(1) == truth)),
+        "balanced_accuracy": lambda guess, truth: balanced_accuracy(guess.argmax(1), truth),
+        "roc_auc": roc_auc,
+        "pr_auc": pr_auc,
+        "loss": _log_loss,
+    },
+    "regression": {
+        "rmse": lambda guess, truth: float(np.sqrt(np.mean(np.square(guess[:, 0] - truth)))),
+        "mae": lambda guess, truth: float(np.mean(np.abs(guess[:, 0] - truth))),
+        "r2": lambda guess, truth: r2(guess, truth[:, None]),
+    },
+}
+"""By the kind of task, then by name. Each takes probabilities `[rows, classes]` or values
+`[rows, 1]`, and the truth `[rows]`."""
+
+
+def scores_of_choices(
+    probabilities: np.ndarray, chosen: np.ndarray, labels: np.ndarray, positive: int
+) -> dict[str, float]:
+    """The scores of classes `chosen` `[rows]` by any rule, such as a threshold.
+
+    A label of -1 is a class that training never saw, so its row is always wrong. With two classes,
+    precision, recall and `pr_auc` are of the class `positive`.
+    """
+    found = {
+        "accuracy": np.mean(chosen == labels),
+        "balanced_accuracy": balanced_accuracy(chosen, labels),
+    }
+    if probabilities.shape[1] == 2:
+        called, true = chosen == positive, labels == positive
+        hits = (called & true).sum()
+        with np.errstate(invalid="ignore"):
+            found["precision"], found["recall"] = hits / called.sum(), hits / true.sum()
+            found["f1"] = 2 * hits / (called.sum() + true.sum())
+        ranked = probabilities[:, [1 - positive, positive]], true.astype(int)
+    else:
+        ranked = probabilities[labels >= 0], labels[labels >= 0]
+    found |= {"roc_auc": roc_auc(*ranked), "pr_auc": pr_auc(*ranked)}
+    return {name: float(value) for name, value in found.items()}

@@ -156,7 +156,7 @@ def test_curves_take_whatever_callbacks_add():
 
 
 def test_a_missing_matplotlib_names_the_extra(classifier, monkeypatch):
-    monkeypatch.delitem(sys.modules, "trainalgo.algos.plots.display", raising=False)
+    monkeypatch.delitem(sys.modules, "trainalgo.algos.display.notebook_figure", raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     with pytest.raises(ConfigError, match="'plot' extra"):
         classifier.plot()

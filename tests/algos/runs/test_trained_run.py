@@ -121,7 +121,7 @@ def test_runs_on_sequences_and_images_of_format_1_predict_as_they_did(name, data
 @pytest.mark.parametrize("name", ["comparison-1", "format-2/run"])
 def test_a_loaded_run_can_be_pickled_and_copied_after_use(name, tmp_path):
     run = load_run(FIXTURES / name)
-    x = np.ones((2, *run.memory["supervised"]["feature_shape"]), np.float32)
+    x = np.ones((2, *run.info.task.feature_shape), np.float32)
     uses = ["predict_proba", "embed"] if name == "comparison-1" else ["predict_proba"]
     expected = [getattr(run, use)(x) for use in uses]
     joblib.dump(run, tmp_path / "run")

@@ -94,7 +94,7 @@ def test_class_weights_decide_but_leave_the_probabilities_true(outputs, sigmoid,
         assert shares[0, 1] == pytest.approx(0.04, abs=0.004)
     assert run.predict(row) == 1
 
-    del run.memory["supervised"]["class_weights"]  # as release 0.1 stored it
+    del run.run_records["supervised"]["class_weights"]  # as release 0.1 stored it
     assert run.predict_proba(row)[0, 1] == pytest.approx(2 / 3, abs=0.03)
 
 

@@ -16,9 +16,9 @@ from trainalgo.data import Dataset
 from ..engine.errors import ConfigError, listed, nearest, require
 from ..engine.options import Schedule
 from ..engine.step.optimizers import is_opaque
-from ..pretext import METHODS, WARMUP_STEPS, names_file
-from ..pretext.base import PretextTrainingAlgo
-from ..pretext.settings import declared
+from . import METHODS, WARMUP_STEPS, names_file
+from .base import PretextTrainingAlgo
+from .settings import declared
 
 Method = type[PretextTrainingAlgo]
 DEFAULT_STEPS, MOST_EPOCHS = 8000, 200
@@ -55,7 +55,7 @@ def _find(algo: Any) -> tuple[str, Method]:
     elif isinstance(algo, str):
         hint = nearest(algo.lower(), [*METHODS, "all"])
         require(algo in METHODS, f"There is no method {algo!r}. {hint}")
-        return algo, getattr(importlib.import_module("trainalgo.algos"), METHODS[algo])
+        return algo, getattr(importlib.import_module(f".{algo}", __package__), METHODS[algo])
     require(
         isinstance(algo, type) and issubclass(algo, PretextTrainingAlgo),
         f"A method is a name or a subclass of PretextTrainingAlgo; got {algo!r:.80}.",

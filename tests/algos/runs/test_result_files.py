@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
+from trainalgo.algos.runs.result_files import replacing, write_results
 from trainalgo.data import DataError
-from trainalgo.data.result_files import replacing, write_results
 
 RESULTS = pd.DataFrame({"loan_id": [1, 2], "probability_of_default": [0.25, 0.5]})
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..engine.errors import nearest, require
-from .card import Facts, numbers
+from .card import RunSummary, numbers
 from .figures import PLAIN, add_legend, new_figure, short
 
 if TYPE_CHECKING:
@@ -44,9 +44,9 @@ def _panels(curves: Curves, metrics: Sequence[str]) -> dict[str, Curves]:
     return panels
 
 
-def plot_curves(facts: Facts, metrics: Sequence[str]) -> "Figure":
+def plot_curves(summary: RunSummary, metrics: Sequence[str]) -> "Figure":
     curves: Curves = {}
-    for row in facts.history:
+    for row in summary.history:
         for column, value in numbers(row).items():
             curve = curves.setdefault(column, {})
             if math.isfinite(value):
@@ -64,7 +64,7 @@ def plot_curves(facts: Facts, metrics: Sequence[str]) -> "Figure":
         unused.remove()
 
     splits = list(dict.fromkeys([*USUAL_SPLITS, *map(_split, curves)]))
-    kept = facts.kept.epoch if facts.kept else None
+    kept = summary.kept.epoch if summary.kept else None
     handles = {}
     for title, panel in zip(titles, axes, strict=False):
         for column, curve in panels[title].items():

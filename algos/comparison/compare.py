@@ -15,9 +15,9 @@ from ..engine.errors import require
 from ..engine.options import Checkpoints, Execution, check_count
 from ..engine.storage.run_directory import SUMMARY_FORMAT, local_path
 from ..pretext import DEFAULT_ENCODER, DEFAULT_METHOD, FINETUNE_RATES
+from ..pretext.registry import find_methods, settings_for
 from ..runs.trained_run import load_run
 from .identity import of_data, of_encoder
-from .methods import find_methods, settings_for
 from .networks import Recipe
 from .report import Comparison
 from .rows import check_splits, labelled_rows, pretext_data

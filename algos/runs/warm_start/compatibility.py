@@ -1,0 +1,99 @@
+"""Refusing weights that have the right shapes, but would compute something else here."""
+
+from contextlib import suppress
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from ...engine.adapters.base import Adapter, adapt
+from ...engine.adapters.sequence_inputs import unwrapped
+from ...engine.errors import require
+from ...engine.step.state import seeded_rngs
+from ...engine.step.trees import shapes, thaw
+from ..run_info import RunInfo
+from .probes import REGARDLESS, Probe, outputs_agree
+from .sources import Source
+
+# Of sequences and images: what says where the examples come from, or how far they are padded.
+NOT_ENCODING = frozenset(
+    {"target", "classes", "length", "ragged", "text", "columns", "identifiers", "label_pattern"}
+    | {"layout", "ranges"}
+)
+# Fields of a model that are changed on purpose, to suit the same weights to other data.
+DATA_FIELDS = ("outputs", "length", "step_rescale")
+
+
+def encoding_of(preprocessing: Any) -> Any:
+    """The part of a preprocessing that gives the features their meaning."""
+    saved = preprocessing.to_dict()
+    if "sequence" not in saved and "image" not in saved:
+        return saved["columns"]
+    kept = {name: value for name, value in saved.items() if name not in NOT_ENCODING}
+    return kept | {"format": 1} if "sequence" in saved else kept  # later formats only add fields
+
+
+def same_encoding(a: Any, b: Any) -> bool:
+    """Whether two preprocessings may mean the same. Nothing is known where one is missing."""
+    return not (a and b) or encoding_of(a) == encoding_of(b)
+
+
+def check_encoding(probe: Probe, source: Source, ours: RunInfo, loaded: list[str]) -> None:
+    """A first layer of the right shape can still stand for other columns, tokens or scales."""
+    sides = source.info.preprocessing, ours.preprocessing
+    if same_encoding(*sides):
+        return
+    old, new = (getattr(side, "sample_rate", None) for side in sides)
+    was, now = (getattr(unwrapped(m), "step_rescale", 0) for m in (source.model, probe.algo.model))
+    if old and new and old != new and was and now:
+        require(
+            np.isclose(now, was * old / new, rtol=1e-3),
+            f"The source heard {old:,} samples a second, and this data has {new:,}. Give the S5 "
+            f"step_rescale={was * old / new:g}. {REGARDLESS}",
+        )
+        return
+    first = probe.first_parameter()
+    require(
+        first not in loaded,
+        f"The source's data was encoded in another way, so its {first} expects other features. "
+        "Load this data with preprocessing=load_run(source).preprocessing, or leave that layer "
+        f"out with match=. {REGARDLESS}",
+    )
+
+
+def _with_field(model: Any, name: str, value: Any) -> nn.Module:
+    """`model` with one field of its encoder changed."""
+    if unwrapped(model) is model:
+        return model.clone(**{name: value})
+    inner = model._wrapped()
+    holder = next(field for field, held in vars(model).items() if held is inner)
+    return model.clone(**{holder: _with_field(inner, name, value)})
+
+
+def changed_fields(probe: Probe, source: Source) -> dict[str, str]:
+    """The model's fields, such as an activation, that change what the source's weights compute.
+
+    Each comes with a sentence that gives its old and new value.
+    """
+    theirs, ours = unwrapped(source.model), unwrapped(probe.algo.model)
+    if type(theirs) is not type(ours) or not isinstance(ours, nn.Module):
+        return {}
+
+    def parameter_shapes(adapter: Adapter) -> dict[str, tuple[int, ...]]:
+        inputs = probe.inputs
+        return shapes(jax.eval_shape(lambda: adapter.init(seeded_rngs(0), lambda: inputs, thaw)[0]))
+
+    found, weights = {}, (source.params, source.state)
+    for name in sorted(ours.__dataclass_fields__.keys() - {"parent", "name", *DATA_FIELDS}):
+        old, new = getattr(theirs, name), getattr(ours, name)
+        if old is new or repr(old) == repr(new):
+            continue
+        # A model that cannot take the source's weights differs in shapes, which the report shows.
+        with suppress(Exception):
+            before, after = adapt(source.model), adapt(_with_field(source.model, name, new))
+            if parameter_shapes(before) == parameter_shapes(after) and not outputs_agree(
+                *(probe.forward(adapter=adapter)(weights) for adapter in (before, after))
+            ):
+                found[name] = f"{name} was {old!r} and is {new!r}"
+    return found

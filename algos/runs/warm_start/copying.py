@@ -1,0 +1,142 @@
+"""Copying whatever fits from other weights into a model's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ...engine.adapters.layers import STATISTICS
+from ...engine.adapters.sequence_inputs import unwrapped
+from ...engine.errors import listed, require
+from ...engine.options import Rule
+from ...engine.step.masks import matches, require_match
+from ...engine.step.trees import Tree, named_leaves, path_name
+from ..run_info import RunInfo
+from .compatibility import changed_fields, check_encoding
+from .heads import convert_outputs, reorder_classes
+from .probes import REGARDLESS, Probe, Recipient, Weights
+from .sources import read_source
+from .statistics import measured_state, moments_among
+
+
+@dataclass
+class WarmStartReport:
+    """Parameter paths, by what became of them.
+
+    Attributes:
+        loaded: copied from the source.
+        mismatched: in both, with different shapes, and so left as they were.
+        kept: not in the source, outside `match`, or a head that read another pooling.
+        unused: in the source only.
+        by_class: the output layer, if the classes differ. Each of the source's went to its new
+            place by name, and a new class was left as it was.
+        converted: the output layer, rescaled to predict what it did under another
+            standardisation of the target, or other class weights.
+        estimated: batch statistics that the source lacks, measured on the training data.
+    """
+
+    loaded: list[str] = field(default_factory=list)
+    mismatched: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+    by_class: list[str] = field(default_factory=list)
+    converted: list[str] = field(default_factory=list)
+    estimated: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        found = {name: paths for name, paths in vars(self).items() if paths}
+        return "\n".join(f"{name} {len(paths)}: {listed(paths)}" for name, paths in found.items())
+
+
+def _renamed(path: str, rename: Mapping[str, str]) -> str:
+    for old, new in rename.items():
+        if not old or f"{path}/".startswith(f"{old}/"):
+            return "/".join(part for part in (new, path[len(old) :].lstrip("/")) if part)
+    return path
+
+
+def _copy_fitting(
+    target: Tree, source: Tree, match: Rule, rename: Mapping[str, str], report: WarmStartReport
+) -> Tree:
+    offered = {_renamed(path, rename): leaf for path, leaf in named_leaves(source).items()}
+
+    def pick(key_path: tuple[object, ...], leaf: jax.Array) -> jax.Array:
+        path = path_name(key_path)
+        other = offered.pop(path, None)
+        if other is None or not matches(match, path):
+            report.kept.append(path)
+        elif jnp.shape(other) != leaf.shape:
+            report.mismatched.append(path)
+        else:
+            report.loaded.append(path)
+            return jnp.array(other, leaf.dtype)
+        return leaf
+
+    result = jax.tree.map_with_path(pick, target)
+    report.unused += offered
+    return result
+
+
+def _with_adapted_head(
+    probe: Probe, theirs: RunInfo, ours: RunInfo, new: Weights, report: WarmStartReport
+) -> Tree:
+    classes = theirs.classes or (), ours.classes or ()
+    params, report.by_class = reorder_classes(probe, new, report.loaded, *classes)
+    copied_all = not (report.by_class or report.kept or report.mismatched or report.unused)
+    if copied_all and theirs.task and ours.task:
+        params, report.converted = convert_outputs(probe, new, theirs.task, ours.task)
+    report.loaded = [p for p in report.loaded if p not in report.by_class + report.converted]
+    return params
+
+
+def start_from(
+    algo: Recipient, given: Any, match: Rule, rename: Mapping[str, str]
+) -> WarmStartReport:
+    """Gives `algo` the weights that fit. If it raises, `algo` is as it was."""
+    from trainalgo.models.revisions import check_weights_suit
+
+    probe, report, statistics = Probe(algo), WarmStartReport(), WarmStartReport()
+    source = read_source(probe, given)
+    check_weights_suit(source.model, algo.model)
+    require_match(match, list(named_leaves(algo.params)), "warm_start")
+    for old in filter(None, rename):
+        require_match(old, list(named_leaves(source.params)), "warm_start's rename")
+    fields = changed_fields(probe, source)
+    # In a built-in model only the head reads what is pooled, so a new `pool` spares the rest.
+    is_built_in = type(unwrapped(algo.model)).__module__.startswith("trainalgo.")
+    pooled = is_built_in and bool(fields.pop("pool", None))
+    require(
+        not fields,
+        f"The source's weights fit, but its model computes something else with them: "
+        f"{'; '.join(fields.values())}. Give this model the source's values. {REGARDLESS}",
+    )
+
+    def wanted(path: str) -> bool:
+        return matches(match, path) and not (pooled and matches("head", path))
+
+    params = _copy_fitting(algo.params, source.params, wanted, rename, report)
+    require(report.loaded, f"No parameter of the source fits; rename= maps paths.\n{report}")
+    ours = RunInfo.of_algorithm(algo)
+    check_encoding(probe, source, ours, report.loaded)
+    state = {
+        name: _copy_fitting(
+            tree,
+            source.state.get(name, {}),
+            wanted,
+            rename,
+            statistics if name == STATISTICS else WarmStartReport(),
+        )
+        for name, tree in algo.state.items()
+    }
+    report.unused = [path for path in report.unused if path not in statistics.loaded]
+    layers = {path.rpartition("/")[0] for path in report.loaded}
+    left = moments_among(statistics.kept + statistics.mismatched)
+    report.estimated = [p for p in left if not statistics.loaded or p.rpartition("/")[0] in layers]
+    state = measured_state(probe, (params, state), report.estimated)
+    params = _with_adapted_head(probe, source.info, ours, (params, state), report)
+    algo.params, algo.state = params, state
+    if not algo.step:  # some optimisers keep a copy of the weights that they began from
+        algo.optimizer_state = None
+    return report

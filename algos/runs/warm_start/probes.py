@@ -1,0 +1,112 @@
+"""What applying a model to a few training rows shows about its weights."""
+
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trainalgo.data.loaders.streams import Stream
+
+from ...engine.adapters.base import Adapter, adapt
+from ...engine.devices.array_feeds import to_device
+from ...engine.options import Group
+from ...engine.step.state import Context, seeded_rngs
+from ...engine.step.trees import Batch, Tree, named_leaves, path_name, row_count, to_host
+from ..forward import compile_forward
+from ..run_info import Algorithm
+
+REGARDLESS = "To copy the weights regardless, pass (source.params, source.state)."
+PROBED_ROWS, MEASURED_ROWS = 4, 2048
+Weights = tuple[Tree, Tree]  # (params, state)
+Inputs = tuple[tuple[Any, ...], dict[str, Any]]  # the model's arguments, by position and by name
+
+
+class Recipient(Algorithm, Protocol):
+    """The part of a `TrainingAlgo` that a warm start reads and assigns."""
+
+    model: Any
+    eval_model: Any
+    params: Any
+    state: Any
+    optimizer_state: Any
+    batch_size: int
+    groups: tuple[Group, ...]
+
+    @property
+    def step(self) -> int: ...
+    def model_inputs(self, batch: Batch) -> tuple[Any, ...]: ...
+    def sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]: ...
+    def fed_split(self, name: str) -> Batch: ...
+    def first_batches(self, count: int) -> Iterator[Batch]: ...
+
+
+class Probe:
+    """Applies an algorithm's model, with any weights, to its first training rows."""
+
+    def __init__(self, algo: Recipient) -> None:
+        self.algo, self.adapter = algo, adapt(algo.model, algo.eval_model)
+
+    def inputs_of(self, batch: Batch) -> Inputs:
+        args = tuple(self.algo.model_inputs(batch))
+        return args, self.algo.sequence_inputs(batch) if len(args) == 1 else {}
+
+    @functools.cached_property
+    def inputs(self) -> Inputs:
+        split = self.algo.fed_split("train")
+        return self.inputs_of(to_device({name: a[:PROBED_ROWS] for name, a in split.items()}))
+
+    def training_batches(self) -> Iterator[Batch]:
+        """The batches of about the first `MEASURED_ROWS` rows. Training is not affected."""
+        split, size = self.algo.fed_split("train"), self.algo.batch_size
+        if isinstance(split, Stream):  # slicing a stream leaves its position as it is
+            rows = {name: column[: max(MEASURED_ROWS, size)] for name, column in split.items()}
+            for start in range(0, max(row_count(rows) - size, 0) + 1, size):
+                yield to_device({name: array[start : start + size] for name, array in rows.items()})
+        else:
+            yield from self.algo.first_batches(-(-MEASURED_ROWS // size))
+
+    def forward(
+        self, inputs: Inputs | None = None, adapter: Adapter | None = None
+    ) -> Callable[[Weights], Tree]:
+        """A function from weights to the output in evaluation mode."""
+        (args, named), forward = inputs or self.inputs, compile_forward(adapter or self.adapter)
+        return lambda weights: forward(*weights, *args, **named)
+
+    def first_parameter(self) -> str | None:
+        """The path of the parameter that the inputs meet first, by the model's jaxpr."""
+
+        def apply(weights: Weights, inputs: Inputs) -> Tree:
+            ctx = Context(False, jnp.int32(0), None, seeded_rngs(0), (0,))
+            return self.adapter.apply(*weights, ctx, *inputs)
+
+        weights = self.algo.params, self.algo.state
+        jaxpr = jax.make_jaxpr(apply)(weights, self.inputs).jaxpr
+        origins = dict(zip(map(id, jaxpr.invars), named_leaves(weights[0]), strict=False))
+        reached = set(map(id, jaxpr.invars[len(jax.tree.leaves(weights)) :]))
+        for equation in jaxpr.eqns:
+            given = list(map(id, equation.invars))
+            origin = next((origins[v] for v in given if v in origins), None)
+            if not reached.isdisjoint(given):
+                if origin:
+                    return origin
+                reached.update(map(id, equation.outvars))
+            elif origin:
+                origins |= dict.fromkeys(map(id, equation.outvars), origin)
+        return None
+
+
+def map_paths(tree: Tree, paths: Collection[str], change: Callable[[str, Any], Any]) -> Tree:
+    """`tree` with `change(path, leaf)` in place of the leaves at `paths`."""
+    return jax.tree.map_with_path(
+        lambda p, leaf: change(path_name(p), leaf) if path_name(p) in paths else leaf, tree
+    )
+
+
+def outputs_agree(a: Tree, b: Tree) -> bool:
+    return all(
+        x.shape == y.shape and np.allclose(x, y, 1e-3, 1e-3 * abs(y).max(), equal_nan=True)
+        for x, y in zip(*(map(to_host, jax.tree.leaves(t)) for t in (a, b)), strict=True)
+    )
