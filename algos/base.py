@@ -14,7 +14,7 @@ from .base_attributes import Members
 from .encoders import encoder_rename
 from .engine import settings
 from .engine.adapters.base import adapt
-from .engine.devices.inference import in_batches, infer_batch
+from .engine.devices.inference import infer_batch
 from .engine.diagnostics.checks import CheckReport, run_checks
 from .engine.errors import require
 from .engine.loop.manual_updates import call_own_loss, own_gradients
@@ -38,6 +38,7 @@ from .engine.storage.run_directory import local_path
 from .engine.storage.saved_weights import saved_weights
 from .engine.wiring import Engine
 from .range_test import RangeTest, range_test
+from .runs.forward import in_batches
 from .runs.trained_rows import inherit_rows
 from .runs.trained_run import TrainedRun, load_run
 from .runs.warm_start import WarmStartReport, complete_statistics, start_from

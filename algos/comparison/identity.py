@@ -17,7 +17,6 @@ from ..engine.storage.run_directory import write_json
 from ..engine.tracing.digests import array_digest, describe, digest
 from ..engine.tracing.user_code import UserCode
 from ..runs.trained_run import COMPARISON_FILE, load_run
-from ..runs.warm_start.compatibility import encoding_of
 from .rows import Labelled
 
 FORMAT = 2
@@ -33,7 +32,7 @@ def _meaning(classes: Any, preprocessing: Any, columns: Any) -> Identity:
     """What a saved network's numbers stand for."""
     return {
         "data classes": classes and digest([repr(tuple(classes))]),
-        "data encoding": digest([repr((preprocessing and encoding_of(preprocessing), *columns))]),
+        "data encoding": digest([repr((preprocessing and preprocessing.encoding(), *columns))]),
     }
 
 
@@ -45,7 +44,7 @@ def of_data(dataset: Dataset, rows: Labelled | None) -> Identity:
     if rows is None:
         return identity
     ties = [array_digest(numbers) for numbers in rows.ties if numbers is not None]
-    columns = dataset._frame_columns.get("features", ())
+    columns = dataset.feature_names
     return identity | {
         "labels": len(rows.target),
         "folds": len(rows.folds),

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from trainalgo.data import Dataset
+from trainalgo.data.preprocessing import Preprocessing
 
 from ..engine.errors import ConfigError
-from ..tasks.inputs import Preprocessing
 from ..tasks.task import Task
 
 TASK, PRETEXT, LINEAR_HEAD = "supervised", "pretext", "linear_head"

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from trainalgo.data import ImagePreprocessing, SequencePreprocessing, TablePreprocessing
+from trainalgo.data.loading import preprocessing_from_dict
+from trainalgo.data.preprocessing import Preprocessing
 
 from ..display.card import RunSummary
 from ..display.notebook_display import NotebookDisplay
@@ -25,7 +26,6 @@ from ..engine.step.trees import Tree, count_parameters
 from ..engine.storage.checkpoints import CheckpointFolder
 from ..engine.storage.run_directory import local_path
 from ..engine.storage.run_state_format import final_weights, nest, stored_records
-from ..tasks.inputs import Preprocessing
 from .export import export
 from .forward import compile_forward, in_batches
 from .predictor import Predicting
@@ -79,7 +79,8 @@ class TrainedRun(Predicting, NotebookDisplay):
         return {own.name: getattr(self, own.name) for own in fields(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"run_records": state["memory"]} | state)  # older pickles kept them there
+        # An earlier release kept the records in `memory`.
+        vars(self).update({"run_records": state["memory"]} | state)
 
     @property
     def info(self) -> RunInfo:
@@ -185,14 +186,6 @@ def _batch_size(inputs: tuple[Any, ...]) -> int:
     return int(np.clip(VALUES_PER_BATCH // max(values, 1), 8, BATCH_SIZE))
 
 
-def _preprocessing(saved: dict[str, Any] | None) -> Preprocessing | None:
-    if saved is None:
-        return None
-    if "image" in saved:
-        return ImagePreprocessing.from_dict(saved)
-    return (SequencePreprocessing if "sequence" in saved else TablePreprocessing).from_dict(saved)
-
-
 def _load_comparison(folder: Path, model: Any) -> TrainedRun:
     try:
         summary = json.loads((folder / "summary.json").read_bytes())
@@ -237,7 +230,8 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
         memory=saved["attributes"]["values"]["memory"],
         model=model,
         classes=described["classes"],
-        preprocessing=_preprocessing(described["preprocessing"]),
+        preprocessing=described["preprocessing"]
+        and preprocessing_from_dict(described["preprocessing"]),
         logdir=folder,
         run_records=records,
         _rngs=nest(train["rngs"]),

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.data import DataError, Dataset, SequencePreprocessing, TablePreprocessing
+from trainalgo.data import DataError, Dataset
 from trainalgo.data.frame_columns import in_order
-from trainalgo.data.images.preprocessing import ImagePreprocessing, holds_images
 from trainalgo.data.loaders.batches import comes_from
-from trainalgo.data.loaders.streams import Stream, StreamedColumn
+from trainalgo.data.loaders.streams import StreamedColumn, StreamSplit
+from trainalgo.data.preprocessing import Preprocessing
 
 from ..engine.adapters.sequence_inputs import unwrapped
 from ..engine.errors import require
 
 LABELS = ("target", "sample_weight")
-Preprocessing = TablePreprocessing | SequencePreprocessing | ImagePreprocessing
 
 
 def checked_inputs(
@@ -33,15 +32,11 @@ def checked_inputs(
     """
     is_loader = comes_from(given, "torch", "DataLoader") or inspect.isfunction(given)
     require(
-        preprocessing or not (is_loader or isinstance(given, Stream | StreamedColumn)),
+        preprocessing or not (is_loader or isinstance(given, StreamSplit | StreamedColumn)),
         "Predictions take arrays, not a loader or a streamed split. Pass one batch at a time.",
     )
-    is_raw = hasattr(given, "columns") or (
-        isinstance(preprocessing, SequencePreprocessing) and isinstance(given, list | tuple | str)
-    )
-    is_raw |= isinstance(preprocessing, ImagePreprocessing) and holds_images(given)
-    if preprocessing is not None and is_raw:
-        given = preprocessing.transform(given)
+    if preprocessing is not None and preprocessing.accepts(given):
+        given = preprocessing.to_batch(given)
     if isinstance(given, Mapping):
         require("features" in given, f"A dict of inputs needs 'features'; it has {list(given)}.")
         given = {name: array for name, array in given.items() if name not in LABELS}

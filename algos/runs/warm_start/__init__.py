@@ -10,10 +10,13 @@ find out what they need by applying the model to a few training rows, through `p
 # Old names, until their users have switched.
 from typing import Any
 
-from .compatibility import encoding_of as encoding_of
 from .copying import WarmStartReport as WarmStartReport
 from .copying import start_from as start_from
 from .statistics import complete_statistics as _complete
+
+
+def encoding_of(preprocessing: Any) -> Any:
+    return preprocessing.encoding()
 
 
 def complete_statistics(algo: Any) -> None:

@@ -7,6 +7,8 @@ import flax.linen as nn
 import jax
 import numpy as np
 
+from trainalgo.data.preprocessing import Preprocessing
+
 from ...engine.adapters.base import Adapter, adapt
 from ...engine.adapters.sequence_inputs import unwrapped
 from ...engine.errors import require
@@ -16,27 +18,13 @@ from ..run_info import RunInfo
 from .probes import REGARDLESS, Probe, outputs_agree
 from .sources import Source
 
-# Of sequences and images: what says where the examples come from, or how far they are padded.
-NOT_ENCODING = frozenset(
-    {"target", "classes", "length", "ragged", "text", "columns", "identifiers", "label_pattern"}
-    | {"layout", "ranges"}
-)
 # Fields of a model that are changed on purpose, to suit the same weights to other data.
 DATA_FIELDS = ("outputs", "length", "step_rescale")
 
 
-def encoding_of(preprocessing: Any) -> Any:
-    """The part of a preprocessing that gives the features their meaning."""
-    saved = preprocessing.to_dict()
-    if "sequence" not in saved and "image" not in saved:
-        return saved["columns"]
-    kept = {name: value for name, value in saved.items() if name not in NOT_ENCODING}
-    return kept | {"format": 1} if "sequence" in saved else kept  # later formats only add fields
-
-
-def same_encoding(a: Any, b: Any) -> bool:
+def same_encoding(a: Preprocessing | None, b: Preprocessing | None) -> bool:
     """Whether two preprocessings may mean the same. Nothing is known where one is missing."""
-    return not (a and b) or encoding_of(a) == encoding_of(b)
+    return not (a and b) or a.encoding() == b.encoding()
 
 
 def check_encoding(probe: Probe, source: Source, ours: RunInfo, loaded: list[str]) -> None:
