@@ -4,30 +4,22 @@ Each rate is tried on each fold and scored after each of 20 rounds. The best rat
 train on all the labels.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ..encoders import Pretrained
-from ..engine.adapters.sequence_inputs import sequence_inputs
-from ..engine.devices.array_feeds import to_device
 from ..engine.errors import DivergenceError, require
 from ..engine.options import Execution, Optimization, Schedule, check_amount, check_count
-from ..engine.step.state import TrainState, make_context
-from ..engine.step.step import train_step
-from ..engine.step.trees import count_parameters
-from ..engine.tracing.attribute_reads import overriding
 from ..engine.tracing.digests import array_digest, digest
 from ..finetuning import FineTuning, LinearProbe
 from ..runs.predictor import Predicting
-from ..runs.run_info import RunInfo
 from ..runs.trained_run import load_run
+from .rate_search import held_out_predictions
 from .report import title
 from .rows import Labelled
 from .scoring import Metric
@@ -36,8 +28,6 @@ from .stages import Outcome, Stages
 ROUNDS = 20
 FEWEST_STEPS, MOST_STEPS, PASSES = 500, 3000, 20
 PROBE_RATE_FACTOR = 10
-MOST_PARAMETERS_AT_ONCE = 10**8
-_backend = jax.default_backend
 
 
 def _predictions(model: Predicting, rows: Labelled, inputs: dict[str, np.ndarray]) -> np.ndarray:
@@ -101,50 +91,12 @@ class Recipe:
         return np.concatenate(passes)[: math.prod(shape)].reshape(shape).astype(np.int32)
 
     def _tune(self, source: Pretrained, frozen: bool) -> Outcome:
-        """All trials share one compilation of the engine's step."""
+        """The rate and the number of steps that do best on the held-out rows."""
         algo, folds = self._build(None, source, frozen), self.rows.folds
         rates = [float(f"{rate * (PROBE_RATE_FACTOR if frozen else 1):g}") for rate in self.rates]
         rounds = min(ROUNDS, self.steps or ROUNDS)
-        task, start = RunInfo.of_algorithm(algo).require_task(), algo.train_state
-        data = to_device(self.rows.data["train"])
-
-        def one_round(data: Any, train: TrainState, rate: Any, batches: Any, held: Any) -> Any:
-            def step(train: TrainState, rows: jax.Array) -> tuple[TrainState, None]:
-                with overriding(algo, learning_rate=rate):
-                    return train_step(algo, train, {k: v[rows] for k, v in data.items()})[0], None
-
-            train = jax.lax.scan(step, train, batches)[0]
-            ctx = make_context(train, False, 0)
-            named = {k: v[held] for k, v in sequence_inputs(algo.model, data).items()}
-            out, _ = algo.apply(train.ema_params, train.state, ctx, data["features"][held], **named)
-            return train, out if task.kind == "regression" else jax.nn.softmax(out)
-
-        longest = max(map(len, folds))
-        inputs = [(self._batches(fold, rounds), np.resize(fold, longest)) for fold in folds]
-        trials: list[Any] = [
-            (np.float32(rate), *fold) for rate, fold in itertools.product(rates, inputs)
-        ]
-        # An accelerator is idle on one small network; a CPU's cache holds no more than one.
-        fits = len(trials) * count_parameters(start.params) <= MOST_PARAMETERS_AT_ONCE
-        if _backend() != "cpu" and fits:
-            advance = jax.jit(jax.vmap(one_round, (None, 0, 0, 1, 0)))
-            start = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(trials), *x.shape)), start)
-            all_rates, all_batches, all_held = map(np.stack, zip(*trials, strict=True))
-            trials = [(all_rates, all_batches.transpose(1, 2, 0, 3), all_held)]
-        else:
-            advance = jax.jit(one_round)
-
-        found = []
-        for rate, batches, held in trials:
-            train, curve = start, []
-            for some in batches:
-                train, predictions = advance(data, train, rate, some, held)
-                curve.append(predictions)
-            found.append(np.stack(jax.device_get(curve), axis=-3))
-        table = np.reshape(found, (len(rates), len(folds), rounds, longest, -1))
-        if task.kind == "regression":  # on the host, where large targets keep their digits
-            table = table.astype(self.rows.target.dtype) * task.spread + task.center
-        candidates = np.concatenate([table[:, i, :, : len(f)] for i, f in enumerate(folds)], 2)
+        batches = [self._batches(fold, rounds) for fold in folds]
+        candidates = held_out_predictions(algo, rates, folds, batches)
         candidates = candidates.reshape(-1, *candidates.shape[2:])
         best = self.metric.best(candidates, self.rows.held_out_target)
         if not np.isfinite(candidates[best]).all():

@@ -67,9 +67,11 @@ def trained_rows(run: TrainedRun, data: str | os.PathLike[str] | None = None) ->
         except RunDirectoryError:
             return None
         inherited = NO_ROWS if source.logdir == run.logdir else trained_rows(source, data)
+    if inherited is None:
+        return None
     own = config.get("data")
     places = [own, own and run.logdir.parent / Path(own).name, data]
-    for place in dict.fromkeys(filter(None, places) if inherited is not None else ()):
+    for place in dict.fromkeys(filter(None, places)):
         with contextlib.suppress(DataError):
             whole = _undivided(run, config, place)
             train = whole["train"]
