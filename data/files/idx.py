@@ -16,7 +16,7 @@ INTEGER_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
 
 
 def find_pairs(folder: Path) -> dict[str, tuple[Path, Path]]:
-    """The images file and labels file of `train` and `test`, for those that `folder` holds."""
+    """The images file and labels file of `train` and `test`, for each that `folder` holds."""
     try:
         paths = sorted(path for path in folder.iterdir() if path.is_file())
     except OSError as error:
@@ -45,7 +45,7 @@ def find_pairs(folder: Path) -> dict[str, tuple[Path, Path]]:
 
 
 def pair_to_score(folder: Path) -> tuple[Path, Path]:
-    """The folder's test files, or else its only ones."""
+    """The folder's test files, or its training files if it has no test files."""
     pairs = find_pairs(folder)
     return pairs.get("test") or pairs["train"]
 

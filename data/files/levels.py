@@ -1,24 +1,23 @@
-"""Pixels of more than 8 bits, and which of their values stand for black and white."""
+"""Deep images, which have more than 8 bits a channel, and their black and white levels."""
 
 import math
 import os
 import re
-from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from ..errors import DataError
 
-Levels = tuple[float, float]  # black and white
+Levels = tuple[float, float]  # the values that stand for black and white
 SIGNED = (-1, 1)
 DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
-OVERSHOOT = 0.1  # of interpolation and noise, in floats from 0 to 1
-NARROW = 1 / 8  # of the brightest value, as the range of a thermal camera is
+OVERSHOOT = 0.1  # how far interpolation and noise may take floats outside 0 to 1
+NARROW = 1 / 8  # a range below this share of its top, such as a thermal camera's, is stretched
 
 
 def levels_of(low: float, high: float) -> Levels:
-    """For a data set with values from `low` to `high`: the fewest bits that hold them."""
+    """The levels of a data set with values from `low` to `high`; usually the fewest bits for it."""
     if low >= -OVERSHOOT and NARROW <= high <= 1 + OVERSHOOT:
         return 0, 1
     if -1 - OVERSHOOT <= low < -OVERSHOOT and high <= 1 + OVERSHOOT:
@@ -28,20 +27,27 @@ def levels_of(low: float, high: float) -> Levels:
     return 0, 2 ** max(math.ceil(high).bit_length(), 8) - 1
 
 
-def _rawmode(tile: Any) -> str:
-    return str(tile[3][0] if isinstance(tile[3], tuple) else tile[3])
+def _rawmode(tile: "ImageFile._Tile") -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
 
 
-def is_deep(image: Any) -> bool:
-    """By its header, before it is loaded."""
-    if image.mode == "F" or image.mode.startswith("I"):
+def is_deep_grey(image: Image.Image) -> bool:
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Whether an image has more than 8 bits a channel. Call this before the image is loaded."""
+    if is_deep_grey(image):
         return True
-    tiles = image.tile if image.format in ("PNG", "TIFF") else None
+    tiles = getattr(image, "tile", None) if image.format in ("PNG", "TIFF") else None
     return bool(tiles and DEEP_COLOUR.fullmatch(_rawmode(tiles[0])))
 
 
-def _low_bytes(image: Any) -> np.ndarray | None:
-    """Pillow keeps the high byte of a 16-bit colour, and the low one if told the other order."""
+def _low_bytes(image: ImageFile.ImageFile) -> np.ndarray | None:
+    """The low byte of each 16-bit colour, uint8 `[H, W, C]`, or None if the file has none.
+
+    Pillow keeps only the high byte, so the file is read again with its byte order swapped.
+    """
     if image.format not in ("PNG", "TIFF") or getattr(image, "is_animated", False):
         return None
     if (image.tile and not is_deep(image)) or not os.path.isfile(image.filename):
@@ -51,7 +57,7 @@ def _low_bytes(image: Any) -> np.ndarray | None:
             return None
         for index, tile in enumerate(twin.tile):
             mode = _rawmode(tile)[:-1] + ("L" if _rawmode(tile).endswith("B") else "B")
-            arguments = (mode, *tile[3][1:]) if isinstance(tile[3], tuple) else mode
+            arguments = (mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode
             twin.tile[index] = tile._replace(args=arguments)
         return np.asarray(ImageOps.exif_transpose(twin))
 
@@ -61,15 +67,15 @@ def deep_pixels(image: Image.Image, name: object) -> np.ndarray | None:
 
     A fourth channel, if there is one, is the opacity from 0 to 1.
     """
-    if image.mode == "F" or image.mode.startswith("I"):
+    if is_deep_grey(image):
         pixels = np.asarray(ImageOps.exif_transpose(image)).astype(np.float32)[..., None]
         if not np.isfinite(pixels).all():
             raise DataError(f"{name} has pixels that are NaN or infinite; fill them in.")
         return pixels
-    if (low := _low_bytes(image)) is None:
+    if not isinstance(image, ImageFile.ImageFile) or (low := _low_bytes(image)) is None:
         return None
     pixels = np.asarray(ImageOps.exif_transpose(image), np.float32) * 256
-    if pixels.shape != low.shape:  # it was resized after it was opened
+    if pixels.shape != low.shape:  # the image was resized after it was opened
         return None
     pixels += low
     pixels[..., 3:] /= 65535
@@ -77,7 +83,7 @@ def deep_pixels(image: Image.Image, name: object) -> np.ndarray | None:
 
 
 def scaled(pixels: np.ndarray, levels: Levels, background: float, name: object) -> np.ndarray:
-    """`deep_pixels` with black at 0 and white at 1, laid on `background`."""
+    """Scales `deep_pixels` so that black is 0 and white is 1, and lays them on `background`."""
     black, white = levels
     shades = (pixels[..., :3] - np.float32(black)) / np.float32(white - black)
     if (np.abs(shades - 0.5) > 1.5).mean() > 0.5:
@@ -91,7 +97,7 @@ def scaled(pixels: np.ndarray, levels: Levels, background: float, name: object) 
 
 
 def evident_levels(pixels: np.ndarray, image: Image.Image, name: object) -> Levels:
-    """For one deep image among those of 8 bits, where no data set gives it a scale."""
+    """The levels of a deep image given to a run that was trained on 8 bits, if they are clear."""
     low, high = float(pixels[..., :3].min()), float(pixels[..., :3].max())
     if image.mode == "F" and low >= -OVERSHOOT and high <= 1 + OVERSHOOT:
         return 0, 1

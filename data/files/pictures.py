@@ -1,30 +1,40 @@
-"""One image file of any mode, through Pillow, as upright colours."""
+"""Decodes one image file of any mode with Pillow, turned upright and without transparency."""
 
 import os
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from ..errors import DataError
-from ..videos.clip import decoding
-from .levels import Levels, deep_pixels, evident_levels, scaled
+from .levels import Levels, deep_pixels, evident_levels, is_deep_grey, scaled
+from .reading import decoding
 
-if TYPE_CHECKING:
-    from ..images.preprocessing import ImagePreprocessing
-
-# Not all that Pillow knows: some of its readers start other programs.
+# Pillow's other formats are refused, since some of their readers start other programs.
 FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "PPM")
 MAX_PIXELS = 160_000_000  # above a 150-megapixel camera, and below where Pillow itself refuses
-# Neither black nor white, so that dark and light drawings on a clear ground both stay visible.
+# Transparent pixels become grey, so that both dark and light drawings stay visible.
 BACKGROUND = (128, 128, 128)
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # as Pillow has it
-LARGE_PIXELS = 1 << 24
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # Pillow's weights for converting to grey
+LARGE_PIXELS = 1 << 24  # larger images are decoded one at a time, to bound the memory
 _one_large_at_a_time = threading.Lock()
+
+
+class PixelFormat(Protocol):
+    """What images are decoded to. `ImagePreprocessing` documents these attributes."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]: ...
+    @property
+    def dtype(self) -> np.dtype: ...
+    @property
+    def levels(self) -> Levels | None: ...
+    @property
+    def format(self) -> int: ...
 
 
 class TooLarge(DataError):
@@ -35,8 +45,8 @@ class TooLarge(DataError):
         )
 
 
-def own_limit() -> AbstractContextManager[Any]:
-    """Silences Pillow's warning at a lower size. Enter it before starting threads."""
+def own_limit() -> AbstractContextManager[object]:
+    """Silences Pillow's warning for images below `MAX_PIXELS`. Enter before starting threads."""
     return warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning)
 
 
@@ -63,11 +73,11 @@ def is_animated(image: Image.Image) -> bool:
 
 
 def is_grey(image: Image.Image) -> bool:
-    """By its mode, which needs only the header."""
-    return image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
+    """Whether the image's mode is grey, which needs only the header."""
+    return image.mode in ("1", "L", "LA") or is_deep_grey(image)
 
 
-def upright_rgb(image: Image.Image, name: object, background: Any) -> Image.Image:
+def upright_rgb(image: Image.Image, name: object, background: str | tuple[int, ...]) -> Image.Image:
     """A copy in mode RGB, turned as its EXIF data says, with `background` where transparent."""
     image = ImageOps.exif_transpose(image)
     if image.mode == "F":
@@ -88,7 +98,9 @@ def value_range(path: str | os.PathLike[str]) -> tuple[float, float]:
     return float(colours.min()), float(colours.max())
 
 
-def square_pixels(source: Any, fitted: "ImagePreprocessing", draft: bool = True) -> np.ndarray:
+def square_pixels(
+    source: str | os.PathLike[str] | Image.Image, fitted: PixelFormat, draft: bool = True
+) -> np.ndarray:
     """A path's or a Pillow image's first frame as `fitted.dtype` `[size, size, channels]`.
 
     With `draft`, a large JPEG is decoded at down to an eighth of its size.
@@ -99,17 +111,17 @@ def square_pixels(source: Any, fitted: "ImagePreprocessing", draft: bool = True)
             return _resized(source, name, fitted)
     with opened(source) as image:
         if draft:
-            image.draft(None, (4 * fitted.size, 4 * fitted.size))
+            image.draft(None, (4 * fitted.shape[1], 4 * fitted.shape[0]))
         return _resized(image, source, fitted)
 
 
-def _resized(image: Image.Image, name: object, fitted: "ImagePreprocessing") -> np.ndarray:
+def _resized(image: Image.Image, name: object, fitted: PixelFormat) -> np.ndarray:
+    size, _, channels = fitted.shape
     with _one_large_at_a_time if image.width * image.height > LARGE_PIXELS else nullcontext():
         deep = deep_pixels(image, name) if fitted.format > 1 else None
         if deep is None and fitted.levels is None:
-            small = _square(upright_rgb(image, name, BACKGROUND), fitted.size)
-            grey = fitted.channels == 1
-            return np.asarray(small.convert("L") if grey else small).reshape(fitted.shape)
+            small = _square(upright_rgb(image, name, BACKGROUND), size)
+            return np.asarray(small.convert("L") if channels == 1 else small).reshape(fitted.shape)
         levels: Levels = (0, 255)
         if deep is None:
             upright = upright_rgb(image, name, BACKGROUND)
@@ -117,9 +129,9 @@ def _resized(image: Image.Image, name: object, fitted: "ImagePreprocessing") -> 
         else:
             levels = fitted.levels or evident_levels(deep, image, name)
         shades = scaled(deep, levels, BACKGROUND[0] / 255, name)
-        planes = [_square(Image.fromarray(p), fitted.size) for p in np.moveaxis(shades, -1, 0)]
+        planes = [_square(Image.fromarray(p), size) for p in np.moveaxis(shades, -1, 0)]
     square = np.stack(list(map(np.asarray, planes)), -1)
-    if square.shape[-1] > fitted.channels:
+    if square.shape[-1] > channels:
         square = square @ LUMA[:, None]
     if fitted.levels is None:
         square = np.rint(255 * square.clip(0, 1))

@@ -1,7 +1,8 @@
-"""Finding a file, its bytes, compressed or not, and its text."""
+"""Reads a file as bytes, decompressed if need be, or as text, and names it in errors."""
 
 import bz2
 import gzip
+import io
 import lzma
 import os
 import sys
@@ -9,16 +10,16 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, Any
 
-from ..errors import DataError, listing, suggestion
+from ..errors import DataError, listing, shorten, suggestion
 
 MAX_BYTES = 2 << 30
 BLOCK_BYTES = 16 << 20
-# Past FREE_BYTES, a file may unpack to MAX_RATIO times its size. Real tables reach about 100.
+# A file may unpack to FREE_BYTES, or to MAX_RATIO times its size. Real tables reach about 100.
 FREE_BYTES, MAX_RATIO = 256 << 20, 500
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 WORKBOOK_PARTS = {"[Content_Types].xml", "META-INF/manifest.xml"}
 
 
@@ -58,7 +59,7 @@ def read_bytes(path: Path) -> bytes:
     blocks: list[bytes] = []
     size = 0
     try:
-        with _open(path) as stream:
+        with _open_unpacked(path) as stream:
             while block := stream.read(BLOCK_BYTES):
                 blocks.append(block)
                 size += len(block)
@@ -67,7 +68,7 @@ def read_bytes(path: Path) -> bytes:
         raise DataError(
             f"{path} is truncated or damaged ({error}). Download or copy it again."
         ) from error
-    except (OSError, RuntimeError) as error:  # zipfile raises the latter for a password
+    except (OSError, RuntimeError) as error:  # zipfile raises RuntimeError for a password
         raise DataError(f"{path} cannot be read: {error}") from error
     return b"".join(blocks)
 
@@ -85,7 +86,7 @@ def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
                 f"line {line} has {content[error.start : error.end]!r}, which is not {encoding} "
                 "text. Give the right --encoding."
             ) from None
-    # A few accents cannot tell one single-byte code page from another, so the commonest is first.
+    # A few accents cannot identify a single-byte code page, so the commonest is tried first.
     found = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     text = found.unicode_markup or ""
     if (text and found.contains_replacement_characters) or 4 * text.count("\0") > len(text):
@@ -98,6 +99,39 @@ def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
     return text
 
 
+def text_lines(text: str) -> Iterator[str]:
+    """The lines of `text` with their endings. `io.StringIO` would take four bytes a character."""
+    return io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
+
+
+@contextmanager
+def about(path: Path, notes: list[str]) -> Iterator[list[str]]:
+    """Puts the file's name on errors within the block, and on notes added to the yielded list."""
+    found: list[str] = []
+    try:
+        yield found
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+    notes.extend(f"{path.name}: {note}" for note in found)
+
+
+@contextmanager
+def decoding(name: object, kind: str) -> Iterator[None]:
+    """Turns a decoder's failure into an error that names the file."""
+    try:
+        yield
+    except DataError:
+        raise
+    except PermissionError as error:
+        raise DataError(f"{name} may not be read; change its permissions.") from error
+    except Exception as error:  # on damaged input, decoders raise nearly every built-in type
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise DataError(
+            f"{name} cannot be read as {kind} ({shorten(cause, 120)}). It is damaged, cut short "
+            "or in another format: copy or export it again, or remove it."
+        ) from error
+
+
 def too_large(name: str) -> DataError:
     return DataError(
         f"{name} holds more than the {MAX_BYTES:,} bytes that are read into memory. Use a sample "
@@ -106,7 +140,7 @@ def too_large(name: str) -> DataError:
 
 
 def check_unpacked(name: str, size: int, packed: int) -> None:
-    """Refuses a file of `packed` bytes that holds `size`, if that is too many or is a bomb."""
+    """Refuses `size` bytes unpacked from `packed`, if too many or a decompression bomb."""
     if size > MAX_BYTES:
         raise too_large(name)
     if size > max(FREE_BYTES, MAX_RATIO * packed):
@@ -117,8 +151,8 @@ def check_unpacked(name: str, size: int, packed: int) -> None:
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[IO[bytes] | BufferedIOBase]:
-    # By content, not by name: browsers unpack a download and keep its .gz.
+def _open_unpacked(path: Path) -> Iterator[IO[bytes] | io.BufferedIOBase]:
+    # Compression is told by content, since browsers unpack a download and keep its .gz suffix.
     with path.open("rb") as file:
         start = file.peek(10)
         if start.startswith(b"\x1f\x8b"):
@@ -134,7 +168,11 @@ def _open(path: Path) -> Iterator[IO[bytes] | BufferedIOBase]:
             yield pa.CompressedInputStream(file, "zstd")
         elif start.startswith(b"PK\x03\x04"):
             archive = zipfile.ZipFile(file)
-            parts = [p for p in archive.infolist() if not p.is_dir() and not _is_litter(p.filename)]
+            parts = [
+                p
+                for p in archive.infolist()
+                if not p.is_dir() and not _is_macos_metadata(p.filename)
+            ]
             names = [part.filename for part in parts]
             if WORKBOOK_PARTS.intersection(names):
                 file.seek(0)
@@ -151,5 +189,5 @@ def _open(path: Path) -> Iterator[IO[bytes] | BufferedIOBase]:
             yield file
 
 
-def _is_litter(name: str) -> bool:
+def _is_macos_metadata(name: str) -> bool:
     return "__MACOSX" in name or name.endswith(".DS_Store")

@@ -1,18 +1,18 @@
-"""TFRecord files of `tf.Example`s, read without TensorFlow."""
+"""TFRecord files, without TensorFlow: reads `tf.Example`s, and frames TensorBoard's events."""
 
 import gzip
 import itertools
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
 
+import google_crc32c
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import Message
 
 from ..errors import DataError
-from ..videos.clip import decoding
-from .checksums import masked_crc
+from .reading import decoding
 
 MAX_RECORD_BYTES = 512 << 20
 
@@ -34,7 +34,7 @@ SCHEMA = {
 
 
 @cache
-def _messages() -> dict[str, Any]:
+def _messages() -> dict[str, type[Message]]:
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
     for name, fields in SCHEMA.items():
         message = file.message_type.add(name=name)
@@ -45,7 +45,7 @@ def _messages() -> dict[str, Any]:
                 field.type, field.type_name = field.TYPE_MESSAGE, f".{kind}"
             else:
                 field.type = getattr(field, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()  # our own, so as not to clash with TensorFlow's
+    pool = descriptor_pool.DescriptorPool()  # a private pool cannot clash with TensorFlow's
     pool.Add(file)
     return {
         name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in SCHEMA
@@ -66,7 +66,7 @@ class Example:
     def __contains__(self, key: str) -> bool:
         return key in self._entries
 
-    def _feature(self, key: str) -> Any:
+    def _feature(self, key: str) -> Message:
         if key not in self:
             raise DataError(f"{self.name} lacks the feature {key!r}; use the published files.")
         return _messages()["Feature"].FromString(self._entries[key].feature)
@@ -87,6 +87,17 @@ class Example:
         if len(wire) % 3 == 0 and (wire[::3] == 0x0A).all() and (wire[1::3] == 1).all():
             return wire[2::3].copy()
         return np.frombuffer(b"".join(self.strings(key)), np.uint8)
+
+
+def masked_crc(content: bytes) -> bytes:
+    crc = google_crc32c.value(content)
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def as_record(content: bytes) -> bytes:
+    """The length of `content` and then `content`, each followed by its checksum."""
+    length = len(content).to_bytes(8, "little")
+    return length + masked_crc(length) + content + masked_crc(content)
 
 
 def read_examples(path: Path) -> Iterator[Example]:

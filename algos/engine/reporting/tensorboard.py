@@ -7,7 +7,6 @@ by the time the call returns.
 
 import json
 import re
-import struct
 import sys
 import threading
 import time
@@ -19,7 +18,7 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trainalgo.data.files.checksums import masked_crc
+from trainalgo.data.files.tfrecords import as_record
 
 from ..storage.run_directory import writing
 from . import writers
@@ -56,6 +55,7 @@ class _EventFile:
     """Takes the place of tensorboardX's `EventFileWriter`, which holds the queue and the thread.
 
     The file is created at the first event, so that a run that is refused leaves nothing behind.
+    tensorboardX's `RecordWriter` is not used: it cannot append, and its checksum is pure Python.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -82,14 +82,11 @@ class _EventFile:
         return self._path
 
     def add_event(self, event: Event) -> None:
-        # tensorboardX's `RecordWriter` cannot append, and computes checksums in pure Python.
-        content = event.SerializeToString()
-        record = b"".join(p + masked_crc(p) for p in (struct.pack("<Q", len(content)), content))
         with writing(self.folder):
             path = self._path or self._create()
             try:
                 with path.open("ab") as file:
-                    file.write(record)
+                    file.write(as_record(event.SerializeToString()))
             except OSError:
                 self._path = None  # readers stop at a torn record, so later events need a new file
                 raise

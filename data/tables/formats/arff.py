@@ -1,7 +1,7 @@
 """Weka's ARFF files, dense or sparse, with the kinds that their header declares.
 
-SciPy's reader has no strings or sparse rows, and it and liac-arff give up on a file at its first
-stray comma or tab, which published files have.
+SciPy's reader supports neither strings nor sparse rows. Both SciPy and liac-arff give up at the
+first stray comma or tab, which published files have.
 """
 
 import re
@@ -11,13 +11,15 @@ from typing import NamedTuple
 import pandas as pd
 
 from ...errors import DataError, lines, shorten
+from ...files.reading import text_lines
 from ...spelling import MISSING, category_key, tidy
-from ..columns.cell_parsing import PLAIN, matches
+from ..columns.quantities import PLAIN
+from ..columns.strings import matches
 from . import header, limits
-from .delimited import text_lines
-from .frames import as_floats
-from .header import Record
-from .rows import note_ragged, whole_rows, with_empty_rows
+from .frames import floats_if_fractional
+from .header import TextRow
+from .parsed_table import ParsedTable, Request
+from .rows import note_ragged, rows_of_width, with_empty_rows
 
 MAX_SPARSE_CELLS = 200_000_000
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -38,28 +40,28 @@ class Attribute(NamedTuple):
     details: list[str]  # the nominal values, or the date's format
 
 
-def read_arff(text: str, notes: list[str], keep_ragged: bool) -> pd.DataFrame:
+def read_arff(text: str, request: Request, notes: list[str]) -> ParsedTable:
     """The rows below `@data`, indexed by line."""
-    source = content_lines(text)
+    source, keep = content_lines(text), request.keep_ragged
     attributes = list(read_header(source))
     if not attributes:
         raise DataError("it has no @attribute line above @data. Export the file again.")
     width = len(attributes)
     limits.check_shape(text.count("\n{"), width, MAX_SPARSE_CELLS)
-    frame, ragged = whole_rows(_records(source, attributes, notes), width)
+    frame, ragged = rows_of_width(_data_rows(source, attributes, notes), width)
     fix = "Give each row a value for every @attribute, with ? for a missing one."
-    note_ragged(ragged, len(frame), f"without the declared {width} cells", fix, notes, keep_ragged)
+    note_ragged(ragged, len(frame), f"without the declared {width} cells", fix, notes, keep)
     frame.columns = pd.Index(header.distinct_names([a.name for a in attributes], notes))
-    if keep_ragged:
-        frame = with_empty_rows(frame, ragged)
+    table = with_empty_rows(frame, ragged if keep else [])
     for name, attribute in zip(frame.columns, attributes, strict=True):
-        frame[name] = _as_declared(frame[name], attribute, notes)
+        table.frame[name] = _as_declared(table.frame[name], attribute, notes)
     values = {value for a in attributes if a.kind == "nominal" for value in a.details}
-    frame.attrs["not_missing"] = sorted(v for v in values if v.casefold() in MISSING - {"", "?"})
-    return frame
+    look_missing = sorted(v for v in values if v.casefold() in MISSING - {"", "?"})
+    return table._replace(not_missing=tuple(look_missing))
 
 
 def content_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, with its number and without its comment."""
     for number, line in enumerate(text_lines(text), 1):
         if "%" in line:
             line = COMMENT.sub(lambda match: "" if match[1] else match[0], line)
@@ -68,7 +70,7 @@ def content_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def read_header(source: Iterator[tuple[int, str]], relational: bool = False) -> Iterator[Attribute]:
-    """The attributes above `@data`. Those within a `relational` one are passed over."""
+    """The attributes above `@data`. With `relational`, a nested attribute counts as one."""
     for number, line in source:
         if line.lower().startswith("@data"):
             return
@@ -116,9 +118,9 @@ def split_cells(line: str) -> list[str]:
     return cells
 
 
-def _records(
+def _data_rows(
     source: Iterator[tuple[int, str]], attributes: list[Attribute], notes: list[str]
-) -> Iterator[Record]:
+) -> Iterator[TextRow]:
     width, mended, weighted = len(attributes), [], []
     # What a sparse row leaves out is zero, which for a nominal attribute is its first value.
     zeros = [
@@ -128,7 +130,7 @@ def _records(
         if line.endswith("}") and (weight := WEIGHT.search(line)):
             line = line[: weight.start()]
             weighted += [] if re.fullmatch(r"1\.?0*", weight[1].strip()) else [number]
-        cells = _sparse(line, zeros) if line.startswith("{") else split_cells(line)
+        cells = _sparse_cells(line, zeros) if line.startswith("{") else split_cells(line)
         if len(cells) == 1 < width:  # Weka takes tabs and spaces for commas
             cells = [_unquoted(cell) for cell in re.findall(rf"{QUOTED}|\S+", line)]
         # ARFF writes a missing value as ?, so an empty cell too many is a stray comma.
@@ -137,7 +139,7 @@ def _records(
             mended.append(number)
         if len(line) > limits.MAX_CELL_CHARACTERS < max(map(len, cells), default=0):
             raise limits.long_cell(f"line {number}")
-        yield Record(number, cells)
+        yield TextRow(number, cells)
     if mended:
         notes.append(f"Left out a stray comma on {lines(mended)}.")
     if weighted:
@@ -147,8 +149,8 @@ def _records(
         )
 
 
-def _sparse(line: str, zeros: list[str]) -> list[str]:
-    """No cells, if the row is malformed."""
+def _sparse_cells(line: str, zeros: list[str]) -> list[str]:
+    """All the cells of a sparse row such as `{1 x, 3 y}`, or none if it is malformed."""
     cells, inner, position = list(zeros), line[1:-1].strip(), 0
     while (match := SPARSE_CELL.match(inner, position)) and int(match[1]) < len(cells):
         cells[int(match[1])], position = _unquoted(match[2]), match.end()
@@ -156,13 +158,10 @@ def _sparse(line: str, zeros: list[str]) -> list[str]:
 
 
 def _as_declared(text: pd.Series, attribute: Attribute, notes: list[str]) -> pd.Series:
-    """A column with cells that do not fit stays text, so that they are reported like any others."""
-    missing = text.isin(["", "?"]).to_numpy()
+    """A column as its declared kind. Cells that do not fit keep it text, and are reported later."""
     if attribute.kind == "numeric":
-        numbers = matches(text.str.lower(), PLAIN)
-        if (numbers | missing).all() and text.str.contains(".", regex=False).any():
-            return as_floats(text, numbers)
-    elif attribute.kind == "nominal":
+        return floats_if_fractional(text, matches(text.str.lower(), PLAIN), missing=["", "?"])
+    if attribute.kind == "nominal":
         declared = {"", *map(category_key, attribute.details)}
         if stray := [cell for cell in text.unique() if category_key(cell) not in declared]:
             notes.append(
@@ -170,7 +169,7 @@ def _as_declared(text: pd.Series, attribute: Attribute, notes: list[str]) -> pd.
                 f"not list; see {lines(text.index[text.isin(stray)].tolist())}."
             )
         return text.astype("category")
-    elif attribute.kind == "date" and attribute.details:
+    if attribute.kind == "date" and attribute.details:
         pattern = re.sub(
             r"'([^']*)'|([A-Za-z])\2*",
             lambda match: match[1] or JAVA_DATES.get(match[0], match[0]),

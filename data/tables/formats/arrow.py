@@ -1,7 +1,8 @@
-"""Parquet and Feather files."""
+"""Parquet and Feather files, and Arrow tables in memory."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import pandas as pd
 import pyarrow as pa
@@ -21,28 +22,41 @@ DELTA_BATCH_ROWS = 1024
 
 def read_arrow(content: bytes, known_names: Sequence[str], notes: list[str]) -> pd.DataFrame:
     """The table in a Parquet or Feather file, with its rows numbered from 1."""
-    try:
+    with _reporting_damage():
         table = _parquet(content) if content.startswith(b"PAR1") else _feather(content)
-        table = _without_no_label(table)
-        frame = table.to_pandas(types_mapper=_keeping_integers, maps_as_pydicts="lossy")
-        described = (table.schema.pandas_metadata or {}).get("columns", [])
-        declared = [
-            column["name"] for column in described if column["pandas_type"] == "categorical"
-        ]
+    return _as_frame(table, known_names, notes)
+
+
+def from_arrow(table: pa.Table, known_names: Sequence[str], notes: list[str]) -> pd.DataFrame:
+    """`table` as `read_arrow` would read it from a file."""
+    return _as_frame(_within_limits(table.to_batches(), table.schema), known_names, notes)
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
     except DataError:
         raise
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise DataError(
             f"it is truncated or damaged ({shorten(str(error), 200)}). Download or write it again."
         ) from error
+
+
+def _as_frame(table: pa.Table, known_names: Sequence[str], notes: list[str]) -> pd.DataFrame:
+    with _reporting_damage():
+        table = _unlabelled_as_null(table)
+        frame = table.to_pandas(types_mapper=_nullable_integers, maps_as_pydicts="lossy")
+        described = (table.schema.pandas_metadata or {}).get("columns", [])
+        declared = [c["name"] for c in described if c["pandas_type"] == "categorical"]
     # Parquet keeps categories of numbers as plain numbers.
     frame = frame.astype({name: "category" for name in declared if name in frame.columns})
-    frame = from_frame(frame, known_names, notes)
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+    return from_frame(frame, known_names, notes).set_axis(pd.RangeIndex(1, len(frame) + 1))
 
 
-def _without_no_label(table: pa.Table) -> pa.Table:
-    """With gaps for -1 in the columns that Hugging Face declares as a `ClassLabel`."""
+def _unlabelled_as_null(table: pa.Table) -> pa.Table:
+    """Replaces -1, which means no label, in the columns that Hugging Face calls `ClassLabel`."""
     declared = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
     kinds = (declared.get("info") or {}).get("features") or {}
     for index, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
@@ -52,8 +66,8 @@ def _without_no_label(table: pa.Table) -> pa.Table:
     return table
 
 
-def _keeping_integers(kind: pa.DataType) -> pd.Int64Dtype | None:
-    """One gap would otherwise turn labels into 1.0, and round long identifiers."""
+def _nullable_integers(kind: pa.DataType) -> pd.Int64Dtype | None:
+    """With one null, pandas would make floats of integers: label 1.0, and rounded identifiers."""
     return pd.Int64Dtype() if pa.types.is_signed_integer(kind) else None
 
 
@@ -62,43 +76,43 @@ def _parquet(content: bytes) -> pa.Table:
     schema, metadata = file.schema_arrow, file.metadata
     limits.check_shape(metadata.num_rows, metadata.num_columns)
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    values = sum(g.column(index).num_values for g in groups for index in range(g.num_columns))
-    _check_size(max(8 * values, sum(group.total_byte_size for group in groups)))
-    # As dictionaries, since one long text repeated in every row is small until it is expanded.
     chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
-    # Arrow cannot read those in a delta encoding so. They are checked batch by batch.
+    values = sum(chunk.num_values for chunk in chunks)
+    _check_size(max(8 * values, sum(group.total_byte_size for group in groups)))
+    # Text is read as dictionaries, so that one long value repeated in every row can be measured
+    # before it is expanded. Arrow cannot do that for delta encodings, which go batch by batch.
     delta = {chunk.path_in_schema for chunk in chunks if "DELTA" in str(chunk.encodings)}
     text = [field.name for field in schema if field.type in TEXT and field.name not in delta]
     file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=text)
-    if not delta:
-        table = file.read()
-        _check_size(sum(_expanded_size(column.chunks) for column in table.columns))
-        return table.cast(schema)
-    batches, size = [], 0
-    for batch in file.iter_batches(DELTA_BATCH_ROWS):
-        _check_size(size := size + _expanded_size(batch.columns))
-        batches.append(batch)
-    return pa.Table.from_batches(batches, file.schema_arrow).cast(schema)
+    if delta:
+        return _within_limits(file.iter_batches(DELTA_BATCH_ROWS), file.schema_arrow).cast(schema)
+    table = file.read()
+    _check_size(sum(_expanded_size(column.chunks) for column in table.columns))
+    return table.cast(schema)
 
 
 def _feather(content: bytes) -> pa.Table:
-    if content.startswith(b"FEA1"):  # the first version has no compression
+    if content.startswith(b"FEA1"):  # version 1 has no compression, so it cannot grow
         return pyarrow.feather.read_table(pa.BufferReader(content))
     if content.startswith(b"ARROW1"):
-        reader = pa.ipc.open_file(content)
-        source = map(reader.get_batch, range(reader.num_record_batches))
-    else:
-        source = reader = pa.ipc.open_stream(content)
+        file = pa.ipc.open_file(content)
+        return _within_limits(map(file.get_batch, range(file.num_record_batches)), file.schema)
+    stream = pa.ipc.open_stream(content)
+    return _within_limits(stream, stream.schema)
+
+
+def _within_limits(source: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
+    """Collects the batches of `source`, and stops at the first that passes a limit."""
     batches, rows, size = [], 0, 0
     for batch in source:
-        rows, size = rows + batch.num_rows, size + _expanded_size(batch.columns)
-        limits.check_shape(rows, batch.num_columns)
-        _check_size(size)
+        limits.check_shape(rows := rows + batch.num_rows, batch.num_columns)
+        _check_size(size := size + _expanded_size(batch.columns))
         batches.append(batch)
-    return pa.Table.from_batches(batches, reader.schema)
+    return pa.Table.from_batches(batches, schema)
 
 
 def _expanded_size(arrays: Iterable[pa.Array]) -> int:
+    """The bytes that `arrays` take once their dictionaries of text are expanded."""
     size = 0
     for array in arrays:
         size += array.nbytes

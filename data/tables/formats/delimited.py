@@ -1,21 +1,17 @@
-"""Delimited text as a table of strings: separator and quoting."""
+"""CSV and other delimited text: detects the separator, and splits lines into cells."""
 
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
-from typing import Any
-
-import pandas as pd
 
 from ...errors import DataError, lines
-from ...files.reading import decode as decode
-from ...options import ReadOptions
+from ...files.reading import text_lines
 from . import limits
-from .header import Record
+from .header import TextRow
+from .parsed_table import ParsedTable, Request
 from .rows import SAMPLE_ROWS, note_empty, tabulate
 
 # In order of preference: a semicolon file has commas in its numbers, seldom the reverse.
@@ -23,39 +19,24 @@ SEPARATORS = ("\t", ";", ",", "|")
 SAMPLE_CHARACTERS = 1 << 20
 
 
-def read_delimited(
-    text: str, options: ReadOptions, known_names: Sequence[str], notes: list[str], keep_ragged: bool
-) -> pd.DataFrame:
-    """The data rows of `text` as strings; see `read_table`."""
-    with _long_cells():
-        separator = options.separator or _detect_separator(text[:SAMPLE_CHARACTERS])
-        # Strict quoting first: a lenient reader lets one stray quote swallow the rows after it.
-        for strict in (True, False):
-            found: list[str] = []
-            try:
-                records = _records(
-                    text, separator, strict, found, len(known_names) if keep_ragged else None
-                )
-                frame = tabulate(records, separator, options, known_names, found, keep_ragged)
-            except csv.Error:
-                continue
-            notes.extend(found)
-            break
-    return frame
+def read_delimited(text: str, request: Request, notes: list[str]) -> ParsedTable:
+    """The data rows of `text`, as strings."""
 
+    def parse(strict: bool) -> ParsedTable:
+        found: list[str] = []
+        table = tabulate(_split(text, separator, strict, request, found), separator, request, found)
+        notes.extend(found)
+        return table
 
-@contextmanager
-def _long_cells() -> Iterator[None]:
-    previous = csv.field_size_limit(limits.MAX_CELL_CHARACTERS)  # it is the whole process's
+    previous_limit = csv.field_size_limit(limits.MAX_CELL_CHARACTERS)  # a process-wide setting
     try:
-        yield
+        separator = request.options.separator or _detect_separator(text[:SAMPLE_CHARACTERS])
+        # Strict quoting first: a lenient reader lets one stray quote swallow the rows after it.
+        with suppress(csv.Error):
+            return parse(strict=True)
+        return parse(strict=False)
     finally:
-        csv.field_size_limit(previous)
-
-
-def text_lines(text: str) -> Iterator[str]:
-    # io.StringIO would copy the text at four bytes a character.
-    return io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline="")
+        csv.field_size_limit(previous_limit)
 
 
 def _detect_separator(sample: str) -> str:
@@ -63,7 +44,7 @@ def _detect_separator(sample: str) -> str:
     if declared := re.match(r'"?sep=(.)"?[\r\n]', sample):
         return declared[1]
     sample_lines = [line for line in islice(text_lines(sample), SAMPLE_ROWS) if line.strip()]
-    fits = {}
+    fits = {}  # by separator: the share of rows of the commonest width, and the first such row
     for separator in (*SEPARATORS, " "):
         try:
             rows = csv.reader(sample_lines, delimiter=separator, skipinitialspace=True)
@@ -80,18 +61,19 @@ def _detect_separator(sample: str) -> str:
     return min(close, key=lambda separator: fits[separator][1], default=",")
 
 
-def _records(
-    text: str, separator: str, strict: bool, notes: list[str], inputs: int | None
-) -> Iterator[Record]:
-    """The rows that hold anything, each with the line on which it starts.
-
-    `inputs` is the number of columns that a model reads, if these are rows to predict for.
-    """
+def _split(
+    text: str, separator: str, strict: bool, request: Request, notes: list[str]
+) -> Iterator[TextRow]:
+    """The rows that hold anything, each with the line on which it starts."""
     # Tab-separated text is often written with no quoting, so its quotes are part of the text.
-    quoting: Any = csv.QUOTE_NONE if separator == "\t" and not strict else csv.QUOTE_MINIMAL
-    source = _checked_lines(text, separator)
+    unquoted = separator == "\t" and not strict
+    one_column = request.keep_ragged and len(request.known_names) == 1
     reader = csv.reader(
-        source, delimiter=separator, skipinitialspace=True, strict=strict, quoting=quoting
+        _checked_lines(text, separator),
+        delimiter=separator,
+        skipinitialspace=True,
+        strict=strict,
+        quoting=csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL,
     )
     line, spanning, empty = 1, [], []
     try:
@@ -102,9 +84,9 @@ def _records(
                 spanning.append(line)
             limits.check_shape(1, len(cells))
             # In a table of one column, "" is how a missing value is written.
-            if any(map(str.strip, cells)) or (inputs == len(cells) == 1 and line > 1):
-                yield Record(line, cells)
-            elif cells and inputs is not None:
+            if any(map(str.strip, cells)) or (one_column and len(cells) == 1 and line > 1):
+                yield TextRow(line, cells)
+            elif cells and request.keep_ragged:
                 empty.append(line)
             line = reader.line_num + 1
     except csv.Error as error:
@@ -119,12 +101,12 @@ def _records(
     note_empty(empty, notes)
     if spanning:
         notes.append(f"A quoted cell continues over a line break on {lines(spanning)}.")
-    if quoting == csv.QUOTE_NONE:
+    if unquoted:
         notes.append("Its quotes do not pair up, so they are read as ordinary characters.")
 
 
 def _checked_lines(text: str, separator: str) -> Iterator[str]:
-    """A line with more separators than even a quoted cell explains is refused unsplit."""
+    """The lines of `text`. One with far too many cells is refused before it is split in memory."""
     most = limits.MAX_COLUMNS + limits.MAX_CELL_CHARACTERS
     for line in text_lines(text):
         if len(line) > most and (count := line.count(separator)) > most:

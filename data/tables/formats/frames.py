@@ -1,6 +1,6 @@
-"""Typed values as the cells that a text file of the same table would hold.
+"""Converts typed values, as in a DataFrame, to the three kinds of column that parsers return.
 
-Every reader ends in such a frame: columns of text, of real numbers, or of declared categories.
+Those are text, real numbers and declared categories. Nested values are spread over columns.
 """
 
 import datetime
@@ -8,10 +8,10 @@ import decimal
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionDtype
 
 from ...errors import DataError, listing
 from ..columns.cell_parsing import locate
@@ -21,20 +21,21 @@ from . import header, limits
 
 MAX_DEPTH = 20
 LISTS = (list, tuple, np.ndarray)
-AS_PYTHON_WRITES = r"-?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[+-][0-9]+)?|inf)"
+NUMBER_REPR = r"-?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[+-][0-9]+)?|inf)"
 _EITHER_MARK = re.compile(EITHER_MARK)
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: object) -> str:
     """One value as text that reads back as that value; empty if it is missing."""
     if isinstance(value, str):
         return value
     if isinstance(value, datetime.timedelta) and value is not pd.NaT:
-        # The sign tells 1330 seconds from the time of day.
+        # The sign keeps 1330 seconds from being read as the time of day 13:30.
         return "+" * (value >= datetime.timedelta()) + cell_text(value.total_seconds())
     if isinstance(value, float | np.floating | decimal.Decimal):
         text = "" if np.isnan(number := float(value)) else repr(number).removesuffix(".0")
-        return text + "0" if _EITHER_MARK.fullmatch(text) else text  # 1.2340 has no thousands
+        # 1.234 could be read as a thousand and more, but 1.2340 cannot.
+        return text + "0" if _EITHER_MARK.fullmatch(text) else text
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, (*LISTS, Mapping)):
@@ -42,25 +43,28 @@ def cell_text(value: Any) -> str:
     return "" if pd.isna(value) is True else str(value)
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: object) -> object:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
 def with_fractions_typed(text: pd.Series) -> pd.Series:
-    """A column made by `cell_text` as floats, if it is all numbers and some are not whole."""
-    numbers = matches(text, AS_PYTHON_WRITES) & ~matches(text, EITHER_MARK)
-    if (numbers | (text == "")).all() and text.str.contains(".", regex=False).any():
-        return as_floats(text, numbers)
+    """`floats_if_fractional` for a column that `cell_text` wrote."""
+    numbers = matches(text, NUMBER_REPR) & ~matches(text, EITHER_MARK)
+    return floats_if_fractional(text, numbers, missing=[""])
+
+
+def floats_if_fractional(text: pd.Series, numbers: np.ndarray, missing: list[str]) -> pd.Series:
+    """`text` as floats, if its filled cells are all `numbers` (bool `[rows]`) and one has a point.
+
+    Whole numbers stay text, since they may be codes or long identifiers.
+    """
+    if (numbers | text.isin(missing)).all() and text.str.contains(".", regex=False).any():
+        return pd.Series(floats(text, numbers), text.index, name=text.name)
     return text
 
 
-def as_floats(text: pd.Series, numbers: np.ndarray) -> pd.Series:
-    """NaN except where `numbers` `[rows]`."""
-    return pd.Series(floats(text, numbers), text.index, name=text.name)
-
-
 def from_frame(frame: pd.DataFrame, known_names: Collection[str], notes: list[str]) -> pd.DataFrame:
-    """A user's DataFrame, which is left as it is, as a table with rows numbered from 0."""
+    """A DataFrame as a table with rows numbered from 0. The DataFrame is not changed."""
     limits.check_shape(*frame.shape)
     if frame.empty:
         raise DataError(f"it has no {'columns' if len(frame) else 'rows'}. Check how it was made.")
@@ -69,7 +73,7 @@ def from_frame(frame: pd.DataFrame, known_names: Collection[str], notes: list[st
         for name in frame.columns
     ]
     frame = frame.set_axis(names, axis="columns")
-    # A named index is a column that was set aside; one without a name only numbers the rows.
+    # A named index becomes a column again. An index without a name only numbers the rows.
     for level, name in reversed(list(enumerate(frame.index.names))):
         if name is not None and str(name) not in frame.columns:
             frame.insert(0, str(name), frame.index.get_level_values(level))
@@ -77,9 +81,9 @@ def from_frame(frame: pd.DataFrame, known_names: Collection[str], notes: list[st
     return frame.set_axis(header.distinct_names(list(frame.columns), notes), axis="columns")
 
 
-def holds_objects(kind: Any) -> bool:
-    """Whether a dtype may be nested, or of values that pandas would spell in its own way."""
-    return kind.type in (list, dict, np.object_) or kind.kind == "m"
+def holds_objects(dtype: np.dtype | ExtensionDtype) -> bool:
+    """Whether a column may hold nested values, Python objects or durations."""
+    return dtype.type in (list, dict, np.object_) or dtype.kind == "m"
 
 
 def plain_columns(frame: pd.DataFrame, whole: Collection[str], notes: list[str]) -> pd.DataFrame:
@@ -90,14 +94,14 @@ def plain_columns(frame: pd.DataFrame, whole: Collection[str], notes: list[str])
         limits.check_shape(len(frame), len(columns) + len(parts))
         if parts[0][0] != name:
             notes.append(f"Column {name!r} is spread over {listing((n for n, _ in parts), 4)}.")
-        columns += [_plain(part.rename(label)) for label, part in parts]
+        columns += [_as_plain_type(part.rename(label)) for label, part in parts]
     return pd.concat(columns, axis="columns")
 
 
 def _spread(
     name: str, column: pd.Series, whole: Collection[str], depth: int
 ) -> Iterator[tuple[str, pd.Series]]:
-    """Records by key, and lists of numbers by position if they are equally long."""
+    """Yields a column for each key of records, or each position of equally long numeric lists."""
     if isinstance(column.dtype, pd.ArrowDtype) and holds_objects(column.dtype):
         column = pd.Series(column.tolist(), column.index, dtype=object)
     if column.dtype != object or name in whole:
@@ -116,7 +120,7 @@ def _spread(
         rest = ["" if isinstance(cell, Mapping) else cell_text(cell) for cell in cells]
         if any(rest):
             yield name, pd.Series(rest, column.index, dtype="str")
-    elif (vectors := _vectors(present)) is not None:
+    elif (vectors := _as_matrix(present)) is not None:
         limits.check_shape(len(cells), vectors.shape[1])
         values = np.full((len(cells), vectors.shape[1]), np.nan)
         values[column.notna().to_numpy()] = vectors
@@ -126,7 +130,8 @@ def _spread(
         yield name, column
 
 
-def _vectors(cells: list[Any]) -> np.ndarray | None:
+def _as_matrix(cells: list[object]) -> np.ndarray | None:
+    """`cells` as `[rows, numbers]`, or None unless all are numeric lists of one shape."""
     if not cells or not all(isinstance(cell, LISTS) for cell in cells):
         return None
     try:
@@ -138,12 +143,12 @@ def _vectors(cells: list[Any]) -> np.ndarray | None:
     return values.reshape(len(cells), -1) if values.size and values.dtype.kind in "iuf" else None
 
 
-def _plain(column: pd.Series) -> pd.Series:
+def _as_plain_type(column: pd.Series) -> pd.Series:
     kind = column.dtype.kind
     if isinstance(column.dtype, pd.SparseDtype):
-        return _plain(pd.Series(np.asarray(column), column.index, name=column.name))
+        return _as_plain_type(pd.Series(np.asarray(column), column.index, name=column.name))
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return _text(column.astype(object)).astype("category")
+        return _as_text(column.astype(object)).astype("category")
     if kind in "iuf":
         return column
     if kind == "m":
@@ -153,12 +158,12 @@ def _plain(column: pd.Series) -> pd.Series:
             f"column {column.name!r} holds complex numbers. Make a column of each part."
         )
     if column.dtype != object and (kind == "U" or not isinstance(column.dtype, pd.ArrowDtype)):
-        return _text(column)
-    text = _text(column := column.astype(object))
+        return _as_text(column)
+    text = _as_text(column := column.astype(object))
     return text if pd.api.types.infer_dtype(column) == "string" else with_fractions_typed(text)
 
 
-def _text(column: pd.Series) -> pd.Series:
+def _as_text(column: pd.Series) -> pd.Series:
     if column.dtype == object:
         # Half a surrogate pair, which JSON can hold, has no UTF-8 form for Arrow to store.
         cells = [cell_text(cell).encode(errors="replace").decode() for cell in column.tolist()]

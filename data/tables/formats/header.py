@@ -1,10 +1,10 @@
-"""Which rows of a sheet of cells are the header, the data, and titles or totals around them."""
+"""Header detection: tells column names, titles, units and totals from the rows of data."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,15 +14,15 @@ from ...spelling import NO_NUMBER, ROW_NAMES, category_key, name_key, tidy
 
 TITLE_ROWS = 100  # how far down the header may be
 SAMPLE_CELLS = 100_000
-FEW_NAMES, MANY_NAMES = 5, 30
+FEW_ROWS, MANY_ROWS = 5, 30
 FIRST_YEAR = 1900
 PADDING = " \t\r\n\N{NO-BREAK SPACE}\ufeff"
-FIGURE = re.compile(r"[-+\N{MINUS SIGN}($€£¥]*[.,]?\d[-+\d\s.,:/'eETZ%)€]*|[-+]?inf")
+NUMBER_LIKE = re.compile(r"[-+\N{MINUS SIGN}($€£¥]*[.,]?\d[-+\d\s.,:/'eETZ%)€]*|[-+]?inf")
 DATE = re.compile(r" *(\d{1,4}([-/.])\d\d?\2\d\d|[12]\d{3}-\d\d$)")
 TOTAL = re.compile(r"(grand )?totals?:?|sum:?|average:?|mean:?", re.IGNORECASE)
 
 
-class Record(NamedTuple):
+class TextRow(NamedTuple):
     line: int
     cells: list[str]
 
@@ -30,29 +30,29 @@ class Record(NamedTuple):
 class Evidence(NamedTuple):
     """How many of a row's cells speak for its being data, and for its being a header."""
 
-    figures: int  # numbers or dates in columns of such
-    familiar: int  # text that recurs in its column
-    words: int  # text in columns of numbers or dates
-    novel: int  # text that never recurs, in columns of few values
+    figures: int  # for data: numbers or dates, in columns of numbers or dates
+    familiar: int  # for data: text that recurs in its column
+    words: int  # for a header: text, in columns of numbers or dates
+    novel: int  # for a header: text that never recurs, in columns of few values
 
 
-class Profile:
+class ColumnProfile:
     """What each column of some sample rows usually holds."""
 
     def __init__(self, rows: list[list[str]]) -> None:
         self.repeats = Counter(map(tuple, rows))
         self._rows, self.numeric = rows, []
         self.values = cache(self._values)
-        # The lower half, because titles and headers are in the upper.
+        # A column is judged by the lower half of the sample, which has no titles or headers.
         count = min(max(SAMPLE_CELLS // 25 // len(rows[0]), 8), 50)
         for column in zip(*rows[len(rows) // 2 :][-count:], strict=True):
             cells = [cell for cell in map(str.strip, column) if cell.lower() not in NO_NUMBER]
-            self.numeric.append(2 * sum(map(_is_figure, cells)) > len(cells))
+            self.numeric.append(2 * sum(map(_is_number_like, cells)) > len(cells))
 
     def _values(self, position: int) -> Counter[str]:
         return Counter(row[position].strip() for row in self._rows)
 
-    def _is_plain(self, position: int) -> bool:
+    def _holds_plain_numbers(self, position: int) -> bool:
         last = _as_numbers([row[position] for row in self._rows[-5:]])
         return bool(np.isfinite(last).mean() >= 0.5)
 
@@ -64,8 +64,8 @@ class Profile:
                 continue
             if numeric:
                 # A date above plain numbers names their column.
-                heading = DATE.match(cell) and self._is_plain(at)
-                counts["figures" if _is_figure(cell) and not heading else "words"] += 1
+                heading = DATE.match(cell) and self._holds_plain_numbers(at)
+                counts["figures" if _is_number_like(cell) and not heading else "words"] += 1
             elif (values := self.values(at))[cell] > own:
                 counts["familiar"] += 1
             elif 4 * len(values) <= values.total():
@@ -73,114 +73,114 @@ class Profile:
         return Evidence(*(counts[field] for field in Evidence._fields))
 
 
-def _is_figure(cell: str) -> bool:
-    return FIGURE.fullmatch(cell) is not None
+def _is_number_like(cell: str) -> bool:
+    return NUMBER_LIKE.fullmatch(cell) is not None
 
 
 def _filled(cells: list[str]) -> list[str]:
     return [cell for cell in map(str.strip, cells) if cell]
 
 
-def with_row_names(head: list[Record], is_new: bool, notes: list[str]) -> list[Record]:
-    """`head`, with a name for the first column if that has the rows' names, as R writes them."""
-    header, rows = head[0].cells, [record.cells for record in head[1:]]
+def with_row_names(head: list[TextRow], for_prediction: bool, notes: list[str]) -> list[TextRow]:
+    """Adds a name to the header if the first column holds row names, which R leaves unnamed."""
+    header, rows = head[0].cells, [row.cells for row in head[1:]]
     whole = [row for row in rows if len(row) == len(header) + 1]
-    if (
-        2 * len(whole) <= len(rows)
-        or not all(map(str.strip, header))
-        or any(map(_is_figure, header))
-    ):
+    all_names = all(map(str.strip, header)) and not any(map(_is_number_like, header))
+    if 2 * len(whole) <= len(rows) or not all_names:
         return head
     names = [row[0].strip() for row in whole]
-    measured = any(_is_figure(name) and not name.isdecimal() for name in names)
+    measured = any(_is_number_like(name) and not name.isdecimal() for name in names)
     if measured or len(set(names)) < len(names) or not any(row[-1].strip() for row in whole):
         return head
     if len(header) == 1 and (" " in header[0] or not all(map(str.isdecimal, names))):
         return head  # a title above two columns
-    if is_new and len(names) < MANY_NAMES and all(map(str.isdecimal, names)):
-        # A few rows to predict for may differ in their first cell, and have one too many.
+    if for_prediction and len(names) < MANY_ROWS and all(map(str.isdecimal, names)):
+        # A few rows with a cell too many may look numbered by chance. R's row numbers ascend.
         numbers = list(map(float, names))
-        if len(names) < FEW_NAMES or numbers != sorted(numbers):
+        if len(names) < FEW_ROWS or numbers != sorted(numbers):
             return head
     notes.append(f"The header has one name fewer than the rows, so {ROW_NAMES!r} names the first.")
-    return [Record(head[0].line, [ROW_NAMES, *header]), *head[1:]]
+    return [TextRow(head[0].line, [ROW_NAMES, *header]), *head[1:]]
 
 
 def find_header(
-    head: list[Record], width: int, choice: str, known_names: Sequence[str], notes: list[str]
-) -> tuple[list[str] | None, list[Record]]:
-    """The header's `width` cells, if there is one, and the data rows among the records `head`."""
-    rows = [record.cells for record in head if len(record.cells) == width]
+    head: list[TextRow], width: int, choice: str, known: set[str], notes: list[str]
+) -> tuple[list[str] | None, list[TextRow]]:
+    """The header's `width` cells, or None, and the data rows among the first rows, `head`.
+
+    `choice` is the value of --header. `known` has the `name_key` of each expected column.
+    """
+    rows = [row.cells for row in head if len(row.cells) == width]
     rows = rows[: max(2 * TITLE_ROWS, SAMPLE_CELLS // width)]
-    known = {name_key(name) for name in known_names}
     # Some programs end the data rows with a separator but not the header, or the reverse.
     used = next(i + 1 for i in reversed(range(width)) if any(r[i].strip() for r in rows[-50:]))
     top = [
-        Record(line, (cells + [""] * width)[:width])
+        TextRow(line, (cells + [""] * width)[:width])
         if len(cells) >= used and not _filled(cells[width:])
-        else Record(line, cells)
+        else TextRow(line, cells)
         for line, cells in head[:TITLE_ROWS]
     ]
-    profile = Profile(rows)
+    profile = ColumnProfile(rows)
 
     candidates: list[int] = []
-    for position, record in enumerate(top if choice != "no" else []):
-        if len(record.cells) != width or 2 * len(_filled(record.cells)) <= used:
+    for position, row in enumerate(top if choice != "no" else []):
+        if len(row.cells) != width or 2 * len(_filled(row.cells)) <= used:
             continue
         first = not candidates
-        if not ((first and choice == "yes") or _names_columns(record, profile, known, first)):
+        if not ((first and choice == "yes") or _is_header(row, profile, known, first)):
             break
         candidates.append(position)
 
     if candidates:
-        # Group names above the header and units below it are both less varied than it is.
+        # The header is the most varied candidate: group names above it and units below repeat.
         at = max(candidates, key=lambda position: len(set(_filled(top[position].cells))))
         header, titles, body = top[at].cells, head[:at], head[at + 1 :]
-        if body and _is_units(body[0], profile):
+        if body and _is_unit_row(body[0], profile):
             notes.append(f"Skipped line {body[0].line}, which looks like units below the header.")
             body = body[1:]
     else:
-        at = next((i for i, record in enumerate(head) if not _is_title(record, width)), 0)
+        at = next((i for i, row in enumerate(head) if not _is_title(row, width)), 0)
         header, titles, body = None, head[:at], head[at:]
         if titles and choice != "no":
             _reject_misfit_header(titles[-1], width)
     if titles:
         notes.append(
-            f"Skipped {lines(record.line for record in titles)} above the table, starting "
+            f"Skipped {lines(row.line for row in titles)} above the table, starting "
             f"{shorten(_filled(titles[0].cells)[0])!r}."
         )
     return header, body
 
 
-def _names_columns(record: Record, profile: Profile, known: set[str], first: bool) -> bool:
-    cells = _filled(record.cells)
-    seen = profile.weigh(record.cells)
+def _is_header(row: TextRow, profile: ColumnProfile, known: set[str], first: bool) -> bool:
+    """Whether `row` could name the columns. `first` is false if a row above it could too."""
+    cells = _filled(row.cells)
+    seen = profile.weigh(row.cells)
     if not first:
         return not seen.figures and not seen.familiar and bool(seen.words or seen.novel)
-    matches = len(known & {name_key(cell) for cell in cells if not _is_figure(cell)})
+    matches = len(known & {name_key(cell) for cell in cells if not _is_number_like(cell)})
     if 2 * matches > min(len(known), len(cells)) and not seen.familiar:
         return True
-    numbers = [cell for cell in cells if _is_figure(cell)]
-    if len(numbers) == len(cells) and _is_known(cells, profile, known):
+    numbers = [cell for cell in cells if _is_number_like(cell)]
+    if len(numbers) == len(cells) and _are_known_names(cells, profile, known):
         return True
     if len(numbers) >= 3 and numbers == [str(index) for index in range(len(numbers))]:
-        # What pandas writes for unnamed columns, unless the other rows look just the same.
-        last = record.cells.index(numbers[-1]) if numbers[-1] in record.cells else -1
+        # pandas names unnamed columns 0, 1, 2. A short run that recurs below is data, though.
+        last = row.cells.index(numbers[-1]) if numbers[-1] in row.cells else -1
         if len(numbers) >= 6 or profile.values(last)[numbers[-1]] == 1:
             return True
     if seen.words and seen.words >= seen.figures + seen.familiar:
         return True
     if not seen.figures:
         return seen.novel > seen.familiar or not seen.familiar
-    if (seen.words or seen.novel or _is_scale(record.cells, profile)) and not seen.familiar:
+    if (seen.words or seen.novel or _is_axis(row.cells, profile)) and not seen.familiar:
         raise DataError(
-            f"line {record.line} ({listing(cells, 6)}) could be column names or data. Say which "
+            f"line {row.line} ({listing(cells, 6)}) could be column names or data. Say which "
             "with --header yes or --header no."
         )
     return False
 
 
-def _is_known(numbers: list[str], profile: Profile, known: set[str]) -> bool:
+def _are_known_names(numbers: list[str], profile: ColumnProfile, known: set[str]) -> bool:
     """Whether a row of numbers, such as years, has the names that the caller expects."""
     found = known & set(map(name_key, numbers))
     if len(set(numbers)) < len(numbers) or 2 * len(found) <= len(known):
@@ -189,8 +189,8 @@ def _is_known(numbers: list[str], profile: Profile, known: set[str]) -> bool:
     return len(found) > 1 or sum(values[name] for values in columns for name in found) == 1
 
 
-def _is_scale(row: list[str], profile: Profile) -> bool:
-    """Whether a row runs in order, as years or wavelengths do, unlike the values below it."""
+def _is_axis(row: list[str], profile: ColumnProfile) -> bool:
+    """Whether a row is sorted, as years or wavelengths are, and unlike the rows below it."""
     numbers = _as_numbers(row)
     steps = np.diff(numbers)
     if len(row) < 3 or len(profile.repeats) <= 5 or not ((steps > 0).all() or (steps < 0).all()):
@@ -209,23 +209,23 @@ def _as_numbers(row: Sequence[str]) -> np.ndarray:
     return np.array([float(c) if re.fullmatch(r"-?\d+(\.\d+)?", c) else np.nan for c in cells])
 
 
-def _is_units(record: Record, profile: Profile) -> bool:
-    if len(record.cells) != len(profile.numeric) or not any(profile.numeric):
+def _is_unit_row(row: TextRow, profile: ColumnProfile) -> bool:
+    if len(row.cells) != len(profile.numeric) or not any(profile.numeric):
         return False
-    seen = profile.weigh(record.cells)
+    seen = profile.weigh(row.cells)
     return not seen.figures and not seen.familiar and (seen.words > 0 or not seen.novel)
 
 
-def _is_title(record: Record, width: int) -> bool:
-    cells = _filled(record.cells)
-    return len(record.cells) != width or (len(cells) == 1 and not _is_figure(cells[0]))
+def _is_title(row: TextRow, width: int) -> bool:
+    cells = _filled(row.cells)
+    return len(row.cells) != width or (len(cells) == 1 and not _is_number_like(cells[0]))
 
 
-def _reject_misfit_header(record: Record, width: int) -> None:
-    cells = _filled(record.cells)
-    if len(cells) > max(1, width / 2) and not any(map(_is_figure, cells)):
+def _reject_misfit_header(row: TextRow, width: int) -> None:
+    cells = _filled(row.cells)
+    if len(cells) > max(1, width / 2) and not any(map(_is_number_like, cells)):
         raise DataError(
-            f"line {record.line} looks like a header of {len(record.cells)} names, but the rows "
+            f"line {row.line} looks like a header of {len(row.cells)} names, but the rows "
             f"have {width} cells. Name every column, check --separator, or skip the line with "
             "--header no."
         )
@@ -234,11 +234,11 @@ def _reject_misfit_header(record: Record, width: int) -> None:
 def drop_non_data(
     frame: pd.DataFrame, header: list[str] | None, notes: list[str], keep_lone: bool = False
 ) -> pd.DataFrame:
-    """`frame` without repeated headers, a row of totals and titles.
+    """`frame` without repeated headers, titles between its rows, and a last row of totals.
 
-    With `keep_lone`, a row with one cell is data, unless a repeated header follows it.
+    With `keep_lone`, a row with one filled cell is data, unless a repeated header follows it.
     """
-    headings: Any = frame.index[:0]
+    headings: pd.Index = frame.index[:0]
     if header is not None:
         names = {at: name.strip(PADDING).lower() for at, name in enumerate(header)}
         if (repeats := _rows_holding(frame, names, np.arange(len(frame)))).size:
@@ -248,12 +248,14 @@ def drop_non_data(
 
     if frame.shape[1] > 3:
         rows = np.flatnonzero(frame.index.isin(headings)) if keep_lone else np.arange(len(frame))
-        alone = frame[0].iloc[_rows_holding(frame, dict.fromkeys(frame.columns[1:], ""), rows)]
+        alone = frame[0].iloc[
+            _rows_holding(frame, dict.fromkeys(range(1, frame.shape[1]), ""), rows)
+        ]
         counts = frame[0][frame[0].isin(alone)].value_counts()
         titles = [
             line
             for line, cell in alone.items()
-            if counts[cell] == 1 and not _is_figure(cell.strip())
+            if counts[cell] == 1 and not _is_number_like(cell.strip())
         ]
         if titles:
             notes.append(f"Skipped {lines(titles)}, holding only a title or remark.")
@@ -269,8 +271,8 @@ def drop_non_data(
     return frame
 
 
-def _rows_holding(frame: pd.DataFrame, cells: Mapping[Any, str], rows: np.ndarray) -> np.ndarray:
-    """Those of the positions `rows` that hold `cells`, by column, up to case and spaces."""
+def _rows_holding(frame: pd.DataFrame, cells: Mapping[int, str], rows: np.ndarray) -> np.ndarray:
+    """The positions among `rows` whose cells equal `cells`, by column, but for case and spaces."""
     for column, cell in cells.items():
         if not rows.size:
             break
@@ -278,7 +280,7 @@ def _rows_holding(frame: pd.DataFrame, cells: Mapping[Any, str], rows: np.ndarra
     return rows
 
 
-def name_columns(frame: pd.DataFrame, header: list[str] | None, notes: list[str]) -> pd.DataFrame:
+def apply_header(frame: pd.DataFrame, header: list[str] | None, notes: list[str]) -> pd.DataFrame:
     """`frame` with distinct column names, less the nameless empty columns at its right edge."""
     names = [tidy(cell) for cell in header or [""] * frame.shape[1]]
     while len(names) > 1 and not names[-1] and frame[len(names) - 1].str.strip().eq("").all():
@@ -291,7 +293,7 @@ def name_columns(frame: pd.DataFrame, header: list[str] | None, notes: list[str]
 
 
 def distinct_names(names: list[str], notes: list[str]) -> list[str]:
-    """`names` tidied, with a position in place of an empty one and after a repeated one."""
+    """Tidies `names`. An empty name becomes `column_3`, and a repeated one `name_3`."""
     names = [tidy(name) for name in names]
     given, taken = set(names), set()
     for position, name in enumerate(names):

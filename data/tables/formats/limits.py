@@ -5,7 +5,7 @@ from ...errors import DataError
 MAX_COLUMNS = 100_000
 MAX_CLASSES = 100_000
 MAX_CELL_CHARACTERS = 1_000_000
-MAX_CELLS = 1 << 30  # what a delimited file at the limit on bytes can hold
+MAX_CELLS = 1 << 30  # a delimited file of `reading.MAX_BYTES` holds no more
 
 
 def check_shape(rows: int, columns: int, most_cells: int = MAX_CELLS) -> None:

@@ -1,7 +1,7 @@
 """One sheet of a workbook: .xlsx through openpyxl, and .xls and .ods through calamine.
 
-Calamine reads .xlsx too, but lays a sheet out whole, so one stray cell in the far corner ends the
-process. Openpyxl gives a row at a time.
+Calamine reads .xlsx too, but allocates a sheet's whole rectangle, so one stray cell in the far
+corner exhausts the memory. Openpyxl yields a row at a time.
 """
 
 import importlib
@@ -12,20 +12,19 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
+from types import ModuleType
 from typing import Any, NamedTuple
-
-import pandas as pd
 
 from ...errors import DataError, listing, shorten, suggestion
 from ...files import reading
-from ...options import ReadOptions
 from ...spelling import match_column, name_key
 from . import header, limits
 from .frames import cell_text, with_fractions_typed
-from .header import Record
+from .header import TextRow
+from .parsed_table import ParsedTable, Request
 from .rows import note_empty, tabulate
 
-MAX_ROWS = 1 << 20  # Excel's own
+MAX_ROWS = 1 << 20  # Excel's own limit
 MAX_SHEET_CELLS = 50_000_000
 ODS_PARTS = re.compile(
     rb"<table:(?:(table)|table-(row)|(?:covered-)?table-cell)(?=[\s/>])([^>]*)>", re.ASCII
@@ -35,34 +34,30 @@ FORMULA_TAG = re.compile(rb"<(?:\w+:)?f[\s>/]")
 ZERO_PADDED = re.compile(r"00[-0\\]*")  # a number format
 SHOWN_CURRENCY = re.compile(r"(?<![\[_*A-Za-z])[$€£¥]")  # [$ opens a locale, and _ pads
 
-Row = tuple[int, dict[int, str]]  # its number, and its filled cells by position
+LibraryObject = Any  # a book, sheet or cell of openpyxl or calamine, which are optional
+SparseRow = tuple[int, dict[int, str]]  # a row's number, and its filled cells by position
 
 
 class Sheet(NamedTuple):
     visible: bool
-    values: Callable[[], Iterable[Sequence[Any]]]  # by row, from the first
+    values: Callable[[], Iterable[Sequence[object]]]  # by row, from the first
     # The row, position and name of each formula that was saved without its value.
     unsaved: Callable[[], list[tuple[int, int, str]]] = list
 
 
-def read_workbook(
-    content: bytes,
-    options: ReadOptions,
-    known_names: Sequence[str],
-    notes: list[str],
-    keep_ragged: bool,
-) -> pd.DataFrame:
-    """The table on the sheet that `options` names, or else on the first that holds one."""
+def read_workbook(content: bytes, request: Request, notes: list[str]) -> ParsedTable:
+    """The table on the sheet that --sheet names, or else on the likeliest sheet."""
+    options, known_names, keep_ragged = request
     try:
         # Openpyxl warns of styles and extensions that it could not write back.
         with warnings.catch_warnings(action="ignore"):
             sheets = _open(content)
-            name = _choose(sheets, options.sheet, known_names)
+            name = _choose_sheet(sheets, options.sheet, request.known_keys)
             rows = list(_rows(sheets[name]))
             unsaved = sheets[name].unsaved()
     except (DataError, KeyboardInterrupt, SystemExit):
         raise
-    except BaseException as error:  # whatever the parsers meet, and Rust's panics
+    except BaseException as error:  # a panic in calamine's Rust code is no Exception
         raise DataError(
             f"it is damaged, has a password or is no workbook ({shorten(str(error), 200)}). "
             "Save it again as .xlsx or CSV, with no password."
@@ -71,7 +66,7 @@ def read_workbook(
     choice = f"; --sheet picks another of {listing(others)}" if others else ""
     notes.append(f"Read the sheet {name!r}{choice}.")
 
-    # Margins and gaps are no columns, even where a title stands in one.
+    # Empty margins and gaps are not columns, even if a lone title stands in one.
     used = sorted({position for _, cells in rows if len(cells) > 1 for position in cells})
     if not rows and not unsaved:
         raise DataError(f"the sheet {name!r} is empty{choice}. Save the workbook with its table.")
@@ -83,14 +78,15 @@ def read_workbook(
     limits.check_shape(len(rows), len(used), MAX_SHEET_CELLS)
     inside = set(used)
     records = (
-        Record(
+        TextRow(
             line, [cells.get(at, "") for at in used] if inside >= set(cells) else [*cells.values()]
         )
         for line, cells in rows
     )
-    frame = tabulate(records, None, options, known_names, notes, keep_ragged)
+    table = tabulate(records, None, request, notes)
+    frame, needed = table.frame, request.known_keys
+    # A formula without a value matters only in a column and a row that are used.
     ignored = {match_column(name, map(str, frame.columns)) for name in options.ignore}
-    needed = set(map(name_key, known_names))
     positions = {
         at
         for at, column in zip(used, frame.columns, strict=False)
@@ -103,7 +99,7 @@ def read_workbook(
         note_empty([n for n in range(frame.index[0], frame.index[-1]) if n not in filled], notes)
     for column in frame.columns:
         frame[column] = with_fractions_typed(frame[column])
-    return frame
+    return table
 
 
 def _refuse_unsaved(cells: list[str]) -> None:
@@ -114,7 +110,7 @@ def _refuse_unsaved(cells: list[str]) -> None:
         )
 
 
-def _library(name: str) -> Any:
+def _import_extra(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError:
@@ -133,7 +129,7 @@ def _open(content: bytes) -> dict[str, Sheet]:
         if "content.xml" not in archive.namelist():
             return _open_xlsx(content, archive)
         _check_ods_extent(archive.read("content.xml"))
-    calamine = _library("python_calamine")
+    calamine = _import_extra("python_calamine")
     book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
     return {
         sheet.name: Sheet(
@@ -147,8 +143,8 @@ def _open(content: bytes) -> dict[str, Sheet]:
 
 def _open_xlsx(content: bytes, archive: zipfile.ZipFile) -> dict[str, Sheet]:
     @cache
-    def book(data_only: bool) -> Any:
-        return _library("openpyxl").load_workbook(
+    def book(data_only: bool) -> LibraryObject:
+        return _import_extra("openpyxl").load_workbook(
             io.BytesIO(content), read_only=True, data_only=data_only, keep_links=False
         )
 
@@ -185,16 +181,16 @@ def _open_xlsx(content: bytes, archive: zipfile.ZipFile) -> dict[str, Sheet]:
     }
 
 
-def _xlsx_cells(sheet: Any) -> Iterable[Sequence[Any]]:
-    sheet.reset_dimensions()  # some programs declare too few, which would drop cells in silence
+def _xlsx_cells(sheet: LibraryObject) -> Iterable[Sequence[LibraryObject]]:
+    sheet.reset_dimensions()  # some programs declare too small a size, which would drop cells
     return sheet.iter_rows()
 
 
-def _xlsx_values(sheet: Any) -> Iterable[Sequence[Any]]:
-    return ([_shown(cell) for cell in cells] for cells in _xlsx_cells(sheet))
+def _xlsx_values(sheet: LibraryObject) -> Iterable[Sequence[object]]:
+    return ([_displayed_value(cell) for cell in cells] for cells in _xlsx_cells(sheet))
 
 
-def _shown(cell: Any) -> Any:
+def _displayed_value(cell: LibraryObject) -> object:
     """A cell's value, with the currency or the leading zeros that its format shows."""
     if type(cell.value) is int and cell.value >= 0 and ZERO_PADDED.fullmatch(cell.number_format):
         return str(cell.value).zfill(cell.number_format.count("0"))
@@ -203,12 +199,12 @@ def _shown(cell: Any) -> Any:
     return cell.value
 
 
-def _calamine_values(book: Any, name: str) -> Iterable[Sequence[Any]]:
+def _calamine_values(book: LibraryObject, name: str) -> Iterable[Sequence[object]]:
     return book.get_sheet_by_name(name).to_python(skip_empty_area=False)
 
 
 def _check_ods_extent(xml: bytes) -> None:
-    """A few bytes can repeat a cell over a whole sheet, and calamine would make every copy."""
+    """Checks an .ods sheet's size first: a few bytes can repeat a cell over the whole sheet."""
     row = column = width = 0
     for part in ODS_PARTS.finditer(xml):
         repeated = re.search(rb"(?:rows|columns)-repeated=.(\d+)", part[3])
@@ -224,7 +220,7 @@ def _check_ods_extent(xml: bytes) -> None:
                 limits.check_shape(row, width, MAX_SHEET_CELLS)
 
 
-def _rows(sheet: Sheet) -> Iterator[Row]:
+def _rows(sheet: Sheet) -> Iterator[SparseRow]:
     """The rows that hold anything."""
     seen = 0
     for line, values in enumerate(sheet.values(), 1):
@@ -241,7 +237,8 @@ def _rows(sheet: Sheet) -> Iterator[Row]:
             yield line, cells
 
 
-def _choose(sheets: dict[str, Sheet], wanted: str | None, known_names: Sequence[str]) -> str:
+def _choose_sheet(sheets: dict[str, Sheet], wanted: str | None, known: set[str]) -> str:
+    """The `wanted` sheet, or else the first with the `known` columns, or else the longest."""
     names = list(sheets)
     if wanted is not None:
         if name := match_column(wanted, names):
@@ -252,7 +249,7 @@ def _choose(sheets: dict[str, Sheet], wanted: str | None, known_names: Sequence[
             f"--sheet {wanted!r} is not a sheet.{suggestion(wanted, names)} Give one of "
             f"{listing(names, 30)}, or its position from 1."
         )
-    known, tables = set(map(name_key, known_names)), []
+    tables = []
     for name in (name for name in names if sheets[name].visible):
         top = [cells for _, cells in islice(_rows(sheets[name]), header.TITLE_ROWS)]
         if len(top := [cells for cells in top if len(cells) > 1]) < 2:
@@ -262,5 +259,5 @@ def _choose(sheets: dict[str, Sheet], wanted: str | None, known_names: Sequence[
         named = max(len(known & set(map(name_key, cells.values()))) for cells in top[:5])
         if 2 * named > len(known):
             return name
-    # A cover sheet may have a few rows of two cells.
+    # The longest wins, since a cover sheet may have a few rows of two cells.
     return max(tables, key=lambda table: table[0])[1] if tables else names[0]

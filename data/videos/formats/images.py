@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -11,21 +12,19 @@ from PIL import Image, ImageOps, ImageSequence
 from ...errors import DataError
 from ...files.levels import deep_pixels
 from ...files.pictures import FORMATS, is_animated, upright_rgb
-from ..clip import Clip, Frame, Notes, check_frames, check_pixels, decoding
+from ...files.reading import decoding
+from ..clip import Clip, Frame, Notes, check_frames, check_pixels
 
 # DAVIS and Pascal VOC paint the pixels that nobody labelled in this colour, at index 255.
 VOID_COLOUR = [224, 224, 192]
 
 
-def open_image(source: Path | IO[bytes], name: object) -> Image.Image:
-    """An image of which only the header has been read, and found to be within the limit."""
-    image = Image.open(source, formats=FORMATS)
-    try:
+@contextmanager
+def open_image(source: Path | IO[bytes], name: object) -> Iterator[Image.Image]:
+    """An image of which only the header has been read, and found to be within the size limit."""
+    with Image.open(source, formats=FORMATS) as image:
         check_pixels(name, image.height, image.width)
-    except DataError:
-        image.close()
-        raise
-    return image
+        yield image
 
 
 def is_animation(path: Path) -> bool:
@@ -43,7 +42,7 @@ def read_animation(path: Path, notes: Notes) -> Iterator[Clip]:
                 yield {"features": _pixels(picture, path)}
 
     with decoding(path, "an image"), open_image(path, path) as image:
-        image.load()  # WebP tells its timing only now
+        image.load()  # WebP gives its frame duration only once it is loaded
         if image.format == "GIF" and _last_byte(path) != b";":  # Pillow would just stop early
             notes.setdefault("short", f"{path.name} lacks a GIF's end mark, and may be cut short.")
         milliseconds = image.info.get("duration")
@@ -115,7 +114,8 @@ def _labels(image: Image.Image, path: Path) -> np.ndarray:
     if image.mode == "P":
         indices, palette = np.array(image), np.reshape(image.getpalette() or [], (-1, 3))
         black = np.flatnonzero(~palette.any(1))
-        # Black under another index means that an editor ordered the palette as it pleased.
+        # Indices are labels if the background, black, is index 0. Otherwise an editor has
+        # reordered the palette, and the colours are the labels.
         if 0 in black or not np.isin(indices, black).any():
             if palette[255:].tolist() == [VOID_COLOUR]:
                 indices[indices == 255] = 0

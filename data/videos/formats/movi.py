@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...files.reading import decoding
 from ...files.tfrecords import Example
-from ..clip import MAX_LABEL, Clip, Frame, check_frames, decoding
+from ..clip import MAX_LABEL, Clip, Frame, check_frames
 from .images import open_image
 
 FRAME_RATE = 12.0
@@ -58,6 +59,7 @@ def _decode(content: bytes, name: str) -> np.ndarray:
 
 
 def _dequantise(example: Example, key: str, values: np.ndarray) -> np.ndarray:
+    """Maps 16-bit `values` onto the range that the record stores for `key`."""
     low, high = limits = example.floats(f"metadata/{key}_range")
     if not np.isfinite(limits).all():
         raise ValueError(f"its {key} ranges from {low} to {high}")
@@ -65,7 +67,7 @@ def _dequantise(example: Example, key: str, values: np.ndarray) -> np.ndarray:
 
 
 def _boxes(example: Example, count: int) -> np.ndarray:
-    """`[frames, instances, 4]`, from each instance's list of the frames that show it."""
+    """The boxes `[frames, instances, 4]`, from each instance's list of the frames that show it."""
     lengths = example.integers("instances/bboxes/ragged_row_lengths_0")
     corners = example.floats("instances/bboxes/ragged_flat_values").reshape(-1, 4)
     frames = example.integers("instances/bbox_frames/ragged_flat_values")

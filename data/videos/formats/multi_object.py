@@ -3,10 +3,11 @@
 import numpy as np
 
 from ...errors import DataError
+from ...files.reading import decoding
 from ...files.tfrecords import Example
-from ..clip import Clip, Notes, decoding
+from ..clip import Clip, Notes
 
-# A record states neither its shape nor its data set, but the count of its bytes tells.
+# A record states neither its shape nor its data set, so both are told from the image's size.
 SHAPES = {
     int(np.prod(shape)): shape for shape in ((35, 35, 3), (240, 320, 3), (64, 64, 3), (64, 64, 1))
 }

@@ -14,10 +14,11 @@ from numpy.lib import format as npy
 
 from ...errors import DataError, listing
 from ...files.levels import OVERSHOOT, SIGNED, Levels
-from ..clip import Clip, Frame, Notes, check_frames, check_pixels, decoding
+from ...files.reading import decoding
+from ..clip import Clip, Frame, Notes, check_frames, check_pixels
 
-# In order of preference, without case, separators or a plural s.
-SPELLINGS = {
+# The keys that are recognised for each role, best first, without case, separators or a final s.
+KEYS_BY_ROLE = {
     "features": "video frame clip feature rgb image img x data",
     "segmentations": "segmentation seg segmentationmask instancemask mask label annotation",
     "boxes": "boxe box bboxe bbox",
@@ -29,11 +30,11 @@ SPELLINGS = {
 }
 CHANNELS = (1, 3, 4)
 BLOCK_VALUES = 1 << 20
-MAX_WHOLE_BYTES = 1 << 30
+MAX_FORTRAN_BYTES = 1 << 30
 
 
-class _Array:
-    """An array in a file, of which successive parts can be read."""
+class _StoredArray:
+    """An array in a file, read part by part so that it need not fit in memory."""
 
     def __init__(self, stream: IO[bytes], key: str, path: Path) -> None:
         self.key, self.where, self._stream = key, f"{key!r} in {path}", stream
@@ -43,13 +44,14 @@ class _Array:
         self.size, self._start = math.prod(self.shape), stream.tell()
 
     def prepare(self) -> None:
+        """Checks the dtype, and makes the array readable in C order."""
         if self.dtype.kind not in "biuf":
             raise DataError(
                 f"{self.where} holds {self.dtype} values, not numbers; pickled objects are never "
                 "loaded. Save numeric arrays, and clips of different shapes in a file each."
             )
-        if self._fortran:  # its frames are interleaved
-            if self.size * self.dtype.itemsize > MAX_WHOLE_BYTES:
+        if self._fortran:  # Fortran order interleaves the frames, so all are read at once
+            if self.size * self.dtype.itemsize > MAX_FORTRAN_BYTES:
                 raise DataError(
                     f"{self.where} is in Fortran order and over 1 GiB; save its "
                     "np.ascontiguousarray."
@@ -80,22 +82,24 @@ def read_arrays(path: Path, levels: Levels | None, notes: Notes) -> Iterator[Cli
         if file.peek(2).startswith(b"PK"):
             archive = stack.enter_context(zipfile.ZipFile(file))
             found = [
-                _Array(stack.enter_context(archive.open(name)), name.removesuffix(".npy"), path)
+                _StoredArray(
+                    stack.enter_context(archive.open(name)), name.removesuffix(".npy"), path
+                )
                 for name in archive.namelist()
                 if name.endswith(".npy") and "__MACOSX" not in name
             ]
         else:
-            found = [_Array(file, "array", path)]
-        reader = _Reader(path, _recognise(found, path), levels, notes)
+            found = [_StoredArray(file, "array", path)]
+        reader = _ClipReader(path, _arrays_by_role(found, path), levels, notes)
         if unused := [array.key for array in found if array not in reader.arrays.values()]:
             notes.setdefault("unused", f"Ignored {listing(unused)} in {path.name}.")
         yield from reader.clips()
 
 
-def _recognise(found: list[_Array], path: Path) -> dict[str, _Array]:
+def _arrays_by_role(found: list[_StoredArray], path: Path) -> dict[str, _StoredArray]:
     plain = {re.sub(r"[\W_]|s$", "", array.key.lower()): array for array in found}
     arrays = {}
-    for key, spellings in SPELLINGS.items():
+    for key, spellings in KEYS_BY_ROLE.items():
         matches = [plain[word] for word in spellings.split() if word in plain]
         if key in ("features", "segmentations"):  # "frames" may be a count, "labels" classes
             matches = [array for array in matches if len(array.shape) >= 2]
@@ -113,17 +117,17 @@ def _recognise(found: list[_Array], path: Path) -> dict[str, _Array]:
     return arrays
 
 
-class _Reader:
+class _ClipReader:
     """Works out what the axes and values of a file's arrays mean, and reads them in step."""
 
     def __init__(
-        self, path: Path, arrays: dict[str, _Array], levels: Levels | None, notes: Notes
+        self, path: Path, arrays: dict[str, _StoredArray], levels: Levels | None, notes: Notes
     ) -> None:
         self.path, self.arrays = path, arrays
         video = arrays["features"]
         self.channel_axis = _channel_axis(video.shape)
         axes = 2 if self.channel_axis is None else 3
-        self.lead, pixels = video.shape[:-axes], video.shape[-axes:]
+        self.lead, pixels = video.shape[:-axes], video.shape[-axes:]  # lead: [clips, frames]
         if len(self.lead) > 2 or not video.size:
             raise DataError(
                 f"{video.where} has shape {video.shape}; save [clips, frames, height, width, 3], "
@@ -135,10 +139,10 @@ class _Reader:
         check_pixels(video.where, *self.sides)
         check_frames(video.where, self.length)
 
-        truth = [key for key in arrays if key not in ("features", "lengths", "fps")]
-        self.shapes = {"features": pixels, **{key: self._frame_shape(key) for key in truth}}
+        annotations = [key for key in arrays if key not in ("features", "lengths", "fps")]
+        self.shapes = {"features": pixels, **{key: self._frame_shape(key) for key in annotations}}
         self.range = _pixel_range(video, levels)
-        roles = "".join(f", {arrays[key].key!r} as {key}" for key in truth)
+        roles = "".join(f", {arrays[key].key!r} as {key}" for key in annotations)
         notes.setdefault(
             "axes",
             f"In {path.name}, read {video.key!r} {list(video.shape)} as "
@@ -235,21 +239,21 @@ class _Reader:
 
 
 def _channel_axis(shape: tuple[int, ...]) -> int | None:
-    """Where a frame has its colours: last, first, or nowhere if it is grey."""
+    """The channel axis of one frame: -1, 0, or None if the frames are grey and have none."""
     if len(shape) >= 3 and shape[-1] in CHANNELS:
         return -1
     return 0 if len(shape) >= 4 and shape[-3] in CHANNELS else None
 
 
-def _pixel_range(video: _Array, levels: Levels | None) -> tuple[int, int] | None:
+def _pixel_range(video: _StoredArray, levels: Levels | None) -> tuple[int, int] | None:
     """The values that stand for black and white, or None if the whole data set must tell."""
     if video.dtype.kind in "iu":
         return (0, 255) if video.dtype == np.uint8 else None
     low, high = video.value_range()
-    # A bright clip has no negative value to show that its data set goes from -1 to 1.
+    # The data set's levels come first: a bright clip from -1 to 1 has no negative value to show it.
     for black, white in (SIGNED if levels == SIGNED else (0, 1), SIGNED, (0, 255)):
         slack = OVERSHOOT * white
-        # Standardised pixels must not pass for very dark ones.
+        # Standardised pixels, around -3 to 3, must not pass for very dark ones from 0 to 255.
         plausible = white != 255 or low >= 0 or high > 16
         if black - slack <= low and high <= white + slack and plausible:
             return None if (black, white) == SIGNED and not levels else (black, white)

@@ -18,7 +18,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from trainalgo.data import DataError, ReadOptions, TablePreprocessing, load_dataset, load_pool
-from trainalgo.data.tables.formats.detect import read_table
+from trainalgo.data.tables.formats.arrow import from_arrow
+from trainalgo.data.tables.formats.detect import parse_table
 
 ROWS = range(24)
 FRAME = pd.DataFrame(
@@ -91,11 +92,16 @@ def ods(rows):
     return buffer.getvalue()
 
 
-def read(content, name="t", known=(), keep_ragged=False, **options):
+def parsed(content, name="t", known=(), keep_ragged=False, **options):
     notes = []
     path = saved(content, name)
-    frame = read_table(path, ReadOptions(**options), known, notes, keep_ragged=keep_ragged)
-    return frame, " ".join(notes)
+    table = parse_table(path, ReadOptions(**options), known, notes, keep_ragged=keep_ragged)
+    return table, " ".join(notes)
+
+
+def read(*arguments, **options):
+    table, notes = parsed(*arguments, **options)
+    return table.frame, notes
 
 
 def assert_same(one, other):
@@ -265,14 +271,24 @@ def test_json_keys_in_another_case_are_one_column():
 def test_a_ragged_row_is_skipped_by_line_or_kept_in_its_place(content, line):
     frame, notes = read(content)
     assert frame["a"].tolist() == ["1", "3", "4"] and f"on line {line}" in notes
-    frame, notes = read(content, keep_ragged=True)
-    assert frame.attrs["ragged"] == [line] and f"on line {line}" in notes
+    (frame, ragged, _), notes = parsed(content, keep_ragged=True)
+    assert ragged == [line] and f"on line {line}" in notes
     assert frame.to_dict("list") == {"a": ["1", "", "3", "4"], "b": ["x", "", "x", "y"]}
 
 
+def test_the_unreadable_row_is_the_right_one_among_records_on_one_line():
+    table, _ = parsed('{"a":1,"b":"x"} null {"a":3,"b":"y"}', keep_ragged=True)
+    assert table.readable.tolist() == [True, False, True]
+
+
+def test_an_arrow_table_in_memory_is_read_as_its_file_is():
+    frame = from_arrow(pa.Table.from_pandas(FRAME), [], [])
+    pd.testing.assert_frame_equal(frame, read(written("to_parquet"))[0])
+
+
 def test_rows_to_predict_for_may_have_one_cell_or_one_column():
-    frame, _ = read("id,a,b,c\nk1,1,2,3\nk2,,,\nk3,4,5,6\n", keep_ragged=True)
-    assert frame["id"].tolist() == ["k1", "k2", "k3"] and frame.attrs["ragged"] == []
+    (frame, ragged, _), _ = parsed("id,a,b,c\nk1,1,2,3\nk2,,,\nk3,4,5,6\n", keep_ragged=True)
+    assert frame["id"].tolist() == ["k1", "k2", "k3"] and ragged == []
     assert read("x\n1\n2\n", known=["x"], keep_ragged=True)[0]["x"].tolist() == ["1", "2"]
 
 
@@ -348,5 +364,5 @@ def test_a_long_cell_and_a_stray_cell_far_out_are_read():
     book = openpyxl.load_workbook(io.BytesIO(workbook(S=[["a", "b"], [1, 2], [3, 4]])))
     book.active["XFD20000"] = "stray"
     book.save("t.xlsx")
-    frame = read_table(Path("t.xlsx"), ReadOptions(), [], notes := [])
+    frame = parse_table(Path("t.xlsx"), ReadOptions(), [], notes := []).frame
     assert frame.shape == (2, 2) and "line 20000" in notes[-1]
