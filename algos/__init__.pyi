@@ -27,6 +27,10 @@ from .pretext.simsiam import SimSiam
 from .pretext.tabnet import TabNetReconstruction
 from .pretext.vicreg import VICReg
 from .pretext.vime import VIME
+from .recipes.pretext import pretext_encoder
+from .recipes.sequences import sequence_recipe
+from .recipes.slots import slot_recipe
+from .recipes.supervised import supervised_recipe
 from .runs.predict_file import predict_file
 from .runs.trained_run import TrainedRun, load_run
 from .s5_training import s5_groups
@@ -85,9 +89,13 @@ __all__ = [
     "plot_embeddings",
     "plot_slots",
     "predict_file",
+    "pretext_encoder",
     "pretrain_and_compare",
     "s5_groups",
     "segment_videos",
+    "sequence_recipe",
     "shared_compilation",
+    "slot_recipe",
+    "supervised_recipe",
     "sweep",
 ]

@@ -1,6 +1,7 @@
 """Apply a trained run to a new file."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated
 
 from trainalgo import algos
@@ -8,8 +9,8 @@ from trainalgo.algos.engine.errors import require
 from trainalgo.data import ReadOptions
 from trainalgo.data.options import CellOptions
 
-from . import predict_clips
-from ._shared.parsing import FLAT, read_arguments
+from ._shared.flags import FLAT
+from ._shared.parsing import read_arguments
 from ._shared.process import as_script, prepare_process
 
 
@@ -41,35 +42,48 @@ class Flags:
     reading: Annotated[CellOptions, FLAT] = field(default_factory=CellOptions)
 
 
+def segment_clip(flags: Flags, run: "algos.TrainedRun") -> None:
+    from trainalgo.algos.slots.export import export_masks
+
+    given = flags.embed or flags.keep or flags.positive or flags.threshold is not None
+    given = given or flags.reading != CellOptions()
+    require(not given, "This run segments clips; the flags for tables do not apply.")
+    folder = flags.out or f"{Path(flags.data).absolute().stem}-masks"
+    print(*export_masks(run, flags.data, folder, flags.boxes), sep="\n")
+
+
+def predict_rows(flags: Flags, run: "algos.TrainedRun") -> None:
+    from trainalgo.algos.runs.predict_file import gives_embeddings
+
+    require(not flags.boxes, "--boxes is for slot runs; leave it out.")
+    what = "embeddings" if gives_embeddings(run, flags.embed) else "predictions"
+    out, options = flags.out or f"{what}.csv", ReadOptions(**vars(flags.reading))
+    chosen = {name: getattr(flags, name) for name in ("threshold", "positive", "keep", "embed")}
+    results = algos.predict_file(run, flags.data, out, options=options, **chosen)
+    for note in results.attrs["notes"]:
+        print(note)
+    if metrics := dict(results.attrs["metrics"]):
+        label = f"On {metrics.pop('rows'):,} labelled rows:"
+        print(label, *(f"{name} {value:.4f}" for name, value in metrics.items()), sep="  ")
+    print(f"Wrote the {what} of {len(results):,} rows to {out}")
+
+
 def main(argv: list[str] | None = None) -> None:
     with as_script():
         flags = read_arguments(Flags, argv, "trainalgo predict")
         prepare_process()
-        options = ReadOptions(**vars(flags.reading))
         run = algos.load_run(flags.run)
         if not run.finished:
             print(f"This run has not ended; these are its weights at step {run.step}.")
         if flags.step_rescale is not None:
             require(hasattr(run.model, "step_rescale"), "--step-rescale is for S5; leave it out.")
             run.model = run.model.clone(step_rescale=flags.step_rescale)
-        if predict_clips.handles(run):
-            given = flags.embed or flags.keep or flags.positive or flags.threshold is not None
-            given = given or options != ReadOptions()
-            require(not given, "This run segments clips; the flags for tables do not apply.")
-            return predict_clips.predict_clips(run, flags.data, flags.out, flags.boxes)
-        require(not flags.boxes, "--boxes is for slot runs; leave it out.")
-        from trainalgo.algos.runs.predict_file import gives_embeddings
+        from trainalgo.algos.slots.segmenting import MEMORY_KEY
 
-        what = "embeddings" if gives_embeddings(run, flags.embed) else "predictions"
-        out = flags.out or f"{what}.csv"
-        chosen = {name: getattr(flags, name) for name in ("threshold", "positive", "keep", "embed")}
-        results = algos.predict_file(run, flags.data, out, options=options, **chosen)
-        for note in results.attrs["notes"]:
-            print(note)
-        if metrics := dict(results.attrs["metrics"]):
-            label = f"On {metrics.pop('rows'):,} labelled rows:"
-            print(label, *(f"{name} {value:.4f}" for name, value in metrics.items()), sep="  ")
-        print(f"Wrote the {what} of {len(results):,} rows to {out}")
+        if MEMORY_KEY in run.memory:
+            segment_clip(flags, run)
+        else:
+            predict_rows(flags, run)
 
 
 if __name__ == "__main__":

@@ -4,25 +4,37 @@ import argparse
 import contextlib
 import dataclasses
 import functools
-import importlib
-import inspect
 import io
-import runpy
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from trainalgo.algos.engine.errors import DivergenceError, listed, nearest, require
+from trainalgo import algos
+from trainalgo.algos import DivergenceError
+from trainalgo.algos.engine.errors import listed, nearest, require
 from trainalgo.algos.engine.run_state import column_name, direction
+from trainalgo.algos.user_files import load_from_file
+from trainalgo.data import Dataset
 from trainalgo.data.result_files import check_replaceable, replacing
 
+from . import train_sequence, train_slot_video, train_supervised
+from ._shared.command import Command
 from ._shared.config import with_settings
+from ._shared.flags import SingleRunFlags
 from ._shared.parsing import keyword_values
 from ._shared.process import as_script, new_logdir, prepare_process
 
-COMMANDS = ("train-supervised", "train-sequence", "train-slot-video")
-# The data is read once, and these would have to change it, or are the sweep's own.
+if TYPE_CHECKING:
+    import pandas as pd
+
+COMMANDS: dict[str, Command[Any, Any]] = {
+    "train-supervised": train_supervised.COMMAND,
+    "train-sequence": train_sequence.COMMAND,
+    "train-slot-video": train_slot_video.COMMAND,
+}
+DEFAULT_COMMAND = "train-supervised"
+# Flags that cannot be swept: they decide the data, which is read once, or are the sweep's own.
 FIXED = ("data", "test_data", "target", "data_seed", "warm_start", "logdir", "config", "model")
 GROUPS = ("schedule", "optimization", "early_stopping")
 LOSS_SETTINGS = ("label_smoothing", "sigmoid", "class_weights", "auxiliary_weight", "l2_penalty")
@@ -41,7 +53,7 @@ def read_flags(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     add(
         "command",
         nargs="?",
-        default=COMMANDS[0],
+        default=DEFAULT_COMMAND,
         help=f"{', '.join(COMMANDS)}, or FILE.py:FUNCTION for your own build(logdir, seed). "
         "It comes first. Default: %(default)s.",
     )
@@ -58,8 +70,8 @@ def read_flags(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     add("--logdir", help="The folder for the runs. Default: a new one under runs/.")
     add("--range-test", metavar="PICTURE", help="Only plot the loss against a rising rate.")
     arguments = sys.argv[1:] if argv is None else argv
-    if arguments[:1] and arguments[0].startswith("-"):  # or a flag's value would pass for it
-        arguments = [COMMANDS[0], *arguments]
+    if arguments[:1] and arguments[0].startswith("-"):  # else a flag's value passes for a command
+        arguments = [DEFAULT_COMMAND, *arguments]
     return parser.parse_known_args(arguments)
 
 
@@ -77,28 +89,26 @@ def read_grid(pairs: list[str]) -> dict[str, list[Any]]:
     return grid
 
 
-def own_function(command: str) -> Callable[..., Any]:
+def own_function(command: str) -> Callable[..., "algos.TrainingAlgo"]:
     file, _, name = command.rpartition(":")
     require(
         file.endswith(".py"),
         f"A sweep cannot run {command!r}. {nearest(command, COMMANDS)} For a pretext method or "
         "your own algorithm, name a function that builds it, as in my_run.py:build.",
     )
-    require(Path(file).is_file(), f"There is no file {file}.")
-    sys.path.insert(0, str(Path(file).absolute().parent))  # as `python FILE` would
-    names = runpy.run_path(file, run_name=Path(file).stem)
-    functions = [known for known, value in names.items() if inspect.isfunction(value)]
-    require(callable(names.get(name)), f"{file} has no {name!r}. {nearest(name, functions)}")
-    return names[name]
+    sys.path.insert(0, str(Path(file).absolute().parent))  # for imports inside the function
+    found = load_from_file(file, name, "function", f"_sweep_{Path(file).stem}")
+    return cast(Callable[..., "algos.TrainingAlgo"], found)
 
 
-class Command:
+class SweptCommand:
     """A training command as the `build` of a sweep. Each member's config.json repeats it alone."""
 
     def __init__(self, name: str, arguments: list[str], grid: dict[str, list[Any]]) -> None:
-        self._script = importlib.import_module(f"trainalgo.scripts.{name.replace('-', '_')}")
-        self.flags = self._script.read_flags(arguments)
+        self._command = COMMANDS[name]
+        self.flags: SingleRunFlags = self._command.read_flags(arguments)
         require(not self.flags.hosts.several, "A sweep runs on one host.")
+        # The group and field of each nested flag, by the name that the command line gives it.
         self._places = {
             "schedule" if field == "shape" else field: (group, field)
             for group in GROUPS
@@ -115,10 +125,10 @@ class Command:
             )
             for value in values:
                 self._flags_with({setting: value})
-        self._built: dict[int, Any] = {}
+        self._built: dict[int, SingleRunFlags] = {}
         self._defaults: dict[str, list[Any]] = {}
 
-    def _flags_with(self, values: dict[str, Any]) -> Any:
+    def _flags_with(self, values: dict[str, Any]) -> SingleRunFlags:
         fields = {n.removeprefix("model."): v for n, v in values.items() if n.startswith("model.")}
         nested: dict[str, Any] = {}
         own = {n: v for n, v in values.items() if not n.startswith("model.")}
@@ -129,20 +139,20 @@ class Command:
         return with_settings(self.flags, own | nested | {"model_args": added}, "--over")
 
     @functools.cached_property
-    def dataset(self) -> Any:
-        loaded, dataset = self._script.load(self.flags)
+    def dataset(self) -> Dataset:
+        loaded, dataset = self._command.load(self.flags)
         self.flags = dataclasses.replace(self.flags, data_seed=loaded.data_seed)
         return dataset
 
-    def build(self, logdir: Path | None, seed: int, **values: Any) -> Any:
+    def build(self, logdir: Path | None, seed: int, **values: Any) -> "algos.TrainingAlgo":
         dataset = self.dataset
         given = self._flags_with(values | {"seed": seed})
         # A default may follow a swept flag, and the member must be what the command trains alone.
-        with contextlib.redirect_stdout(io.StringIO()):  # `load` has said it
-            flags = self._script.with_defaults(given, dataset)
+        with contextlib.redirect_stdout(io.StringIO()):  # `load` has already printed the notes
+            flags = self._command.with_defaults(given, dataset)
         for name in (name for name, value in vars(given).items() if value is None):
             self._defaults.setdefault(name, []).append(getattr(flags, name))
-        algo = self._script.build(flags, dataset, logdir and str(logdir))
+        algo = self._command.build(flags, dataset, str(logdir) if logdir else None)
         self._built[id(algo)] = flags
         return algo
 
@@ -155,12 +165,12 @@ class Command:
                     f"Give --{name.replace('_', '-')} to hold it."
                 )
 
-    def finish(self, algo: Any) -> None:
-        with contextlib.redirect_stdout(io.StringIO()):  # test scores are not for choosing by
-            self._script.finish(self._built.pop(id(algo)), algo)
+    def finish(self, algo: "algos.TrainingAlgo") -> None:
+        with contextlib.redirect_stdout(io.StringIO()):  # test scores must not guide a choice
+            self._command.finish(self._built.pop(id(algo)), algo)
 
 
-def find_rate(algo: Any, picture: str) -> None:
+def find_rate(algo: "algos.TrainingAlgo", picture: str) -> None:
     require(
         Path(picture).suffix in (".png", ".pdf", ".svg") and Path(picture).parent.is_dir(),
         f"--range-test takes a .png, .pdf or .svg file in a folder that exists; got {picture!r}.",
@@ -173,7 +183,9 @@ def find_rate(algo: Any, picture: str) -> None:
     print(f"The plot is in {picture}")
 
 
-def comparable(watched: tuple[str, str], swept: Iterable[str], table: Any) -> tuple[str, str]:
+def comparable(
+    watched: tuple[str, str], swept: Iterable[str], table: "pd.DataFrame"
+) -> tuple[str, str]:
     """The metric to rank by and its mode: not a loss that each setting defines in its own way."""
     changing = [name for name in swept if name in LOSS_SETTINGS]
     if changing and column_name(watched[0]).endswith("/loss") and "validation/accuracy" in table:
@@ -182,10 +194,12 @@ def comparable(watched: tuple[str, str], swept: Iterable[str], table: Any) -> tu
     return watched
 
 
-def show(table: Any, metric: str, mode: str) -> None:
-    """The best setting first, if the metric is there to tell."""
-    held_out = [name for name in table if name.startswith("validation/")]
-    names = [name for name in held_out or table if "/" in name and not name.endswith("_std")]
+def show(table: "pd.DataFrame", metric: str, mode: str) -> None:
+    """Prints three scores for each setting, best first if the table has `metric`."""
+    held_out = [name for name in table.columns if name.startswith("validation/")]
+    names = [
+        name for name in held_out or table.columns if "/" in name and not name.endswith("_std")
+    ]
     if (column := column_name(metric)) in table:
         table = table.sort_values(column, ascending=direction(column, mode) < 0)
         names = [column, *(name for name in names if name != column)]
@@ -208,7 +222,7 @@ def main(argv: list[str] | None = None) -> None:
         command = None
         name, first_seed, watched = flags.command, 0, ("validation/loss", "auto")
         if flags.command in COMMANDS:
-            command = Command(flags.command, rest, grid)
+            command = SweptCommand(flags.command, rest, grid)
             prepare_process()
             build, hooks = command.build, {"after": command.finish, "passed": list(grid)}
             name, first_seed = command.flags.data, command.flags.seed

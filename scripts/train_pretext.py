@@ -1,36 +1,28 @@
 """Pre-train on all rows, use the labels, and say whether pre-training was worth it."""
 
 import dataclasses
+import functools
 import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 from trainalgo import algos
 from trainalgo.algos import Schedule
 from trainalgo.algos.engine.errors import require
-from trainalgo.algos.pretext import DEFAULT_ENCODER, FINETUNE_RATES, WARMUP_STEPS, names_file
+from trainalgo.algos.pretext import FINETUNE_RATES, WARMUP_STEPS, names_file
+from trainalgo.algos.recipes.earlier_runs import as_first_encoded
+from trainalgo.algos.recipes.pretext import EncoderName
+from trainalgo.algos.recipes.shared import Settings
 from trainalgo.data import Dataset, ReadOptions, TablePreprocessing, load_pool
 from trainalgo.data.loading import BUILT_IN, POOL_OPTIONS
 
+from ._shared.command import run_command, say_how_to_resume
 from ._shared.config import to_config
-from ._shared.earlier_encoding import as_first_encoded
-from ._shared.flags import CommonFlags
-from ._shared.parsing import (
-    FLAT,
-    ScheduleFlags,
-    build_model,
-    keyword_values,
-    parse,
-    with_full_paths,
-)
-from ._shared.process import as_script, new_logdir, prepare_process
+from ._shared.flags import FLAT, CommonFlags, ScheduleFlags
+from ._shared.parsing import keyword_values, parse, with_full_paths
 
-ENCODERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "mlp": ("MLP", DEFAULT_ENCODER),
-    "resmlp": ("ResidualMLP", {"width": 192, "norm": "batch", "dropout": 0.0}),
-}
 DIGITS_LABELS = 100
 DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=WARMUP_STEPS)
 PRETEXT_FLAGS = (
@@ -65,7 +57,7 @@ class Flags(CommonFlags):
     """Settings of the method, as in: corruption=0.3 queue_size=1024"""
     from_run: str | None = None
     """An earlier run directory, whose encoder and preprocessing are reused."""
-    model: Literal["mlp", "resmlp"] = "mlp"
+    model: EncoderName = "mlp"
     """The encoder."""
     model_args: tuple[str, ...] = ()
     """Its fields, as in: hidden=512,256 dropout=0.1"""
@@ -115,29 +107,26 @@ def read_flags(argv: list[str] | None) -> Flags:
     return dataclasses.replace(flags, algo=algo, labels=labels, data_seed=flags.seed_of_data)
 
 
-def read_data(flags: Flags, earlier: "algos.TrainedRun | None") -> Dataset:
-    table: Any = earlier.preprocessing if earlier else None
-
-    def encoded(preprocessing: Any) -> Dataset:
-        return load_pool(
-            flags.data,
-            flags.test_data,
-            flags.target or (table.target if table else None),
-            unlabelled=flags.unlabelled,
-            needs_target=flags.labels is not None or earlier is not None,
-            seed=flags.seed_of_data,
-            options=flags.reading,
-            preprocessing=preprocessing,
-        )
-
-    dataset = as_first_encoded(flags, encoded(table), encoded)
+def load(flags: Flags) -> tuple[Flags, Dataset]:
+    earlier = algos.load_run(flags.from_run).preprocessing if flags.from_run else None
+    read = functools.partial(
+        load_pool,
+        flags.data,
+        flags.test_data,
+        flags.target or (earlier.target if earlier else None),
+        unlabelled=flags.unlabelled,
+        needs_target=flags.labels is not None or bool(flags.from_run),
+        seed=flags.seed_of_data,
+        options=flags.reading,
+    )
+    dataset = as_first_encoded(read, earlier, flags.logdir, flags.reading)
     print(*dataset.notes, sep="\n", flush=True)
     if isinstance(dataset.preprocessing, TablePreprocessing) and not dataset.preprocessing.target:
         print("No --target: every column is a feature, and the result is embeddings.")
-    return dataset
+    return flags, dataset
 
 
-def pretext_arguments(flags: Flags) -> dict[str, Any]:
+def pretext_arguments(flags: Flags) -> Settings:
     """What `pretrain_and_compare` needs for pre-training; nothing, with --from-run."""
     if flags.from_run:
         names = (*PRETEXT_FLAGS, "algo", "algo_args", "model", "model_args")
@@ -149,40 +138,37 @@ def pretext_arguments(flags: Flags) -> dict[str, Any]:
         require(False, f"--algo-args is for a method's own settings, and {name} is not one.")
     settings = {name: v for name in PRETEXT_FLAGS if (v := getattr(flags, name)) is not None}
     settings["schedule"] = Schedule(**vars(flags.schedule))
-    kind, defaults = ENCODERS[flags.model]
-    encoder = build_model(flags, kind, defaults, outputs=None)
-    return (
-        settings | own | {"patience": flags.patience, "algo": flags.algo or None, "model": encoder}
+    settings["model"] = algos.pretext_encoder(
+        flags.model, keyword_values("--model-args", flags.model_args)
     )
+    return settings | own | {"patience": flags.patience, "algo": flags.algo or None}
+
+
+def compare(flags: Flags, dataset: Dataset, logdir: str) -> None:
+    arguments = pretext_arguments(flags)
+    say_how_to_resume(flags, logdir)
+    names = ("labels", "folds", "metric", "finetune_rates", "finetune_steps", "seed")
+    comparison = algos.pretrain_and_compare(
+        logdir,
+        dataset,
+        from_run=flags.from_run or None,
+        task="classification" if dataset.classes else "regression",
+        attachments={"config.json": to_config(flags)},
+        **{name: getattr(flags, name) for name in (*names, "checkpoints", "execution")},
+        **arguments,
+    )
+    print(f"\n{comparison}")
+    if comparison.logdir and comparison.model is None:
+        run, out = algos.load_run(comparison.logdir), comparison.logdir / "embeddings.csv"
+        rows = len(algos.predict_file(run, flags.data, out, options=flags.reading))
+        print(f"Wrote the embeddings of {rows:,} rows to {out}")
+    if comparison.logdir:
+        print(f"Results are in {comparison.logdir}")
 
 
 def main(argv: list[str] | None = None) -> None:
-    with as_script("Stopped. Finished stages are saved; the same --logdir resumes."):
-        flags = read_flags(argv)
-        prepare_process()
-        earlier = algos.load_run(flags.from_run) if flags.from_run else None
-        dataset = read_data(flags, earlier)
-        arguments = pretext_arguments(flags)
-        logdir = flags.logdir or new_logdir(flags.data)
-        if flags.logdir is None:
-            print(f"To resume this run, add --logdir {logdir}", flush=True)
-        names = ("labels", "folds", "metric", "finetune_rates", "finetune_steps", "seed")
-        comparison = algos.pretrain_and_compare(
-            logdir,
-            dataset,
-            from_run=earlier,
-            task="classification" if dataset.classes else "regression",
-            attachments={"config.json": to_config(flags)},
-            **{name: getattr(flags, name) for name in (*names, "checkpoints", "execution")},
-            **arguments,
-        )
-        print(f"\n{comparison}")
-        if comparison.logdir and comparison.model is None:
-            run, out = algos.load_run(comparison.logdir), comparison.logdir / "embeddings.csv"
-            rows = len(algos.predict_file(run, flags.data, out, options=flags.reading))
-            print(f"Wrote the embeddings of {rows:,} rows to {out}")
-        if comparison.logdir:
-            print(f"Results are in {comparison.logdir}")
+    farewell = "Stopped. Finished stages are saved; the same --logdir resumes."
+    run_command(argv, read_flags, load, compare, farewell)
 
 
 if __name__ == "__main__":

@@ -1,56 +1,20 @@
 """Find the objects in videos or stills with slot attention."""
 
-import dataclasses
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 from trainalgo import algos
-from trainalgo.algos import Optimization, Schedule
-from trainalgo.algos.engine.errors import require
-from trainalgo.algos.engine.options import check_amount, check_count
+from trainalgo.algos import Optimization
+from trainalgo.algos.recipes import slots as recipe
 from trainalgo.data import Dataset, VideoOptions, load_videos
 from trainalgo.data.videos.generated.splits import BUILT_IN
 
-from ._shared.command import attachments, filled_in, run_command, training_arguments
-from ._shared.flags import SingleRunFlags
-from ._shared.parsing import FLAT, ScheduleFlags, build_model, keyword_values, parse
+from ._shared.command import Command, attachments, filled_in, recipe_keywords
+from ._shared.flags import FLAT, ScheduleFlags, SingleRunFlags
+from ._shared.parsing import keyword_values, parse
 from ._shared.summary import summarize
 
 PAPERS = ("savi-movi", "isa-tetrominoes", "isa-clevr", "slot-attention-clevr6")
-SMALL_ISA = {
-    "width": 32,
-    "slot_mlp": 64,
-    "relative_mlp": 32,
-    "kernel_size": 3,
-    "encoder_channels": (16, 32, 32),
-    "encoder_strides": (2, 1, 1),
-    "decoder_channels": (64, 64, 64),
-    "grid_gain": 5.0,
-}
-
-
-class Recipe(NamedTuple):
-    """A class of `trainalgo.models`, its fields, and what the flags default to for it."""
-
-    kind: str
-    fields: dict[str, Any]
-    steps: int
-    learning_rate: float
-    warmup_steps: int
-    optimizer: str = "adam"
-    sampled_pixels: int = 0
-
-
-MODELS = {
-    "conditioned": Recipe("SlotModel", {}, 4000, 8e-3, 50, "muon", 256),
-    # At twice this rate, attention can saturate before every colour has been noticed.
-    "unconditioned": Recipe("InvariantSlotAttention", SMALL_ISA, 5000, 1.5e-3, 200, "muon", 256),
-    "slot-attention": Recipe("SlotAttention", {}, 500_000, 4e-4, 10_000),
-    "savi": Recipe("SAVi", {}, 100_000, 2e-4, 2500),
-    "isa": Recipe("InvariantSlotAttention", {}, 20_000, 4e-4, 5000),
-}
-STEPS_PER_EPOCH, SLOTS_WITHOUT_BOXES = 500, 6
-DEFAULT_OPTIMIZATION = Optimization(clip_norm=0.05)
 
 
 @dataclass(frozen=True)
@@ -72,7 +36,7 @@ class Flags(SingleRunFlags):
     """Frames, GIFs, videos, .npz files or TFRecords; or the built-in 'sprites' or 'tetrominoes'."""
     target: tuple[str, ...] = ()  # type: ignore[assignment]
     """Any of rgb, flow and depth, with optional weights: rgb flow=0.5. Default: the model's."""
-    model: Literal["auto", "conditioned", "unconditioned", "slot-attention", "savi", "isa"] = "auto"
+    model: recipe.ModelName = "auto"
     """The first two are small, the others the papers'. 'auto' conditions videos that have boxes."""
     model_args: tuple[str, ...] = ()
     """Fields of the model, as in: slots=6 invariance=tsr"""
@@ -107,7 +71,7 @@ class Flags(SingleRunFlags):
     slot-attention-clevr6."""
     reading: Annotated[VideoOptions, FLAT] = field(default_factory=VideoOptions)
     schedule: Annotated[SlotScheduleFlags, FLAT] = field(default_factory=SlotScheduleFlags)
-    optimization: Annotated[Optimization, FLAT] = DEFAULT_OPTIMIZATION
+    optimization: Annotated[Optimization, FLAT] = recipe.CLIPPED
 
 
 def read_flags(argv: list[str] | None) -> Flags:
@@ -115,29 +79,14 @@ def read_flags(argv: list[str] | None) -> Flags:
 
 
 def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
-    """Fills in what depends on the data and the model, so that config.json repeats the run."""
-    train, model = dataset["train"], flags.model
-    moving = train["features"].shape[1] > 1
-    if model == "auto":
-        model = "conditioned" if moving and "boxes" in train else "unconditioned"
-    recipe = MODELS[model]
-    names = ("steps", "learning_rate", "optimizer", "sampled_pixels")
-    defaults = {name: getattr(recipe, name) for name in names}
-    defaults["batch_size"] = 8 if model == "conditioned" else 4 if moving else 16
-    if flags.epochs is None:
-        defaults["steps_per_epoch"] = STEPS_PER_EPOCH
-    else:
-        del defaults["steps"]
-    fields = keyword_values("--model-args", flags.model_args)
-    if fields.get("decoder_strides"):
-        defaults["sampled_pixels"] = 0
-    changes: dict[str, Any] = {"model": model}
+    given = recipe_keywords(flags)
+    settings = recipe.slot_settings(dataset, **given)
+    added = [f"{n}={v}" for n, v in settings["model_args"].items() if n not in given["model_args"]]
+    flags = replace(flags, model=settings["model"], model_args=(*flags.model_args, *added))
     if flags.schedule.warmup_steps is None:
-        changes["schedule"] = dataclasses.replace(flags.schedule, warmup_steps=recipe.warmup_steps)
-    if model == "unconditioned" and "slots" not in fields:
-        slots = train["boxes"].shape[2] + 1 if "boxes" in train else SLOTS_WITHOUT_BOXES
-        changes["model_args"] = (*flags.model_args, f"slots={slots}")
-    return dataclasses.replace(filled_in(flags, defaults, BUILT_IN), **changes)
+        warmup = recipe.MODELS[flags.model].warmup_steps
+        flags = replace(flags, schedule=replace(flags.schedule, warmup_steps=warmup))
+    return filled_in(flags, settings, BUILT_IN)
 
 
 def load(flags: Flags) -> tuple[Flags, Dataset]:
@@ -148,65 +97,24 @@ def load(flags: Flags) -> tuple[Flags, Dataset]:
     return flags, dataset
 
 
-def target_weights(flags: Flags) -> dict[str, Any]:
-    return keyword_values("--target", tuple(t if "=" in t else f"{t}=1" for t in flags.target))
-
-
-def slot_model(flags: Flags) -> Any:
-    given = keyword_values("--model-args", flags.model_args)
-    require("targets" not in given, "Choose the targets with --target, not --model-args.")
-    recipe = MODELS[flags.model]
-    targets = {"targets": tuple(target_weights(flags))} if flags.target else {}
-    return build_model(flags, recipe.kind, recipe.fields, **targets)
-
-
-def rate_arguments(flags: Flags) -> dict[str, Any]:
-    """The arguments `learning_rate` and `schedule`."""
-    schedule = Schedule(**vars(flags.schedule))
-    peak, halving = flags.learning_rate, flags.halving_steps
-    if halving is None:
-        return {"learning_rate": peak, "schedule": schedule}
-    import jax.numpy as jnp
-
-    check_count("--halving-steps", halving)
-    check_amount("--learning-rate", peak)
-    warmup = schedule.warmup_steps
-    require(
-        schedule == Schedule(warmup_steps=warmup),
-        "--halving-steps is a schedule of its own; add --schedule constant.",
-    )
-
-    def rate(step: Any) -> Any:
-        return peak * 0.5 ** (step / halving) * (jnp.minimum(1, step / warmup) if warmup else 1)
-
-    return {"learning_rate": rate}
-
-
 def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SlotAttentionTraining":
-    names = ("pictures", "window_frames", "slice_frames", "score_first_frame")
-    own = {name: getattr(flags, name) for name in names}
-    algo = algos.SlotAttentionTraining(
+    weights = tuple(name if "=" in name else f"{name}=1" for name in flags.target)
+    return algos.slot_recipe(
         logdir,
         dataset,
-        model=slot_model(flags),
-        target_weights=target_weights(flags),
-        sampled_pixels=flags.sampled_pixels or None,
-        **training_arguments(flags, dataset) | rate_arguments(flags) | own,
+        target=keyword_values("--target", weights),
+        reading=flags.reading,
+        attachments=attachments(flags, dataset),
+        **recipe_keywords(flags),
     )
-    # So that a clip to be segmented later is read as these were.
-    algo.memory["reading"] = {"fit": flags.reading.fit, "frame_step": flags.reading.frame_step}
-    algo.memory["levels"] = dataset.description.get("levels")
-    algo.attachments = attachments(flags, dataset)
-    return algo
 
 
 def finish(flags: Flags, algo: "algos.SlotAttentionTraining") -> None:
     summarize(algo)
 
 
-def main(argv: list[str] | None = None) -> None:
-    run_command(argv, read_flags, load, build, finish)
-
+COMMAND = Command(read_flags, load, with_defaults, build, finish)
+main = COMMAND.main
 
 if __name__ == "__main__":
     main()

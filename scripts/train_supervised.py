@@ -1,43 +1,22 @@
 """Train a classifier or a regressor on a table or on images."""
 
-import math
+import functools
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 from trainalgo import algos
-from trainalgo.algos import Schedule
-from trainalgo.algos.engine.errors import require
-from trainalgo.data import (
-    Dataset,
-    ImagePreprocessing,
-    ReadOptions,
-    TablePreprocessing,
-    load_dataset,
-)
+from trainalgo.algos.recipes import supervised as recipe
+from trainalgo.algos.recipes.earlier_runs import as_first_encoded
+from trainalgo.data import Dataset, ReadOptions, load_dataset
 from trainalgo.data.loading import BUILT_IN
 
-from ._shared.command import filled_in, run_command
-from ._shared.earlier_encoding import as_first_encoded
-from ._shared.flags import LabelFlags
-from ._shared.parsing import FLAT, ScheduleFlags, build_model, parse
+from ._shared.command import Command, attachments, filled_in, read_labelled, recipe_keywords
+from ._shared.flags import FLAT, LabelFlags, ScheduleFlags
+from ._shared.parsing import parse
 from ._shared.summary import summarize
-from ._shared.supervised_run import build_supervised, epochs_for, read_unseen, warm_source
 
-MODELS = {
-    "mlp": "MLP",
-    "resmlp": "ResidualMLP",
-    "cnn": "CNN",
-    "resnet": "ResNet",
-    "vit": "ViT",
-    "adatape": "AdaTape",
-}
 PAPERS = ("adatape-imagenet",)
-MLP_DEFAULTS = {"hidden": (256, 256), "dropout": 0.1}
-DEFAULT_STEPS, FEWEST_EPOCHS = 5000, 8
-DEFAULT_CROP = 0.125
-SMALL_TABLE_ROWS, SMALL_TABLE_DECAY = 10_000, 3.0
-
-DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=100)
+DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=recipe.WARMUP_STEPS)
 
 
 @dataclass(frozen=True)
@@ -47,18 +26,18 @@ class Flags(LabelFlags):
     data: str = "digits"
     """A table; the built-in 'digits'; or a folder with a sub-folder of images per class, Parquet
     shards, features.npy and target.npy, or IDX files."""
-    model: Literal["mlp", "resmlp", "cnn", "resnet", "vit", "adatape"] | None = None
+    model: recipe.ModelName | None = None
     """mlp and resmlp take tables or images; the others take images. Default: cnn for a folder of
     image files, else mlp."""
     model_args: tuple[str, ...] = ()
     """Fields of the model, as in: hidden=512,512 dropout=0.2"""
     epochs: int | None = None
     """Default: enough for 5,000 steps, but between 8 and 150."""
-    batch_size: int = 64
+    batch_size: int = recipe.BATCH_SIZE
     """Rows per update."""
-    eval_batch_size: int = 256
+    eval_batch_size: int = recipe.EVAL_BATCH_SIZE
     """Rows per batch of evaluation."""
-    learning_rate: float = 3e-3
+    learning_rate: float = recipe.LEARNING_RATE
     """The peak of the schedule."""
     weight_decay: float | None = None
     """Default: 0.05; 0 for adam; 3 for an mlp that classifies a table of under 10,000 rows at the
@@ -81,73 +60,33 @@ def read_flags(argv: list[str] | None) -> Flags:
 
 
 def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
-    images = dataset["train"]["features"].ndim > 2
-    files = isinstance(dataset.preprocessing, ImagePreprocessing)
-    # With little decay, a small table is learnt by heart while the rate is still at its peak.
-    table = isinstance(dataset.preprocessing, TablePreprocessing)
-    small = table and dataset.classes and dataset.rows("train") < SMALL_TABLE_ROWS
-    usual = (flags.model or "mlp", flags.optimizer, flags.warm_start) == ("mlp", "adamw", None)
-    # Each step shrinks the weights by the rate times the decay, so that goes with the usual rate.
-    usual &= flags.learning_rate == Flags.learning_rate
-    decay = SMALL_TABLE_DECAY if small and usual else 0.05
-    defaults = {
-        "model": "cnn" if files else "mlp",
-        # To a model that sees no neighbours, a shifted image is another image.
-        "random_crop": DEFAULT_CROP if files and flags.model not in ("mlp", "resmlp") else 0.0,
-        "epochs": epochs_for(DEFAULT_STEPS, flags, dataset, FEWEST_EPOCHS),
-        "weight_decay": 0.0 if flags.optimizer == "adam" else decay,
-        "label_smoothing": 0.1 if images and dataset.classes else 0.0,
-    }
-    return filled_in(flags, defaults, BUILT_IN)
+    return filled_in(flags, recipe.supervised_settings(dataset, **recipe_keywords(flags)), BUILT_IN)
 
 
 def load(flags: Flags) -> tuple[Flags, Dataset]:
-    source = warm_source(flags)
-    earlier = source and source.preprocessing
-    target = flags.target or (earlier and earlier.target)
+    source = algos.load_run(flags.warm_start) if flags.warm_start else None
+    earlier = source.preprocessing if source else None
+    sources = flags.data, flags.test_data, flags.target or (earlier.target if earlier else None)
 
     def read(seed: int) -> Dataset:
-        def encoded(fitted: Any) -> Dataset:
-            given = {"seed": seed, "options": flags.reading, "preprocessing": fitted}
-            return load_dataset(flags.data, flags.test_data, target, **given)
+        encode = functools.partial(load_dataset, *sources, seed=seed, options=flags.reading)
+        return as_first_encoded(encode, earlier, flags.logdir, flags.reading)
 
-        return as_first_encoded(flags, encoded(earlier), encoded)
-
-    flags, dataset = read_unseen(flags, source, read)
+    flags, dataset = read_labelled(flags, source, read)
     return with_defaults(flags, dataset), dataset
 
 
 def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SupervisedTraining":
-    name = flags.model or "mlp"
-    defaults: dict[str, Any] = MLP_DEFAULTS if name == "mlp" else {}
-    if flags.model == "adatape":
-        shape = dataset["train"]["features"].shape
-        require(len(shape) == 4, "--model adatape takes images; for a table, use mlp or resmlp.")
-        side = min(shape[1:3])  # about 16 input tokens, and a bank of 49 or more
-        defaults = {"patch_size": math.ceil(side / 4), "bank_patch_size": max(side // 7, 1)}
-    outputs = len(dataset.classes or ()) or math.prod(dataset["train"]["target"].shape[1:])
-    model = build_model(flags, MODELS[name], defaults, outputs=outputs)
-    algo = build_supervised(
-        flags,
-        dataset,
-        logdir,
-        model,
-        schedule=Schedule(**vars(flags.schedule)),
-        random_crop=flags.random_crop or 0.0,
-        random_flip=flags.random_flip,
-    )
-    if flags.warm_start:
-        algo.warm_start(flags.warm_start)
-    return algo
+    files = attachments(flags, dataset)
+    return algos.supervised_recipe(logdir, dataset, attachments=files, **recipe_keywords(flags))
 
 
 def finish(flags: Flags, algo: "algos.SupervisedTraining") -> None:
     summarize(algo)
 
 
-def main(argv: list[str] | None = None) -> None:
-    run_command(argv, read_flags, load, build, finish)
-
+COMMAND = Command(read_flags, load, with_defaults, build, finish)
+main = COMMAND.main
 
 if __name__ == "__main__":
     main()

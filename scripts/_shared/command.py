@@ -1,78 +1,110 @@
-"""What the commands that train one model share.
-
-Each is four functions, which `run_command` calls in turn:
-
-    read_flags(argv) -> flags
-    load(flags) -> (flags, dataset)        prints the data's notes and fills in the defaults
-    build(flags, dataset, logdir) -> algo  ready to run; `logdir` may be None
-    finish(flags, algo)                    what follows `run()`
-
-A sweep loads once, and builds many times with other flags. It fills in the defaults of each with
-the command's `with_defaults(flags, dataset)`.
-"""
+"""The steps that the training commands take, from their flags to their results."""
 
 import dataclasses
 from collections.abc import Callable, Container
-from typing import Any
+from typing import Generic, TypeVar
 
-from trainalgo.algos import EarlyStopping
+from trainalgo import algos
+from trainalgo.algos.recipes.earlier_runs import read_unseen
+from trainalgo.algos.recipes.shared import Settings
 from trainalgo.data import Dataset
 
 from .config import to_config
-from .flags import SingleRunFlags
-from .parsing import KEEP_THE_BEST, F, with_full_paths
+from .flags import CommonFlags, LabelFlags, SingleRunFlags
+from .parsing import keyword_values, with_full_paths
 from .process import as_script, join_hosts, new_logdir, prepare_process
 
-# Each has the name of the argument of `TrainingAlgo` that it is.
-ARGUMENTS = (
-    *("batch_size", "steps", "eval_batch_size", "optimizer", "learning_rate", "weight_decay"),
-    *("steps_per_epoch", "seed", "optimization", "execution", "checkpoints"),
-)
+F = TypeVar("F", bound=CommonFlags)
+S = TypeVar("S", bound=SingleRunFlags)
+L = TypeVar("L", bound=LabelFlags)
+A = TypeVar("A", bound="algos.TrainingAlgo")
 
 
 def run_command(
     argv: list[str] | None,
-    read_flags: Callable[[list[str] | None], Any],
-    load: Callable[[Any], tuple[Any, Dataset]],
-    build: Callable[[Any, Dataset, str], Any],
-    finish: Callable[[Any, Any], None],
+    read_flags: Callable[[list[str] | None], F],
+    load: Callable[[F], tuple[F, Dataset]],
+    train: Callable[[F, Dataset, str], None],
+    farewell: str = "",
 ) -> None:
-    with as_script():
+    """The `main` of every training command. `train` gets the run directory last."""
+    with as_script(farewell):
         flags = read_flags(argv)
         prepare_process()
-        join_hosts(flags)
+        if isinstance(flags, SingleRunFlags):
+            join_hosts(flags.hosts, flags.logdir)
         flags, dataset = load(flags)
-        algo = build(flags, dataset, flags.logdir or new_logdir(flags.data))
-        if flags.logdir is None:
-            print(f"To resume this run, add --logdir {algo.logdir}", flush=True)
+        train(flags, dataset, flags.logdir or new_logdir(flags.data))
+
+
+def say_how_to_resume(flags: CommonFlags, logdir: object) -> None:
+    if flags.logdir is None:
+        print(f"To resume this run, add --logdir {logdir}", flush=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Command(Generic[S, A]):
+    """A command that trains one model. A sweep loads once, and takes the later steps per member."""
+
+    read_flags: Callable[[list[str] | None], S]
+    load: Callable[[S], tuple[S, Dataset]]
+    """Reads the data, prints its notes, and applies `with_defaults`."""
+    with_defaults: Callable[[S, Dataset], S]
+    """Fills in the flags whose defaults depend on the data or on other flags."""
+    build: Callable[[S, Dataset, str | None], A]
+    """The algorithm for a run directory, ready to run."""
+    finish: Callable[[S, A], None]
+    """Reports on the algorithm after `run()`."""
+
+    def main(self, argv: list[str] | None = None) -> None:
+        run_command(argv, self.read_flags, self.load, self._train)
+
+    def _train(self, flags: S, dataset: Dataset, logdir: str) -> None:
+        algo = self.build(flags, dataset, logdir)
+        say_how_to_resume(flags, algo.logdir)
         algo.run()
-        finish(flags, algo)
+        self.finish(flags, algo)
 
 
-def filled_in(flags: F, defaults: dict[str, Any], built_in: Container[str]) -> F:
-    """With `defaults` in place of None, so that config.json repeats the run in any release."""
-    given: Any = with_full_paths(flags, built_in)
-    defaults = defaults | {"data_seed": given.seed}
-    changes = {name: value for name, value in defaults.items() if getattr(given, name) is None}
-    if given.steps is not None:
-        changes.pop("epochs", None)
-        if given.epochs is not None and given.steps:
-            print(f"steps={given.steps} overrides epochs={given.epochs}.")
-    return dataclasses.replace(given, **changes)
+def filled_in(flags: S, settings: Settings, built_in: Container[str]) -> S:
+    """With a recipe's `settings` in place of None, so that config.json holds in any release."""
+    if flags.steps and flags.epochs is not None:
+        print(f"steps={flags.steps} overrides epochs={flags.epochs}.")
+    changes: Settings = {n: settings.get(n) for n, value in vars(flags).items() if value is None}
+    changes["data_seed"] = flags.seed_of_data
+    return dataclasses.replace(with_full_paths(flags, built_in), **changes)
 
 
-def training_arguments(flags: SingleRunFlags, dataset: Dataset) -> dict[str, Any]:
-    """The keywords that every `TrainingAlgo` takes."""
-    early_stopping: EarlyStopping | None = flags.early_stopping
-    # With no validation split there is no best epoch to look for, unless the user asks for one.
-    if "validation" not in dataset and early_stopping == KEEP_THE_BEST:
-        early_stopping = None
-    named = {name: getattr(flags, name) for name in ARGUMENTS}
-    return named | {"epochs": flags.epochs or 0, "early_stopping": early_stopping}
+def read_labelled(
+    flags: L, source: "algos.TrainedRun | None", read: Callable[..., Dataset]
+) -> tuple[L, Dataset]:
+    """`read_unseen` for the run `source` that --warm-start names. It prints the data's notes."""
+    fixed = flags.data_seed is not None
+    dataset, seed = read_unseen(
+        read, flags.data, source, flags.seed_of_data, seed_is_fixed=fixed, new_rows=flags.new_rows
+    )
+    print(*dataset.notes, sep="\n", flush=True)
+    if source is not None and flags.steps == 0:
+        print("To score the earlier run itself, with its own classes and scale, use predict.")
+    return dataclasses.replace(flags, data_seed=seed), dataset
 
 
-def attachments(flags: SingleRunFlags, dataset: Dataset) -> dict[str, Any]:
-    # An earlier summary would look like the result of a run that has since gone on.
+def recipe_keywords(flags: SingleRunFlags, *without: str) -> Settings:
+    """A flag is the recipe's keyword of its name, unless it concerns the data or the process."""
+    data = ("data", "test_data", "target", "data_seed", "reading", "new_rows")
+    left_out = (*data, "logdir", "config", "hosts", *without)
+    keywords = {name: value for name, value in vars(flags).items() if name not in left_out}
+    keywords["model_args"] = keyword_values("--model-args", flags.model_args)
+    if keywords.get("class_weights") == ("balanced",):
+        keywords["class_weights"] = "balanced"
+    elif isinstance(flags, LabelFlags):
+        keywords["class_weights"] = keyword_values("--class-weights", flags.class_weights) or None
+    return keywords
+
+
+def attachments(flags: SingleRunFlags, dataset: Dataset) -> Settings:
+    """The JSON files of the run directory, by name."""
+    # None deletes an earlier summary, which would pass for the result of the continued run.
     files = {"config.json": to_config(flags), "summary.json": None}
     if dataset.preprocessing:
         files["preprocessing.json"] = dataset.preprocessing.to_dict()

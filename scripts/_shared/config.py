@@ -5,37 +5,35 @@ import json
 import typing
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from trainalgo.algos.engine.errors import ConfigError, listed, nearest, require
+from trainalgo.algos import ConfigError
+from trainalgo.algos.engine.errors import listed, nearest, require
+
+from .flags import CommonFlags
+from .migrations import migrate
 
 CONFIG_FORMAT = 2
 CONFIGS = Path(__file__).parents[1] / "configs"
-# They concern one invocation, and would do harm if a repeat inherited them.
+# These flags concern one invocation, and would do harm if a repeat inherited them.
 NOT_RECORDED = (
-    "logdir",
-    "config",
-    "max_time",
-    "debug",
-    "profile_steps",
-    "on_change",
-    "devices",
-    "shard_parameters",
-    "hosts",
+    *("logdir", "config", "max_time", "debug", "profile_steps", "on_change"),
+    *("devices", "shard_parameters", "hosts"),
 )
+JSON_TYPES = {int: "a whole number", float: "a number", str: "a string", bool: "true or false"}
 
-ALPHA = {"vime": "reconstruction_weight", "i_mix": "mixup"}
-REVISED_MODELS = ("resnet", "adatape", "fnet", "transformer", "isa", "unconditioned")
+F = TypeVar("F", bound=CommonFlags)
 
 
-def to_config(flags: Any) -> dict[str, Any]:
+def to_config(flags: CommonFlags) -> dict[str, Any]:
     recorded = dataclasses.asdict(
         flags, dict_factory=lambda items: {k: v for k, v in items if k not in NOT_RECORDED}
     )
     return {"format": CONFIG_FORMAT, **recorded}
 
 
-def _fits(value: Any, kind: Any) -> bool:
+def _fits(value: object, kind: object) -> bool:
+    """Whether a JSON value suits a flag's type. A list is a tuple, and true is no number."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is typing.Literal:
         return value in arguments
@@ -47,6 +45,7 @@ def _fits(value: Any, kind: Any) -> bool:
 
 
 def _wanted(kind: Any) -> str:
+    """A flag's type in JSON's words."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is typing.Literal:
         return f"one of {', '.join(map(json.dumps, arguments))}"
@@ -54,12 +53,11 @@ def _wanted(kind: Any) -> str:
         return 'a list of strings, each as on the command line, such as ["dropout=0.2"]'
     if origin is not None:
         return " or ".join(map(_wanted, arguments))
-    return {int: "a whole number", float: "a number", str: "a string", bool: "true or false"}.get(
-        kind, "null"
-    )
+    return JSON_TYPES.get(kind, "null")
 
 
-def with_settings(flags: Any, values: Any, where: str) -> Any:
+def with_settings(flags: F, values: Any, where: str) -> F:
+    """`flags` with the nested JSON `values`, checked. Errors name `where` as their origin."""
     kinds, changes = typing.get_type_hints(type(flags)), {}
     require(
         isinstance(values, dict), f"{where} must be a JSON object, with any of: {listed(kinds)}."
@@ -81,6 +79,7 @@ def with_settings(flags: Any, values: Any, where: str) -> Any:
 
 
 def find_config(name: str, papers: Collection[str]) -> Path:
+    """The path that `--config` means: a file, or the installed settings of one of `papers`."""
     if Path(name).exists() or not papers or Path(name).stem != name:
         return Path(name)
     hint = nearest(name, papers)
@@ -90,31 +89,7 @@ def find_config(name: str, papers: Collection[str]) -> Path:
     return CONFIGS / f"{name}.json"
 
 
-def _renamed(flags: Any, values: Any) -> Any:
-    """Format 1 has other spellings of two settings: a video's `size`, and the methods' `alpha`."""
-    if not isinstance(values, dict):
-        return values
-    reading, methods, own = (values.get(name) for name in ("reading", "algo", "algo_args"))
-    if isinstance(reading, dict) and "size" in reading and hasattr(flags.reading, "image_size"):
-        reading["image_size"] = reading.pop("size")
-    if _fits(methods, tuple[str, ...]) and _fits(own, tuple[str, ...]):
-        names = [name for method, name in ALPHA.items() if {method, "all"} & set(values["algo"])]
-        values["algo_args"] = []
-        for pair in own or ():
-            name, equals, value = pair.partition("=")
-            spellings = names if name == "alpha" and names else [name]
-            values["algo_args"] += [spelling + equals + value for spelling in spellings]
-    return values
-
-
-def _from_format_1(values: dict[str, Any]) -> None:
-    """Spells out what release 0.1 did by default, where the default has changed since."""
-    fields = values.get("model_args", [])
-    if values.get("model") in REVISED_MODELS and isinstance(fields, list):
-        values["model_args"] = ["revision=1", *fields]
-
-
-def read_config(defaults: Any, path: Path) -> Any:
+def read_config(defaults: F, path: Path) -> F:
     """`defaults`, with the settings of a file or of a run directory."""
     path = path / "config.json" if path.is_dir() else path
     try:
@@ -126,6 +101,6 @@ def read_config(defaults: Any, path: Path) -> Any:
         isinstance(version, int) and version <= CONFIG_FORMAT,
         f"{path} has format {version!r}; this trainalgo reads up to {CONFIG_FORMAT}. Upgrade it.",
     )
-    if version == 1:
-        _from_format_1(values)
-    return with_settings(defaults, _renamed(defaults, values), str(path))
+    if isinstance(values, dict):
+        migrate(values, version, defaults)
+    return with_settings(defaults, values, str(path))

@@ -3,15 +3,26 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from trainalgo.algos import Checkpoints, EarlyStopping, Execution, Hosts, Optimization
-from trainalgo.algos.engine.options import check_count
+import tyro
 
-from .parsing import FLAT, KEEP_THE_BEST
+from trainalgo.algos import Checkpoints, EarlyStopping, Execution, Hosts, Optimization, Schedule
+from trainalgo.algos.engine.options import check_count
+from trainalgo.algos.recipes.shared import KEEP_THE_BEST
+
+FLAT = tyro.conf.OmitArgPrefixes  # --clip-norm, and not --optimization.clip-norm
+
+
+@dataclass(frozen=True)
+class ScheduleFlags(Schedule):
+    """How the learning rate moves over the run."""
+
+    shape: Annotated[str, tyro.conf.arg(name="schedule")] = "cosine"
+    """'constant', 'cosine', or factors such as 'constant * linear_warmup * rsqrt_decay'."""
 
 
 @dataclass(frozen=True)
 class CommonFlags:
-    """Of every training command."""
+    """The flags of every training command."""
 
     data: str = "digits"
     """A file, a folder or a built-in name."""
@@ -60,7 +71,7 @@ class CommonFlags:
 
 @dataclass(frozen=True)
 class SingleRunFlags(CommonFlags):
-    """Of the commands that train one model."""
+    """The flags of the commands that train one model."""
 
     steps_per_epoch: int | None = None
     """Steps between evaluations. Default: one pass."""
@@ -74,7 +85,7 @@ class SingleRunFlags(CommonFlags):
 
 @dataclass(frozen=True)
 class LabelFlags(SingleRunFlags):
-    """Of the commands that train one model on labels."""
+    """The flags of the commands that train one model on labels."""
 
     label_smoothing: float | None = 0.0
     """The share of each label that is spread over all classes."""

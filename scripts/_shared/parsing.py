@@ -1,4 +1,4 @@
-"""From command-line flags to a dataclass, and from its NAME=VALUE pairs to a model."""
+"""From the command line and a config.json to a dataclass of flags."""
 
 import argparse
 import ast
@@ -8,36 +8,25 @@ import io
 import sys
 from collections.abc import Collection, Container, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import tyro
 
-from trainalgo.algos import EarlyStopping, Schedule
-from trainalgo.algos.engine.errors import ConfigError, nearest, require
+from trainalgo.algos import ConfigError
+from trainalgo.algos.engine.errors import require
 from trainalgo.data import DataError
 
 from .config import find_config, read_config
+from .flags import CommonFlags
 
 PATHS = ("data", "test_data", "unlabelled", "warm_start", "from_run")
 
-F = TypeVar("F")
-FLAT = tyro.conf.OmitArgPrefixes
+T = TypeVar("T")
+F = TypeVar("F", bound=CommonFlags)
 
 
-@dataclasses.dataclass(frozen=True)
-class ScheduleFlags(Schedule):
-    """How the learning rate moves over the run."""
-
-    shape: Annotated[str, tyro.conf.arg(name="schedule")] = "cosine"
-    """'constant', 'cosine', or factors such as 'constant * linear_warmup * rsqrt_decay'."""
-
-
-# A cosine schedule does its best work at the end, so by default the budget is used up.
-KEEP_THE_BEST = EarlyStopping(patience=None)
-
-
-def read_arguments(kind: type[F], argv: list[str] | None, program: str, **options: Any) -> F:
-    """`tyro.cli`, except that a value which a dataclass refuses is raised like any mistake."""
+def read_arguments(kind: type[T], argv: list[str] | None, program: str, **options: Any) -> T:
+    """`tyro.cli`, except that a dataclass's own error is raised, in place of a usage message."""
     try:
         with contextlib.redirect_stderr(io.StringIO()) as complaint:
             return tyro.cli(kind, args=argv, prog=program, **options)
@@ -71,16 +60,16 @@ def parse(
     early, _ = peek.parse_known_args(argv)
     if not early.config and early.steps == "0" and Path(early.logdir or "", "config.json").exists():
         early.config = early.logdir  # evaluating a run needs none of its flags repeated
-    base: Any = defaults
+    base = defaults
     if early.config:
         base = read_config(defaults, find_config(early.config, papers))
-    # What the file says about the budget or the model's fields must not outlive a flag's change.
+    # A flag for the budget or the model also discards the file's settings that went with the old.
     if early.epochs or early.steps:
         base = dataclasses.replace(base, epochs=None, steps=None)
     for name, followers in [("model", ["model_args"]), *(follow or {}).items()]:
         if getattr(early, name) not in (None, getattr(base, name)):
             base = dataclasses.replace(base, **{n: getattr(defaults, n) for n in followers})
-    flags: Any = read_arguments(type(defaults), argv, program, default=base)
+    flags = read_arguments(type(defaults), argv, program, default=base)
     fields = {pair.partition("=")[0]: pair for pair in (*base.model_args, *flags.model_args)}
     return dataclasses.replace(flags, model_args=tuple(fields.values()))
 
@@ -89,7 +78,7 @@ def keyword_values(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
     """Reads NAME=VALUE pairs. A value is a literal where it can be, such as 256,256, or text."""
     values = {}
     for pair in pairs:
-        name, equals, text = pair.rpartition("=")  # a label may hold one, as <=50K does
+        name, equals, text = pair.rpartition("=")  # a label may hold "=", as <=50K does
         require(equals, f"{flag} takes NAME=VALUE pairs, such as dropout=0.2; got {pair!r}.")
         try:
             value = ast.literal_eval(text)
@@ -100,26 +89,9 @@ def keyword_values(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
 
 
 def with_full_paths(flags: F, built_in: Container[str]) -> F:
-    """So that config.json repeats the run from any folder."""
+    """Makes the paths absolute, so that config.json repeats the run from any folder."""
     paths = {n: p for n, p in vars(flags).items() if n in PATHS and p and p not in built_in}
-    full = {name: str(Path(path).expanduser().absolute()) for name, path in paths.items()}
-    return dataclasses.replace(flags, **full)  # type: ignore[type-var]
-
-
-def build_model(flags: Any, class_name: str, defaults: dict[str, Any], **fixed: Any) -> Any:
-    """One of `trainalgo.models`, with the fields of `--model-args` in place of `defaults`."""
-    from trainalgo import models
-
-    kind = getattr(models, class_name)
-    given = keyword_values("--model-args", flags.model_args)
-    known = set(kind.__dataclass_fields__) - {*fixed, "parent", "name"}
-    for name, value in given.items():
-        require(name in known, f"{flags.model} has no field {name!r}. {nearest(name, known)}")
-        if isinstance(getattr(kind, name, None), tuple) and isinstance(value, int):
-            given[name] = (value,)
-    if "revision" in known and getattr(flags, "warm_start", None):
-        from trainalgo.algos import load_run
-        from trainalgo.models.revisions import revision_of
-
-        defaults = defaults | {"revision": revision_of(load_run(flags.warm_start).model)}
-    return kind(**defaults | given | fixed)
+    full: dict[str, Any] = {
+        name: str(Path(path).expanduser().absolute()) for name, path in paths.items()
+    }
+    return dataclasses.replace(flags, **full)

@@ -10,18 +10,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from trainalgo import algos
+from trainalgo.algos import ConfigError, DivergenceError, Hosts, RunDirectoryError
 from trainalgo.algos.engine import hosts
-from trainalgo.algos.engine.errors import (
-    REQUEUE_STATUS,
-    ConfigError,
-    DifferentRun,
-    DivergenceError,
-    RunDirectoryError,
-    require,
-    warn,
-)
+from trainalgo.algos.engine.errors import REQUEUE_STATUS, DifferentRun, require, warn
 from trainalgo.algos.engine.loop.signals import SIGNALS
 
 from .allocator import keep_freed_memory
@@ -36,24 +30,21 @@ def new_logdir(data: str) -> str:
 
 
 def prepare_process() -> None:
-    """What a library must leave alone, and a script may set. Call it before JAX computes."""
-    from trainalgo.algos.compilation_cache import enable_compilation_cache
-
+    """Sets up the allocator and the compilation cache. Call it before JAX computes."""
     keep_freed_memory()
     if os.environ.get("JAX_ENABLE_COMPILATION_CACHE", "").lower() not in ("0", "false"):
         try:
-            enable_compilation_cache()
+            algos.enable_compilation_cache()
         except ConfigError as error:
             warn(f"Compiling without a cache. {error} Set JAX_COMPILATION_CACHE_DIR to name one.")
 
 
-def join_hosts(flags: Any) -> None:
-    """Of several hosts, one speaks."""
+def join_hosts(cluster: Hosts, logdir: str | None) -> None:
+    """Connects to the other hosts, if any, and silences all but the first."""
     require(
-        flags.logdir or not flags.hosts.several,
-        "Several hosts need a --logdir, in a folder that they share.",
+        logdir or not cluster.several, "Several hosts need a --logdir, in a folder that they share."
     )
-    flags.hosts.join()
+    cluster.join()
     if not hosts.leads():
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115 (until the process ends)
         warnings.simplefilter("ignore")
@@ -66,19 +57,20 @@ def _fail(message: str) -> NoReturn:
     sys.exit(message)
 
 
-def _as_flags(text: Any) -> str:
+def _as_flags(text: object) -> str:
     return str(text).replace("Execution(debug=True)", "--debug")
 
 
 def _exit_now(status: int) -> NoReturn:
-    """Without waiting for threads: whatever had to be saved has been."""
+    """Exits without waiting for threads, since the checkpoint is already saved."""
     sys.stdout.flush()
     if hosts.several() and hosts.leads():
-        time.sleep(LINGER_SECONDS)  # JAX aborts the others once it is gone, before they can say why
+        # JAX aborts the other hosts once the first is gone, so let them print their errors.
+        time.sleep(LINGER_SECONDS)
     os._exit(status)
 
 
-def _exit_on_signal(farewell: str, number: int, _frame: Any) -> NoReturn:
+def _exit_on_signal(farewell: str, number: int, _frame: object) -> NoReturn:
     if farewell:
         os.write(2, f"{farewell}\n".encode())
     os._exit(INTERRUPT_STATUS if number == signal.SIGINT else REQUEUE_STATUS)
@@ -91,7 +83,7 @@ def as_script(farewell: str = "") -> Iterator[None]:
     `farewell` is printed if a signal comes while nothing is training.
     """
     # During training the run's own handlers take over; before and after, nothing needs saving.
-    # They exit directly, since JAX's garbage collection hook can swallow an exception.
+    # These handlers exit directly, since JAX's garbage collection hook can swallow exceptions.
     stop = functools.partial(_exit_on_signal, farewell)
     previous = {number: signal.signal(number, stop) for number in SIGNALS}
     formatter = warnings.formatwarning

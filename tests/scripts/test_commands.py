@@ -1,4 +1,4 @@
-"""What all commands have in common: their flags, their errors and their four functions."""
+"""What all commands have in common: their flags, their errors and their steps."""
 
 import dataclasses
 import inspect

@@ -45,6 +45,13 @@ def test_a_default_that_follows_a_swept_flag_is_the_solo_commands(tmp_path, caps
     assert_same(load_run(tmp_path / "alone").params, load_run(member).params)
 
 
+def test_a_swept_optimiser_is_never_replaced_by_adam(tmp_path):
+    """--adam-epsilon selects Adam, and every config.json of an adamw run holds one."""
+    flags = "train-sequence --data parity --examples 40 --length 4 --adam-epsilon 1e-8"
+    with pytest.raises(SystemExit, match="--adam-epsilon is for --optimizer adamw"):
+        sweep.main([*flags.split(), "--over", "optimizer=sgd,lion", "--logdir", str(tmp_path)])
+
+
 def test_a_setting_that_is_part_of_the_loss_is_ranked_by_accuracy(capsys):
     scores = {"validation/loss": [0.5, 1.4], "validation/accuracy": [0.88, 0.9]}
     scores |= {f"{name}_std": 0 for name in scores} | {"seeds": 1, "diverged": 0}

@@ -6,11 +6,12 @@ import pytest
 from PIL import Image
 from support import differ
 
-from trainalgo.algos import ConfigError, load_run, segment_videos
+from trainalgo.algos import ConfigError, Schedule, load_run, segment_videos
 from trainalgo.algos.engine.step.schedules import scheduled_rate
+from trainalgo.algos.recipes.slots import halving_rate
 from trainalgo.algos.slots import export
 from trainalgo.data.videos.generated import sprites
-from trainalgo.scripts import cli, predict_clips
+from trainalgo.scripts import cli
 from trainalgo.scripts import train_slot_video as script
 
 PAPERS = ["savi-movi", "isa-tetrominoes", "isa-clevr", "slot-attention-clevr6"]
@@ -60,25 +61,25 @@ def test_a_run_is_summarised_and_segments_a_clip():
         assert (gif.n_frames, gif.size) == (7, (384, 192))
     save_gif("bare.gif", clip["features"][0])
     with pytest.raises(ConfigError, match=r"bare\.gif has none.*--model unconditioned"):
-        predict_clips.predict_clips(run, "bare.gif", "out")
+        export.export_masks(run, "bare.gif", "out")
     np.savez("late.npz", features=clip["features"][0], boxes=0 * clip["boxes"][0])
     with pytest.raises(ConfigError, match="has none there"):
-        predict_clips.predict_clips(run, "late.npz", "out")
+        export.export_masks(run, "late.npz", "out")
 
     # Half as wide, so that it is padded and its boxes shrink. The earlier output is replaced.
     narrow, box = clip["features"][0, :, :, :6], (0.0, 0.0, 0.5, 1.0)
     np.savez("narrow.npz", features=narrow, boxes=np.tile(box, (7, 1, 1)))
     np.savez("unmarked.npz", features=narrow)
-    predict_clips.predict_clips(run, "narrow.npz", "clip-masks")
-    predict_clips.predict_clips(run, "unmarked.npz", "given", box)
+    export.export_masks(run, "narrow.npz", "clip-masks")
+    export.export_masks(run, "unmarked.npz", "given", box)
     np.testing.assert_array_equal(np.load("given/masks.npy"), np.load("clip-masks/masks.npy"))
     save_gif("given/overlay.gif", narrow)
     np.save("clip-masks/masks.npy", np.load("clip-masks/masks.npy") + 1)  # corrected by hand
     for folder in ("given", "clip-masks"):
         with pytest.raises(ValueError, match="not an earlier output"):
-            predict_clips.predict_clips(run, "clip.npz", folder)
+            export.export_masks(run, "clip.npz", folder)
     with pytest.raises(ConfigError, match="the clip itself"):
-        predict_clips.predict_clips(run, "given", "given")
+        export.export_masks(run, "given", "given")
 
 
 @pytest.mark.slow
@@ -95,7 +96,7 @@ def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again
     save_gif("new.gif", video[::-1])
     train("--logdir run --steps 0 --test-data new.gif --checkpoints.on-change continue")
     assert read("run/summary.json") == summary
-    predict_clips.predict_clips(load_run("run"), "clips/4.gif", "out")
+    export.export_masks(load_run("run"), "clips/4.gif", "out")
     with Image.open("clips/4.gif") as gif:
         assert np.load("out/masks.npy").shape == (gif.n_frames, 6, 12)
 
@@ -136,8 +137,9 @@ def test_the_papers_rates():
     steps = np.array([0, 1250, 2500, 51_250])
     rates = scheduled_rate(savi.schedule, savi.learning_rate, steps, savi.steps)
     np.testing.assert_allclose(rates, [0, 1e-4, 2e-4, 1e-4], rtol=1e-5)
-    rate = script.rate_arguments(script.read_flags(["--config", "slot-attention-clevr6"]))
-    rates = rate["learning_rate"](np.array([5000, 100_000, 300_000]))
+    clevr = script.read_flags(["--config", "slot-attention-clevr6"])
+    rate = halving_rate(clevr.learning_rate, clevr.halving_steps, Schedule(**vars(clevr.schedule)))
+    rates = rate(np.array([5000, 100_000, 300_000]))
     np.testing.assert_allclose(rates, [2e-4 * 0.5**0.05, 2e-4, 5e-5], rtol=1e-5)
 
 

@@ -1,0 +1,88 @@
+"""Reading data for a run that resumes an earlier one, or starts from its weights."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trainalgo.data import Dataset, ReadOptions, TablePreprocessing
+from trainalgo.data.preprocessing import Preprocessing
+from trainalgo.data.seen_rows import NO_ROWS, holds_out_any, without_seen
+from trainalgo.data.sequences.reader import GENERATORS
+
+from ..engine.errors import require
+from .shared import Folder
+
+if TYPE_CHECKING:
+    from ..runs.trained_run import TrainedRun
+
+
+def as_first_encoded(
+    read: Callable[..., Dataset],
+    preprocessing: Preprocessing | None,
+    logdir: Folder | None,
+    options: ReadOptions,
+) -> Dataset:
+    """`read(preprocessing=...)`, but with the run's own if `logdir` has an older table format.
+
+    The stored preprocessing would hide a change in `options` or an added column, so it is used
+    only if there is neither.
+    """
+    dataset = read(preprocessing=preprocessing)
+    fresh = dataset.preprocessing
+    if logdir is None or not isinstance(fresh, TablePreprocessing):
+        return dataset
+    # Missing or damaged files are left for the run itself to report.
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        saved, config = (
+            json.loads((Path(logdir).expanduser() / name).read_bytes())
+            for name in ("preprocessing.json", "config.json")
+        )
+        stored = TablePreprocessing.from_dict(saved)
+        same = ReadOptions(**config["reading"]) == options and _names(stored) == _names(fresh)
+        if stored.format < fresh.format and same:
+            return read(preprocessing=stored)
+    return dataset
+
+
+def _names(fitted: TablePreprocessing) -> tuple[str | None, set[str]]:
+    return fitted.target, {*fitted.column_slices, *fitted.ignored}
+
+
+def read_unseen(
+    read: Callable[..., Dataset],
+    data: str,
+    source: TrainedRun | None,
+    seed: int,
+    *,
+    seed_is_fixed: bool,
+    new_rows: bool,
+) -> tuple[Dataset, int]:
+    """`read(seed=seed)`, less the held-out rows that the warm start `source` was trained on.
+
+    Unless `seed_is_fixed`, the source's own data is split with the source's seed, which leaves the
+    most rows to score. Returns the seed that was used too. `new_rows` vouches that a source with no
+    record of its rows has seen none of `data`.
+    """
+    dataset = read(seed=seed)
+    if source is None or data in GENERATORS:
+        return dataset, seed
+    from ..runs.rebuilt_rows import stored_config
+    from ..runs.trained_rows import trained_rows
+
+    seen, config = trained_rows(source, data), stored_config(source)
+    require(
+        seen is not None or new_rows or list(dataset) == ["train"],
+        f"--warm-start {source.logdir} does not record which rows it was trained on, and they "
+        f"cannot be rebuilt from its data, {config.get('data', 'which it does not name')}, or "
+        "from --data. Put that back as it was, or add --new-rows if it has seen none of these.",
+    )
+    seen = NO_ROWS if seen is None else seen
+    may_switch = not seed_is_fixed and config.get("data_seed") not in (None, seed)
+    if may_switch and holds_out_any(dataset, seen):
+        seed = config["data_seed"]
+        dataset = read(seed=seed)
+    return without_seen(dataset, seen, []), seed
