@@ -12,7 +12,7 @@ from trainalgo.data import Dataset, SequencePreprocessing
 
 from ..engine.errors import require
 from ..engine.options import Optimization, Schedule, check_amount, check_choice, check_count
-from ..s5_presets import s5_groups
+from ..s5_training import s5_groups
 from .labelled import loaded, output_width, supervised_training
 from .sequence_models import MODELS, ModelName, inherited_fields, model_defaults
 from .shared import Folder, Settings, as_schedule, build_model, epoch_steps, epochs_for, filled
