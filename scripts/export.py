@@ -26,18 +26,17 @@ def main(argv: list[str] | None = None) -> None:
         flags = read_arguments(Flags, argv, "trainalgo export")
         import jax
 
-        from trainalgo.algos.tasks.task import MEMORY_KEY
-
         run = algos.load_run(flags.run)
         exported = run.export(flags.out, platforms=flags.platforms or None)
         args, named = jax.tree.unflatten(exported.in_tree, exported.in_avals)
         inputs = [a.str_short() for a in args] + [f"{k}={a.str_short()}" for k, a in named.items()]
         outputs = ", ".join(array.str_short() for array in exported.out_avals)
         print(f"Wrote {flags.out}: call({', '.join(inputs)}) gives {outputs}.")
-        if run.classes and MEMORY_KEY in run.memory:
+        task = run.info.task
+        if task and run.classes:
             print("The probabilities are of:", ", ".join(map(repr, run.classes)))
-        if weights := run.memory.get(MEMORY_KEY, {}).get("class_weights"):
-            factors = ", ".join(f"{weight:.6g}" for weight in weights)
+        if task and task.class_weights:
+            factors = ", ".join(f"{weight:.6g}" for weight in task.class_weights)
             print(f"To decide as predict does, multiply them by the class weights: {factors}.")
 
 

@@ -43,20 +43,18 @@ class Flags:
 
 
 def segment_clip(flags: Flags, run: "algos.TrainedRun") -> None:
-    from trainalgo.algos.slots.export import export_masks
+    from trainalgo.algos.slots.predict_clip import predict_clip
 
     given = flags.embed or flags.keep or flags.positive or flags.threshold is not None
     given = given or flags.reading != CellOptions()
     require(not given, "This run segments clips; the flags for tables do not apply.")
     folder = flags.out or f"{Path(flags.data).absolute().stem}-masks"
-    print(*export_masks(run, flags.data, folder, flags.boxes), sep="\n")
+    print(*predict_clip(run, flags.data, folder, flags.boxes), sep="\n")
 
 
 def predict_rows(flags: Flags, run: "algos.TrainedRun") -> None:
-    from trainalgo.algos.runs.predict_file import gives_embeddings
-
     require(not flags.boxes, "--boxes is for slot runs; leave it out.")
-    what = "embeddings" if gives_embeddings(run, flags.embed) else "predictions"
+    what = "embeddings" if flags.embed or run.info.task is None else "predictions"
     out, options = flags.out or f"{what}.csv", ReadOptions(**vars(flags.reading))
     chosen = {name: getattr(flags, name) for name in ("threshold", "positive", "keep", "embed")}
     results = algos.predict_file(run, flags.data, out, options=options, **chosen)
@@ -78,9 +76,7 @@ def main(argv: list[str] | None = None) -> None:
         if flags.step_rescale is not None:
             require(hasattr(run.model, "step_rescale"), "--step-rescale is for S5; leave it out.")
             run.model = run.model.clone(step_rescale=flags.step_rescale)
-        from trainalgo.algos.slots.segmenting import MEMORY_KEY
-
-        if MEMORY_KEY in run.memory:
+        if run.info.kind == "slots":
             segment_clip(flags, run)
         else:
             predict_rows(flags, run)

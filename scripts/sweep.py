@@ -14,9 +14,9 @@ from trainalgo import algos
 from trainalgo.algos import DivergenceError
 from trainalgo.algos.engine.errors import listed, nearest, require
 from trainalgo.algos.engine.run_state import column_name, direction
+from trainalgo.algos.runs.result_files import check_replaceable, replacing
 from trainalgo.algos.user_files import load_from_file
 from trainalgo.data import Dataset
-from trainalgo.data.result_files import check_replaceable, replacing
 
 from . import train_sequence, train_slot_video, train_supervised
 from ._shared.command import Command

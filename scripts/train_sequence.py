@@ -12,7 +12,7 @@ from trainalgo.algos.engine.options import check_count
 from trainalgo.algos.engine.storage.run_directory import write_json
 from trainalgo.algos.recipes import sequences as recipe
 from trainalgo.algos.recipes.sequence_models import ModelName, input_layout
-from trainalgo.algos.s5_training import OptConfig
+from trainalgo.algos.s5_training import OptConfig, strided_scores
 from trainalgo.data import Dataset, SequenceOptions, load_sequences
 from trainalgo.data.sequences.reader import BUILT_IN
 
@@ -150,8 +150,6 @@ def _record_pretraining(flags: Flags, logdir: Path) -> None:
 
 
 def finish(flags: Flags, algo: "algos.SupervisedTraining") -> None:
-    from trainalgo.algos.s5_training import strided_scores
-
     summarize(algo, strided_scores(algo, flags.test_stride) if flags.test_stride > 1 else {})
 
 

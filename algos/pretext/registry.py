@@ -1,10 +1,7 @@
 """From a method's name to its class, and the settings that suit a laptop."""
 
 import importlib
-import importlib.util
 import inspect
-import sys
-import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +10,10 @@ import numpy as np
 
 from trainalgo.data import Dataset
 
-from ..engine.errors import ConfigError, listed, nearest, require
+from ..engine.errors import listed, nearest, require
 from ..engine.options import Schedule
 from ..engine.step.optimizers import is_opaque
+from ..user_files import load_from_file
 from . import METHODS, WARMUP_STEPS, names_file
 from .base import PretextTrainingAlgo
 from .settings import declared
@@ -27,26 +25,10 @@ WIDEST_AT_FULL_LENGTH = 800
 DEFAULT_RATE, DEFAULT_DECAY = 5e-3, 0.1
 
 
-def _from_file(text: str) -> Any:
+def _from_file(text: str) -> object:
     file, _, name = text.rpartition(":")
     require(file and name, f"Name the class too, as in {text.rstrip(':')}:MyMethod.")
-    path = Path(file).expanduser().absolute()
-    spec = importlib.util.spec_from_file_location(f"_method_{path.stem}", path)
-    require(path.is_file() and spec, f"{path} is not a Python file. Use my_file.py:MyMethod.")
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))  # as when it is run, it can import its neighbours
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        where = f", line {frames[-1].lineno}," if frames else ""
-        raise ConfigError(f"{path}{where} raised {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(str(path.parent))
-    own = [n for n, v in vars(module).items() if getattr(v, "__module__", None) == spec.name]
-    require(hasattr(module, name), f"{path} has no class {name!r}. {nearest(name, own)}")
-    return getattr(module, name)
+    return load_from_file(file, name, "class", f"_method_{Path(file).stem}")
 
 
 def _find(algo: Any) -> tuple[str, Method]:

@@ -70,8 +70,7 @@ def read_unseen(
     dataset = read(seed=seed)
     if source is None or data in GENERATORS:
         return dataset, seed
-    from ..runs.rebuilt_rows import stored_config
-    from ..runs.trained_rows import trained_rows
+    from ..runs.warm_start.trained_rows import stored_config, trained_rows
 
     seen, config = trained_rows(source, data), stored_config(source)
     require(

@@ -141,8 +141,6 @@ def slot_recipe(
     settings["sampled_pixels"] = settings["sampled_pixels"] or None
     settings.setdefault("target_weights", target)
     algo = SlotAttentionTraining(logdir, dataset, **algo_arguments(dataset, settings))
-    reading = reading or VideoOptions()
-    algo.memory["reading"] = {"fit": reading.fit, "frame_step": reading.frame_step}
-    algo.memory["levels"] = dataset.description.get("levels")
+    algo.record_reading(reading or VideoOptions())
     algo.attachments = attachments or {}
     return algo

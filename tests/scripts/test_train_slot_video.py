@@ -9,7 +9,8 @@ from support import differ
 from trainalgo.algos import ConfigError, Schedule, load_run, segment_videos
 from trainalgo.algos.engine.step.schedules import scheduled_rate
 from trainalgo.algos.recipes.slots import halving_rate
-from trainalgo.algos.slots import export
+from trainalgo.algos.runs.run_info import RunInfo
+from trainalgo.algos.slots.predict_clip import predict_clip, read_as_trained
 from trainalgo.data.videos.generated import sprites
 from trainalgo.scripts import cli
 from trainalgo.scripts import train_slot_video as script
@@ -61,25 +62,25 @@ def test_a_run_is_summarised_and_segments_a_clip():
         assert (gif.n_frames, gif.size) == (7, (384, 192))
     save_gif("bare.gif", clip["features"][0])
     with pytest.raises(ConfigError, match=r"bare\.gif has none.*--model unconditioned"):
-        export.export_masks(run, "bare.gif", "out")
+        predict_clip(run, "bare.gif", "out")
     np.savez("late.npz", features=clip["features"][0], boxes=0 * clip["boxes"][0])
     with pytest.raises(ConfigError, match="has none there"):
-        export.export_masks(run, "late.npz", "out")
+        predict_clip(run, "late.npz", "out")
 
     # Half as wide, so that it is padded and its boxes shrink. The earlier output is replaced.
     narrow, box = clip["features"][0, :, :, :6], (0.0, 0.0, 0.5, 1.0)
     np.savez("narrow.npz", features=narrow, boxes=np.tile(box, (7, 1, 1)))
     np.savez("unmarked.npz", features=narrow)
-    export.export_masks(run, "narrow.npz", "clip-masks")
-    export.export_masks(run, "unmarked.npz", "given", box)
+    predict_clip(run, "narrow.npz", "clip-masks")
+    predict_clip(run, "unmarked.npz", "given", box)
     np.testing.assert_array_equal(np.load("given/masks.npy"), np.load("clip-masks/masks.npy"))
     save_gif("given/overlay.gif", narrow)
     np.save("clip-masks/masks.npy", np.load("clip-masks/masks.npy") + 1)  # corrected by hand
     for folder in ("given", "clip-masks"):
         with pytest.raises(ValueError, match="not an earlier output"):
-            export.export_masks(run, "clip.npz", folder)
+            predict_clip(run, "clip.npz", folder)
     with pytest.raises(ConfigError, match="the clip itself"):
-        export.export_masks(run, "given", "given")
+        predict_clip(run, "given", "given")
 
 
 @pytest.mark.slow
@@ -96,7 +97,7 @@ def test_clips_of_mixed_sizes_without_ground_truth_train_and_are_evaluated_again
     save_gif("new.gif", video[::-1])
     train("--logdir run --steps 0 --test-data new.gif --checkpoints.on-change continue")
     assert read("run/summary.json") == summary
-    export.export_masks(load_run("run"), "clips/4.gif", "out")
+    predict_clip(load_run("run"), "clips/4.gif", "out")
     with Image.open("clips/4.gif") as gif:
         assert np.load("out/masks.npy").shape == (gif.n_frames, 6, 12)
 
@@ -109,9 +110,13 @@ def test_a_dim_deep_clip_is_read_on_the_scale_of_its_run(tmp_path):
             Image.fromarray(levels).save(folder / f"{frame}.png")
     flags = script.read_flags(f"--data clips --image-size 12 {TINY}".split())
     algo = script.build(*script.load(flags), None)
-    assert export._read(algo, "clips/4")[0]["features"].max() == pytest.approx(63.5, abs=1)
-    del algo.memory["levels"]  # as in release 0.1
-    assert export._read(algo, "clips/4")[0]["features"].max() == pytest.approx(3.5, abs=1)
+
+    def brightest_read():
+        return read_as_trained(RunInfo.of_algorithm(algo).clips, "clips/4")[0]["features"].max()
+
+    assert brightest_read() == pytest.approx(63.5, abs=1)
+    del algo.run_records["levels"]  # as in release 0.1
+    assert brightest_read() == pytest.approx(3.5, abs=1)
 
 
 @pytest.mark.parametrize(
