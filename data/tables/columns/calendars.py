@@ -1,4 +1,4 @@
-"""Where in the day, week, month and year a date falls, as features. NumPy only."""
+"""Calendar features: where in the day, week, month and year a date falls. Needs only NumPy."""
 
 from collections.abc import Iterable
 
@@ -13,14 +13,14 @@ WIDTHS = {
     "time of year": 2,
     "month": 12,
 }
-# The days that training must span. Later rows would otherwise fall where it has none.
+# The days that training must span for a cycle to be used, so that it has seen the whole cycle.
 LEAST_SPAN = {"time of day": 0, "hour": 0, "weekday": 7, "day of month": 60}
 LEAST_SPAN |= {"time of year": 330, "month": 700}
 ROWS_PER_FEATURE = 10
 
 
 def _positions(days: np.ndarray, cycle: str) -> np.ndarray:
-    """Of the finite `days` `[rows]` since 1970: a share of the circle, or the feature's number."""
+    """Where finite `days` `[rows]` since 1970 fall: a share of the circle, or a one-hot index."""
     stamps = np.rint(days * 86_400).astype("int64").astype("datetime64[s]")
     dates = stamps.astype("datetime64[D]")
     if cycle in ("time of day", "hour"):

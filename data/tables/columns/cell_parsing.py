@@ -1,10 +1,10 @@
-"""Reading a table's cells as numbers, dates or categories, however they were typed."""
+"""Parses a table's cells as numbers, dates or categories, however they were typed."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,29 +12,29 @@ import pyarrow as pa
 
 from ...errors import DataError, lines, listing
 from ...spelling import NO_NUMBER, category_key, tidy
-from .dates import COMPACT_MONTH, DATE_NAME, Dates, are_stamps, as_days, plain_stamps
+from .dates import COMPACT_MONTH, DATE_NAME, DateCells, as_days, iso_timestamps, numbers_are_dates
 from .quantities import (
     HOURS,
     MINUTES,
-    Figures,
-    alike_numbers,
-    only_words,
+    NumberCells,
+    filled_if_only_words,
     plain_numbers,
+    uniform_numbers,
     unit_beside,
 )
-from .quantities import PLAIN as PLAIN
-from .strings import as_text, distinct_strings, glance
+from .strings import as_text, distinct_strings, first_cells
 from .strings import distinct_text as distinct_text
-from .strings import matches as matches
 
 DATE_SAMPLE_ROWS = 1000
 NO_DATE = re.compile(rf"\D*|(?!{COMPACT_MONTH}\b)[-+$€£ ]*\d{{0,7}}([.,]\d*)? ?[%$€£]?")
 DATE_START = re.compile(r"\d+[-/]\w+[-/]\d|\d+\.\d\d\.\d")
-FEWEST_TO_CHANGE_ORDER = 3  # different dates; fewer may be slips
-MOST_GUESSES = 8  # that are noted for the plain numbers of one table
+FEWEST_TO_CHANGE_ORDER = 3  # distinct dates against the expected order; fewer may be typos
+MOST_GUESSES = 8  # columns like 1.234 get the slow, full parse until this many have had it
 
 
 class Parsed(NamedTuple):
+    """A column's cells as numbers, or as days since 1970."""
+
     values: np.ndarray  # float64 [rows]; NaN where missing or unreadable
     unreadable: np.ndarray  # bool [rows]
     style: str | None = None  # the decimal mark or date order, if the column has one
@@ -43,10 +43,10 @@ class Parsed(NamedTuple):
     offsets: np.ndarray | None = None  # float [rows]: each date's minutes from UTC, or NaN
 
     def units_by_use(self, readable: bool = True) -> list[str]:
-        """The units of the cells that were read, or of all, with the commonest first."""
+        """The units of the `readable` cells, or else of all cells, the commonest first."""
         if self.units is None:
             return []
-        if self.units.strides == (0,):  # one for all rows
+        if self.units.strides == (0,):  # a broadcast array: one unit for all rows
             return list(filter(None, self.units[:1]))
         counts = Counter((self.units[~self.unreadable] if readable else self.units).tolist())
         return [unit for unit, _ in counts.most_common() if unit]
@@ -55,13 +55,13 @@ class Parsed(NamedTuple):
         return np.asarray(self.units == unit)
 
     def outside(self, zones: Sequence[float]) -> np.ndarray:
-        """Which dates, `[rows]`, name another zone than `zones`, if there are any."""
+        """Which dates, `[rows]`, name a time zone that is not in `zones`. None, if it is empty."""
         if self.offsets is None or not zones:
             return np.zeros(len(self.values), bool)
         return ~np.isnan(self.offsets) & ~np.isin(self.offsets, zones)
 
     def local_days(self, zones: Sequence[float] = ()) -> np.ndarray:
-        """Dates as their own clocks show them, but those outside `zones` as the first does."""
+        """Each date in its own local time. Those `outside` `zones` are moved to `zones[0]`."""
         if self.offsets is None:
             return self.values
         minutes = np.where(self.outside(zones), zones[0], self.offsets) if zones else self.offsets
@@ -83,22 +83,29 @@ def locate(column: pd.Series, chosen: np.ndarray) -> str:
 
 
 def locate_first(column: pd.Series, chosen: np.ndarray) -> str:
-    """As `locate`, for the first such cell."""
+    """`locate` for the first chosen cell only."""
     return locate(column, np.arange(len(column)) == chosen.argmax())
 
 
-def _shows_no_date(column: pd.Series) -> bool:
+def column_has(column: pd.Series, chosen: np.ndarray) -> str:
+    """The opening of a message, as `Column 'age' has 'x' on line 4`."""
+    return f"Column {column.name!r} has {locate_first(column, chosen)}"
+
+
+def _starts_without_dates(column: pd.Series) -> bool:
     if not isinstance(column.dtype, pd.StringDtype):
         return False
-    filled = [cell for cell in glance(pa.array(column.array)) if cell.lower() not in NO_NUMBER]
+    filled = [cell for cell in first_cells(pa.array(column.array)) if cell.lower() not in NO_NUMBER]
     return len(filled) >= 8 and all(map(NO_DATE.fullmatch, filled))
 
 
 class CellReader:
-    """Parses the columns of one table, letting them settle each other's ambiguities.
+    """Parses the columns of one table, using each to settle the others' decimal marks.
 
-    `trained` has the style of each numeric column in training, which holds unless this table
-    shows another. `format_1` is as in `Figures`.
+    Args:
+        trained: Each column's decimal mark or date order in training. It holds unless this table
+            shows another.
+        format_1: Parses as a run of release 0.1 did.
     """
 
     def __init__(
@@ -108,19 +115,20 @@ class CellReader:
         format_1: bool = False,
     ) -> None:
         self.frame, self._trained, self._format_1 = frame, trained or {}, format_1
-        column: Any = cache(frame.__getitem__)  # pandas makes a new Series each time
-        self.column: Callable[[str], pd.Series] = column
-        self._plain = cache(lambda name: plain_numbers(column(name)))
-        self._alike = cache(lambda name: None if format_1 else alike_numbers(column(name)))
+        # Columns are cached, since pandas builds a new Series at each lookup.
+        self.column: Callable[[str], pd.Series] = cache(frame.__getitem__)  # type: ignore[assignment]
+        self._plain = cache(lambda name: plain_numbers(self.column(name)))
+        self._uniform = cache(lambda name: None if format_1 else uniform_numbers(self.column(name)))
         self._guesses = 0
 
     def numbers(self, name: str, mark: str | None, unit: str | None = None) -> Parsed:
         """A column as numbers. `mark`, "point" or "comma", applies if its values do not tell.
 
-        `unit` is the column's in training, if that is known, and empty if it had none.
+        `unit` is the column's unit in training: empty if it had none, and None during training.
         """
         column = self.column(name)
-        # Among times of day, a plain figure is seconds only if it is a typed duration.
+        # Three fast paths come first. In a column that held times of day, a plain number counts as
+        # seconds only if it is a float above 24, which is what a typed duration becomes.
         if (plain := self._plain(name)) and (
             unit != HOURS or (column.dtype.kind == "f" and not column.abs().max() <= 24)
         ):
@@ -130,64 +138,70 @@ class CellReader:
             if style != "either":
                 return Parsed(values, np.zeros(len(column), bool), style)
             self._guesses += 1
-        elif unit not in (HOURS, MINUTES) and (cells := self._alike_numbers(name, unit)):
+        elif unit not in (HOURS, MINUTES) and (cells := self._uniform_cells(name, unit)):
             return cells
-        elif (filled := only_words(column)) is not None:
+        elif (filled := filled_if_only_words(column)) is not None:
             return Parsed(np.full(len(column), np.nan), filled)
-        figures, guess = Figures(column, unit, self._format_1), None
-        style = figures.evident_mark()
+        figures = NumberCells(column, unit, self._format_1)
+        style, guess = figures.evident_mark(), None
         if style is None and figures.ambiguous.any() and figures.mostly_numbers():
-            style = self._assumed_mark(name, mark)
-            where = f"Column {name!r} has {locate_first(column, figures.ambiguous[figures.codes])}"
-            usual = self._trained.get(name)
-            shown = None if mark or self._format_1 else figures.mark_beside_thousands()
-            if shown and usual in (None, shown):
-                if style != shown and not figures.is_point_currency():
-                    other = "point" if shown == "comma" else "comma"
-                    guess = f"{where}, read as thousands; for decimals, use --decimal {other}."
-                style = shown
-            elif style and not mark and (usual or figures.units is not None):
-                guess = f"{where}, read with a decimal {style} (--decimal overrides this)."
-            if style is None and figures.is_point_currency():
-                style = "point"
-            elif style is None:
-                if figures.text[figures.ambiguous].str.contains(",").any():
-                    raise DataError(
-                        f"{where}, where the comma could mark decimals or thousands. Say which "
-                        "is the decimal mark with --decimal comma or --decimal point."
-                    )
-                style = "point"
-                guess = (
-                    f"{where}, read as a decimal; if points mark thousands, use --decimal comma."
-                )
+            style, guess = self._guess_mark(name, figures, mark)
         unreadable, rows = ~figures.numbers & ~figures.missing, figures.codes
         values = figures.values(style or mark or self._trained.get(name) or "point")
         units = None if figures.units is None else figures.units[rows]
         return Parsed(values[rows], unreadable[rows], style, guess, units)
 
-    def _alike_numbers(self, name: str, trained: str | None) -> Parsed | None:
-        alike = self._alike(name)
-        if not alike or not (beside := unit_beside(alike.before, alike.after, trained)):
+    def _guess_mark(
+        self, name: str, figures: NumberCells, mark: str | None
+    ) -> tuple[str, str | None]:
+        """The decimal mark of cells like 1,234 that could be read both ways, and perhaps a note."""
+        assumed, trained = self._assumed_mark(name, mark), self._trained.get(name)
+        where = column_has(self.column(name), figures.ambiguous[figures.codes])
+        shown = None if mark or self._format_1 else figures.mark_beside_thousands()
+        if shown and trained in (None, shown):
+            if assumed == shown or figures.is_point_currency():
+                return shown, None
+            other = "point" if shown == "comma" else "comma"
+            return shown, f"{where}, read as thousands; for decimals, use --decimal {other}."
+        if assumed:
+            note = f"{where}, read with a decimal {assumed} (--decimal overrides this)."
+            return assumed, note if not mark and (trained or figures.units is not None) else None
+        if figures.is_point_currency():
+            return "point", None
+        if figures.text[figures.ambiguous].str.contains(",").any():
+            raise DataError(
+                f"{where}, where the comma could mark decimals or thousands. Say which is the "
+                "decimal mark with --decimal comma or --decimal point."
+            )
+        note = f"{where}, read as a decimal; if points mark thousands, use --decimal comma."
+        return "point", note
+
+    def _uniform_cells(self, name: str, trained: str | None) -> Parsed | None:
+        uniform = self._uniform(name)
+        if not uniform or not (beside := unit_beside(uniform.before, uniform.after, trained)):
             return None
-        (unit, factor), rows = beside, len(alike.values)
-        values = alike.values / 100 if unit == "%" else alike.values * factor
+        (unit, factor), rows = beside, len(uniform.values)
+        values = uniform.values / 100 if unit == "%" else uniform.values * factor
         units = (
-            np.broadcast_to(np.array(unit, object), rows) if alike.before + alike.after else None
+            np.broadcast_to(np.array(unit, object), rows)
+            if uniform.before + uniform.after
+            else None
         )
-        return Parsed(values, np.zeros(rows, bool), alike.mark, None, units)
+        return Parsed(values, np.zeros(rows, bool), uniform.mark, None, units)
 
     def _assumed_mark(self, name: str, mark: str | None) -> str | None:
-        usual = self._trained.get(name)
-        return mark or (usual and (self._changed_mark or usual)) or self._table_mark
+        """The mark that was asked for, or else that of training, or else the other columns'."""
+        trained = self._trained.get(name)
+        return mark or (trained and (self._changed_mark or trained)) or self._table_mark
 
     def _evident_mark(self, name: str) -> str | None:
         if plain := self._plain(name):
             return None if plain[1] == "either" else plain[1]
-        if alike := self._alike(name):
-            return alike.mark
-        if only_words(column := self.column(name)) is not None:
+        if uniform := self._uniform(name):
+            return uniform.mark
+        if filled_if_only_words(column := self.column(name)) is not None:
             return None
-        return Figures(column, None, self._format_1).evident_mark()
+        return NumberCells(column, None, self._format_1).evident_mark()
 
     @cached_property
     def _table_mark(self) -> str | None:
@@ -196,29 +210,29 @@ class CellReader:
 
     @cached_property
     def _changed_mark(self) -> str | None:
-        """The mark that the trained columns show here, if none shows the one that it had."""
+        """The new decimal mark, if the table has evidently switched marks since training."""
         shown = {name: self._evident_mark(name) for name in self._trained}
         marks = set(shown.values()) - {None}
         agrees = any(mark and mark == self._trained[name] for name, mark in shown.items())
         return marks.pop() if len(marks) == 1 and not agrees else None
 
     def opens_with_dates(self, name: str) -> bool:
-        """Whether a column `holds_dates`, and its first cell shows that they are no numbers."""
+        """Whether a column `holds_dates`, and its first cell is one that cannot be a number."""
         first = str(self.column(name).array[0]) if len(self.frame) else ""
         return DATE_START.match(first) is not None and self.holds_dates(name)
 
     def holds_dates(self, name: str) -> bool:
         """Whether nearly all of a column's first values are dates."""
         column = self.column(name)
-        if not DATE_NAME.search(name) and _shows_no_date(column):
+        if not DATE_NAME.search(name) and _starts_without_dates(column):
             return False
         if plain := self._plain(name):
-            return are_stamps(name, plain[0])
-        stamps = plain_stamps(column.head(DATE_SAMPLE_ROWS))
+            return numbers_are_dates(name, plain[0])
+        stamps = iso_timestamps(column.head(DATE_SAMPLE_ROWS))
         if stamps is not None and not np.isnat(stamps).all():
             return True
         filled = column.notna() if column.dtype.kind == "M" else as_text(column).str.len() > 0
-        dates = Dates(column.iloc[np.flatnonzero(filled)[:DATE_SAMPLE_ROWS]])
+        dates = DateCells(column.iloc[np.flatnonzero(filled)[:DATE_SAMPLE_ROWS]])
         present = int((~dates.missing).sum())
         if not present or dates.shaped.sum() < 0.8 * present:
             return False
@@ -229,14 +243,14 @@ class CellReader:
     def dates(self, name: str, order: str | None, first_year: int | None = None) -> Parsed:
         """A column as days since 1970, in UTC. `order` applies if its values do not tell.
 
-        Two-digit years lie in the century from `first_year`, or else span the least time.
+        `first_year` places two-digit years; see `DateCells.in_century`.
         """
         column = self.frame[name]
-        if (plain := plain_stamps(column)) is not None:
+        if (plain := iso_timestamps(column)) is not None:
             return Parsed(as_days(plain, np.zeros(1)), np.zeros(len(column), bool))
-        dates = Dates(column, self._format_1)
+        dates = DateCells(column, self._format_1)
         style, guess = self._date_order(name, dates, order) if dates.either.any() else (None, None)
-        stamps = dates.clock_or_count(style)
+        stamps = dates.clock_or_serial(style)
         if not self._format_1:
             stamps = dates.in_century(stamps, first_year)
             if style and (swapped := dates.half_converted(stamps)[dates.codes]).any():
@@ -252,7 +266,8 @@ class CellReader:
         unreadable = np.isnan(days) & ~dates.missing
         return Parsed(days[rows], unreadable[rows], style, guess, offsets=offsets)
 
-    def _date_order(self, name: str, dates: Dates, order: str | None) -> tuple[str, str | None]:
+    def _date_order(self, name: str, dates: DateCells, order: str | None) -> tuple[str, str | None]:
+        """The order of dates like 01/02/2024, and a note if it was guessed."""
         column, trained = self.frame[name], self._trained.get(name)
         day_first, month_first = dates.day_first[dates.codes], dates.month_first[dates.codes]
         if "year-first" in (order, trained) or (not (order or trained) and dates.year_first()):
@@ -262,7 +277,7 @@ class CellReader:
             unsure = dates.either[dates.codes] & ~day_first & ~month_first
             if (order or trained or shown) == shown or not unsure.any():
                 return shown, None
-            where = f"Column {name!r} has {locate_first(column, day_first | month_first)}"
+            where = column_has(column, day_first | month_first)
             other = f"{order or trained} as {'asked' if order else 'in training'}"
             if (dates.day_first | dates.month_first).sum() < FEWEST_TO_CHANGE_ORDER:
                 raise DataError(
@@ -278,7 +293,7 @@ class CellReader:
                 f"{locate_first(column, month_first)}, with the month first. Write all its dates "
                 "one way, or say with --date-order how to read those that could be either."
             )
-        where = f"Column {name!r} has {locate_first(column, dates.either[dates.codes])}"
+        where = column_has(column, dates.either[dates.codes])
         if trained is None:
             raise DataError(
                 f"{where}, where the day or the month could come first. Say which with "

@@ -1,4 +1,4 @@
-"""One fitted column's way from values to features. NumPy only."""
+"""Fitted encoders, each of which turns one column's values into features. Needs only NumPy."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from . import calendars
 
 MAX_CATEGORIES = 100
 QUARTILES = np.array([0.25, 0.5, 0.75])
-BOUND = 3.0  # standardised values approach this, however far out they are
-SUMMER_TIME, LONGEST_SEASON = 60, 240  # minutes; days between two changes of the clocks
-HUGE = 1e100  # infinities are cut here, which leaves room to square them
+BOUND = 3.0  # standardised values are squashed smoothly into -BOUND to BOUND
+SUMMER_TIME = 60  # minutes
+LONGEST_SEASON = 240  # the most days between two changes of the clocks
+HUGE = 1e100  # infinities are clipped to this, which leaves room to square them
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,10 @@ class NumericColumn:
         finite = np.sort(values[np.isfinite(values)]).clip(-HUGE, HUGE)
         if not finite.size:
             finite = np.zeros(1)
-        # As numpy.quantile, whose overhead would show in a table of thousands of columns.
+        # This equals numpy.quantile, whose overhead would show with thousands of columns.
         low, median, high = np.interp(QUARTILES * (len(finite) - 1), np.arange(len(finite)), finite)
         away = np.abs(finite - median)
-        # The quartiles coincide in a column that is mostly one value; use the others' spread.
+        # If one value fills both quartiles, the scale is the spread of the other values.
         scale = (high - low) / 1.349 or (np.median(away[away > 0]) if away.any() else 1.0)
         edges = tuple(_bin_edges(finite, bins).tolist())
         missing = bool(np.isnan(values).any())
@@ -67,11 +68,11 @@ class NumericColumn:
 
 @dataclass(frozen=True)
 class DateColumn(NumericColumn):
-    """The features of a number, in days by the local clock, and then those of the calendar."""
+    """A date as a number of days in local time, followed by its calendar features."""
 
     cycles: tuple[str, ...]
     span: tuple[float, float]  # the first and last day of training
-    zones: tuple[float, ...]  # those of training, in minutes from UTC, the commonest first
+    zones: tuple[float, ...]  # training's time zones in minutes from UTC, the commonest first
 
     @classmethod
     def around(cls, trend: NumericColumn, days: np.ndarray, zones: tuple[float, ...]) -> DateColumn:
@@ -81,12 +82,12 @@ class DateColumn(NumericColumn):
 
     @property
     def first_year(self) -> int:
-        """Two-digit years lie in the hundred from this, which have training in their middle."""
+        """The start of the century for two-digit years, which is centred on the training dates."""
         return 1970 + round(sum(self.span) / 2 / 365.25) - 50
 
     @property
     def own_zones(self) -> tuple[float, ...]:
-        """The zones whose clocks are taken as they stand, the commonest first; empty for all."""
+        """The time zones whose local time is used unconverted, the commonest first; () for all."""
         if self.zones and np.ptp(self.zones) > SUMMER_TIME:  # rows from many places
             return ()
         if len(self.zones) == 1 and self.span[1] - self.span[0] < LONGEST_SEASON:
@@ -99,13 +100,13 @@ class DateColumn(NumericColumn):
 
     def encode(self, values: np.ndarray, out: np.ndarray) -> None:
         trend = super().width
-        # A model's slope over time is unknown beyond training, so later rows are like its last.
+        # Dates are clipped to the training span, since a trend beyond that span is unknown.
         super().encode(np.clip(values, *self.span), out[:, :trend])
         calendars.encode(values, self.cycles, out[:, trend:])
 
 
 def _bin_edges(values: np.ndarray, bins: int) -> np.ndarray:
-    """At most `bins + 1` ascending quantiles of `values`; none if one bin is all there is."""
+    """At most `bins + 1` ascending quantiles of `values`; none if there would be one bin."""
     if bins < 2:
         return values[:0]
     distinct, counts = np.unique(values, return_counts=True)

@@ -1,4 +1,4 @@
-"""Deciding from the training rows what kind each column is, and fitting its encoder."""
+"""Decides from the training rows what kind each column is, and fits its encoder."""
 
 import math
 from collections.abc import Iterator
@@ -22,26 +22,26 @@ from ...spelling import (
     tidy,
     truth_aliases,
 )
-from .cell_parsing import CellReader, Parsed, category_keys, locate, locate_first
-from .dates import DATE_NAME, are_stamps
+from .cell_parsing import CellReader, Parsed, category_keys, column_has, locate, locate_first
+from .dates import DATE_NAME, numbers_are_dates
 from .encoders import MAX_CATEGORIES, CategoricalColumn, Column, DateColumn, NumericColumn
 from .ranges import range_of
 from .strings import as_text, distinct_strings, matches
 
 ROWS_PER_BIN = 100
 TOTAL_BINS = 512
-FEWEST_CLOCK_TIMES = 100
-MOST_UNITS = 4  # more endings than this are names, such as streets after house numbers
+FEWEST_CLOCK_TIMES = 100  # distinct numbers like 0824 that make a column times of day
+MOST_UNITS = 4  # more suffixes than this are names, such as streets after house numbers
 
 
-class Reading(NamedTuple):
+class ColumnKind(NamedTuple):
     kind: str  # "numeric", "date", "categorical", or else why the column is ignored
     parsed: Parsed | None = None
     codes: frozenset[str] = frozenset()  # the categories that keep their leading zeros
 
 
-class Fitted(NamedTuple):
-    """See `TablePreprocessing`."""
+class FittedColumns(NamedTuple):
+    """`TablePreprocessing` documents these fields."""
 
     columns: tuple[Column, ...]
     ignored: dict[str, str]
@@ -51,16 +51,16 @@ class Fitted(NamedTuple):
 
 def fit_columns(
     frame: pd.DataFrame, target: str | None, options: ReadOptions, notes: list[str]
-) -> Fitted:
+) -> FittedColumns:
     """The encoders of the columns worth using, and the reason for ignoring each of the others."""
     forced = _forced_kinds(list(frame.columns), target, options)
     reader, real = CellReader(frame), real_spellings(options.not_missing)
-    readings = {
-        name: _read(reader, name, forced.get(name), options)
+    kinds = {
+        name: _kind_of(reader, name, forced.get(name), options)
         for name in frame.columns
         if name != target
     }
-    parsed = [reading.parsed for reading in readings.values() if reading.parsed is not None]
+    parsed = [column.parsed for column in kinds.values() if column.parsed is not None]
     binned = sum(_has_three_values(column.values) for column in parsed)
     bins = min(options.numeric_bins, len(frame) // ROWS_PER_BIN, TOTAL_BINS // max(binned, 1))
     if binned and bins < options.numeric_bins != ReadOptions.numeric_bins:
@@ -69,7 +69,7 @@ def fit_columns(
 
     columns: list[Column] = []
     ignored, ranges, units = {}, {}, {}
-    for name, (kind, cells, codes) in readings.items():
+    for name, (kind, cells, codes) in kinds.items():
         if cells is not None and kind == "date":
             columns.append(_fit_dates(name, cells, bins))
         elif cells is not None:
@@ -90,20 +90,19 @@ def fit_columns(
         else:
             ignored[name] = kind
             if kind in ("identifier", "free text") and name not in forced:
-                notes.extend(_unread_figures(reader.column(name)))
+                notes.extend(_hints_for_ignored(reader.column(name)))
     if not columns:
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(ignored.items())[:20])
         raise DataError(
             f"No column is left to learn from ({reasons or 'there is only the target'}). Keep one "
             "with --numeric or --categorical, or check --separator."
         )
-    return Fitted(tuple(columns), ignored, ranges, units)
+    return FittedColumns(tuple(columns), ignored, ranges, units)
 
 
 def _has_three_values(values: np.ndarray) -> bool:
-    return (
-        len({v for v in values[:16].tolist() if math.isfinite(v)}) > 2 or len(np.unique(values)) > 2
-    )
+    first = {value for value in values[:16].tolist() if math.isfinite(value)}  # often spares a sort
+    return len(first) > 2 or len(np.unique(values)) > 2
 
 
 def _fit_dates(name: str, cells: Parsed, bins: int) -> DateColumn:
@@ -129,71 +128,73 @@ def _forced_kinds(names: list[str], target: str | None, options: ReadOptions) ->
                     f"Column {name!r} is in both {flag(forced[name])} and {flag(kind)}; keep one."
                 )
     if options.group_by is not None:
-        # Held-out rows are all of groups that training never sees.
+        # The group is no feature, since held-out rows are of groups that training never sees.
         forced.setdefault(find_column(options.group_by, names, "--group-by"), "group")
     return forced
 
 
-def _read(reader: CellReader, name: str, forced: str | None, options: ReadOptions) -> Reading:
+def _kind_of(reader: CellReader, name: str, forced: str | None, options: ReadOptions) -> ColumnKind:
     if forced in ("ignore", "group"):
-        return Reading("as asked" if forced == "ignore" else "identifier")
+        return ColumnKind("as asked" if forced == "ignore" else "identifier")
     if name == ROW_NAMES and not forced:
-        return Reading("identifier")
+        return ColumnKind("identifier")
     column = reader.column(name)
     if forced == "categorical":
-        return _as_text(column, options)._replace(kind=forced)
+        return _as_categories(column, options)._replace(kind=forced)
     if not forced and is_declared_categorical(column):
-        return _as_text(column, options)
+        return _as_categories(column, options)
     kind, cells = _numbers_or_dates(reader, name, bool(forced), options)
     present = cells.values[~np.isnan(cells.values)]
     if forced:
         if not present.size or cells.unreadable.mean() > 0.5:
             held = locate(column, cells.unreadable) if cells.unreadable.any() else "no values"
             raise DataError(f"--numeric names {name!r}, but it has {held}. Take it off the list.")
-        return Reading(kind, cells)
+        return ColumnKind(kind, cells)
     if not is_numeric(column, cells):
-        reading = _as_text(column, options)
-        if reading.kind != "categorical" and is_in_several_units(cells):
+        textual = _as_categories(column, options)
+        if textual.kind != "categorical" and _is_in_several_units(cells):
             raise several_units(column, cells, "or --ignore the column")
-        return reading
+        return textual
     if kind == "numeric" and (codes := padded_codes(column, cells)):
-        reading = _as_text(column, options, codes)
-        if not _are_padded_measures(name, present, reading.kind):
-            return reading
+        textual = _as_categories(column, options, codes)
+        if not _are_padded_measures(name, present, textual.kind):
+            return textual
     coded = kind == "numeric" and (CODE_NAME.search(name) or _are_dotted_codes(column, present))
-    if coded and (reading := _as_text(column, options)).kind == "categorical":
-        return reading
+    if coded and (textual := _as_categories(column, options)).kind == "categorical":
+        return textual
     if len(cells.units_by_use()) > 1:
         raise several_units(column, cells, "or take the figures as they are with --numeric")
     if len(present) == len(column) and present.min() == present.max():
-        return Reading("constant")
-    if kind == "numeric" and cells.units is None and _numbers_identify(name, present):
-        return Reading("identifier")
-    return Reading(kind, cells)
+        return ColumnKind("constant")
+    if kind == "numeric" and cells.units is None and _are_identifiers(name, present):
+        return ColumnKind("identifier")
+    return ColumnKind(kind, cells)
 
 
 def _numbers_or_dates(
     reader: CellReader, name: str, forced: bool, options: ReadOptions
 ) -> tuple[str, Parsed]:
-    if not reader.opens_with_dates(name):  # to try those as numbers would be slow
+    if not reader.opens_with_dates(name):  # parsing dates as numbers first would be slow
         cells = reader.numbers(name, chosen(options.decimal))
         worded = cells.unreadable.any()
-        counted = not (worded or forced) and cells.units is None and are_stamps(name, cells.values)
+        counted = (
+            not (worded or forced) and cells.units is None and numbers_are_dates(name, cells.values)
+        )
         if not (counted or (worded and reader.holds_dates(name))):
             return "numeric", cells
     return "date", reader.dates(name, chosen(options.date_order))
 
 
-def _as_text(
+def _as_categories(
     column: pd.Series, options: ReadOptions, codes: frozenset[str] = frozenset()
-) -> Reading:
+) -> ColumnKind:
     codes |= padded_twins(distinct_strings(column)[1])
     keys = category_keys(column, real_spellings(options.not_missing) | codes)
-    return Reading(_kind_of_text(keys), None, codes)
+    return ColumnKind(_kind_of_text(keys), None, codes)
 
 
 def padded_codes(column: pd.Series, cells: Parsed) -> frozenset[str]:
-    """The cells like 02116 in a column of whole numbers. Few quantities are written so."""
+    """The zero-padded cells, like 02116, in a column of whole numbers. They suggest codes."""
     if cells.style or column.dtype.kind in "biuf" or QUANTITY_NAME.search(str(column.name)):
         return frozenset()
     values = cells.values[np.isfinite(cells.values)]
@@ -203,18 +204,18 @@ def padded_codes(column: pd.Series, cells: Parsed) -> frozenset[str]:
     return frozenset(text[padded].str.strip().unique()) if padded.any() else frozenset()
 
 
-def _are_padded_measures(name: str, values: np.ndarray, as_text: str) -> bool:
+def _are_padded_measures(name: str, values: np.ndarray, kind_as_text: str) -> bool:
     """Whether numbers like 0824 are times of day, or repeat and yet are too varied for codes."""
     if values.max() > 9999 or CODE_NAME.search(name) or IDENTIFIER_NAME.search(name):
         return False
     distinct = np.unique(values)
     clock = distinct[-1] <= 2400 and 55 <= (distinct % 100).max() < 60
-    varied = as_text == "identifier" and len(distinct) < len(values)
+    varied = kind_as_text == "identifier" and len(distinct) < len(values)
     return bool(varied or (clock and len(distinct) >= FEWEST_CLOCK_TIMES))
 
 
 def _are_dotted_codes(column: pd.Series, values: np.ndarray) -> bool:
-    """Whether these are like 038.9 and 250.01. A padded measurement has a fixed width."""
+    """Whether the cells are codes like 038.9 and 250.01: zero-padded, with varying decimals."""
     if column.dtype.kind in "biuf" or 2 * len(pd.unique(values)) > len(values) or values.max() < 10:
         return False
     text = as_text(column)
@@ -224,19 +225,19 @@ def _are_dotted_codes(column: pd.Series, values: np.ndarray) -> bool:
     return decimals.str.len().nunique() > 1
 
 
-def _unread_figures(column: pd.Series) -> Iterator[str]:
-    """Why a column that seems to hold dates or measurements is ignored."""
+def _hints_for_ignored(column: pd.Series) -> Iterator[str]:
+    """A note on how to make an ignored column usable, if it seems to hold dates or numbers."""
     name, text = str(column.name), as_text(column.head(100))
     if IDENTIFIER_NAME.search(name) or not (filled := matches(text, "[0-9].*|.*[0-9]{4}.*")).any():
         return
-    where = f"Column {name!r} has {locate_first(column.head(100), filled)}"
+    where = column_has(column.head(100), filled)
     if DATE_NAME.search(name) or matches(text[filled], r"[0-9]{1,2}\.? \pL.* [0-9]{4}.*").all():
         yield f"{where}. If these are dates, write them as 2024-01-31 or with English months."
     elif matches(text[filled], r"[0-9.]{1,5}(?: ?[/x] ?[0-9.]{1,5})+[ \pL]*").all():
         yield f"{where}, which is several numbers. To use them, give each a column."
 
 
-def is_in_several_units(cells: Parsed) -> bool:
+def _is_in_several_units(cells: Parsed) -> bool:
     units = cells.units_by_use(readable=False)
     if cells.units is None or not 1 < len(units) <= MOST_UNITS or max(map(len, units)) < 2:
         return False  # single letters end codes, such as the seat 12A
@@ -253,7 +254,7 @@ def several_units(column: pd.Series, cells: Parsed, other_fix: str) -> DataError
 
 
 def chosen(option: str) -> str | None:
-    """An option's value, or None if it is left to the reader."""
+    """An option's value, or None for "auto"."""
     return None if option == "auto" else option
 
 
@@ -273,7 +274,7 @@ def is_numeric(column: pd.Series, cells: Parsed) -> bool:
     return stray <= len(numbers) * (1 if one_marker else 0.1)
 
 
-def _numbers_identify(name: str, values: np.ndarray) -> bool:
+def _are_identifiers(name: str, values: np.ndarray) -> bool:
     if len(values) < 10 or not np.isfinite(values).all() or (values % 1).any():
         return False
     if IDENTIFIER_NAME.search(name):
@@ -284,6 +285,7 @@ def _numbers_identify(name: str, values: np.ndarray) -> bool:
 
 
 def _kind_of_text(keys: np.ndarray) -> str:
+    """Returns "categorical", or why a column with the `keys` `[rows]` is ignored."""
     present = keys[keys != ""].tolist()
     distinct = set(present)
     if not present:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ...spelling import tidy
 
-GLANCE_ROWS = 16
+FIRST_CELLS = 16
 
 
 def as_text(column: pd.Series) -> pd.Series:
@@ -24,47 +24,47 @@ def _distinct(column: pd.Series) -> tuple[np.ndarray, pa.Array]:
 
 
 def distinct_text(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """Each row's position, `[rows]`, in the column's distinct values, given as strings."""
+    """Dictionary-encodes a column: each row's code `[rows]`, and the distinct values as text."""
     codes, values = _distinct(column)
     return codes, pd.Series(values, dtype="str")
 
 
 def distinct_strings(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """As `distinct_text`, for work in Python."""
+    """`distinct_text`, with the values in a list for work in Python."""
     codes, values = _distinct(column)
     return codes, values.to_pylist()
 
 
-def glance(text: pa.Array) -> list[str]:
-    """The first few cells, which often spare the work on all."""
-    return [cell or "" for cell in text[:GLANCE_ROWS].to_pylist()]
+def first_cells(text: pa.Array) -> list[str]:
+    """The first few cells, which often show that a test of the whole column is needless."""
+    return [cell or "" for cell in text[:FIRST_CELLS].to_pylist()]
 
 
 def matches(text: pd.Series, pattern: str) -> np.ndarray:
-    """Which of the strings `text` match `pattern` whole: bool `[rows]`."""
+    """Which strings match the whole of `pattern`: bool `[rows]`."""
     # Series.str.fullmatch parses the pattern in Python on each call, which slows wide tables.
     found = pc.match_substring_regex(pa.array(text.array), f"^(?:{pattern})$")
     return np.asarray(found.fill_null(False) if found.null_count else found, bool)
 
 
-def parts(text: pd.Series, pattern: str) -> pd.DataFrame:
-    """A column for each named group of `pattern`; all empty where it does not match whole."""
+def regex_groups(text: pd.Series, pattern: str) -> pd.DataFrame:
+    """A column for each named group of `pattern`. Rows that do not match in full are empty."""
     found = pc.extract_regex(pa.array(text), f"^(?:{pattern})$")
     names = [field.name for field in found.type]
     groups = {name: pd.array(pc.struct_field(found, name).fill_null(""), "str") for name in names}
     return pd.DataFrame(groups, text.index)
 
 
-def respelt(text: pd.Series, respellings: Iterable[tuple[str, str]]) -> pd.Series:
-    """`text` after each pattern in turn has given way to its replacement."""
+def replace_patterns(text: pd.Series, replacements: Iterable[tuple[str, str]]) -> pd.Series:
+    """Applies each `(pattern, replacement)` to `text` in turn."""
     cells = pa.array(text.array)
-    for pattern, replacement in respellings:
+    for pattern, replacement in replacements:
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     return pd.Series(pd.array(cells, "str"), text.index)
 
 
 def lowered(text: pd.Series) -> pd.Series:
-    """In lower case, without stray spaces or typographic variants."""
+    """`text` in lower case, without stray spaces or typographic variants."""
     text = text.str.strip()
     odd = ~matches(text, "[ -~€£₹°]*")
     if odd.any():  # these steps run in Python, so plain text skips them
@@ -72,7 +72,8 @@ def lowered(text: pd.Series) -> pd.Series:
     return text.str.lower()
 
 
-def floats(text: pd.Series, numbers: np.ndarray) -> np.ndarray:
-    """NaN except where `numbers` `[rows]`. Arrow rounds correctly, unlike `pandas.to_numeric`."""
-    typed = text.where(numbers, "nan").astype("float64[pyarrow]")
+def to_floats(text: pd.Series, numbers: np.ndarray | None = None) -> np.ndarray:
+    """Parses the cells where `numbers` `[rows]`, by default the filled ones. The rest are NaN."""
+    # Arrow rounds correctly, unlike `pandas.to_numeric`.
+    typed = text.where(text != "" if numbers is None else numbers, "nan").astype("float64[pyarrow]")
     return typed.to_numpy(np.float64, na_value=np.nan, copy=True)

@@ -16,7 +16,7 @@ from pandas.api.extensions import ExtensionDtype
 from ...errors import DataError, listing
 from ..columns.cell_parsing import locate
 from ..columns.quantities import EITHER_MARK
-from ..columns.strings import floats, matches
+from ..columns.strings import matches, to_floats
 from . import header, limits
 
 MAX_DEPTH = 20
@@ -59,7 +59,7 @@ def floats_if_fractional(text: pd.Series, numbers: np.ndarray, missing: list[str
     Whole numbers stay text, since they may be codes or long identifiers.
     """
     if (numbers | text.isin(missing)).all() and text.str.contains(".", regex=False).any():
-        return pd.Series(floats(text, numbers), text.index, name=text.name)
+        return pd.Series(to_floats(text, numbers), text.index, name=text.name)
     return text
 
 
