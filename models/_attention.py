@@ -9,9 +9,9 @@ import jax
 def self_attention(
     x: jax.Array, real: jax.Array | None, heads: int, mask_queries: bool = False, **init: Any
 ) -> jax.Array:
-    """Over `x` `[batch, time, width]`, with no attention to steps where `real` is false.
+    """Self-attention over `x` `[batch, time, width]` that ignores steps where `real` is false.
 
-    With `mask_queries`, such a step attends to all steps alike.
+    With `mask_queries`, a padded step also attends to all steps alike.
     """
     mask = None if real is None else real[:, None, None, :]
     if mask_queries and real is not None:

@@ -1,6 +1,6 @@
 """Convolution and pooling, written so that XLA trains them quickly on a CPU.
 
-There, the gradient of XLA's own convolution runs an order of magnitude slower inside a compiled
+On a CPU, the gradient of XLA's own convolution runs an order of magnitude slower inside a compiled
 loop than outside one, and that of `reduce_window` is slow everywhere.
 """
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Collection
 from numbers import Integral, Real
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -18,7 +17,7 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 
 
-def _is_count(value: Any, minimum: int) -> bool:
+def _is_count(value: object, minimum: int) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum
 
 

@@ -15,6 +15,7 @@ Scan = Callable[[Pair, Pair, bool], Pair]
 
 
 def times(a: Pair, x: Pair) -> Pair:
+    """The complex product."""
     return a[0] * x[0] - a[1] * x[1], a[0] * x[1] + a[1] * x[0]
 
 
@@ -36,7 +37,7 @@ def _delayed(pair: Pair, reverse: bool) -> Pair:
 
 
 def associative(decay: Pair, drive: Pair, reverse: bool) -> Pair:
-    """A depth of log(time), for more arithmetic."""
+    """A parallel scan: log(time) rounds, at the cost of more arithmetic."""
 
     def combine(earlier: tuple[Pair, Pair], later: tuple[Pair, Pair]) -> tuple[Pair, Pair]:
         return times(later[0], earlier[0]), advance(later[0], earlier[1], later[1])
@@ -59,7 +60,7 @@ def sequential(decay: Pair, drive: Pair, reverse: bool) -> Pair:
 
 
 def chunked(decay: Pair, drive: Pair, reverse: bool) -> Pair:
-    """All chunks of about sqrt(time) steps at once, then what each hands to the next."""
+    """Scans all chunks of about sqrt(time) steps at once, then carries states across chunks."""
     steps = len(drive[0])
     size, last = math.isqrt(steps), 0 if reverse else -1
 

@@ -5,6 +5,10 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+# A sequence model returns `[batch, outputs]`, or as an encoder a dict of "embedding" and "steps".
+Output = jax.Array | dict[str, jax.Array]
 
 
 def as_steps(model: nn.Module, x: jax.Array) -> jax.Array:
@@ -31,8 +35,10 @@ def as_steps(model: nn.Module, x: jax.Array) -> jax.Array:
     return x[..., None] if x.ndim == 2 else x
 
 
-def real_steps(x: jax.Array, lengths: Any, padding_mask: Any) -> jax.Array | None:
-    """Bool `[batch, time]`, true where `x` holds data; None if nothing is said to be padding."""
+def real_steps(
+    x: jax.Array, lengths: ArrayLike | None, padding_mask: ArrayLike | None
+) -> jax.Array | None:
+    """Bool `[batch, time]`, true where `x` holds data; None if neither argument is given."""
     for name, given, rank in ("lengths", lengths, 1), ("padding_mask", padding_mask, 2):
         if given is not None and jnp.shape(given) != x.shape[:rank]:
             raise ValueError(

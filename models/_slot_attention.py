@@ -10,7 +10,7 @@ from . import _slot_geometry as geometry
 from ._slot_geometry import EPSILON, Pose
 from ._slot_layers import DenseWeights, Perceptron
 
-NORM_EPSILON = 1e-6  # that of nn.LayerNorm
+NORM_EPSILON = 1e-6  # nn.LayerNorm's default
 
 
 class Slots(NamedTuple):
@@ -23,9 +23,9 @@ class Slots(NamedTuple):
 class RelativeMLP(nn.Module):
     """ISA's keys and values, MLP(LayerNorm(x + Dense(r))), for tokens x at relative places r.
 
-    Written out, that is two matrix products for each slot and token in each round. But up to the
-    ReLU it is linear apart from the norm's divisor, and after it only sums are wanted. So tokens
-    are projected once, and the last layer is applied to the queries and the sums.
+    Computed directly, that takes two matrix products for each slot and token in each round. But the
+    MLP is linear up to its ReLU, apart from the norm's divisor, and only sums of its outputs are
+    needed. So tokens are projected once, and the last layer is applied to the queries and the sums.
     """
 
     width: int
@@ -39,7 +39,7 @@ class RelativeMLP(nn.Module):
         self.bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
 
     def _activations(self, x: jax.Array, r: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The hidden layer `[batch, K, N, hidden]` times the divisor, and that `[batch, K, N]`."""
+        """The hidden layer `[batch, K, N, hidden]` undivided, and the divisor `[batch, K, N]`."""
         (slopes, origin), (kernel, bias) = self.position(), self.hidden()
         x, slopes = (a - a.mean(-1, keepdims=True) for a in (x + origin, slopes))
         wide_x, wide_slopes = x.astype(jnp.float32), slopes.astype(jnp.float32)

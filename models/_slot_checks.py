@@ -1,6 +1,7 @@
 """Checks of a slot model's fields and inputs."""
 
-from typing import Any
+import flax.linen as nn
+import jax
 
 from . import _fields
 
@@ -11,12 +12,12 @@ INVARIANCES = (None, "t", "ts", "tsr")
 MOST_SLOTS = 256  # masks are stored in one byte
 
 
-def _require(model: Any, condition: object, field: str, remedy: str) -> None:
+def _require(model: nn.Module, condition: object, field: str, remedy: str) -> None:
     if not condition:
         raise _fields.bad_field(model, field, remedy)
 
 
-def check_fields(model: Any) -> None:
+def check_fields(model: nn.Module) -> None:
     _fields.check_counts(model, "width", "iterations", "kernel_size", "predictor_mlp")
     optional = ("slot_mlp", "relative_mlp", "encoder_mlp", "predictor_heads")
     _fields.check_counts(model, *optional, minimum=0)
@@ -39,14 +40,14 @@ def check_fields(model: Any) -> None:
     _check_combination(model)
 
 
-def _check_combination(model: Any) -> None:
+def _check_combination(model: nn.Module) -> None:
     for part in ("encoder", "decoder"):
         strides, layers = getattr(model, f"{part}_strides"), len(getattr(model, f"{part}_channels"))
         remedy = f"one stride for each of the {layers} {part}_channels"
         _require(model, len(strides) in (0, layers), f"{part}_strides", remedy)
     divides = model.width % (model.predictor_heads or 1) == 0
     _require(model, divides, "predictor_heads", f"a divisor of width={model.width}, or 0")
-    # An option that could do nothing is refused, and all such are named at once.
+    # Options that have no effect under this invariance are refused, all in one message.
     needs = {"t": ("relative_mlp", "learn_poses"), "s": ("locality", "mask_locality", "moments")}
     idle = [
         f"{field}={type(getattr(model, field))()}"
@@ -59,7 +60,7 @@ def _check_combination(model: Any) -> None:
     _require(model, not (model.learn_poses and model.conditioned), "learn_poses", remedy)
 
 
-def check_video(model: Any, video: Any, padding_mask: Any = None) -> None:
+def check_video(model: nn.Module, video: jax.Array, padding_mask: jax.Array | None = None) -> None:
     name = type(model).__name__
     if video.ndim != 5 or 0 in video.shape:
         raise ValueError(
@@ -73,7 +74,7 @@ def check_video(model: Any, video: Any, padding_mask: Any = None) -> None:
         )
 
 
-def check_boxes(model: Any, boxes: Any, batch: int) -> None:
+def check_boxes(model: nn.Module, boxes: jax.Array | None, batch: int) -> None:
     name, shape = type(model).__name__, getattr(boxes, "shape", None)
     if shape is None or len(shape) != 3 or (shape[0], shape[2]) != (batch, 4):
         raise ValueError(

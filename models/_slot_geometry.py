@@ -1,4 +1,4 @@
-"""Where a slot is: its position, scale and rotation, and the grid as it sees it."""
+"""A slot's pose (position, scale and rotation), and the pixel grid relative to that pose."""
 
 from typing import NamedTuple
 
@@ -42,26 +42,28 @@ def _offsets(
     return cos * y - sin * x, cos * x + sin * y
 
 
+def _offsets_from(pose: Pose, grid: jax.Array, invariance: str) -> tuple[jax.Array, jax.Array]:
+    return _offsets(grid, pose.position, pose.angle if "r" in invariance else None)
+
+
 def relative_grid(grid: jax.Array, pose: Pose, invariance: str) -> jax.Array:
     """`grid` `[N, 2]` in the frame of each slot: `[..., N, 2]`."""
-    offsets = jnp.stack(
-        _offsets(grid, pose.position, pose.angle if "r" in invariance else None), -1
-    )
+    offsets = jnp.stack(_offsets_from(pose, grid, invariance), -1)
     return offsets / (SCALE_FACTOR * pose.scale[..., None, :]) if "s" in invariance else offsets
 
 
 def falloff(grid: jax.Array, pose: Pose, invariance: str) -> jax.Array:
     """A logit `[..., N]` that is highest at the slot, and falls with distance in its scales."""
-    y, x = _offsets(grid, pose.position, pose.angle if "r" in invariance else None)
+    y, x = _offsets_from(pose, grid, invariance)
     squared = jnp.square(y / pose.scale[..., :1]) + jnp.square(x / pose.scale[..., 1:])
-    # Linear far away, where a Gaussian would lose an object that has jumped.
+    # The logit falls linearly far away, where a Gaussian would lose an object that has jumped.
     return -jnp.sqrt(1 + squared)
 
 
 def shape_moments(weights: jax.Array, grid: jax.Array, pose: Pose, invariance: str) -> jax.Array:
     """Eight moments `[..., 8]`, of order two to four, of `grid` around `pose` and in its scales."""
-    offsets = _offsets(grid, pose.position, pose.angle if "r" in invariance else None)
-    # Clipped, or a little weight far away would swamp the shape.
+    offsets = _offsets_from(pose, grid, invariance)
+    # Offsets are clipped, or a little weight far away would swamp the shape.
     y, x = (jnp.clip(d / pose.scale[..., axis, None], -3, 3) for axis, d in enumerate(offsets))
     powers = ((2, 0), (0, 2), (1, 1), (3, 0), (2, 1), (1, 2), (0, 3), (2, 2))
     return jnp.stack([(weights * y**a * x**b).sum(-1) for a, b in powers], -1)
@@ -84,7 +86,7 @@ def fit_pose(weights: jax.Array, grid: jax.Array, pose: Pose, invariance: str) -
     if "s" in invariance:
         offsets = _offsets(grid, position, angle if "r" in invariance else None)
         variance = jnp.stack([((weights + EPSILON) * d * d).sum(-1) for d in offsets], -1)
-        # Clipped before the root, whose gradient at zero is infinite.
+        # The variance is clipped before the root, whose gradient at zero is infinite.
         scale = jnp.sqrt(jnp.clip(variance, SMALLEST_SCALE**2, LARGEST_SCALE**2))
     return Pose(position, scale, angle)
 

@@ -45,7 +45,7 @@ class _SmallConv(Conv):
 
 
 def _conv(features: int, size: int, stride: int, name: str) -> nn.Module:
-    # The form that is quick on a CPU holds size**2 copies of its input: too many beyond 3x3.
+    # `Conv` is quick on a CPU but holds size**2 copies of its input, too many beyond 3x3.
     if size <= 3:
         return _SmallConv(features, size, stride, name=name)
     return nn.Conv(features, (size, size), stride, name=name)

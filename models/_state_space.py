@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -30,12 +30,12 @@ def hippo(size: int, blocks: int, conjugate_symmetry: bool) -> tuple[np.ndarray,
     return eigenvalues, np.kron(np.eye(blocks), vectors[:, :kept])
 
 
-def _as_pairs(z: Any) -> jax.Array:
+def _as_pairs(z: jax.Array) -> jax.Array:
     return jnp.stack([jnp.real(z), jnp.imag(z)], -1).astype(jnp.float32)
 
 
 class StateSpace(nn.Module):
-    """The fields are those of `S5`."""
+    """One diagonal state-space model. `S5` documents the fields."""
 
     state_size: int
     blocks: int
@@ -48,13 +48,13 @@ class StateSpace(nn.Module):
     max_step: float
     scan: str
 
-    def _param(self, name: str, init: Any) -> jax.Array:
-        # bfloat16 cannot tell a slow decay from 1, so the recurrence is never that narrow.
+    def _param(self, name: str, init: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        # bfloat16 cannot tell a slow decay from 1, so the recurrence runs in float32 or wider.
         value = self.param(name, init)
         return value.astype(jnp.promote_types(value.dtype, jnp.float32))
 
     def _readouts(self, width: int, vectors: np.ndarray) -> list[jax.Array]:
-        """`[width, states, 2]` for each direction."""
+        """The output matrix C of each direction, `[width, states, 2]`."""
         size, states = vectors.shape
         directions = 2 if self.bidirectional else 1
         if self.readout_init == "complex_normal":
@@ -72,7 +72,11 @@ class StateSpace(nn.Module):
 
     @nn.compact
     def __call__(
-        self, u: jax.Array, gaps: Any, real: jax.Array | None, before: Pair | None = None
+        self,
+        u: jax.Array,
+        gaps: float | jax.Array,
+        real: jax.Array | None,
+        before: Pair | None = None,
     ) -> tuple[jax.Array, Pair]:
         """The output, shaped like `u` `[time, batch, width]`, and the last state.
 
@@ -104,10 +108,9 @@ class StateSpace(nn.Module):
             decay, gain = (1 + half) / (1 - half), step / (1 - half)
         inputs, matrix = blank(u, real).astype(b.dtype), jax.lax.complex(b[..., 0], b[..., 1]).T
         if jnp.ndim(gaps):
-            drive = _scans.times(
-                (gain.real, gain.imag), (inputs @ b[..., 0].T, inputs @ b[..., 1].T)
-            )
-        else:  # the same at every step, so it is cheaper to scale the matrix
+            gains = gain.real, gain.imag
+            drive = _scans.times(gains, (inputs @ b[..., 0].T, inputs @ b[..., 1].T))
+        else:  # the gain is the same at every step, so it is cheaper to scale the matrix
             drive = inputs @ (gain[0] * matrix).real, inputs @ (gain[0] * matrix).imag
         if before is not None:
             carried = _scans.times((decay.real[0], decay.imag[0]), before)

@@ -1,9 +1,11 @@
 """AdaTape's reading of a bank: each example takes as many tokens as its own scores call for."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+
+Carry = tuple[jax.Array, jax.Array, jax.Array]  # the query, the free entries and the confidence
 
 
 class Tape(NamedTuple):
@@ -16,7 +18,7 @@ class Tape(NamedTuple):
 def _best(
     query: jax.Array, bank: jax.Array, free: jax.Array, count: int
 ) -> tuple[jax.Array, jax.Array]:
-    """The numbers `[batch, count]` of the best `free` entries, and those entries."""
+    """The indices `[batch, count]` of the best `free` entries, and those entries."""
     keys = bank[..., : query.shape[-1]]
     scores = query @ keys.T if bank.ndim == 2 else (query[:, None] * keys).sum(-1)
     scores = jnp.where(free, jax.lax.stop_gradient(scores).astype(jnp.float32), -jnp.inf)
@@ -52,7 +54,7 @@ def read_adaptively(
     """
     size, count = query.shape[-1], int(slots / threshold)
 
-    def read_one(carry: Any, _: None) -> tuple[Any, Tape]:
+    def read_one(carry: Carry, _: None) -> tuple[Carry, Tape]:
         query, free, confidence = carry
         chosen, entries = _best(query, bank, free, count)
         usable = jnp.take_along_axis(free, chosen, 1)

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from . import _fields, _sequences, _tape
 from ._attention import self_attention
@@ -22,9 +22,8 @@ class _GatedMLP(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        value, gate = jnp.split(
-            nn.Dense(2 * self.expansion * x.shape[-1], name="dense_0")(x), 2, -1
-        )
+        both = nn.Dense(2 * self.expansion * x.shape[-1], name="dense_0")(x)
+        value, gate = jnp.split(both, 2, -1)
         return nn.Dense(x.shape[-1], name="dense_1")(value * self.gate(gate))
 
 
@@ -35,15 +34,17 @@ class _Block(nn.Module):
     gate: Gate
 
     @nn.compact
-    def __call__(self, x: jax.Array, real: jax.Array | None, apart: int, train: bool) -> jax.Array:
-        """The last `apart` tokens get dense layers of their own."""
-        width, inputs = x.shape[-1], x.shape[1] - apart
+    def __call__(
+        self, x: jax.Array, real: jax.Array | None, tape_tokens: int, train: bool
+    ) -> jax.Array:
+        """The last `tape_tokens` tokens get dense layers of their own."""
+        width, inputs = x.shape[-1], x.shape[1] - tape_tokens
         dropout = nn.Dropout(self.dropout, deterministic=not train, name="dropout")
         x += dropout(self_attention(nn.LayerNorm(name="attention_norm")(x), real, self.heads))
         normed = nn.LayerNorm(name="dense_norm")(x)
         y = nn.gelu(nn.Dense(self.expansion * width, name="dense_0")(normed[:, :inputs]))
         y = nn.Dense(width, name="dense_1")(y)
-        if apart:
+        if tape_tokens:
             tape = _GatedMLP(self.expansion, self.gate, name="tape")(normed[:, inputs:])
             y = jnp.concatenate([y, tape], 1)
         return x + dropout(y)
@@ -156,13 +157,11 @@ class AdaTape(Revised, nn.Module):
         kernel: jax.Array | None = (self.get_variable("params", "embed") or {}).get("kernel")
         entries = _sequences.embed_steps(self, x, "bank_embed") if self.bank == "input" else None
         if self.vocabulary is not None:
-            # A table holds the place of one-hot vectors that would be mostly zeros.
-            narrow = self.one_hot or self.vocabulary <= self.width
-            x = (
-                jax.nn.one_hot(x, self.vocabulary)
-                if narrow
-                else _sequences.embed_steps(self, x, "table")
-            )
+            # A large vocabulary gets an embedding table, since one-hot vectors would be too wide.
+            if self.one_hot or self.vocabulary <= self.width:
+                x = jax.nn.one_hot(x, self.vocabulary)
+            else:
+                x = _sequences.embed_steps(self, x, "table")
             x = _sequences.blank(x, real)
         size = size if kernel is None else len(kernel) // x.shape[-1]
         if steps > tokens * size:
@@ -181,11 +180,14 @@ class AdaTape(Revised, nn.Module):
             real = jnp.pad(real, [(0, 0), (0, -steps % size)]).reshape(batch, used, size).any(-1)
         return x, real, entries
 
-    def _read(self, query: jax.Array, entries: Any, free: Any, train: bool) -> _tape.Tape:
+    def _read(
+        self, query: jax.Array, entries: jax.Array | None, free: jax.Array | None, train: bool
+    ) -> _tape.Tape:
         if self.bank == "learned":
             init, shape = nn.initializers.truncated_normal(0.02), (self.bank_size, self.width)
             entries, free = self.param("bank", init, shape), None
         else:
+            assert entries is not None
             entries = nn.Dense(self.width, name="bank_dense")(entries)
         size = entries.shape[-2]
         merged = int(self.tape_length / self.threshold) if self.adaptive else 1
@@ -197,7 +199,7 @@ class AdaTape(Revised, nn.Module):
                     f"need {needed}. Use tape_length={min(most, size)} or less, a higher "
                     "threshold, or a larger bank (bank_patch_size, or bank='learned')."
                 )
-            # A short batch of sequences: what is added cannot be read.
+            # A batch of short sequences has too few entries, so unreadable ones are added.
             free = jnp.ones(entries.shape[:2], bool) if free is None else free
             free = jnp.pad(free, [(0, 0), (0, needed - size)])
             entries, size = jnp.pad(entries, [(0, 0), (0, needed - size), (0, 0)]), needed
@@ -216,7 +218,11 @@ class AdaTape(Revised, nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, train: bool = False, lengths: Any = None, padding_mask: Any = None
+        self,
+        x: jax.Array,
+        train: bool = False,
+        lengths: ArrayLike | None = None,
+        padding_mask: ArrayLike | None = None,
     ) -> jax.Array:
         """Map images `[batch, H, W, C]` or sequences to `[batch, outputs]`.
 
@@ -237,7 +243,7 @@ class AdaTape(Revised, nn.Module):
             x = jnp.concatenate([token.repeat(len(x), 0), x], 1)
             real = None if real is None else jnp.pad(real, [(0, 0), (1, 0)], constant_values=True)
 
-        apart, gate = 0, nn.gelu if self.revision == 1 else nn.sigmoid
+        tape_tokens, gate = 0, nn.gelu if self.revision == 1 else nn.sigmoid
         for index in range(self.depth):
             if self.bank and index == self.tape_layer:
                 query = x[:, 0] if self.pool == "class" else _sequences.pool(x, real, "mean")
@@ -247,20 +253,18 @@ class AdaTape(Revised, nn.Module):
                     tokens = _GatedMLP(self.expansion, gate, name="tape_mlp")(tokens)
                 real = jnp.ones(x.shape[:2], bool) if real is None else real
                 x, real = jnp.concatenate([x, tokens], 1), jnp.concatenate([real, tape.real], 1)
-                apart = self.tape_length * self.separate_tape_layers
+                tape_tokens = self.tape_length * self.separate_tape_layers
                 if self.adaptive and not self.is_initializing():
                     self.sow("losses", "ponder", self.ponder_weight * tape.ponder)
                     self.sow("reported", "ponder", tape.ponder)
                     self.sow("reported", "tape_length", tape.real.sum(1))
                     self.sow("reported", "sequence_length", real.sum(1))
             block = _Block(self.heads, self.expansion, self.dropout, gate, name=f"block_{index}")
-            x = block(x, real, apart, train)
+            x = block(x, real, tape_tokens, train)
 
         x = nn.LayerNorm(name="final_norm")(x)
         x = x[:, 0] if self.pool == "class" else _sequences.pool(x, real, self.pool)
         if self.outputs is None:
             return x
-        bias = nn.initializers.constant(self.head_bias)
-        return nn.Dense(
-            self.outputs, kernel_init=nn.initializers.zeros, bias_init=bias, name="head"
-        )(x)
+        zeros, bias = nn.initializers.zeros, nn.initializers.constant(self.head_bias)
+        return nn.Dense(self.outputs, kernel_init=zeros, bias_init=bias, name="head")(x)

@@ -7,6 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from . import _fields, _fourier, _sequences
 from ._attention import self_attention
@@ -16,6 +17,7 @@ MIXINGS = ("fourier", "attention", "linear", "random", "identity")
 LAYOUTS = ("top", "bottom", "middle", "interleaved")
 EPSILON = 1e-12
 INIT: dict[str, Any] = {"kernel_init": nn.initializers.normal(0.02)}
+Mix = Callable[[jax.Array], jax.Array]
 
 
 def _mixes_after_attention(mixings: list[str]) -> bool:
@@ -41,10 +43,10 @@ class _Block(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, real: jax.Array | None, fourier: Callable[..., Any], train: bool
+        self, x: jax.Array, real: jax.Array | None, fourier: Mix | None, train: bool
     ) -> jax.Array:
         _, length, width = x.shape
-        if self.mixing == "fourier":
+        if fourier and self.mixing == "fourier":
             mixed = fourier(x)
         elif self.mixing == "attention":
             mixed = self_attention(x, real, self.heads, self.mask_queries, **INIT)
@@ -77,7 +79,7 @@ class FNet(Revised, nn.Module):
         depth: Number of blocks.
         expansion: Hidden width of a block's dense layers, as a multiple of `width`.
         mixing: "fourier", "attention", learned "linear" or frozen "random" matrices, or "identity".
-        transform: "fft", "matrix", or "auto": the FFT where the order is 1, as it must be for it.
+        transform: "fft", "matrix", or "auto": the FFT if the order is 1, which the FFT needs.
         order: The power of the Fourier transform: 1 is the usual one, and 0 mixes nothing.
         learn_order: Train the order, one for all blocks, starting from `order`.
         attention_layers: How many blocks use attention in place of `mixing`.
@@ -155,8 +157,8 @@ class FNet(Revised, nn.Module):
         mixings = self._mixings(LATEST)
         return mixings != self._mixings(FIRST) or _mixes_after_attention(mixings)
 
-    def _fourier(self, length: int) -> Callable[[jax.Array], jax.Array]:
-        order: Any = self.order
+    def _fourier(self, length: int) -> Mix:
+        order: float | jax.Array = self.order
         if self.learn_order:
             order = self.param("order", lambda _: jnp.float32(self.order)).astype(jnp.float32)
         elif order == 1 and self.transform != "matrix":
@@ -169,10 +171,10 @@ class FNet(Revised, nn.Module):
         self,
         x: jax.Array,
         train: bool = False,
-        lengths: Any = None,
-        segments: Any = None,
-        padding_mask: Any = None,
-    ) -> Any:
+        lengths: ArrayLike | None = None,
+        segments: ArrayLike | None = None,
+        padding_mask: ArrayLike | None = None,
+    ) -> _sequences.Output:
         """Map tokens `[batch, time]`, or `[batch, time, channels]`, to `[batch, outputs]`.
 
         Args:
@@ -199,14 +201,13 @@ class FNet(Revised, nn.Module):
             )
 
         x = _sequences.embed_steps(self, _sequences.blank(x, real), **INIT)
-        x += self.param("position_embedding", INIT["kernel_init"], (length, self.width))[
-            : x.shape[1]
-        ]
+        positions = self.param("position_embedding", INIT["kernel_init"], (length, self.width))
+        x += positions[: x.shape[1]]
         first, second = self.param("segment_embedding", INIT["kernel_init"], (2, self.width))
         x += jnp.where(_sequences.blank(segments, real)[..., None] == 0, first, second)
         x = nn.Dense(self.width, name="project", **INIT)(nn.LayerNorm(EPSILON, name="norm")(x))
         x = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(x)
-        fourier: Any = self._fourier(length) if "fourier" in mixings else None
+        fourier = self._fourier(length) if "fourier" in mixings else None
         mask_queries = self.revision != 1 and _mixes_after_attention(mixings)
         for index, mixing in enumerate(mixings):
             fields = (mixing, self.heads, self.expansion, self.dropout, mask_queries)

@@ -43,7 +43,7 @@ class Revised:
 
 @contextlib.contextmanager
 def default_revision(revision: int) -> Iterator[None]:
-    """For the models that are built within the block, as inside a module of the user's own."""
+    """Sets the revision of models built within the block, such as those inside a user's module."""
     token = _default.set(revision)
     try:
         yield
@@ -69,21 +69,21 @@ def at_revision(value: Any, revision: int) -> Any:
     return value.clone(**changes) if changes else value
 
 
-def _revisions_in(value: Any) -> set[int]:
+def _revisions_in(value: object) -> set[int]:
     if not isinstance(value, nn.Module):
         return set()
     own = {value.revision} if isinstance(value, Revised) and value.revision else set()
     return own.union(*map(_revisions_in, jax.tree.leaves(_fields_of(value))))
 
 
-def revision_of(model: Any) -> int | None:
-    """That of a model and the modules in its fields; None if they are at several."""
+def revision_of(model: object) -> int | None:
+    """The revision of a model and of the modules in its fields; None if they differ."""
     found = _revisions_in(model) or {LATEST}
     return found.pop() if len(found) == 1 else None
 
 
-def check_weights_suit(source: Any, model: Any) -> None:
-    """Weights of another revision can have the right shapes, and compute something else."""
+def check_weights_suit(source: object, model: object) -> None:
+    """Refuses weights of another revision, which may fit in shape yet compute something else."""
     trained, asked = _revisions_in(source), _revisions_in(model)
     if trained and asked and trained != asked:
         raise ValueError(

@@ -6,13 +6,16 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from . import _fields, _scans, _sequences
 from ._scans import Pair
+from ._sequences import Output
 from ._state_space import READOUT_INITS, StateSpace
 
 ACTIVATIONS = ("gelu", "half_glu1", "half_glu2", "full_glu")
 BATCH_NORM_MOMENTUM = 0.95
+Carry = dict[str, Any]  # each layer's "states", the "pooled" output so far, and the steps' "count"
 
 
 class _Layer(nn.Module):
@@ -24,7 +27,12 @@ class _Layer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: jax.Array, gaps: Any, real: jax.Array | None, before: Pair | None, train: bool
+        self,
+        x: jax.Array,
+        gaps: float | jax.Array,
+        real: jax.Array | None,
+        before: Pair | None,
+        train: bool,
     ) -> tuple[jax.Array, Pair]:
         def normalize(x: jax.Array) -> jax.Array:
             if self.norm == "layer":
@@ -121,10 +129,10 @@ class S5(nn.Module):
         self,
         x: jax.Array,
         train: bool = False,
-        lengths: Any = None,
-        timesteps: Any = None,
-        padding_mask: Any = None,
-    ) -> Any:
+        lengths: ArrayLike | None = None,
+        timesteps: ArrayLike | None = None,
+        padding_mask: ArrayLike | None = None,
+    ) -> Output:
         """Map `[batch, time, channels]`, or tokens `[batch, time]`, to `[batch, outputs]`.
 
         Args:
@@ -142,7 +150,9 @@ class S5(nn.Module):
         real = _sequences.real_steps(x, lengths, padding_mask)
         return self._network(x, timesteps, real, None, train)[1]
 
-    def step(self, carry: Any, x: jax.Array, timesteps: Any = None) -> tuple[Any, Any]:
+    def step(
+        self, carry: Carry | None, x: jax.Array, timesteps: ArrayLike | None = None
+    ) -> tuple[Carry, Output]:
         """Reads one more step, `[batch, channels]` or tokens `[batch]`, at a constant cost.
 
         `carry` is None at first, and `timesteps` is `[batch]`. Returns the next carry, and what
@@ -155,9 +165,14 @@ class S5(nn.Module):
 
     @nn.compact
     def _network(
-        self, x: jax.Array, timesteps: Any, real: jax.Array | None, carry: Any, train: bool
-    ) -> tuple[Any, Any]:
-        gaps: Any = self.step_rescale
+        self,
+        x: jax.Array,
+        timesteps: ArrayLike | None,
+        real: jax.Array | None,
+        carry: Carry | None,
+        train: bool,
+    ) -> tuple[Carry, Output]:
+        gaps: float | jax.Array = self.step_rescale
         if timesteps is not None:
             if jnp.shape(timesteps) != x.shape[:2]:
                 raise ValueError(
@@ -172,7 +187,7 @@ class S5(nn.Module):
         core, states = {name: getattr(self, name) for name in names}, []
         for index in range(self.depth):
             settings = (core, self.norm, self.prenorm, self.activation, self.dropout)
-            before = carry and carry["states"][index]
+            before = carry["states"][index] if carry else None
             x, state = _Layer(*settings, name=f"layer_{index}")(x, gaps, real, before, train)
             states.append(state)
 

@@ -50,7 +50,7 @@ class SlotModel(nn.Module):
         decoder_strides: By how much each convolution enlarges; empty for dense layers.
         original: Use the first paper's position embedding, and its place for epsilon.
         locality, mask_locality: By how much attention and mask logits fall with each of a slot's
-            scales of distance from it. This and the rest are in none of the papers.
+            scales of distance from it. This field and those below are in no paper.
         moments: Tell each slot the shape, size and movement of what it attends to.
         grid_gain: Multiplies the decoder's coordinates, so that edges sharpen sooner.
         head_scale: Multiplies the initial weights of the decoder's last layer.
@@ -175,7 +175,7 @@ class SlotModel(nn.Module):
         """
         checks.check_video(self, video, padding_mask)
         carry = self.start(video, boxes) if carry is None else carry
-        # The weights tell the precision; bytes and carried slots cannot.
+        # The weights' dtype sets the precision, since uint8 pixels and carried slots cannot.
         weights = jax.tree.leaves(self.variables.get("params", {}))
         dtype = weights[0].dtype if weights else jnp.float32
         frames, valid = unit_range(video).astype(dtype), None
@@ -187,12 +187,13 @@ class SlotModel(nn.Module):
         tokens = self.encoder(jax.lax.collapse(frames, 0, 2))
         grid = jnp.asarray(geometry.make_grid(*tokens.shape[1:3]))
 
-        def step(model: SlotModel, slots: Slots, frame: Any) -> tuple[Slots, Any]:
-            (z, pose), attention = model.corrector(slots, frame[0], grid, frame[1])
+        def step(model: SlotModel, slots: Slots, frame: tuple) -> tuple[Slots, tuple]:
+            features, real = frame
+            (z, pose), attention = model.corrector(slots, features, grid, real)
             following = Slots(model.predictor(z) if model.predictor_heads else z, pose)
-            if frame[1] is not None:  # slots wait through a frame that is all padding
+            if real is not None:  # slots wait through a frame that is all padding
                 keep = jax.vmap(jnp.where)
-                following = jax.tree.map(lambda *a: keep(frame[1].any(1), *a), following, slots)
+                following = jax.tree.map(lambda *a: keep(real.any(1), *a), following, slots)
             return following, (z, pose, attention)
 
         over_time = nn.scan(
@@ -210,7 +211,11 @@ class SlotModel(nn.Module):
         return out | self._decode(z, pose, video.shape[2:4], pixels)
 
     def _decode(
-        self, z: jax.Array, pose: Any, size: tuple[int, ...], pixels: jax.Array | None
+        self,
+        z: jax.Array,
+        pose: geometry.Pose | None,
+        size: tuple[int, ...],
+        pixels: jax.Array | None,
     ) -> dict[str, jax.Array]:
         if pixels is not None and self.decoder_strides:
             raise ValueError("Only a dense decoder can decode single pixels; leave out `pixels`.")
@@ -220,7 +225,7 @@ class SlotModel(nn.Module):
         if self.decoder_strides:
             seen_shape = [-(-side // math.prod(self.decoder_strides)) for side in size]
             seen = jnp.asarray(geometry.make_grid(*seen_shape))
-        if self.invariance:
+        if self.invariance and pose:
             seen = geometry.relative_grid(seen, pose, self.invariance)
         elif self.original:
             seen = geometry.with_corners(seen)
@@ -231,7 +236,7 @@ class SlotModel(nn.Module):
         decoded = decoded.reshape(*z.shape[:3], len(grid), -1).astype(jnp.float32)
 
         logits, own = decoded[..., 0], decoded[..., 1:]
-        if self.invariance and self.mask_locality:
+        if self.invariance and pose and self.mask_locality:
             logits += self.mask_locality * geometry.falloff(grid, pose, self.invariance)
         masks = jax.nn.softmax(logits, axis=2)
         mixed = (masks[..., None] * own).sum(2).reshape(*z.shape[:2], *shape, -1)
