@@ -27,7 +27,7 @@ def enable_compilation_cache(folder: str | os.PathLike[str] | None = None) -> Pa
         _prune(used)
         jax.config.update("jax_compilation_cache_dir", str(used))
         compilation_cache.reset_cache()  # JAX looks at the setting once, at its first compilation
-    # By default it skips what compiles in under a second, which is most of a short job.
+    # By default JAX skips what compiles in under a second, which is most of a short job.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     return used
 
@@ -57,6 +57,6 @@ def _prune(folder: Path) -> None:
         total = 0
         for status, path in sorted(entries, key=lambda entry: -entry[0].st_atime):
             total += status.st_size
-            # JAX would never replace what a full disk left empty.
+            # A full disk leaves empty entries, which JAX would never replace.
             if total > MOST_BYTES or not status.st_size:
                 path.unlink()

@@ -1,4 +1,7 @@
-"""Any Flax module as an encoder, and the two models that put heads on one."""
+"""Any Flax module as an encoder, and the models that put heads on one.
+
+Checkpoints and pickles store these classes by name, the private ones too.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -9,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from .engine.adapters.base import Adapter, adapt, in_mode, with_mode
+from .engine.adapters.sequence_inputs import Wrapper
 from .engine.errors import require
 from .engine.step.state import Context
 from .engine.step.trees import Tree
@@ -16,13 +20,13 @@ from .engine.step.trees import Tree
 EMBEDDING = "embedding"
 
 
-class _FromNNX(nn.Module):
+class _FromNNX(Wrapper, nn.Module):
     """An NNX module inside a Linen one, with its own weights under their own paths."""
 
     adapter: Adapter
 
     @nn.nowrap
-    def _wrapped(self) -> Any:
+    def wrapped(self) -> Any:
         return self.adapter.model
 
     @nn.compact
@@ -73,6 +77,8 @@ def require_embedding(output: Any) -> Any:
 
 
 class _Scope(nn.Module):
+    """Holds the encoder and the heads of a `PretextModel` under one name."""
+
     @nn.compact
     def __call__(self, model: "PretextModel", x: jax.Array, train: bool, named: Any) -> Any:
         embedding = require_embedding(_call(model.encoder, "encoder", x, train, **named))
@@ -100,7 +106,7 @@ class _TokenScope(nn.Module):
         return {EMBEDDING: require_embedding(encoded), "logits": decoder(steps)}
 
 
-class PretextModel(nn.Module):
+class PretextModel(Wrapper, nn.Module):
     """An encoder and named heads on it. All their parameters lie under "pretext"."""
 
     encoder: nn.Module
@@ -109,7 +115,7 @@ class PretextModel(nn.Module):
     )
 
     @nn.nowrap
-    def _wrapped(self) -> nn.Module:
+    def wrapped(self) -> nn.Module:
         return self.encoder
 
     @nn.compact
@@ -127,7 +133,7 @@ class TokenModel(PretextModel):
         return _TokenScope(name="pretext")(self, x, train, named)
 
 
-class EncoderWithHead(nn.Module):
+class EncoderWithHead(Wrapper, nn.Module):
     """An encoder and a linear layer. A `frozen` encoder stays in evaluation mode."""
 
     body: nn.Module
@@ -135,7 +141,7 @@ class EncoderWithHead(nn.Module):
     frozen: bool = False
 
     @nn.nowrap
-    def _wrapped(self) -> nn.Module:
+    def wrapped(self) -> nn.Module:
         return self.body
 
     @nn.compact
@@ -143,7 +149,7 @@ class EncoderWithHead(nn.Module):
         """Maps `[batch, ...]` to `[batch, outputs]`."""
         train = train and not self.frozen
         embedding = require_embedding(_call(self.body, "encoder", x, train, **named))
-        # From zero, so that a random head's gradients do not disturb what the encoder has learnt.
+        # The head starts at zero, since a random one's gradients would disturb the encoder.
         return nn.Dense(self.outputs, kernel_init=nn.initializers.zeros, name="head")(embedding)
 
 
@@ -165,7 +171,7 @@ class Pretrained(NamedTuple):
 
     @classmethod
     def within(cls, model: Any, params: Tree, state: Tree) -> "Pretrained":
-        """From the model of a pretext run. One without heads is all encoder."""
+        """The encoder inside a pretext run's `model`, or all of a model that has no heads."""
         if not isinstance(model, PretextModel):
             return cls(as_linen(model), params, state)
 

@@ -5,7 +5,6 @@ import os
 from typing import Any
 
 from trainalgo.data import Dataset
-from trainalgo.data.loaders.streams import all_targets, sample_of
 
 from .encoders import EncoderWithHead, Pretrained
 from .engine.errors import require
@@ -60,13 +59,14 @@ def pretrained_for(source: Any, dataset: Dataset) -> Pretrained:
 
 
 def output_count(dataset: Dataset, kind: str) -> int:
-    target = sample_of(dataset["train"])["target"]
+    """The width of the head that the targets call for."""
+    target = dataset.split("train").sample["target"]
     if kind == "regression" or target.size != len(target):
         return math.prod(target.shape[1:])
     if dataset.classes:
         return len(dataset.classes)
     fix = "Say how many classes there are, as with Dataset(..., classes=range(10))."
-    labels = [all_targets(split, fix) for split in dataset.splits.values() if "target" in split]
+    labels = [dataset.split(name).targets(fix) for name in dataset if "target" in dataset[name]]
     return max(2, *(int(some.max()) + 1 for some in labels))
 
 

@@ -1,7 +1,7 @@
 """Classification and regression."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -9,9 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-
-from trainalgo.data.lazy_rows import lazily
-from trainalgo.data.loaders.streams import Stream, sample_of
 
 from .base import TrainingAlgo
 from .engine.adapters.base import LOSSES, REPORTED
@@ -31,48 +28,63 @@ from .tasks.inputs import check_tokens
 from .tasks.task import Task, class_logits
 
 TaskName = Literal["auto", "classification", "regression"]
-# Beyond this, a confusion matrix and a curve per class cost more than the rest of evaluation.
+RowFunction = Callable[[jax.Array], jax.Array]
+# With more classes, a confusion matrix and a curve per class cost more than all other metrics.
 MOST_DETAILED_CLASSES = 100
 
 
-class _Rows(NamedTuple):
-    """How a batch's rows count: mixup's `share` of each, and the sample weights `given`, if any."""
+def _unchanged(rows: jax.Array) -> jax.Array:
+    return rows
+
+
+class _RowWeights(NamedTuple):
+    """How much each row of a batch counts, under mixup and sample weights.
+
+    Attributes:
+        share: mixup's share of each row in its blend with the row opposite; None without mixup.
+        given: the sample weights `[batch]`, if there are any.
+    """
 
     share: jax.Array | None
     given: jax.Array | None
 
-    def mixed(self, rows: jax.Array, score: Any = lambda rows: rows) -> jax.Array:
+    def mixed(self, rows: jax.Array, score: RowFunction = _unchanged) -> jax.Array:
+        """`score(rows)` `[batch, ...]`, blended with that of the reversed rows."""
         if self.share is None:
             return score(rows)
         return self.share * score(rows) + (1 - self.share) * score(rows[::-1])
 
     def weights(self, like: jax.Array) -> Any:
-        """Of the blended rows, shaped to broadcast against `like` `[batch, ...]`."""
+        """The blended rows' sample weights, shaped to broadcast against `like` `[batch, ...]`."""
         if self.given is None:
             return 1.0
         return self.mixed(self.given.astype(jnp.float32)).reshape(-1, *(1,) * (like.ndim - 1))
 
-    def labels(self, rows: jax.Array, score: Any = lambda rows: rows) -> jax.Array:
-        """Like `mixed`, but each row's label has a say in the blend that goes with its weight."""
+    def labels(self, rows: jax.Array, score: RowFunction = _unchanged) -> jax.Array:
+        """Like `mixed`, but each label's part in the blend also grows with its sample weight."""
         if self.share is None or self.given is None:
             return self.mixed(rows, score)
         total = self.weights(rows)
         own = self.share * self.given.reshape(total.shape) / jnp.where(total > 0, total, 1)
-        return _Rows(own, None).mixed(rows, score)
+        return _RowWeights(own, None).mixed(rows, score)
 
-    def mean(self, values: jax.Array) -> Any:
+    def mean(self, values: jax.Array) -> jax.Array | Mean:
         return values if self.given is None else Mean(values, self.weights(values))
 
-    def collected(self, compute: Any, *arrays: jax.Array) -> Collected:
+    def collected(self, compute: Callable[..., float], *arrays: jax.Array) -> Collected:
         return Collected(compute, arrays if self.given is None else (*arrays, self.given.ravel()))
 
 
-class _Probe(Opaque):
-    """The shape of the model's output on the data. Opaque, since a cache is no state of a run."""
+class _OutputCache(Opaque):
+    """Caches the shape of `model`'s output on `data`. `Opaque` keeps it out of the run's state."""
 
     model: Any = None
     data: Any = None
     output: Any = None
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.output.shape[1:])
 
 
 class SupervisedTraining(TrainingAlgo, Predicting):
@@ -124,10 +136,11 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         self.label_smoothing, self.class_weights, self.mixup = label_smoothing, class_weights, mixup
         self.auxiliary_weight, self.sigmoid, self.l2_penalty = auxiliary_weight, sigmoid, l2_penalty
         self.random_crop, self.random_flip = random_crop, random_flip
-        self._probe = _Probe()
+        self._output_cache = _OutputCache()
         self.run_records[TASK] = self._checked_task().record()
 
     def _checked_task(self) -> Task:
+        """Checks the settings, the model and the data against each other."""
         check_choice("task", self.task, TaskName)
         check_amount("label_smoothing", self.label_smoothing, below=1)
         check_amount("mixup", self.mixup)
@@ -135,8 +148,38 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         data = self.as_dataset()
         task = targets.infer_task(data, self.task, self.standardize_target)
         check_amount("l2_penalty", self.l2_penalty)
-        train = sample_of(data["train"])
+        train = data.split("train").sample
         features, named = train["features"], self.sequence_inputs(train)
+        self._check_augmentation(task, features, named)
+        require(
+            task.kind == "classification"
+            or not (self.label_smoothing or self.sigmoid or self.class_weights is not None),
+            "label_smoothing, sigmoid and class_weights are for classification, not regression.",
+        )
+        cache, splits = self._output_cache, {name: data.split(name) for name in data}
+        if cache.model is not self.model or cache.data is not data:
+            for name, split in splits.items():
+                check_tokens(self.model, split.sample["features"], f"{name} features")
+            arguments = (self.params, self.state, self.context(False), jnp.asarray(features[:2]))
+            first: Any = {name: jnp.asarray(array[:2]) for name, array in named.items()}
+            cache.output = jax.eval_shape(lambda *args: self.apply(*args, **first)[0], *arguments)
+            cache.model, cache.data = self.model, data
+        targets.check_fit(data, task, cache.output)
+        for name, split in splits.items():
+            if type(self)._loss is SupervisedTraining._loss:  # another loss may read any key
+                targets.check_weight_name(name, split)
+            if (weights := split.sample.get(targets.SAMPLE_WEIGHT)) is not None:
+                targets.check_sample_weights(name, weights, whole=split.seekable)
+        return replace(
+            task,
+            # With one logit, the softmax over it and zero is the sigmoid already.
+            sigmoid=bool(self.sigmoid) and cache.width > 1,
+            inputs=tuple(named),
+            columns=data.feature_names,
+            class_weights=self._recorded_weights(),
+        )
+
+    def _check_augmentation(self, task: Task, features: np.ndarray, named: Batch) -> None:
         require(
             not (self.mixup and named),
             f"mixup cannot blend rows that have their own {listed(named)}. Set it to 0.",
@@ -146,52 +189,30 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             f"mixup blends features, so they must be floats, not {features.dtype}.",
         )
         check_amount("random_crop", self.random_crop, below=1)
-        require(
-            not (self.random_crop or self.random_flip) or (features.ndim in (3, 4) and not named),
-            "random_crop and random_flip are for images [rows, height, width, channels], but the "
-            f"features are {'sequences' if named else features.shape}. Leave them off.",
-        )
-        require(
-            not (self.random_crop or self.random_flip) or len(task.target_shape) < 2,
-            "random_crop and random_flip would move an image away from its target of shape "
-            f"{task.target_shape}. Leave them off.",
-        )
-        require(
-            task.kind == "classification"
-            or not (self.label_smoothing or self.sigmoid or self.class_weights is not None),
-            "label_smoothing, sigmoid and class_weights are for classification, not regression.",
-        )
-        if self._probe.model is not self.model or self._probe.data is not data:
-            for name, split in data.splits.items():
-                check_tokens(self.model, lazily(sample_of(split)["features"]), f"{name} features")
-            arguments = (self.params, self.state, self.context(False), jnp.asarray(features[:2]))
-            first: Any = {name: jnp.asarray(array[:2]) for name, array in named.items()}
-            shape = jax.eval_shape(lambda *args: self.apply(*args, **first)[0], *arguments)
-            vars(self._probe).update(model=self.model, data=data, output=shape)
-        output = self._probe.output
-        targets.check_fit(data, task, output)
-        for name, split in data.splits.items():
-            if type(self)._loss is SupervisedTraining._loss:  # a subclass's may read any name
-                targets.check_weight_name(name, split)
-            if (weights := sample_of(split).get(targets.SAMPLE_WEIGHT)) is not None:
-                targets.check_sample_weights(name, weights, whole=not isinstance(split, Stream))
-        # With one logit, the softmax over it and zero is the sigmoid already.
-        sigmoid = bool(self.sigmoid) and math.prod(output.shape[1:]) > 1
-        columns = data._frame_columns.get("features", ())
-        task = replace(task, sigmoid=sigmoid, inputs=tuple(named), columns=columns)
-        return replace(task, class_weights=self._recorded_weights())
+        if self.random_crop or self.random_flip:
+            require(
+                features.ndim in (3, 4) and not named,
+                "random_crop and random_flip are for images [rows, height, width, channels], but "
+                f"the features are {'sequences' if named else features.shape}. Leave them off.",
+            )
+            require(
+                len(task.target_shape) < 2,
+                "random_crop and random_flip would move an image away from its target of shape "
+                f"{task.target_shape}. Leave them off.",
+            )
 
     def fed_split(self, name: str) -> Batch:
         return targets.with_remainder(self.as_dataset(), name)
 
     def check_streamed(self, split: str, rows: Batch) -> None:
-        """What `_checked_task` could only look for in the first rows of a stream."""
+        """Checks the tokens, weights and labels in later rows of a streamed split."""
         check_tokens(self.model, rows["features"], f"{split} features")
         if targets.SAMPLE_WEIGHT in rows:
             targets.check_sample_weights(split, rows[targets.SAMPLE_WEIGHT], whole=False)
         if "target" in rows and self._recorded_task().kind == "classification":
-            width = math.prod(self._probe.output.shape[1:])
-            targets.check_targets(split, rows["target"], width, "a later part of ")
+            targets.check_targets(
+                split, rows["target"], self._output_cache.width, "a later part of "
+            )
 
     def sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return sequence_inputs(self.model, batch)
@@ -208,10 +229,10 @@ class SupervisedTraining(TrainingAlgo, Predicting):
     def _recorded_weights(self) -> tuple[float, ...] | None:
         if self.class_weights is None:
             return None
-        return tuple(self._weights(max(math.prod(self._probe.output.shape[1:]), 2)).tolist())
+        return tuple(self._weights(max(self._output_cache.width, 2)).tolist())
 
     def train_epoch(self) -> dict[str, Any]:
-        # A run may change the weights as it goes, and probabilities must undo the latest.
+        # `run` may change `class_weights` between epochs, and `predict_proba` must undo the latest.
         task = replace(self._recorded_task(), class_weights=self._recorded_weights())
         self.run_records[TASK] = task.record()
         return super().train_epoch()
@@ -226,7 +247,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         if self.mixup and ctx.training:
             share = jax.random.beta(ctx.rng("mixup"), self.mixup, self.mixup)
 
-        rows = _Rows(share, batch.get(targets.SAMPLE_WEIGHT))
+        rows = _RowWeights(share, batch.get(targets.SAMPLE_WEIGHT))
         outputs, state = self.apply(
             params, state, ctx, rows.mixed(features), **self.sequence_inputs(batch)
         )
@@ -245,7 +266,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             weights = jax.tree.leaves(keep(params, decay_mask(params, self.weight_decay_mask)))
             loss += self.l2_penalty / 2 * sum(jnp.square(abs(leaf)).sum() for leaf in weights)
         for path, values in named_leaves(state.get(REPORTED, {})).items():
-            name = path.removesuffix("/0").replace("/", "_")  # sowing makes tuples
+            name = path.removesuffix("/0").replace("/", "_")  # `sow` stores a tuple
             require(name not in metrics, f"The model reports {name!r}, which is taken. Rename it.")
             metrics |= {name: Mean(values), f"{name}_variance": Variance(values)}
         return loss, Aux(state, metrics, weight)
@@ -256,15 +277,14 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         """The loss and its `Aux.weight`, from a weighted sum over rows of `weights` `[batch]`."""
         if not training:
             return total / weights.sum(), weights.sum()
-        # Dividing by the batch's own weights would shrink a heavy row's say to that of one batch.
-        return total / (
-            len(weights) * targets.mean_weight(self.as_dataset()["train"], by_class)
-        ), None
+        # Dividing by this batch's own weights would cap a heavy row's effect at that of one batch.
+        mean_weight = targets.mean_weight(self.as_dataset().split("train"), by_class)
+        return total / (len(weights) * mean_weight), None
 
     def _classify(
-        self, task: Task, logits: jax.Array, target: jax.Array, rows: "_Rows", training: bool
+        self, task: Task, logits: jax.Array, target: jax.Array, rows: _RowWeights, training: bool
     ) -> tuple[jax.Array, Any, dict[str, Any]]:
-        """`logits`: `[batch, classes]`. `target`: `[batch]`, or `[batch, classes]`."""
+        """The loss, its weight and the metrics. `target` is `[batch]` or `[batch, classes]`."""
         classes = logits.shape[1]
         if target.size == len(target):
             labels = target.ravel().astype(jnp.int32)
@@ -287,7 +307,8 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             loss, weight = self._weighted_mean(total, by_row, by_class, training)
 
         predicted = logits.argmax(-1)
-        metrics = {"accuracy": rows.mean(rows.labels(labels, lambda some: some == predicted))}
+        right = rows.labels(labels, lambda some: some == predicted)
+        metrics: dict[str, Any] = {"accuracy": rows.mean(right)}
         if training:
             return loss, weight, metrics
         if classes > self.top_k:
@@ -304,9 +325,9 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         return loss, weight, metrics
 
     def _regress(
-        self, task: Task, outputs: jax.Array, batch: Batch, rows: "_Rows", training: bool
+        self, task: Task, outputs: jax.Array, batch: Batch, rows: _RowWeights, training: bool
     ) -> tuple[jax.Array, Any, dict[str, Any]]:
-        if targets.REMAINDER in batch:  # measured from the centre, where float32 is fine enough
+        if targets.REMAINDER in batch:  # float32 has enough digits for offsets from the centre
             target = rows.labels(batch["target"] - task.center + batch[targets.REMAINDER])
             predictions = outputs.reshape(target.shape) * task.spread
         else:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..pretext.corruption import real_features
-from .rows import Labelled
+from .rows import LabelledRows
 from .scoring import Metric
 from .stages import Outcome
 
@@ -20,8 +20,8 @@ Settings = list[dict[str, Any]]
 Trial = Callable[[np.ndarray, np.ndarray, np.ndarray, Settings], Iterator[np.ndarray]]
 
 
-def _in_all_classes(estimator: Any, found: np.ndarray, rows: Labelled) -> np.ndarray:
-    """A fold may lack some classes."""
+def _in_all_classes(estimator: Any, found: np.ndarray, rows: LabelledRows) -> np.ndarray:
+    """Predictions `[rows, outputs]`, with zeros for the classes that a fold's training lacked."""
     if rows.kind == "regression":
         return found[:, None]
     probabilities = np.zeros((len(found), rows.outputs))
@@ -36,7 +36,7 @@ def _as_table(inputs: dict[str, np.ndarray]) -> np.ndarray:
     return x if real is None else np.where(real, x, 0)
 
 
-def _tuned(rows: Labelled, metric: Metric, grid: list[Settings], trial: Trial) -> Outcome:
+def _tuned(rows: LabelledRows, metric: Metric, grid: list[Settings], trial: Trial) -> Outcome:
     """The best of the settings in `grid`, each of whose lists is served by one fit.
 
     `trial(x, y, new_x, settings)` yields the predictions for `new_x` under each setting.
@@ -70,7 +70,7 @@ def _tuned(rows: Labelled, metric: Metric, grid: list[Settings], trial: Trial) -
     return Outcome(chosen, candidates[best], test)
 
 
-def linear_model(rows: Labelled, metric: Metric) -> Outcome:
+def linear_model(rows: LabelledRows, metric: Metric) -> Outcome:
     """Logistic regression, or ridge regression for numbers."""
     from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -91,7 +91,7 @@ def linear_model(rows: Labelled, metric: Metric) -> Outcome:
     return _tuned(rows, metric, [[{"penalty": penalty}] for penalty in PENALTIES], trial)
 
 
-def boosted_trees(rows: Labelled, metric: Metric, seed: int) -> Outcome:
+def boosted_trees(rows: LabelledRows, metric: Metric, seed: int) -> Outcome:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
     classifies = rows.kind == "classification"

@@ -18,10 +18,10 @@ from ..pretext import DEFAULT_ENCODER, DEFAULT_METHOD, FINETUNE_RATES
 from ..pretext.registry import find_methods, settings_for
 from ..runs.trained_run import load_run
 from .identity import of_data, of_encoder
-from .networks import Recipe
+from .networks import NetworkTrainer
 from .report import Comparison
 from .rows import check_splits, labelled_rows, pretext_data
-from .run import Run
+from .run import ComparisonRun
 from .scoring import Metric
 from .stages import Stages
 
@@ -75,37 +75,35 @@ def pretrain_and_compare(
     check_splits(dataset)
     check_count("seed", seed, least=0)
     rows = labelled_rows(dataset, labels, folds, task, seed)
-    recipe = None
+    trainer = None
     if rows:
         rates = tuple(np.atleast_1d(finetune_rates).tolist())
-        recipe = Recipe(rows, Metric.named(rows.kind, metric), rates, finetune_steps, seed)
+        trainer = NetworkTrainer(rows, Metric.named(rows.kind, metric), rates, finetune_steps, seed)
     stages = Stages(
         None if logdir is None else local_path(logdir),
         checkpoints or Checkpoints(),
         execution or Execution(),
     )
-    run = Run(stages, recipe, {"format": SUMMARY_FORMAT, "data": dataset.description})
-    run.files = dict(attachments or {}) | {"summary.json": None}  # an earlier one is outdated
+    run = ComparisonRun(stages, trainer, {"format": SUMMARY_FORMAT, "data": dataset.description})
+    run.files = dict(attachments or {}) | {"summary.json": None}  # None removes an earlier summary
     if dataset.preprocessing:
         run.files["preprocessing.json"] = dataset.preprocessing.to_dict()
     identity: dict[str, Any] = {"seed": seed} | of_data(dataset, rows)
-    if recipe:
-        identity |= {"metric": recipe.metric.name}
-        identity |= {"finetune_rates": list(map(float, recipe.rates))}
+    if trainer:
+        identity |= {"metric": trainer.metric.name}
+        identity |= {"finetune_rates": list(map(float, trainer.rates))}
         identity |= {"finetune_steps": finetune_steps}
 
     if from_run is not None:
         unused = [*settings, *(["algo"] if algo else [])]
         require(not unused, f"from_run skips pre-training, so leave out {', '.join(unused)}.")
-        require(recipe, "from_run reuses an encoder for new labels, but there are none.")
+        require(trainer, "from_run reuses an encoder for new labels, but there are none.")
         is_path = isinstance(from_run, str | os.PathLike)
         require(is_path or model is None, "from_run brings its own encoder; leave out model.")
         return run.reuse(load_run(from_run, model) if is_path else from_run, dataset, identity)
 
-    methods, data = (
-        find_methods(DEFAULT_METHOD if algo is None else algo),
-        pretext_data(dataset, seed),
-    )
+    methods = find_methods(DEFAULT_METHOD if algo is None else algo)
+    data = pretext_data(dataset, seed)
     model = MLP(None, **cast(Any, DEFAULT_ENCODER)) if model is None else model
     settings.setdefault("batch_size", 256)
     check_count("batch_size", settings["batch_size"], least=2)

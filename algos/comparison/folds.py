@@ -12,15 +12,15 @@ from ..engine.adapters.sequence_inputs import NAMES
 from ..engine.errors import require
 
 HELD_OUT_SHARE = 0.2
-# Of the rows, for several folds in time: no fold then trains on less than the other half.
+# Folds in time divide this share of the rows, so that each trains on at least the earlier half.
 LATEST_SHARE = 0.5
 
 
-class Ties(NamedTuple):
-    """What binds some rows to each other. Each is int64 `[rows]`, or None if nothing does.
+class GroupsAndTimes(NamedTuple):
+    """What any division of the rows must respect. Each is int64 `[rows]`, or None.
 
     Attributes:
-        groups: rows with one number stay on one side. Copies of a row are a group.
+        groups: rows with the same number are never separated. Copies of a row are a group.
         times: ranks; -1 where the time is unknown.
     """
 
@@ -28,11 +28,13 @@ class Ties(NamedTuple):
     times: np.ndarray | None
 
     @classmethod
-    def of(cls, dataset: Dataset, names: Sequence[str], searched: bool = False) -> "Ties":
-        """For the rows of these splits, end to end.
+    def of(
+        cls, dataset: Dataset, names: Sequence[str], search_tables: bool = False
+    ) -> "GroupsAndTimes":
+        """The groups and times of the rows of these splits, end to end.
 
         A table's reader has grouped the copies among its labelled rows. Other data is searched
-        for them here, and with `searched` a table's other rows too.
+        for them here, and with `search_tables` a table's other rows too.
         """
         holdout, sizes = dataset.holdout, {name: dataset.rows(name) for name in names}
         groups = times = None
@@ -42,12 +44,12 @@ class Ties(NamedTuple):
             alone = np.split(-1 - np.arange(sum(sizes.values())), np.cumsum([*sizes.values()]))
             known = (holdout.groups.get(name, own) for name, own in zip(names, alone, strict=False))
             groups = copy_groups(np.concatenate([*known]))
-        elif searched or not isinstance(dataset.preprocessing, TablePreprocessing):
+        elif search_tables or not isinstance(dataset.preprocessing, TablePreprocessing):
             groups = copies_among(inputs_of(dataset, names))
         return cls(groups, times)
 
-    def among(self, rows: np.ndarray) -> "Ties":
-        return Ties(
+    def among(self, rows: np.ndarray) -> "GroupsAndTimes":
+        return GroupsAndTimes(
             None if self.groups is None else copy_groups(self.groups[rows]),
             None if self.times is None else self.times[rows],
         )
@@ -70,18 +72,18 @@ def rows_apart(dataset: Dataset, name: str, others: Sequence[str]) -> np.ndarray
     """The row numbers of the split `name` that have no copy, and no group, in the `others`."""
     first = sum(map(dataset.rows, others))
     rows = np.split(np.arange(first + dataset.rows(name)), [first])
-    return Ties.of(dataset, [*others, name]).apart_from(*rows) - first
+    return GroupsAndTimes.of(dataset, [*others, name]).apart_from(*rows) - first
 
 
-def _dealt(strata: np.ndarray, folds: int, random: np.random.RandomState) -> list[np.ndarray]:
-    """Dealt like cards from rows sorted by class, so that each fold gets its share of each."""
+def _stratified(strata: np.ndarray, folds: int, random: np.random.RandomState) -> list[np.ndarray]:
+    """Deals the rows out in the order of their classes, so each fold gets its share of each."""
     order = random.permutation(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]
     hands = folds if folds > 1 else round(1 / HELD_OUT_SHARE)
     return [np.sort(order[start::hands]) for start in range(folds)]
 
 
-def _in_time(ties: Ties, folds: int) -> list[np.ndarray]:
+def _in_time(ties: GroupsAndTimes, folds: int) -> list[np.ndarray]:
     """Consecutive spans of the latest rows. Rows of one time stay together."""
     times = ties.times
     assert times is not None
@@ -97,7 +99,7 @@ def _in_time(ties: Ties, folds: int) -> list[np.ndarray]:
 
 
 def make_folds(
-    ties: Ties, strata: np.ndarray, folds: int, random: np.random.RandomState
+    ties: GroupsAndTimes, strata: np.ndarray, folds: int, random: np.random.RandomState
 ) -> list[np.ndarray]:
     """The row numbers that each fold holds out; fewer folds if there are few groups or times.
 
@@ -112,12 +114,12 @@ def make_folds(
         )
         return held
     if ties.groups is None:
-        return _dealt(strata, folds, random)
+        return _stratified(strata, folds, random)
     first_rows = np.unique(ties.groups, return_index=True)[1]
     require(
         len(first_rows) > 1,
         f"The {len(strata):,} labelled rows are all one group, or copies of one row, so none can "
         "be held out. Use more labels, or finer groups.",
     )
-    hands = _dealt(strata[first_rows], min(folds, len(first_rows)), random)
+    hands = _stratified(strata[first_rows], min(folds, len(first_rows)), random)
     return [np.flatnonzero(np.isin(ties.groups, hand)) for hand in hands]

@@ -5,10 +5,12 @@ settings. The stages after it are keyed by this identity and by the encoder's we
 """
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trainalgo.data import Dataset
+from trainalgo.data.preprocessing import Preprocessing
 
 from ..engine.adapters.sequence_inputs import unwrapped
 from ..engine.errors import RunDirectoryError
@@ -17,7 +19,7 @@ from ..engine.storage.run_directory import write_json
 from ..engine.tracing.digests import array_digest, describe, digest
 from ..engine.tracing.user_code import UserCode
 from ..runs.trained_run import COMPARISON_FILE, load_run
-from .rows import Labelled
+from .rows import LabelledRows
 
 FORMAT = 2
 CODE = "code of the encoder"
@@ -28,15 +30,17 @@ FIRST_FOLDS = (
 Identity = dict[str, Any]
 
 
-def _meaning(classes: Any, preprocessing: Any, columns: Any) -> Identity:
-    """What a saved network's numbers stand for."""
+def _meaning(
+    classes: Sequence[str] | None, preprocessing: Preprocessing | None, columns: Sequence[str]
+) -> Identity:
+    """Digests of what a saved network's inputs and outputs stand for."""
     return {
         "data classes": classes and digest([repr(tuple(classes))]),
         "data encoding": digest([repr((preprocessing and preprocessing.encoding(), *columns))]),
     }
 
 
-def of_data(dataset: Dataset, rows: Labelled | None) -> Identity:
+def of_data(dataset: Dataset, rows: LabelledRows | None) -> Identity:
     identity: Identity = {
         f"data {split!r}": digest(array_digest(arrays[key]) for key in sorted(arrays))
         for split, arrays in dataset.splits.items()
@@ -58,7 +62,7 @@ def of_data(dataset: Dataset, rows: Labelled | None) -> Identity:
 
 
 def of_encoder(model: Any) -> Identity:
-    """Its fields and, unless it is built in, all the code and values that it reaches."""
+    """The encoder's fields and, unless it is built in, all the code and values that it reaches."""
     bare, code = unwrapped(model), None
     if not type(bare).__module__.startswith("trainalgo.models."):
         code = digest([ascii(sorted(UserCode().follow(bare, name="encoder").facts().items()))])
@@ -66,7 +70,10 @@ def of_encoder(model: Any) -> Identity:
 
 
 class Record(NamedTuple):
-    """`key` names the stages' files. It outlives a release that words the identity anew."""
+    """The contents of `comparison.json`.
+
+    `key` names the stages' files. It is stored, so it stays when a release rewords the identity.
+    """
 
     identity: Identity
     key: str
@@ -97,7 +104,7 @@ class Record(NamedTuple):
 
 
 def _from_format_1(folder: Path, before: Identity, now: Identity) -> Record:
-    """It recorded less. Its networks tell their classes and encoding."""
+    """Format 1 recorded fewer facts. They come from its networks, or are assumed unchanged."""
     key = digest([str({name: value for name, value in before.items() if name != "algo"})])
     assumed = {n: now.get(n) for n in ("held_out", "data classes", "data encoding")}
     if "data encoder" not in before:  # each pre-training checks the code for itself
@@ -105,7 +112,7 @@ def _from_format_1(folder: Path, before: Identity, now: Identity) -> Record:
     for name in now:
         if name.startswith("model") and name.endswith(".revision"):
             assumed[name] = now[name] and 1
-        elif name.startswith("model") and "data encoder" in before:  # its weights stood for it
+        elif name.startswith("model") and "data encoder" in before:  # the weights identified it
             assumed[name] = now[name]
     networks = (marker.parent for marker in sorted(folder.glob("**/.stage-*")))
     if saved := next((n for n in networks if CheckpointFolder(n).load()), None):
@@ -115,7 +122,7 @@ def _from_format_1(folder: Path, before: Identity, now: Identity) -> Record:
 
 
 def read_record(folder: Path, now: Identity) -> Record | None:
-    """None if the folder holds no comparison."""
+    """The folder's record, or None if it holds no comparison."""
     path = folder / COMPARISON_FILE
     try:
         saved = json.loads(path.read_bytes())

@@ -1,4 +1,4 @@
-"""One recipe for the probe, the fine-tune and training from scratch, so that none is favoured.
+"""One procedure for the probe, the fine-tune and training from scratch, so that none is favoured.
 
 Each rate is tried on each fold and scored after each of 20 rounds. The best rate and length then
 train on all the labels.
@@ -7,6 +7,7 @@ train on all the labels.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ from ..runs.predictor import Predicting
 from ..runs.trained_run import load_run
 from .rate_search import held_out_predictions
 from .report import title
-from .rows import Labelled
+from .rows import LabelledRows
 from .scoring import Metric
 from .stages import Outcome, Stages
 
@@ -30,17 +31,19 @@ FEWEST_STEPS, MOST_STEPS, PASSES = 500, 3000, 20
 PROBE_RATE_FACTOR = 10
 
 
-def _predictions(model: Predicting, rows: Labelled, inputs: dict[str, np.ndarray]) -> np.ndarray:
+def _predictions(
+    model: Predicting, rows: LabelledRows, inputs: dict[str, np.ndarray]
+) -> np.ndarray:
     if rows.kind == "regression":
         return model.predict(inputs)[:, None]
     return model.predict_proba(inputs)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class NetworkTrainer:
     """How networks learn from the labels. `steps` is the longest run tried."""
 
-    rows: Labelled
+    rows: LabelledRows
     metric: Metric
     rates: Sequence[float]
     steps: int | None
@@ -64,7 +67,9 @@ class Recipe:
         )
         return math.ceil((self.steps or enough) / ROUNDS)
 
-    def _build(self, logdir: Any, source: Pretrained, frozen: bool, **options: Any) -> FineTuning:
+    def _build(
+        self, logdir: Path | None, source: Pretrained, frozen: bool, **options: Any
+    ) -> FineTuning:
         return (LinearProbe if frozen else FineTuning)(
             logdir,
             self.rows.data,
@@ -74,7 +79,7 @@ class Recipe:
             seed=self.seed,
             weight_decay=0.1,
             schedule=Schedule(warmup_steps=20),
-            # As long a memory as batch norm's, so that the average fits the statistics.
+            # The decay equals batch norm's momentum, so the averaged weights fit its statistics.
             optimization=Optimization(ema_decay=0.9),
             steps_per_epoch=self.steps_per_round,
             eval_batch_size=1024,
@@ -133,6 +138,6 @@ class Recipe:
         if refit:
             return outcome, refit[0]
         saved = stages.folder(outcome.settings["run"])
-        if saved is None or not (saved / "checkpoints").exists():  # it has been deleted
+        if saved is None or not (saved / "checkpoints").exists():  # the user deleted the network
             return train(), refit[0]
         return outcome, load_run(saved, model=source.encoder)

@@ -10,7 +10,7 @@ import numpy as np
 from ..engine.errors import listed
 from ..engine.reporting.reporter import text_table
 from ..engine.run_state import direction
-from .rows import Labelled
+from .rows import LabelledRows
 from .scoring import Metric
 from .stages import Outcome
 
@@ -34,13 +34,13 @@ COUNTS = ("used", "held_out", "folds", "test")
 
 
 def title(name: str) -> str:
-    """Of "q_match/finetune" or "supervised"."""
+    """The label in a table for an outcome's name, such as "q_match/finetune" or "supervised"."""
     method, _, stage = name.rpartition("/")
     return f"{method} {TITLES[stage]}".strip()
 
 
-def score_all(outcomes: dict[str, Outcome], rows: Labelled, metric: Metric) -> dict[str, Any]:
-    """By split, then by the name of each outcome."""
+def score_all(outcomes: dict[str, Outcome], rows: LabelledRows, metric: Metric) -> dict[str, Any]:
+    """The scores and intervals by split, then by the name of each outcome."""
     held_out = {name: outcome.held_out for name, outcome in outcomes.items()}
     truth, groups = rows.held_out_target, rows.held_out_groups
     scored = {"validation": metric.report(held_out, truth, SCRATCH, groups)}
@@ -50,17 +50,20 @@ def score_all(outcomes: dict[str, Outcome], rows: Labelled, metric: Metric) -> d
     return scored
 
 
-def _can_tell(truth: np.ndarray, rows: Labelled) -> bool:
-    """Resampling a handful of a rare class gives narrow intervals that mean nothing."""
+def _can_tell(truth: np.ndarray, rows: LabelledRows) -> bool:
+    """Whether two classes have enough rows. With fewer, intervals are misleadingly narrow."""
     if rows.kind == "regression":
         return True
     return bool(np.sort(np.bincount(truth, minlength=2))[-2] >= FEWEST_RARE)
 
 
-def verdict(scored: dict[str, Any], name: str, rows: Labelled, metric: Metric) -> dict[str, Any]:
-    """On the best pre-trained network, `name`: from the test if that can tell.
+def verdict(
+    scored: dict[str, Any], name: str, rows: LabelledRows, metric: Metric
+) -> dict[str, Any]:
+    """Whether `name`, the best pre-trained network, beat training from scratch.
 
-    Validation chose that network, and pre-training saw its rows, so it favours pre-training.
+    The test decides if it can. Validation chose that network, and pre-training saw its rows, so
+    validation favours pre-training.
     """
     truths = {"test": rows.test[1]} if rows.test else {}
     truths["validation"] = rows.held_out_target
@@ -77,8 +80,8 @@ def verdict(scored: dict[str, Any], name: str, rows: Labelled, metric: Metric) -
     return {"pretraining": outcome, "network": name, "split": split}
 
 
-def cautions(scored: dict[str, Any], chosen: str, rows: Labelled, metric: Metric) -> list[str]:
-    """What the tables could be misread for."""
+def cautions(scored: dict[str, Any], chosen: str, rows: LabelledRows, metric: Metric) -> list[str]:
+    """Sentences that warn against misreading the tables."""
     found, entries = [], scored["validation"]
     values = {name: metric.sign * entry[metric.name] for name, entry in entries.items()}
     if better := [title(name) for name, value in values.items() if value > values[chosen]]:

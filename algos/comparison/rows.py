@@ -2,7 +2,6 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -13,15 +12,15 @@ from ..engine.errors import listed, require, warn
 from ..engine.options import check_count
 from ..finetuning import output_count
 from ..tasks import targets
-from .folds import Ties, inputs_of, make_folds, rows_apart
+from .folds import GroupsAndTimes, inputs_of, make_folds, rows_apart
 
 SPLITS = ("train", "validation", "unlabelled", "test")
-WATCHED_SHARE, FEWEST_WATCHED, MOST_WATCHED = 0.05, 32, 2048
+VALIDATION_SHARE, FEWEST_VALIDATED, MOST_VALIDATED = 0.05, 32, 2048
 FEWEST_LABELS = 5
 DEFAULT_FOLDS, MOST_LABELS_FOR_FOLDS = 5, 2000
 
 
-def check_splits(dataset: Any) -> None:
+def check_splits(dataset: Dataset) -> None:
     require(
         isinstance(dataset, Dataset) and "features" in dataset["train"],
         "dataset must be a trainalgo.data.Dataset of features, such as "
@@ -37,17 +36,13 @@ def check_splits(dataset: Any) -> None:
         )
 
 
-def like(dataset: Dataset, **splits: Any) -> Dataset:
-    twin = Dataset(**splits, classes=dataset.classes)
-    twin.preprocessing, twin._frame_columns = dataset.preprocessing, dataset._frame_columns
-    return twin
-
-
 def _take(inputs: dict[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
     return {key: array[rows] for key, array in inputs.items()}
 
 
-def _watched_rows(ties: Ties, rows: int, count: int, seed: int) -> dict[str, np.ndarray]:
+def _early_stopping_split(
+    ties: GroupsAndTimes, rows: int, count: int, seed: int
+) -> dict[str, np.ndarray]:
     """The row numbers of "train", and of about `count` in "validation" if they can be spared."""
     if ties.groups is None and ties.times is None:
         order = np.random.RandomState([seed, 1]).permutation(rows)
@@ -60,39 +55,39 @@ def _watched_rows(ties: Ties, rows: int, count: int, seed: int) -> dict[str, np.
             parts = split_by_group(np.asarray(ties.groups), seed=seed, strata=None, **shares)
     except DataError:  # one group, or one time
         return {"train": np.arange(rows)}
-    watched = ties.apart_from(parts["train"], parts["validation"])
-    if not 1 < len(watched) <= rows / 2:
+    held = ties.apart_from(parts["train"], parts["validation"])
+    if not 1 < len(held) <= rows / 2:
         return {"train": np.arange(rows)}
-    return {"train": np.setdiff1d(np.arange(rows), watched), "validation": watched}
+    return {"train": np.setdiff1d(np.arange(rows), held), "validation": held}
 
 
 def pretext_data(dataset: Dataset, seed: int) -> Dataset:
     """The inputs of every row but the test's, with a share set aside for early stopping."""
     names = [name for name in SPLITS[:-1] if name in dataset]
-    pool, ties = inputs_of(dataset, names), Ties.of(dataset, names, searched=True)
+    pool, ties = inputs_of(dataset, names), GroupsAndTimes.of(dataset, names, search_tables=True)
     if "unlabelled" in dataset and "test" in dataset:
         first = sum(map(dataset.rows, names[:-1]))
         kept = np.r_[:first, first + rows_apart(dataset, "unlabelled", ["test"])]
         if len(kept) < len(pool["features"]):
             pool, ties = _take(pool, kept), ties.among(kept)
     rows = len(pool["features"])
-    count = int(min(max(WATCHED_SHARE * rows, FEWEST_WATCHED), MOST_WATCHED))
+    count = int(min(max(VALIDATION_SHARE * rows, FEWEST_VALIDATED), MOST_VALIDATED))
     if rows < 4 * count:
-        return like(dataset, train=pool)
-    parts = _watched_rows(ties, rows, count, seed)
-    return like(dataset, **{name: _take(pool, chosen) for name, chosen in parts.items()})
+        return dataset.with_splits({"train": pool})
+    parts = _early_stopping_split(ties, rows, count, seed)
+    return dataset.with_splits({name: _take(pool, chosen) for name, chosen in parts.items()})
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledRows:
     """The rows whose labels may be used. Nothing else picks a rate, a length or a model.
 
     Attributes:
-        data: they are its `train` split.
+        data: a data set whose `train` split is these rows.
         outputs: the number of classes, or 1 for regression.
         folds: the row numbers that each fold holds out.
         ties: the groups and times that the folds respect.
-        test: `(inputs, target)`, if there are test rows; less the copies of labelled ones.
+        test: `(inputs, target)` of the test rows that copy no labelled row, if there is a test.
         test_groups: `[test rows]`, if some of them belong together.
     """
 
@@ -100,7 +95,7 @@ class Labelled:
     kind: str
     outputs: int
     folds: list[np.ndarray]
-    ties: Ties
+    ties: GroupsAndTimes
     test: tuple[dict[str, np.ndarray], np.ndarray] | None
     test_groups: np.ndarray | None
 
@@ -125,12 +120,13 @@ class Labelled:
         return self.ties.among(np.concatenate(self.folds)).groups
 
     def trained_on(self, fold: np.ndarray) -> np.ndarray:
+        """The row numbers to train on while `fold` is held out: earlier rows, or all others."""
         if (times := self.ties.times) is not None:
             return np.flatnonzero(times < times[fold].min())
         return np.setdiff1d(np.arange(len(self.target)), fold)
 
 
-def _label_count(labels: Any, available: int) -> int:
+def _label_count(labels: float | None, available: int) -> int:
     if labels is None:
         return available
     whole = isinstance(labels, numbers.Integral)
@@ -145,9 +141,9 @@ def _label_count(labels: Any, available: int) -> int:
 
 
 def labelled_rows(
-    dataset: Dataset, labels: Any, folds: int | None, task: str, seed: int
-) -> Labelled | None:
-    """None if there are no labels to use."""
+    dataset: Dataset, labels: float | None, folds: int | None, task: str, seed: int
+) -> LabelledRows | None:
+    """Draws the `labels` rows to use, and their folds. None if there are no labels."""
     check_count("folds", folds, optional=True)
     if "target" not in dataset["train"]:
         require(not labels, f"labels={labels} cannot be met: the training rows have no target.")
@@ -181,13 +177,14 @@ def labelled_rows(
     require(np.ptp(target) > 0, f"All {count} labels are the same. Use more labels.")
 
     outputs = output_count(dataset, kind)
-    names = dataset.classes or tuple(map(str, range(outputs)))
-    data = like(dataset, train=_take(inputs_of(dataset, labelled), rows) | {"target": target})
+    names = None
     if kind == "classification":
-        data.classes = names
+        names = dataset.classes or tuple(map(str, range(outputs)))
         if absent := [name for index, name in enumerate(names) if index not in target]:
             warn(f"None of the {count} labels is {listed(absent)}, so no model will predict that.")
-    ties = Ties.of(dataset, labelled).among(rows)
+    train = _take(inputs_of(dataset, labelled), rows) | {"target": target}
+    data = dataset.with_splits({"train": train}, classes=names)
+    ties = GroupsAndTimes.of(dataset, labelled).among(rows)
     if len(labelled) == 2 and labels is None and folds in (None, 1):
         ties = ties._replace(times=None)  # the whole of `train` is trained on
         held = [ties.apart_from(*np.split(np.arange(count), [dataset.rows("train")]))]
@@ -210,5 +207,5 @@ def labelled_rows(
         )
         truth = dataset["test"]["target"].ravel()[new].astype(dtype)
         test = _take(inputs_of(dataset, ["test"]), new), truth
-        test_groups = Ties.of(dataset, ["test"]).among(new).groups
-    return Labelled(data, kind, outputs, held, ties, test, test_groups)
+        test_groups = GroupsAndTimes.of(dataset, ["test"]).among(new).groups
+    return LabelledRows(data, kind, outputs, held, ties, test, test_groups)

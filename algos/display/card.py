@@ -15,7 +15,7 @@ from ..engine.run_state import Standing
 
 Row = Mapping[str, Any]
 COUNTERS = ("epoch", "step", "skipped_steps")
-# Without early stopping to name a metric, the first of these that the history has.
+# Where early stopping names no metric, the card shows the first of these that the history has.
 HEADLINES = ("accuracy", "fg_ari", "rmse", "loss")
 LONGEST_VALUE, MOST_LATEST = 160, 6
 
@@ -31,7 +31,7 @@ LABEL = "flex:none;width:7em;opacity:.7"
 
 @dataclass
 class RunSummary:
-    """About an algorithm or a loaded run. Gathering them must neither compile nor wait.
+    """Facts about an algorithm or a loaded run. Gathering them must not compile or block.
 
     Attributes:
         progress: in words, such as "epoch 3 of 10, step 60".
@@ -52,8 +52,8 @@ class RunSummary:
     details: dict[str, str] = field(default_factory=dict)
 
 
-def numbers(row: Row) -> dict[str, float]:
-    """The metrics of a history row, to which callbacks may have added anything."""
+def scalar_metrics(row: Row) -> dict[str, float]:
+    """The numbers in a history row, to which callbacks may have added values of any type."""
     return {
         str(name): float(value)
         for name, value in row.items()
@@ -103,7 +103,7 @@ def _model_line(model: Any) -> str:
 
 
 def _latest(history: Sequence[Row]) -> str:
-    values = numbers(history[-1]) if history else {}
+    values = scalar_metrics(history[-1]) if history else {}
     # Losses first, since a long list is cut.
     names = sorted(values, key=lambda name: not name.endswith("/loss"))
     shown = [name for name in names if not math.isnan(values[name]) or name.endswith("/loss")]
@@ -129,17 +129,17 @@ def as_card(summary: RunSummary) -> str:
         kept = ", whose weights are kept" if best is summary.kept else ""
         lines["Best"] = f"{best.column} {best.best:.4g} at epoch {best.epoch}{kept}"
     lines |= {"Latest": _latest(summary.history), "Folder": str(summary.logdir or "")}
-    # No table, which each front end would stripe and align in its own way.
+    # A <table> would be striped and aligned differently by each notebook front end.
     body = "".join(
         f'<div style="display:flex"><span style="{LABEL}">{html.escape(label)}</span> '
-        f'<span style="overflow-wrap:anywhere">{_text(text)}</span></div>'
+        f'<span style="overflow-wrap:anywhere">{_escaped(text)}</span></div>'
         for label, text in lines.items()
         if text
     )
     fill = "" if summary.share is None else f'<div style="{FILL};width:{summary.share:.0%}"></div>'
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore" style="{BOX}"><b>{_text(summary.name)}</b> '
-        f'<span style="opacity:.7">· {_text(summary.status)}</span>'
+        f'<div class="tex2jax_ignore mathjax_ignore" style="{BOX}"><b>{_escaped(summary.name)}</b> '
+        f'<span style="opacity:.7">· {_escaped(summary.status)}</span>'
         f'<div style="{TRACK}">{fill}</div>{body}</div>'
     )
 
@@ -148,6 +148,6 @@ def _cut(text: str) -> str:
     return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE - 1]}…"
 
 
-def _text(text: str) -> str:
-    """Notebooks typeset what lies between two dollar signs, unless a tag comes between."""
+def _escaped(text: str) -> str:
+    """As HTML. Each dollar sign gets a tag, or a notebook would typeset a formula."""
     return html.escape(text).replace("$", "<span>$</span>")

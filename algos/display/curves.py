@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..engine.errors import nearest, require
-from .card import RunSummary, numbers
+from .card import RunSummary, scalar_metrics
 from .figures import PLAIN, add_legend, new_figure, short
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Curves = dict[str, dict[int, float]]  # by column, then by epoch
 MOST_PANELS, MOST_COLUMNS, MOST_MARKERS = 12, 3, 30
-LOGARITHMIC_FROM = 30  # a loss's largest value over its smallest
+LOGARITHMIC_FROM = 30  # a loss that varies by more than this factor gets a logarithmic axis
 USUAL_SPLITS = ("train", "validation")
 
 
@@ -47,7 +47,7 @@ def _panels(curves: Curves, metrics: Sequence[str]) -> dict[str, Curves]:
 def plot_curves(summary: RunSummary, metrics: Sequence[str]) -> "Figure":
     curves: Curves = {}
     for row in summary.history:
-        for column, value in numbers(row).items():
+        for column, value in scalar_metrics(row).items():
             curve = curves.setdefault(column, {})
             if math.isfinite(value):
                 curve[row["epoch"]] = value

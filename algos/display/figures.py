@@ -7,9 +7,9 @@ from ..engine.errors import ConfigError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure, FigureBase
 
-# Otherwise a label such as "$5 to $10" would be set as a formula, or fail to parse.
+# Text options under which a label such as "$5 to $10" is not parsed as a formula.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 LONGEST_LABEL = 28
 
@@ -37,13 +37,15 @@ def new_figure(
 
 
 def short(label: Any) -> str:
-    """On one line, and cut in the middle, since long names often differ only at one end."""
+    """`label` on one line, cut in the middle, since long names often differ only at one end."""
     text, half = " ".join(str(label).split()), LONGEST_LABEL // 2
     return text if len(text) <= LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
 
 
-def add_legend(owner: Any, handles: Sequence[Any], labels: Sequence[Any], **options: Any) -> None:
-    """On a panel or a figure. Labels are set afterwards, or those that start with _ could go."""
+def add_legend(
+    owner: "Axes | FigureBase", handles: Sequence[Any], labels: Sequence[Any], **options: Any
+) -> None:
+    """Sets the labels afterwards, since Matplotlib would drop those that start with "_"."""
     legend = owner.legend(handles, ["label"] * len(handles), frameon=False, **options)
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=short(label), **PLAIN)

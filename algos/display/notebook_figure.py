@@ -18,7 +18,7 @@ def _cell_events() -> Any:
 
 class NotebookFigure(Figure):
     def show_when_cell_ends(self) -> None:
-        """As pyplot's figures are, unless it has been displayed or saved by then."""
+        """Displays the figure as pyplot would, unless it has been displayed or saved by then."""
         if in_notebook():
             _cell_events().register("post_execute", self._show_now)
 

@@ -27,7 +27,7 @@ FLOATS = (np.float64, np.float32)
 BLOCK_ROWS, MOST_SHARED_MODELS = 256, 1024
 DEFAULT_SHARE, FEWEST_ROWS_TO_SPLIT = 0.1, 200
 # The algorithm's arguments that an estimator fills in, and the parameter that decides each.
-DECIDED = {"seed": "random_state", "model": "encoder", "class_weights": "class_weight"}
+DECIDED_BY = {"seed": "random_state", "model": "encoder", "class_weights": "class_weight"}
 
 
 def _new_forward(model: nn.Module) -> Callable[..., Tree]:
@@ -60,7 +60,7 @@ def _defaults_of(kind: type) -> dict[str, Any]:
 
 
 class NetworkEstimator(BaseEstimator):
-    """`fit` keeps a Linen module and NumPy arrays, and lets the algorithm and its data go."""
+    """A fitted estimator holds a Linen module and NumPy arrays, but no algorithm or data."""
 
     encoder: Any
     epochs: int | None
@@ -106,7 +106,7 @@ class NetworkEstimator(BaseEstimator):
                 name not in ("logdir", "dataset", "task"),
                 f"An estimator takes no {name}. For that, use the algorithm's own class.",
             )
-            parameter = DECIDED.get(name, name)
+            parameter = DECIDED_BY.get(name, name)
             require(parameter not in own, f"Pass {parameter}= itself, not {name!r} in options.")
         given = {
             n: python_number(own[n]) for n in ("epochs", "steps", "learning_rate", "weight_decay")
@@ -155,7 +155,7 @@ class NetworkEstimator(BaseEstimator):
             raise DataError(f"Column {column} of X is too large for float32. Scale or clip it.")
         return scaled
 
-    def _keep(self, model: nn.Module, params: Tree, state: Tree, history: Any) -> None:
+    def _keep(self, model: nn.Module, params: Tree, state: Tree, history: object) -> None:
         self.params_, self.state_ = jax.tree.map(np.array, (params, state))
         self.model_, self.history_ = model, history
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Method = Literal["tsne", "pca"]
 MOST_POINTS, MOST_COLORS, PERPLEXITY = 2000, 10, 30
-MOST_EXACT = 300  # for so few points, t-SNE's approximation mostly waits for its threads
+MOST_EXACT = 300  # up to this many points, exact t-SNE is quicker than Barnes-Hut
 
 
 def plot_embeddings(source: Any, split: Any = None, *, method: Method = "tsne") -> "Figure":
@@ -80,7 +80,9 @@ def _flatten(embedded: np.ndarray, method: Method) -> tuple[np.ndarray, str]:
     return points, f"PCA of {rows:,} embeddings: {share:.0%} of the variance"
 
 
-def _scatter(panel: "Axes", points: np.ndarray, target: Any, classes: Classes) -> None:
+def _scatter(
+    panel: "Axes", points: np.ndarray, target: np.ndarray | None, classes: Classes
+) -> None:
     style: dict[str, Any] = {"s": 16 if len(points) <= 500 else 7, "linewidths": 0}
     if target is None:
         panel.scatter(*points.T, **style)
@@ -104,5 +106,5 @@ def _scatter(panel: "Axes", points: np.ndarray, target: Any, classes: Classes) -
             handles.append(panel.scatter(*points[rest].T, color="0.85", zorder=0, **style))
             names.append(f"{len(present) - len(colored):,} others")
         add_legend(panel.figure, handles, names, loc="outside right center", markerscale=1.5)
-    else:  # several numbers for each row have no one colour
+    else:  # a target of several values gives no colour
         panel.scatter(*points.T, **style)

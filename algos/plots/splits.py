@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from trainalgo.data import DataError, Dataset
-from trainalgo.data.loaders.streams import Stream, join, rows_in
+from trainalgo.data.loaders.streams import StreamSplit
+from trainalgo.data.split import Batch, join, rows_in
 
 from ..base import TrainingAlgo
 from ..engine.errors import require, warn
@@ -14,7 +15,7 @@ Classes = tuple[str, ...] | None
 MOST_STREAMED_ROWS, MOST_STREAMED_BYTES = 100_000, 512 << 20
 
 
-def rows_to_show(source: Any, split: Any) -> tuple[dict[str, np.ndarray], Classes]:
+def rows_to_show(source: object, split: Any) -> tuple[Batch, Classes]:
     """The arrays of `split`, and the names of its classes.
 
     `split` is the name of one of an algorithm's splits, or whatever `Dataset` takes as one. None
@@ -32,7 +33,7 @@ def rows_to_show(source: Any, split: Any) -> tuple[dict[str, np.ndarray], Classe
         default = "validation" if "validation" in dataset else "train"
         return _as_arrays(dataset[default if split is None else split]), classes
     require(not isinstance(split, Dataset), "Pass one split, such as data['test'], not all.")
-    if isinstance(split, Stream):
+    if isinstance(split, StreamSplit):
         return _as_arrays(split), classes
     try:
         given = Dataset(split, classes=classes)
@@ -43,8 +44,9 @@ def rows_to_show(source: Any, split: Any) -> tuple[dict[str, np.ndarray], Classe
     return _as_arrays(given["train"]), given.classes
 
 
-def _as_arrays(split: dict[str, Any]) -> dict[str, np.ndarray]:
-    if not isinstance(split, Stream):
+def _as_arrays(split: Batch) -> Batch:
+    """Reads a streamed split into memory, up to a limit."""
+    if not isinstance(split, StreamSplit):
         return split
     taken, rows, size = [], 0, 0
     for batch in split.batches(256):
@@ -56,7 +58,7 @@ def _as_arrays(split: dict[str, Any]) -> dict[str, np.ndarray]:
     return join(taken)
 
 
-def class_numbers(target: Any) -> np.ndarray:
+def class_numbers(target: np.ndarray) -> np.ndarray:
     """`[rows]`, from class numbers `[rows]` or `[rows, 1]`, or shares `[rows, classes]`."""
     target = np.asarray(target[:]).reshape(len(target), -1)
     return target[:, 0].astype(int) if target.shape[1] == 1 else target.argmax(-1)

@@ -1,4 +1,12 @@
-"""Self-supervised methods for tables, one to a file. `trainalgo.algos` exports their classes."""
+"""Self-supervised methods, one to a file. `trainalgo.algos` exports their classes.
+
+A method extends `base.PretextTrainingAlgo`, declares its settings with the types of `settings`, and
+builds its loss from `corruption` and `parts`. The base class stops early through `stopping`, and
+watches the embeddings through `collapse`. `registry` finds a method by name, and fills in default
+settings for the comparison and `PretextTransformer`.
+
+A new method takes one file, and one line in `METHODS`. This module imports no JAX.
+"""
 
 METHODS = {
     "q_match": "QMatch",
@@ -13,7 +21,7 @@ METHODS = {
 }
 """Each class by its module's name, which is also its name for `--algo`."""
 
-# The comparison's defaults stand here, so that the script's flags can show them without JAX.
+# The comparison's defaults. They are here so that a command's help can show them without JAX.
 DEFAULT_METHOD = "q_match"
 DEFAULT_ENCODER = {"hidden": (256, 256, 256), "norm": "batch"}
 FINETUNE_RATES = (2e-4, 1e-3, 5e-3)

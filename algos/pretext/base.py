@@ -9,7 +9,6 @@ import flax.linen as nn
 import numpy as np
 
 from trainalgo.data import DataError
-from trainalgo.data.loaders.streams import sample_of
 
 from ..base import TrainingAlgo
 from ..encoders import EMBEDDING, PretextModel, as_linen, embedding_in
@@ -86,7 +85,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         self.dataset = dataset  # `heads` may need its shape
         try:
             data = self.as_dataset(required=False)
-        except DataError:  # a loop by hand may cope with it; the engine raises this again
+        except DataError:  # a loop by hand may cope with such data, and `fit` raises this again
             data = None
         if data is not None and "features" not in data["train"]:
             raise DataError("Pretext training needs 'features': pass Dataset(train=x).")
@@ -102,7 +101,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         self.early_stopping_state.is_default = not asked
         self._keep_first_weights()
         if data is not None:
-            self._note_inputs()
+            self._record_inputs()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -184,7 +183,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         )
         return super().apply(params, state, ctx, *args, **kwargs)
 
-    def _note_inputs(self) -> None:
+    def _record_inputs(self) -> None:
         shape = self.as_dataset()["train"]["features"].shape[1:]
         require(
             self.columns.features == np.prod(shape),
@@ -196,40 +195,40 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
 
     def _pretext_record(self) -> PretextRecord:
         data, has_heads = self.as_dataset(), isinstance(self.model, PretextModel)
-        shape, names = data["train"]["features"].shape[1:], data._frame_columns.get("features", ())
-        return PretextRecord(shape, has_heads, self._input_names, names)
+        shape = data["train"]["features"].shape[1:]
+        return PretextRecord(shape, has_heads, self._input_names, data.feature_names)
 
     def run(self) -> tuple[Tree, Tree]:
         require(
-            min(self.batch_size, len(sample_of(self.as_dataset()["train"])["features"])) > 1,
+            min(self.batch_size, len(self.as_dataset().split("train").sample["features"])) > 1,
             "Pretext training compares and swaps rows, so it needs a batch_size of 2 or more, and "
             "as many rows.",
         )
-        self._note_inputs()
+        self._record_inputs()
         result = self.fit()
         if self.collapsed:
             warn(
                 "The weights that are returned have collapsed: they give all rows nearly the same "
                 "embedding. Lower the learning rate, or use an encoder with batch norm."
             )
-        watched = self._watched_split()
-        labels = watched["target"] if watched.get("target", np.zeros(())).ndim == 1 else None
-        self.project(watched, labels)
+        monitored = self._monitored_rows()
+        labels = monitored["target"] if monitored.get("target", np.zeros(())).ndim == 1 else None
+        self.project(monitored, labels)
         return result
 
-    def _watched_split(self) -> Mapping[str, np.ndarray]:
+    def _monitored_rows(self) -> Mapping[str, np.ndarray]:
         data = self.as_dataset()
-        return sample_of(data["validation" if "validation" in data else "train"])
+        return data.split("validation" if "validation" in data else "train").sample
 
     def _output(self, inputs: Mapping[str, np.ndarray], rows: Any = slice(None)) -> Any:
         batch = {name: array[rows] for name, array in inputs.items()}
         args = self.model_inputs(batch)
         return self.infer(*args, **self.sequence_inputs(batch) if len(args) == 1 else {})
 
-    def _measure(self) -> dict[str, float]:
-        watched = self._watched_split()
-        rows = _spaced(len(watched["features"]), collapse.ROWS_MEASURED)
-        features, output = watched["features"][rows], self._output(watched, rows)
+    def _collapse_metrics(self) -> dict[str, float]:
+        monitored = self._monitored_rows()
+        rows = _spaced(len(monitored["features"]), collapse.ROWS_MEASURED)
+        features, output = monitored["features"][rows], self._output(monitored, rows)
         if (embedding := embedding_in(output)) is None:
             return {}
         outputs = {"embedding": embedding}
@@ -239,7 +238,8 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         return collapse.measure(features, outputs)
 
     def epoch_metrics(self) -> dict[str, float]:
-        measured, history = self._measure(), self.history_rows
+        measured, history = self._collapse_metrics(), self.history_rows
+        # The last row of `history` is this epoch's, and only a new collapse is worth a warning.
         is_new = len(history) == 1 or (history and not history[-2].get("embedding/collapsed"))
         if measured.get("embedding/collapsed") and is_new:
             figures = ", ".join(f"{k} {v:.3g}" for k, v in measured.items() if "collapsed" not in k)
@@ -253,7 +253,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
     @property
     def collapsed(self) -> bool:
         """Whether the current weights give nearly the same embedding for every row."""
-        return bool(self._measure().get("embedding/collapsed"))
+        return bool(self._collapse_metrics().get("embedding/collapsed"))
 
     def embed(self, features: Any) -> np.ndarray:
         """The encoder's output `[rows, width]`, for whatever `predict` would take."""
@@ -276,7 +276,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
         if labels is not None:
             labels, classes = np.asarray(labels)[rows], self.as_dataset().classes
             names = np.array(classes)[labels] if classes and labels.dtype.kind in "iu" else labels
-            labels = [" ".join(str(name).split()) or "?" for name in names]  # one line each
+            labels = [" ".join(str(name).split()) or "?" for name in names]  # no line breaks
         if embedding is not None:
             write_embedding(self.writer, tag, embedding, labels, self.step)
 

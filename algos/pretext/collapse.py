@@ -54,7 +54,7 @@ def measure(features: np.ndarray, outputs: dict[str, np.ndarray]) -> dict[str, f
         columns |= {f"{name}/spread": own_spread, f"{name}/effective_rank": rank}
         if own_spread >= LEAST_SPREAD[name] and rank >= LEAST_RANK:
             continue
-        # Neither one number, nor rows that differ in one way alone, can be asked for more.
-        roomy = vectors.shape[1] > 1 and effective_rank(flat) >= 2 * LEAST_RANK
-        collapsed |= roomy or (not rank and bool(np.ptp(flat, axis=0).any()))
+        # A low rank is no collapse if the output is one number, or if the data's rank is low too.
+        could_be_higher = vectors.shape[1] > 1 and effective_rank(flat) >= 2 * LEAST_RANK
+        collapsed |= could_be_higher or (not rank and bool(np.ptp(flat, axis=0).any()))
     return columns | {"embedding/collapsed": float(collapsed)}

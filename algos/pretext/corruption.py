@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trainalgo.data import TablePreprocessing
+from trainalgo.data import Dataset, TablePreprocessing
 
 from ..engine.errors import require
 
@@ -40,7 +40,7 @@ class Columns:
         )
 
     @classmethod
-    def of(cls, dataset: Any) -> "Columns":
+    def of(cls, dataset: Dataset) -> "Columns":
         """A table's own columns; for arrays, one per feature."""
         if isinstance(dataset.preprocessing, TablePreprocessing):
             return cls(tuple(column.width for column in dataset.preprocessing.columns))
@@ -89,7 +89,7 @@ class Columns:
         Those that would bring padding, by `real_in_pool` `[rows, features]`, stay as they are.
         """
         order_key, start_key, donor_key = jax.random.split(key, 3)
-        # A run of places in one random order of the columns: a uniform subset, for one sort.
+        # Each row takes a random window of one shuffle of the columns, so one sort serves all rows.
         places = jax.random.permutation(order_key, self.count)
         places += jax.random.randint(start_key, (len(x), 1), 0, self.count)
         # The margin keeps 0.6 * 5 from rounding down to 2.
@@ -101,7 +101,7 @@ class Columns:
         return self._replace(x, _take(pool, donors), mask)
 
     def _choose(self, key: jax.Array, rows: int, share: Any) -> jax.Array:
-        # Random bits are dear on a CPU, so each 32 of them serve two cells.
+        # Random bits are slow to make on a CPU, so each 32 of them serve two cells.
         bits = jax.random.bits(key, (rows, (self.count + 1) // 2))
         draws = jnp.concatenate([bits >> 16, bits & (LEVELS - 1)], axis=1)[:, : self.count]
         return draws < share * LEVELS

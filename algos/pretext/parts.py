@@ -1,4 +1,4 @@
-"""What several methods are made of."""
+"""The heads, losses and views that several methods share."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ def mlp_head(width: int, outputs: int) -> nn.Module:
 
 
 def cosines(a: jax.Array, b: jax.Array) -> jax.Array:
-    """Of each row of `a`, `[n, width]`, with each row of `b`, `[m, width]`: `[n, m]`."""
+    """The cosine similarities `[n, m]` of the rows of `a`, `[n, width]`, and `b`, `[m, width]`."""
     return l2_normalize(a) @ l2_normalize(b).T
 
 
@@ -30,7 +30,7 @@ def cross_entropy(truth: jax.Array, logits: jax.Array) -> jax.Array:
 
 
 def follow(teacher: Tree, student: Tree, momentum: Any) -> Tree:
-    """One step of a moving average."""
+    """The teacher's parameters after one step of an exponential moving average."""
     return jax.tree.map(lambda old, new: momentum * old + (1 - momentum) * new, teacher, student)
 
 
@@ -56,5 +56,5 @@ def apply_to_each(
 
 
 def as_rows(x: jax.Array) -> jax.Array:
-    """Float `[batch, features]`."""
+    """`x` flattened to floats `[batch, features]`."""
     return jnp.asarray(x, float).reshape(len(x), -1)

@@ -1,4 +1,4 @@
-"""From a method's name to its class, and the settings that suit a laptop."""
+"""From a method's name to its class, and the default settings with which it is run."""
 
 import importlib
 import inspect
@@ -47,7 +47,7 @@ def _find(algo: Any) -> tuple[str, Method]:
 
 
 def find_methods(algos: Any) -> dict[str, Method]:
-    """By the name that labels each one's folder and rows."""
+    """The classes of one or several methods, by the name that labels their folders and results."""
     given = [algos] if isinstance(algos, str) or not isinstance(algos, Sequence) else algos
     found = [_find(a) for algo in given for a in (METHODS if algo == "all" else [algo])]
     names = [name.lower() for name, _ in found]
@@ -68,7 +68,7 @@ def settings_for(
     settings = {name: value for name, value in given.items() if name not in foreign}
     if "epochs" not in settings:
         rows, width = len(data["train"]["features"]), data["train"]["features"][0].size
-        # Otherwise a tiny table would run out of patience at once, and a huge one never be checked.
+        # Early stopping counts epochs: a tiny table would stop at once, and a huge one never.
         epoch = int(np.clip(rows // max(settings["batch_size"], 1), SHORTEST_EPOCH, LONGEST_EPOCH))
         settings.setdefault("steps_per_epoch", epoch)
         affordable = int(DEFAULT_STEPS * min(1, max(WIDEST_AT_FULL_LENGTH / width, 0.1)))
@@ -76,6 +76,7 @@ def settings_for(
     if not is_opaque(settings.get("optimizer")):
         settings.setdefault("learning_rate", DEFAULT_RATE)
         settings.setdefault("schedule", Schedule("cosine", warmup_steps=WARMUP_STEPS))
+        # Decay reaches only parameters under "pretext", which a method without heads may lack.
         has_scope = method.heads is not PretextTrainingAlgo.heads
         decays = has_scope and settings.get("optimizer") != "adam"
         settings.setdefault("weight_decay", DEFAULT_DECAY if decays else 0.0)

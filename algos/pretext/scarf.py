@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trainalgo.data.loaders.streams import Stream
+from trainalgo.data.split import Split
 
 from ..engine.step.state import Aux, Context
 from ..engine.step.trees import Batch, Tree
@@ -35,7 +35,7 @@ class SCARF(PretextTrainingAlgo):
 
     def _keep_pool(self) -> None:
         train = self.as_dataset()["train"]
-        if isinstance(train, Stream):  # its rows may differ at each reading, so a batch stands in
+        if not Split.of(train).seekable:  # a stream's passes may differ, so the batch is the pool
             self._pool = self._real_in_pool = None
             return
         x = train["features"]

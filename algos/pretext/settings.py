@@ -19,7 +19,7 @@ Share = Annotated[float, _check_share]
 Amount = Annotated[float, check_amount]
 Positive = Annotated[float, functools.partial(check_amount, positive=True)]
 Size = Annotated[int, check_count, FIXED]
-"""It shapes the parameters or the state, and so cannot change after construction."""
+"""A count that shapes the parameters or the state, and so cannot change after construction."""
 
 
 def declared(kind: type, base: type) -> dict[str, Any]:
@@ -44,6 +44,7 @@ def _marks(kind: type, name: str) -> tuple[Any, ...]:
 
 
 def check(kind: type, name: str, value: Any, constructed: bool) -> None:
+    """Raises unless `value` suits the default and the annotation of the setting `name`."""
     marks, default = _marks(kind, name), getattr(kind, name, None)
     if isinstance(default, bool) and not constructed:
         require(isinstance(value, bool), f"{name} must be True or False; got {value!r}.")

@@ -1,1 +1,7 @@
-"""Slot attention on videos and stills: training, scores, pictures and segmenting."""
+"""Slot attention on videos and stills.
+
+`training` holds the algorithm. It cuts its batches with `clips`, and measures the masks with
+`scores`. `segmenting` applies a trained model to clips of any length, a slice of frames at a time,
+for `segment_videos`, for `tensorboard_pictures` and for `predict_clip`, which writes one clip's
+masks to files. `drawing` turns frames, labels and boxes into pictures.
+"""

@@ -14,7 +14,7 @@ from ..engine.step.trees import Batch
 from .scores import LABELS
 
 ARRAYS = ("features", "segmentations", "boxes", "flow", "depth", "padding_mask")
-ROWS_CHECKED = 16  # of floats; a set that is larger than memory should not be read for a check
+ROWS_CHECKED = 16  # clips whose values are checked, since the whole set may be larger than memory
 
 
 def check_clips(where: str, arrays: Mapping[str, Any], model: SlotModel, targets: bool) -> None:
@@ -81,7 +81,7 @@ def _check_boxes(where: str, boxes: Any, pixels: tuple[int, ...]) -> None:
 
 
 def random_window(batch: Batch, frames: int, key: jax.Array) -> Batch:
-    """`frames` frames of each clip, from a random multiple of `frames` that is not padding."""
+    """A random window of each clip, which starts on a real frame, at a multiple of `frames`."""
     rows, length = batch["features"].shape[:2]
     if length <= frames:
         return batch

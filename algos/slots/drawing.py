@@ -18,7 +18,7 @@ def palette(labels: int) -> np.ndarray:
 
 
 def as_bytes(pixels: np.ndarray) -> np.ndarray:
-    """From floats in [0, 1], with one channel or three."""
+    """RGB bytes from bytes, or from floats in [0, 1], with one channel or three."""
     if pixels.dtype != np.uint8:
         pixels = np.rint(255 * np.nan_to_num(pixels.astype(np.float32)).clip(0, 1)).astype(np.uint8)
     return np.broadcast_to(pixels, (*pixels.shape[:-1], 3))
@@ -26,9 +26,8 @@ def as_bytes(pixels: np.ndarray) -> np.ndarray:
 
 def overlay(frames: np.ndarray, labels: np.ndarray, colors: np.ndarray) -> np.ndarray:
     """The colours of `labels` `[..., H, W]` over `frames`, which turn grey so as not to clash."""
-    return (0.55 * as_bytes(frames).mean(-1, keepdims=True) + 0.45 * colors[labels]).astype(
-        np.uint8
-    )
+    grey = as_bytes(frames).mean(-1, keepdims=True)
+    return (0.55 * grey + 0.45 * colors[labels]).astype(np.uint8)
 
 
 def with_boxes(frame: np.ndarray, boxes: np.ndarray, colors: np.ndarray) -> np.ndarray:
@@ -57,12 +56,5 @@ def encode_gif(frames: Iterable[np.ndarray], frames_per_second: float) -> bytes:
     images = (Image.fromarray(np.ascontiguousarray(frame)) for frame in frames)
     # Viewers slow down a GIF whose frames last under 20 ms.
     duration, file = max(1000 / frames_per_second, 20), io.BytesIO()
-    next(images).save(
-        file,
-        "GIF",
-        save_all=True,
-        append_images=images,
-        duration=duration,
-        loop=0,
-    )
+    next(images).save(file, "GIF", save_all=True, append_images=images, duration=duration, loop=0)
     return file.getvalue()

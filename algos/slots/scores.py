@@ -8,7 +8,7 @@ import optax
 
 from ..engine.errors import require
 
-LABELS = 256  # what one byte holds
+LABELS = 256  # segmentations are stored as uint8
 
 
 def count_pairs(true: jax.Array, predicted: jax.Array, valid: Any, slots: int) -> jax.Array:
@@ -62,6 +62,7 @@ def iou_of_counts(counts: jax.Array, match: bool) -> jax.Array:
 
 
 def _counts(true: Any, predicted: Any, valid: Any, leading: int) -> jax.Array:
+    """Checks a user's labels, and gives `count_pairs` for each entry of the `leading` axes."""
     shapes = [jnp.shape(x) for x in (true, predicted, true if valid is None else valid)]
     require(
         len(set(shapes)) == 1 and len(shapes[0]) > leading,

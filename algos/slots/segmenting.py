@@ -50,9 +50,9 @@ def in_slices(
     seed: int = 0,
     frames: int = SLICE_FRAMES,
 ) -> Iterator[dict[str, np.ndarray]]:
-    """The outputs called `names`, for one stretch of `frames` after another.
+    """The outputs called `names`, for one slice of `frames` after another.
 
-    Only that stretch of `arrays`, each `[clips, T, ...]`, is read and sent to the device.
+    Only that slice of `arrays`, each `[clips, T, ...]`, is read and sent to the device.
     """
     video, mask = arrays["features"], arrays.get("padding_mask")
     boxes = np.asarray(arrays["boxes"][:, 0], np.float32) if model.conditioned else None
@@ -61,7 +61,7 @@ def in_slices(
     for first in range(0, video.shape[1], frames):
         part = np.asarray(video[:, first : first + frames])
         valid = np.ones(part.shape[:4], bool) if mask is None else mask[:, first : first + frames]
-        # The last stretch is padded, so that it needs no program of its own.
+        # The last slice is padded to the same shape, so that nothing is compiled again.
         tail = [(0, 0), (0, frames - part.shape[1]), (0, 0), (0, 0)]
         inputs = np.pad(part, [*tail, (0, 0)]), np.pad(valid, tail).astype(bool)
         carry, out = _advance(model, names, variables, carry, *inputs)

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from trainalgo.data import VideoOptions
-from trainalgo.data.loaders.streams import sample_of
 from trainalgo.models import SlotModel
 
 from ..base import TrainingAlgo
@@ -21,7 +20,7 @@ from . import clips, scores
 from .tensorboard_pictures import write_pictures
 
 PAPERS_OPTIMIZATION = Optimization(clip_norm=0.05)
-FRAME_SCORES = {"frame_ari": False, "frame_fg_ari": True}  # whether only the foreground counts
+FRAME_SCORES = {"frame_ari": False, "frame_fg_ari": True}  # True: only the foreground counts
 
 Sums = dict[str, jax.Array]
 
@@ -66,8 +65,10 @@ class SlotAttentionTraining(TrainingAlgo):
             isinstance(self.model, SlotModel),
             f"model must be a SlotModel, such as SAVi(); got {type(self.model).__name__}.",
         )
-        for name, split in self.as_dataset().splits.items():
-            clips.check_clips(f"the {name} split", sample_of(split), self.model, targets=True)
+        for name in (data := self.as_dataset()):
+            clips.check_clips(
+                f"the {name} split", data.split(name).sample, self.model, targets=True
+            )
 
     def _check(self) -> None:
         self._check_data()
@@ -116,7 +117,7 @@ class SlotAttentionTraining(TrainingAlgo):
         scores_first = not self.model.conditioned if scores_first is None else scores_first
         first_scored = 0 if scores_first or length == 1 else 1
 
-        def measure(carry: Any, part: Batch, first: Any) -> tuple[Any, Sums, Tree]:
+        def measure(carry: Tree, part: Batch, first: int | jax.Array) -> tuple[Tree, Sums, Tree]:
             inputs = {"padding_mask": part.get("padding_mask"), "carry": carry, "pixels": pixels}
             out, new_state = self.apply(params, state, ctx, part["features"], **inputs)
             scored = first + jnp.arange(part["features"].shape[1]) >= first_scored
@@ -126,10 +127,10 @@ class SlotAttentionTraining(TrainingAlgo):
             _, sums, state = measure(carry, batch, 0)
         else:
 
-            def next_slice(carry: Any, first: Any) -> tuple[Any, Sums]:
+            def next_slice(carry: Tree, first: jax.Array) -> tuple[Tree, Sums]:
                 return measure(carry, clips.take_slice(batch, first, self.slice_frames), first)[:2]
 
-            def add_slice(index: Any, so_far: tuple[Any, Sums]) -> tuple[Any, Sums]:
+            def add_slice(index: jax.Array, so_far: tuple[Tree, Sums]) -> tuple[Tree, Sums]:
                 carry, sums = next_slice(so_far[0], index * self.slice_frames)
                 return carry, jax.tree.map(jnp.add, so_far[1], sums)
 
@@ -146,7 +147,7 @@ class SlotAttentionTraining(TrainingAlgo):
         return jnp.sum(errors) / jnp.maximum(real.sum(), 1), Aux(state, metrics, real.sum())
 
     def _sums(self, out: Tree, part: Batch, pixels: jax.Array | None, scored: jax.Array) -> Sums:
-        """What some frames add to each clip's totals. `scored` `[T]` says which ARI may see."""
+        """What the frames `part` add to each clip's totals. ARI counts those `scored`, `[T]`."""
         rows, frames, height, width, _ = part["features"].shape
 
         def decoded(array: jax.Array) -> jax.Array:
@@ -198,7 +199,7 @@ class SlotAttentionTraining(TrainingAlgo):
 def _spread_sample(key: jax.Array, count: int, area: int) -> jax.Array:
     """`count` of `area` pixels, each equally likely: one from each of `count` equal stretches.
 
-    That is less noisy than independent draws, which leave some objects nearly unseen.
+    This stratified sample is less noisy than independent draws, which can miss whole objects.
     """
     places = (jnp.arange(count) + jax.random.uniform(key, (count,))) * (area / count)
     return jnp.minimum(places.astype(jnp.int32), area - 1)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 
 def crop_and_flip(key: jax.Array, images: jax.Array, crop: float, flip: bool) -> jax.Array:
-    """`images` `[batch, height, width, ...]`, each shifted and mirrored by its own draw.
+    """`images` `[batch, height, width, ...]`, each shifted and mirrored independently.
 
     Each side is padded by the share `crop` of its length, at least one pixel, with the edge's
     pixels, and a window of the old size is cut at random. `flip` mirrors half from left to right.

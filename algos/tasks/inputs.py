@@ -62,7 +62,7 @@ def checked_inputs(
 
 
 def check_tokens(model: Any, features: np.ndarray, where: str = "features") -> None:
-    """An embedding gives NaN for an id beyond its table, and a one-hot vector zeros."""
+    """Raises for token ids outside the model's vocabulary, which would embed as NaN or zeros."""
     vocabulary = getattr(unwrapped(model), "vocabulary", None)
     if isinstance(vocabulary, int) and features.dtype.kind in "iu":
         low, high = features.min(), features.max()

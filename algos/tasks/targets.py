@@ -6,21 +6,23 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from trainalgo.data import DataError, Dataset
 from trainalgo.data.array_checks import first_bad_label
-from trainalgo.data.lazy_rows import blocks, is_streamed
-from trainalgo.data.loaders.streams import Stream, all_targets, sample_of
+from trainalgo.data.lazy_rows import blocks, is_on_disk
+from trainalgo.data.split import Split
 
 from ..engine.errors import nearest, require
 from .task import Task
 
 SAMPLE_WEIGHT, REMAINDER = "sample_weight", "target_remainder"
-# How far float32 may move a target, in standard deviations: unnoticed, and at the very most.
+# Rounding of a target to float32, in standard deviations. Above the first value a remainder keeps
+# the lost digits, and above the second training is refused where that is not possible.
 NEGLIGIBLE_ROUNDING, TOLERABLE_ROUNDING = 1e-4, 1e-2
-# By data set and split: the target, and what stands for it on the device.
-_DIVIDED: weakref.WeakKeyDictionary[Dataset, dict[str, Any]] = weakref.WeakKeyDictionary()
+# A cache for `with_remainder`, by data set and split: the target, and the arrays that replace it.
+_REPLACED: weakref.WeakKeyDictionary[Dataset, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def _is_distribution(target: np.ndarray) -> bool:
@@ -31,7 +33,7 @@ def _is_distribution(target: np.ndarray) -> bool:
 
 def _moments(target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and standard deviation over the rows, in float64."""
-    if not is_streamed(target):
+    if not is_on_disk(target):
         return target.mean(0, dtype=np.float64), target.std(0, dtype=np.float64)
     mean: Any = sum(block.sum(0, dtype=np.float64) for _, block in blocks(target)) / len(target)
     squares: Any = sum(np.square(block - mean).sum(0) for _, block in blocks(target))
@@ -54,74 +56,73 @@ def _rounding(target: np.ndarray) -> float:
     return float((np.max(errors, 0) / np.where(varies, spread, np.inf)).max())
 
 
-def _is_beyond_int32(target: Any) -> bool:
+def _is_beyond_int32(target: np.ndarray) -> bool:
     is_wide = target.dtype.kind in "iu" and not np.can_cast(target.dtype, np.int32)
     return is_wide and any((block != block.astype(np.int32)).any() for _, block in blocks(target))
 
 
-def needs_remainder(train: Mapping[str, Any]) -> bool:
+def _needs_remainder(train: Split) -> bool:
     """Whether the targets, such as Unix seconds, have digits that matter and that float32 drops."""
-    is_array = "target" in train and not isinstance(train, Stream)
+    is_array = "target" in train and train.seekable
     return is_array and _rounding(train["target"]) > NEGLIGIBLE_ROUNDING
 
 
 def with_remainder(dataset: Dataset, name: str) -> dict[str, Any]:
-    """The split, with such a target as two float32 arrays: rounded, and what the rounding left."""
-    split, known = dataset[name], _DIVIDED.setdefault(dataset, {})
+    """The split `name`, with its target in a form that the device's 32-bit types can hold.
+
+    A target that needs more digits becomes two float32 arrays: rounded, and what the rounding left.
+    """
+    split, known = dataset[name], _REPLACED.setdefault(dataset, {})
     if "target" not in split:
         return split
     if name not in known or known[name][0] is not split["target"]:
-        parts = {}
-        if needs_remainder(dataset["train"]):
+        parts, seekable = {}, dataset.split(name).seekable
+        if _needs_remainder(dataset.split("train")):
             require(
-                not isinstance(split, Stream),
+                seekable,
                 f"The targets need more digits than float32 has; pass split {name!r} as arrays.",
             )
             exact = np.asarray(split["target"][:], np.float64)
             rounded = exact.astype(np.float32)
             parts = {"target": rounded, REMAINDER: (exact - rounded).astype(np.float32)}
-        elif not isinstance(split, Stream) and _is_beyond_int32(split["target"]):
-            parts = {"target": np.asarray(split["target"][:], np.float32)}  # no class, so a value
+        elif seekable and _is_beyond_int32(split["target"]):  # too large to be a class number
+            parts = {"target": np.asarray(split["target"][:], np.float32)}
         known[name] = (split["target"], parts)
     return split | known[name][1] if known[name][1] else split
 
 
-def _check_rounding(train: Mapping[str, Any], standardize: bool) -> None:
-    streamed = isinstance(train, Stream)
-    fix = "Subtract an offset from it" if streamed else "Pass standardize_target=True"
+def _check_rounding(train: Split, standardize: bool) -> None:
+    fix = "Pass standardize_target=True" if train.seekable else "Subtract an offset from it"
     require(
-        (standardize and not streamed)
-        or _rounding(sample_of(train)["target"]) <= TOLERABLE_ROUNDING,
+        (standardize and train.seekable) or _rounding(train.sample["target"]) <= TOLERABLE_ROUNDING,
         "The target is so large beside its spread that float32, in which the model answers, "
         f"cannot tell its values apart. {fix}.",
     )
 
 
-def infer_task(dataset: Any, kind: str, standardize: bool) -> Task:
-    require(
-        isinstance(dataset, Dataset),
-        f"dataset is a {type(dataset).__name__}; pass trainalgo.data.Dataset.from_arrays(x, y).",
-    )
-    if missing := {"features", "target"} - dataset["train"].keys():
+def infer_task(dataset: Dataset, kind: str, standardize: bool) -> Task:
+    """The `Task` as far as the training split decides it. `kind` may be "auto"."""
+    train = dataset.split("train")
+    if missing := {"features", "target"} - train.keys():
         raise DataError(
             f"Supervised training needs {min(missing)!r}: pass splits as (x, y), or name a "
             "loader's columns with Dataset(..., columns={'features': ..., 'target': ...})."
         )
-    target = sample_of(dataset["train"])["target"]
+    target = train.sample["target"]
     if kind == "auto":
         labelled = _is_one_per_row(target) and (target.dtype.kind in "biu" or dataset.classes)
         kind = "classification" if labelled or _is_distribution(target) else "regression"
-    shapes = (dataset["train"]["features"].shape[1:], target.shape[1:])
+    shapes = (train["features"].shape[1:], target.shape[1:])
     if not standardize:
         return Task(kind, *shapes)
     require(kind == "regression", "standardize_target is for regression; this is classification.")
-    center, spread = _moments(all_targets(dataset["train"], "Pass standardize_target=False."))
+    center, spread = _moments(train.targets("Pass standardize_target=False."))
     center, spread = (np.asarray(x, np.float32) for x in (center, spread + (spread == 0)))
-    return Task(kind, *shapes, center, spread, precise=needs_remainder(dataset["train"]))
+    return Task(kind, *shapes, center, spread, precise=_needs_remainder(train))
 
 
-def check_fit(dataset: Dataset, task: Task, output: Any) -> None:
-    """`output` has the shape of the model's result for a batch."""
+def check_fit(dataset: Dataset, task: Task, output: jax.ShapeDtypeStruct) -> None:
+    """Raises unless a model whose result for a batch is like `output` can learn the targets."""
     require(hasattr(output, "shape"), "The model must return one array, [batch, outputs].")
     width = math.prod(output.shape[1:])
     if task.kind == "regression":
@@ -131,7 +132,7 @@ def check_fit(dataset: Dataset, task: Task, output: Any) -> None:
             f"{math.prod(task.target_shape)}. Change the model, or if these are class numbers, "
             "pass task='classification'.",
         )
-        _check_rounding(dataset["train"], standardize=isinstance(task.center, np.ndarray))
+        _check_rounding(dataset.split("train"), standardize=isinstance(task.center, np.ndarray))
         return
     require(output.ndim <= 2, f"The model must return [batch, classes], not {output.shape}.")
     classes = max(width, 2)
@@ -139,9 +140,9 @@ def check_fit(dataset: Dataset, task: Task, output: Any) -> None:
         dataset.classes is None or len(dataset.classes) == classes,
         f"The model has {width} outputs, but there are {len(dataset.classes or ())} classes.",
     )
-    for name, split in dataset.splits.items():
-        if "target" in split:
-            check_targets(name, sample_of(split)["target"], width)
+    for name in dataset:
+        if "target" in dataset[name]:
+            check_targets(name, dataset.split(name).sample["target"], width)
 
 
 def check_targets(name: str, target: np.ndarray, width: int, within: str = "") -> None:
@@ -163,7 +164,7 @@ def check_targets(name: str, target: np.ndarray, width: int, within: str = "") -
 
 
 def check_weight_name(name: str, split: Mapping[str, Any]) -> None:
-    """Under any other spelling, the weights would go unread."""
+    """Raises for a key such as "weights", which would silently go unread."""
     for key in () if SAMPLE_WEIGHT in split else split:
         if re.fullmatch(r"(?i)((sample|example|row|instance)[ _-]?)?weights?", key):
             raise DataError(
@@ -173,7 +174,7 @@ def check_weight_name(name: str, split: Mapping[str, Any]) -> None:
 
 
 def check_sample_weights(name: str, weights: np.ndarray, whole: bool = True) -> None:
-    """`whole` says that these are all of the split's, and not a piece of a stream."""
+    """Raises for unusable weights. Unless `whole`, they are only a piece of a streamed split's."""
     where = f"{SAMPLE_WEIGHT!r} of split {name!r}"
     if not _is_one_per_row(weights):
         raise DataError(f"{where} has shape {weights.shape}; give one weight to each row.")
@@ -186,7 +187,7 @@ def check_sample_weights(name: str, weights: np.ndarray, whole: bool = True) -> 
         raise DataError(f"{where} is zero in every row; give some row a weight.")
 
 
-def _class_totals(target: np.ndarray, weights: Any, classes: int) -> np.ndarray:
+def _class_totals(target: np.ndarray, weights: np.ndarray | None, classes: int) -> np.ndarray:
     """`[classes]`: the rows of each class, or the sum of their `weights`."""
     weights = np.ones(len(target)) if weights is None else np.asarray(weights[:], float).ravel()
     totals = np.zeros(classes)
@@ -197,9 +198,9 @@ def _class_totals(target: np.ndarray, weights: Any, classes: int) -> np.ndarray:
     return totals
 
 
-def mean_weight(train: Mapping[str, Any], by_class: np.ndarray | None) -> float:
-    """Of a training row, with both kinds of weight. A stream is judged by its first rows."""
-    rows = sample_of(train)
+def mean_weight(train: Split, by_class: np.ndarray | None) -> float:
+    """The mean of sample weight times class weight. A stream is judged by its first rows."""
+    rows = train.sample
     weights, target = rows.get(SAMPLE_WEIGHT), rows["target"]
     if by_class is None:
         total = len(target) if weights is None else np.sum(weights[:], dtype=float)
@@ -212,10 +213,10 @@ def class_weights(dataset: Dataset, chosen: Any, classes: int) -> np.ndarray:
     """Float32 `[classes]`. "balanced" gives each class of the training split an equal share."""
     if isinstance(chosen, str):
         require(chosen == "balanced", f"class_weights cannot be {chosen!r}; try 'balanced'.")
-        train = dataset["train"]
-        target = all_targets(train, "Pass class_weights as numbers.")
+        train = dataset.split("train")
+        target = train.targets("Pass class_weights as numbers.")
         require(
-            not (isinstance(train, Stream) and SAMPLE_WEIGHT in train),
+            train.seekable or SAMPLE_WEIGHT not in train,
             "class_weights='balanced' cannot see a stream's sample weights. Pass numbers.",
         )
         counts = _class_totals(target, train.get(SAMPLE_WEIGHT), classes)

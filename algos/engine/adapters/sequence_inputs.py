@@ -7,13 +7,20 @@ from typing import Any
 NAMES = ("lengths", "timesteps", "padding_mask", "segments")
 
 
+class Wrapper:
+    """A module around an encoder, to which it passes these entries on."""
+
+    def wrapped(self) -> Any:
+        raise NotImplementedError
+
+
 def unwrapped(model: Any) -> Any:
-    """The encoder inside whatever puts heads on it, and passes these entries on to it."""
-    return unwrapped(model._wrapped()) if hasattr(type(model), "_wrapped") else model
+    """The encoder inside any number of `Wrapper`s; any other model as it is."""
+    return unwrapped(model.wrapped()) if isinstance(model, Wrapper) else model
 
 
 def sequence_inputs(model: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that `model` has an argument for."""
+    """The entries of `batch` among `NAMES` that `model` has an argument for."""
     model = unwrapped(model)
     taken = inspect.signature(model.__call__).parameters if callable(model) else ()
     return {name: batch[name] for name in NAMES if name in batch and name in taken}

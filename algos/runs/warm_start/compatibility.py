@@ -52,11 +52,11 @@ def check_encoding(probe: Probe, source: Source, ours: RunInfo, loaded: list[str
 
 def _with_field(model: Any, name: str, value: Any) -> nn.Module:
     """`model` with one field of its encoder changed."""
-    if unwrapped(model) is model:
-        return model.clone(**{name: value})
-    inner = model._wrapped()
-    holder = next(field for field, held in vars(model).items() if held is inner)
-    return model.clone(**{holder: _with_field(inner, name, value)})
+    if unwrapped(model) is not model:
+        inner = model.wrapped()
+        holder = next(field for field, held in vars(model).items() if held is inner)
+        name, value = holder, _with_field(inner, name, value)
+    return model.clone(**{name: value})
 
 
 def changed_fields(probe: Probe, source: Source) -> dict[str, str]:

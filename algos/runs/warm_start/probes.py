@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trainalgo.data.loaders.streams import Stream
+from trainalgo.data.split import Split
 
 from ...engine.adapters.base import Adapter, adapt
 from ...engine.devices.array_feeds import to_device
@@ -61,7 +61,7 @@ class Probe:
     def training_batches(self) -> Iterator[Batch]:
         """The batches of about the first `MEASURED_ROWS` rows. Training is not affected."""
         split, size = self.algo.fed_split("train"), self.algo.batch_size
-        if isinstance(split, Stream):  # slicing a stream leaves its position as it is
+        if not Split.of(split).seekable:  # slicing a stream leaves its position as it is
             rows = {name: column[: max(MEASURED_ROWS, size)] for name, column in split.items()}
             for start in range(0, max(row_count(rows) - size, 0) + 1, size):
                 yield to_device({name: array[start : start + size] for name, array in rows.items()})

@@ -27,7 +27,7 @@ from trainalgo.algos import (
     pretrain_and_compare,
 )
 from trainalgo.algos.comparison import baselines, identity, rate_search, report
-from trainalgo.algos.comparison.networks import Recipe
+from trainalgo.algos.comparison.networks import NetworkTrainer
 from trainalgo.algos.comparison.rows import labelled_rows, pretext_data
 from trainalgo.algos.comparison.scoring import Metric, wilson
 from trainalgo.algos.comparison.stages import Outcome, Stages
@@ -86,8 +86,8 @@ def test_neither_hidden_labels_nor_test_rows_have_any_say(done):
 
 @pytest.mark.slow
 def test_every_stage_resumes_to_the_same_result(done, tmp_path, at_steps, monkeypatch):
-    tuned, tune = [], Recipe._tune
-    monkeypatch.setattr(Recipe, "_tune", lambda *args: tuned.append(1) or tune(*args))
+    tuned, tune = [], NetworkTrainer._tune
+    monkeypatch.setattr(NetworkTrainer, "_tune", lambda *args: tuned.append(1) or tune(*args))
     at_steps |= {25: signal.SIGTERM}
     with pytest.raises(RunPaused):
         compare(tmp_path)
@@ -175,9 +175,9 @@ def test_a_rare_class_gets_cautions_and_no_verdict(metric):
 
 def test_a_search_that_only_diverges_is_an_error():
     rows = labelled_rows(DATA, 30, 2, "auto", 0)
-    recipe = Recipe(rows, Metric.named("classification", None), [1e30], 60, 0)
+    trainer = NetworkTrainer(rows, Metric.named("classification", None), [1e30], 60, 0)
     with pytest.raises(DivergenceError, match="Lower the fine-tuning rates"):
-        recipe._tune(Pretrained(ENCODER, None, None), frozen=False)
+        trainer._tune(Pretrained(ENCODER, None, None), frozen=False)
 
 
 class Exploding(PretextTrainingAlgo):
@@ -204,11 +204,11 @@ def test_own_subclasses_join_in_and_one_failure_spares_the_others():
 
 def test_the_search_takes_the_steps_that_the_engine_would():
     rows = labelled_rows(Dataset((X[:40], Y[:40]), (X[40:], Y[40:])), None, None, "auto", 0)
-    recipe = Recipe(rows, Metric.named("classification", "loss"), [1e-6, 0.01], 40, 0)
+    trainer = NetworkTrainer(rows, Metric.named("classification", "loss"), [1e-6, 0.01], 40, 0)
     source = Pretrained(ENCODER, None, None)
-    tuned = recipe._tune(source, frozen=False)
+    tuned = trainer._tune(source, frozen=False)
     assert tuned.settings == {"learning_rate": 0.01, "steps": 40}
-    algo = recipe._build(None, source, False, **tuned.settings)
+    algo = trainer._build(None, source, False, **tuned.settings)
     algo.dataset = Dataset((X[:40], Y[:40]))  # one batch, so that the order plays no part
     algo.run()
     assert_close(tuned.held_out, algo.predict_proba(X[40:]), 1e-3)
@@ -217,11 +217,11 @@ def test_the_search_takes_the_steps_that_the_engine_would():
 @pytest.mark.slow
 def test_trials_run_together_as_they_do_in_turn(monkeypatch):
     rows = labelled_rows(DATA, 31, 2, "auto", 0)
-    recipe = Recipe(rows, Metric.named("classification", None), [1e-6, 0.01], 40, 0)
+    trainer = NetworkTrainer(rows, Metric.named("classification", None), [1e-6, 0.01], 40, 0)
     found = []
     for backend in ("cpu", "gpu"):
         monkeypatch.setattr(rate_search, "default_backend", lambda backend=backend: backend)
-        found.append(recipe._tune(Pretrained(ENCODER, None, None), frozen=False))
+        found.append(trainer._tune(Pretrained(ENCODER, None, None), frozen=False))
     assert found[0].settings == found[1].settings
     assert_close(found[0].held_out, found[1].held_out, 1e-3)
 

@@ -13,7 +13,7 @@ from support import ROOT
 from trainalgo.algos import VIME, Checkpoints, RunDirectoryError, load_run, pretrain_and_compare
 from trainalgo.algos.comparison import baselines
 from trainalgo.algos.comparison.identity import of_encoder
-from trainalgo.algos.comparison.networks import Recipe
+from trainalgo.algos.comparison.networks import NetworkTrainer
 from trainalgo.data import Dataset
 
 STORED = ROOT / "tests" / "fixtures" / "comparisons"
@@ -37,7 +37,7 @@ def test_finished_stages_of_each_format_are_reused(version, stored, monkeypatch)
     before = json.loads((stored / "summary.json").read_text())
     if version == 2:
         shutil.copy(STORED / "format-2.json", stored / "comparison.json")
-    for owner, name in (Recipe, "_build"), (baselines, "_tuned"):
+    for owner, name in (NetworkTrainer, "_build"), (baselines, "_tuned"):
         monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("A stage ran again."))
     result = compare(stored)
     assert result.summary["settings"] == before["settings"]
