@@ -1,6 +1,5 @@
 """`SupervisedTraining` as a scikit-learn classifier."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -14,16 +13,16 @@ from trainalgo.data import DataError, Dataset
 from trainalgo.models import MLP
 
 from ..encoders import EncoderWithHead, as_linen
-from ..engine.options import EarlyStopping, Schedule, python_number
+from ..engine.options import Schedule, python_number
 from ..engine.step.optimizers import is_opaque
+from ..recipes.shared import KEEP_THE_BEST, epochs_for
+from ..recipes.supervised import LEARNING_RATE, WARMUP_STEPS, weight_decay_for
 from ..supervised import SupervisedTraining
 from ..tasks.targets import check_sample_weights
 from ..tasks.task import Task
 from .base import FLOATS, NetworkEstimator, widths
 
 DEFAULT_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 2000, 8, 100
-DEFAULT_RATE, DEFAULT_DECAY = 3e-3, 0.05
-SMALL_TABLE_ROWS, SMALL_TABLE_DECAY = 10_000, 3.0
 
 
 def _checked_weights(sample_weight: Any, x: np.ndarray) -> np.ndarray:
@@ -127,20 +126,18 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
     def _defaults(self, data: Dataset, given: Mapping[str, Any]) -> dict[str, Any]:
         rows, optimizer = data.rows("train"), given.get("optimizer") or "adamw"
         per_pass = max(rows // int(self.batch_size), 1)
-        epochs = min(max(math.ceil(DEFAULT_STEPS / per_pass), FEWEST_EPOCHS), MOST_EPOCHS)
+        epochs = epochs_for(DEFAULT_STEPS, per_pass, FEWEST_EPOCHS, MOST_EPOCHS)
         defaults: dict[str, Any] = {"epochs": epochs}
         if "validation" in data:
-            defaults["early_stopping"] = EarlyStopping(patience=None)
+            defaults["early_stopping"] = KEEP_THE_BEST
         if is_opaque(optimizer) or callable(self.learning_rate):
             return defaults
-        # Each step shrinks the weights by the rate times the decay, so that goes with the rate.
-        usual = (self.encoder, self.learning_rate, optimizer) == (None, None, "adamw")
-        decay = SMALL_TABLE_DECAY if usual and rows < SMALL_TABLE_ROWS else DEFAULT_DECAY
+        usual_mlp = self.encoder is None and self.learning_rate is None
         steps = given.get("steps") or given.get("epochs", epochs) * per_pass
         return defaults | {
-            "learning_rate": DEFAULT_RATE,
-            "weight_decay": 0.0 if optimizer == "adam" else decay,
-            "schedule": Schedule("cosine", warmup_steps=min(steps // 10, 100)),
+            "learning_rate": LEARNING_RATE,
+            "weight_decay": weight_decay_for(optimizer, rows, usual_mlp),
+            "schedule": Schedule("cosine", warmup_steps=min(steps // 10, WARMUP_STEPS)),
         }
 
     def predict_log_proba(self, X: Any) -> np.ndarray:

@@ -27,10 +27,6 @@ DENIAL = re.compile(r"(?i)not|non?(\b|_)")
 VALUES_PER_BLOCK, MOST_NOTES = 1 << 24, 200
 
 
-def gives_embeddings(run: TrainedRun, embed: bool) -> bool:
-    return embed or run.info.task is None
-
-
 def _applied(
     function: Callable[[Any], np.ndarray], pieces: Iterable["NewRows"]
 ) -> tuple[np.ndarray, "pd.DataFrame", "pd.Series | None"]:

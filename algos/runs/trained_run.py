@@ -78,10 +78,6 @@ class TrainedRun(Predicting, NotebookDisplay):
         """Leaves out the compiled function and the adapter, which first use makes again."""
         return {own.name: getattr(self, own.name) for own in fields(self)}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # An earlier release kept the records in `memory`.
-        vars(self).update({"run_records": state["memory"]} | state)
-
     @property
     def info(self) -> RunInfo:
         """The kind of run, its task, and what else it recorded about its data."""

@@ -14,7 +14,6 @@ from ..engine.options import check_count
 from ..engine.step.trees import Tree, to_host
 from .clips import check_clips
 
-MEMORY_KEY = "slot_attention"  # until the scripts have switched
 SLICE_FRAMES, CLIPS_AT_ONCE = 6, 8
 
 

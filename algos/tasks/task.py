@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-MEMORY_KEY = "supervised"  # until the scripts have switched
 Array = TypeVar("Array", jax.Array, np.ndarray)
 
 
@@ -56,7 +55,7 @@ class Task:
         It can be traced; for a `precise` task, only with 64-bit types enabled.
         """
         if self.kind == "classification":
-            return jnp.exp(self.log_probabilities(class_logits(outputs)))
+            return jnp.exp(self.log_probabilities(class_logits(jnp.asarray(outputs))))
         outputs = outputs.reshape(-1, *self.target_shape)
         return (outputs.astype(np.float64) if self.precise else outputs) * self.spread + self.center
 

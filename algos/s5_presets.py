@@ -1,3 +1,0 @@
-"""Old names, until their users have switched."""
-
-from .s5_training import OptConfig as OptConfig
