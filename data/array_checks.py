@@ -111,61 +111,10 @@ def _not_numeric(where: str, row: int, value: object) -> DataError:
     )
 
 
-def holds_names(target: np.ndarray) -> bool:
-    """Whether a target spells its classes out, and so has to be encoded."""
-    if target.dtype.kind == "b":
-        return target.ndim == 1  # with more axes it is one-hot or a mask
-    if target.dtype.kind == "O":  # fractions are a regression target, however they are stored
-        return not all(isinstance(value, float) for value in target.flat)
-    return target.dtype.kind in "UST"
-
-
 def is_missing(value: object) -> bool:
     if isinstance(value, float):
         return bool(np.isnan(value))
     return value is None or type(value).__name__ in ("NAType", "NaTType")  # those of pandas
-
-
-def _spellings(name: str, target: np.ndarray) -> list[str]:
-    spellings = []
-    for index, value in enumerate(target.ravel().tolist()):
-        if is_missing(value):
-            row = index // (target.size // len(target))
-            raise DataError(
-                f"'target' of split {name!r} has no label in row {row}; drop or label that row."
-            )
-        spellings.append(value.decode() if isinstance(value, bytes) else str(value))
-    return spellings
-
-
-def class_names(name: str, target: np.ndarray) -> tuple[str, ...]:
-    """The distinct labels in `target`, sorted; by value if all are whole numbers."""
-    names = sorted(set(_spellings(name, target)))
-    if all(label.removeprefix("-").isdecimal() for label in names):
-        names.sort(key=int)
-    return tuple(names)
-
-
-def encode_labels(name: str, target: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    """The position in `classes` of each label: int32, shaped like `target`."""
-    position = {label: index for index, label in enumerate(classes)}
-    spellings = _spellings(name, target)
-    codes = np.array([position.get(label, -1) for label in spellings], np.int32)
-    if codes.min() < 0:
-        first = int(np.argmin(codes))
-        raise DataError(
-            f"'target' of split {name!r} has the label {spellings[first]!r} in row "
-            f"{first // (target.size // len(target))}, which is not among the classes "
-            f"{listing(classes)}. Correct it, or list every label in classes=."
-        )
-    return codes.reshape(target.shape)
-
-
-def encode_target(name: str, target: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    """`encode_labels`, but booleans stand for 0 and 1 if the classes have other names."""
-    if target.dtype == bool and not {"False", "True"} & set(classes):
-        return target.astype(np.int32)
-    return encode_labels(name, target, classes)
 
 
 def check_row_shape(name: str, key: str, array: np.ndarray, first: np.ndarray) -> None:

@@ -12,12 +12,12 @@ import numpy as np
 
 from .errors import DataError, counted
 from .lazy_rows import blocks
+from .split import SPLIT_ORDER
 
-SPLIT_ORDER = ("train", "validation", "test")
-BY_CHANCE = 1 / 3  # of the rows that repeat, which chance must explain in a table of few values
+BY_CHANCE = 1 / 3  # the share of the repeated rows that chance must explain
 MANY_VALUES, HUGE = 20, 1e100
-MOST_STACKED = 10  # times that a table is taken to have been written out
-SLACK = 1.25  # in the root of a count, whose standard deviation is 0.5
+MOST_STACKED = 10  # the most times that a table is suspected to have been written out
+SLACK = 1.25  # the noise allowed in a count's square root, whose standard deviation is 0.5
 MOST_DISAGREEMENT = 0.2  # between the targets of copies, as a share of that between any rows
 
 
@@ -68,15 +68,16 @@ def repeats_by_nature(
 ) -> bool:
     """Whether equal rows are different cases that agree, as in a table of a few categories.
 
-    They are if `columns`, each `[rows]`, would agree about as often when shuffled apart. A column
-    of floats with many values is a measurement, whose repeats are no evidence for themselves.
-    Nor are they if the table is stacked. `target` may cover only the first rows.
+    Rows repeat by nature if `columns`, each `[rows]`, would agree about as often when each is
+    shuffled by itself, and the table was not written out several times. A column of floats with
+    many values is a measurement, whose own repeats do not count as chance. `target` may cover
+    only the first rows.
     """
     _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     equal = sizes[groups]
     if not (repeated := int((equal > 1).sum())):
         return False
-    twins = np.full(len(keys), len(keys) - 1.0)  # expected of each row
+    twins = np.full(len(keys), len(keys) - 1.0)  # the equal rows that each has by chance
     for column in columns:
         values, codes, counts = np.unique(column, return_inverse=True, return_counts=True)
         alike = counts[codes]
@@ -149,7 +150,7 @@ def copies_among(split: Mapping[str, Any]) -> np.ndarray | None:
 
 
 def note_copies(keys: np.ndarray, notes: list[str], noun: str = "row") -> None:
-    """For the `keys` `[rows]` that were given to `split_rows`."""
+    """Notes how many of the `keys` `[rows]`, which were given to `split_rows`, are repeats."""
     if extra := len(keys) - len(np.unique(keys)):
         notes.append(f"Found {counted(extra, f'repeated {noun}')}; copies stay in one split.")
 

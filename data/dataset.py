@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from . import array_checks
+from . import array_checks, labels
 from .copies import copies_among, note_copies
 from .errors import DataError, listing, suggestion
 from .frame_columns import column_names, in_order
-from .lazy_rows import MappedRows, blocks, is_on_disk, lazily
+from .lazy_rows import MappedRows, is_on_disk, lazily
 from .loaders.batches import Columns, check_columns, choose_columns, fields, parts_of
 from .loaders.indexed import first_example, indexed_split
 from .loaders.libraries import is_indexed, is_source, renumbering, stated_classes
@@ -206,21 +206,21 @@ class Dataset:
         self, splits: dict[str, Batch], sources: Mapping[str, LoaderPasses]
     ) -> None:
         targets = {name: s["target"] for name, s in splits.items() if "target" in s}
-        named = [name for name, target in targets.items() if array_checks.holds_names(target)]
+        named = [name for name, target in targets.items() if labels.holds_names(target)]
         if named and self.classes is None:
             if numbered := [name for name in targets if name not in named]:
                 raise DataError(
                     f"'target' holds names in split {named[0]!r} but numbers in split "
                     f"{numbered[0]!r}; use one kind, or say which number is which with classes=."
                 )
-            labels = targets[named[0]]
-            if named[0] in sources and labels.dtype == bool:
-                labels = np.array([False, True])
+            found = targets[named[0]]
+            if named[0] in sources and found.dtype == bool:
+                found = np.array([False, True])
             elif named[0] in sources:
-                labels = sources[named[0]].targets("List the labels in classes=.")
-            self.classes = array_checks.class_names(named[0], labels)
+                found = sources[named[0]].targets("List the labels in classes=.")
+            self.classes = labels.class_names(named[0], found)
         for name in named:
-            encoded = array_checks.encode_target(name, targets[name], self.classes or ())
+            encoded = labels.encode_target(name, targets[name], self.classes or ())
             splits[name]["target"] = encoded
 
     @classmethod
@@ -254,7 +254,7 @@ class Dataset:
         split = whole["train"]
         strata = None
         if stratify is None or stratify:
-            strata = _strata(split.get("target"), sure=bool(stratify or whole.classes))
+            strata = labels.strata_of(split.get("target"), sure=bool(stratify or whole.classes))
         if stratify and strata is None:
             raise DataError("stratify=True needs a target with one class per row.")
         if validation_share == test_share == 0:
@@ -354,25 +354,3 @@ def _as_classes(classes: Iterable[Any]) -> tuple[str, ...]:
     if repeated := [label for label, count in Counter(names).items() if count > 1]:
         raise DataError(f"classes repeats {listing(repeated)}; list each label once.")
     return names
-
-
-def one_hot_classes(target: np.ndarray) -> np.ndarray | None:
-    """The class of each row, `[rows]`, if `target` `[rows, classes]` is one-hot."""
-    found = []
-    for _, block in blocks(target):
-        if not (((block == 0) | (block == 1)).all() and (block.sum(1) == 1).all()):
-            return None
-        found.append(block.argmax(1))
-    return np.concatenate(found)
-
-
-def _strata(target: np.ndarray | None, sure: bool) -> np.ndarray | None:
-    """The class of each row, `[rows]`, or None if `target` does not look like classes."""
-    if target is None or target.ndim > 2:
-        return None
-    if target.ndim == 2 and target.shape[1] > 1:
-        return one_hot_classes(target)
-    target = target.ravel()
-    # Counts and prices are integers too, but most of their values occur once.
-    repeats = target.dtype.kind in "biu" and 2 * len(np.unique(target)) <= len(target)
-    return target if sure or repeats else None

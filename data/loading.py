@@ -1,37 +1,58 @@
-"""`load_dataset` and `load_pool`: they pick the reader for a name or a path."""
+"""The public loaders, and the tables from which they pick the `Reader` for a name or a path."""
 
 import dataclasses
+import fnmatch
 import os
-from collections.abc import Mapping
+import pkgutil
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
-from .arrays import idx_images
-from .arrays.reader import load_array_folder
+from .assembly import NewRows, Reader, Request, assemble
 from .dataset import Dataset
 from .errors import DataError
 from .files import folders
-from .files.reading import is_frame, path_or_frame
+from .files.reading import existing_path, is_frame, path_or_frame
 from .images.preprocessing import ImagePreprocessing
 from .options import ReadOptions
 from .preprocessing import Preprocessing
-from .sequences.preprocessing import SequencePreprocessing
-from .splitting import check_other_file, check_shares
+from .sequences import discovery
+from .sequences import reader as sequences
+from .sequences.options import KINDS, SequenceOptions
+from .sequences.preprocessing import Kind, SequencePreprocessing
+from .splitting import check_other_file
 from .tables.preprocessing import TablePreprocessing
+from .videos import reader as videos
+from .videos.options import VideoOptions
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Source: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
-BUILT_IN = {"digits": idx_images.load_digits}
+# Readers are named as "module:class" within this package. Each is imported only when it is needed,
+# since pandas and Pillow are slow to import.
+BUILT_IN = {"digits": "arrays.idx_images:IdxReader"}
+FILE_READERS = {  # by a pattern for the name in lower case; the first that matches is taken
+    "*": "tables.reader:TableReader",
+}
+FOLDER_READERS = {  # by `folders.kind_of`
+    "arrays": "arrays.npy:NpyReader",
+    "idx": "arrays.idx_images:IdxReader",
+    "images": "images.reader:ImageReader",
+    "shards": "tables.shards.reader:ShardReader",
+}
+SEQUENCE_READERS = {  # by `SequencePreprocessing.kind`
+    "series": "sequences.series:SeriesReader",
+    "audio": "sequences.audio:AudioReader",
+    "text": "sequences.text:TextReader",
+    "pixels": "sequences.pixels:PixelReader",
+    "listops": "sequences.generated:GeneratedReader",
+    "parity": "sequences.generated:GeneratedReader",
+}
+
+Location: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = "Location | pd.DataFrame"
+R = TypeVar("R", bound=Request)
 POOL_OPTIONS = ReadOptions(validation_share=0.0, numeric_bins=0)
-
-
-def preprocessing_from_dict(saved: Mapping[str, Any]) -> Preprocessing:
-    """The inverse of `to_dict`, for a preprocessing of any kind."""
-    if "image" in saved:
-        return ImagePreprocessing.from_dict(saved)
-    return (SequencePreprocessing if "sequence" in saved else TablePreprocessing).from_dict(saved)
 
 
 def load_dataset(
@@ -66,7 +87,8 @@ def load_dataset(
     Raises:
         DataError: For a file that is missing, damaged or ambiguous.
     """
-    return _load(data, test_data, target, seed, options, preprocessing)
+    request = Request(data, options, test_data, target, seed, earlier=preprocessing)
+    return assemble(_reader_for(request))
 
 
 def load_pool(
@@ -88,96 +110,245 @@ def load_pool(
     target. The default `options` make no validation split and no bins.
     """
     pool = [] if unlabelled is None else [path_or_frame(unlabelled, "--unlabelled")]
-    return _load(data, test_data, target, seed, options, preprocessing, pool, needs_target)
+    request = Request(
+        data,
+        options,
+        test_data,
+        target,
+        seed,
+        earlier=preprocessing,
+        pool=pool,
+        needs_target=needs_target,
+    )
+    return assemble(_reader_for(request))
 
 
-def _load(
-    data: Source,
-    test_data: "Source | None",
-    target: str | None,
-    seed: int,
-    options: ReadOptions,
-    preprocessing: Any,
-    pool: list[Path] | None = None,
-    needs_target: bool = False,
+def load_sequences(
+    data: Location,
+    test_data: Location | None = None,
+    target: str | None = None,
+    *,
+    seed: int = 0,
+    options: SequenceOptions = SequenceOptions(),  # noqa: B008 (frozen)
+    pairs: Literal["joined", "apart"] = "joined",
+    gaps: Literal["timesteps", "channel"] = "timesteps",
+    preprocessing: SequencePreprocessing | None = None,
 ) -> Dataset:
-    test_path = None if test_data is None else path_or_frame(test_data, "--test-data")
-    if test_path is None:
-        check_shares(
-            **{"--validation-share": options.validation_share, "--test-share": options.test_share}
-        )
-    if isinstance(preprocessing, SequencePreprocessing):
-        raise DataError("The earlier run was trained on sequences; use train-sequence with it.")
-    built_in = isinstance(data, str) and data in BUILT_IN
-    path = Path() if built_in else path_or_frame(data, "--data", BUILT_IN)
-    check_other_file(path, test_path)
-    folder = not is_frame(path) and path.is_dir()
-    kind = "built-in" if built_in else folders.kind_of(path) if folder else "table"
-    if pool is not None and kind == "shards":
+    """Reads or generates sequences, and divides them into `train`, `validation` and `test`.
+
+    Args:
+        data: A `.ts` or ARFF file, a table of series or of text, a folder of WAV or IDX files,
+            a folder that names its splits, `"digits"`, `"listops"` or `"parity"`.
+        test_data: More of the same kind, for the test split.
+        target: The column to predict in a table; by default the one of few values.
+        seed: Decides which rows are held out, and what is generated.
+        options: Overrides for what the readers would guess.
+        pairs: Whether two columns of text become one sequence or two.
+        gaps: "channel" also puts uneven gaps in time into `features`, for a model that takes no
+            `timesteps`.
+        preprocessing: An earlier run's length, scales and tokenizer, to use in place of new ones.
+
+    Returns:
+        A `Dataset` with a `SequencePreprocessing`, padded to its `length`. `features` is float32
+        `[rows, time, channels]` or int32 tokens `[rows, time]`, and `target` is `[rows]`. Where
+        they apply there are `lengths` `[rows]`, and `timesteps` and `segments` `[rows, time]`.
+        Pairs kept apart have `features` `[rows, 2, time]` and `lengths` `[rows, 2]`.
+
+    Raises:
+        DataError: For a file that is missing, damaged or ambiguous, or an option it cannot take.
+    """
+    if pairs not in ("joined", "apart"):
+        raise DataError(f"pairs is {pairs!r}; choose 'joined' or 'apart'.")
+    if gaps not in ("timesteps", "channel"):
+        raise DataError(f"gaps is {gaps!r}; choose 'timesteps' or 'channel'.")
+    request = sequences.SequenceRequest(
+        data,
+        options.for_tables(),
+        test_data,
+        target,
+        seed,
+        earlier=preprocessing,
+        sequence_options=options,
+        pairs=pairs,
+        gaps=gaps,
+    )
+    request = _located(request, existing_path, sequences.BUILT_IN)
+    kind, table = _sequence_kind(request), None
+    if kind == "text":
+        from .sequences.labelled_files import read_first_table  # imports pandas, which is slow
+
+        table = read_first_table(request)
+    if request.test_path is not None and (other := discovery.kind_of(request.test_path)) != kind:
+        ours, theirs = (KINDS[k].noun if k != "text" else "a table" for k in (kind, other))
         raise DataError(
-            f"{path} is a folder of Parquet shards, but pre-training holds its table in memory. "
-            "Name one file."
+            f"{data} holds {ours}, but {request.test_path} holds {theirs}; use one kind."
         )
-    if kind in ("table", "shards"):
-        if options.image_size is not None:
-            raise DataError("--image-size is for folders of image files, not tables; leave it out.")
-        if isinstance(preprocessing, ImagePreprocessing):
-            raise DataError("The earlier run was trained on images, but --data is a table.")
-    if pool is not None and (built_in or folder):
-        if pool:
-            raise DataError("--unlabelled is for tables; with images, hide labels with --labels.")
-        if options.numeric_bins == POOL_OPTIONS.numeric_bins:  # or images would refuse it
-            options = dataclasses.replace(options, numeric_bins=ReadOptions.numeric_bins)
-    if built_in:
-        if target is not None or test_path is not None:
-            raise DataError(f"The built-in {data!r} takes no --target or --test-data; omit them.")
-        dataset = BUILT_IN[str(data)](seed, options)
-    elif folder:
-        if is_frame(test_path):
-            raise DataError(f"test_data is a DataFrame, but {path} is a folder; give a folder.")
-        dataset = _load_folder(kind, path, test_path, target, seed, options, preprocessing)
-    elif not is_frame(path) and ".ts" in path.suffixes:
-        raise DataError(f"{path} holds time series; use train-sequence, or load_sequences.")
-    else:
-        from .tables.reader import load_table  # imports pandas, which is slow
-
-        dataset = load_table(
-            path, test_path, target, seed, options, preprocessing, pool, needs_target
-        )
-
-    noted = kind in ("images", "shards", "arrays")
-    if (
-        test_path is not None
-        and not noted
-        and options.test_share not in (0, ReadOptions.test_share)
-    ):
-        dataset.notes.append("Warning: --test-share has no effect, since --test-data is the test.")
-    sizes = ", ".join(f"{dataset.rows(name):,} {name}" for name in dataset)
-    dataset.notes.append(f"Rows per split, with seed {seed}: {sizes}.")
-    return dataset
+    request = dataclasses.replace(request, kind=table.kind if table else kind, table=table)
+    return assemble(_imported(SEQUENCE_READERS[request.kind])(request))
 
 
-def _load_folder(
-    kind: str,
-    path: Path,
-    test_path: Path | None,
-    target: str | None,
-    seed: int,
-    options: ReadOptions,
-    earlier: Any,
+def load_videos(
+    data: Location,
+    test_data: Location | None = None,
+    *,
+    seed: int = 0,
+    options: VideoOptions = VideoOptions(),  # noqa: B008 (frozen)
 ) -> Dataset:
-    """Each reader is imported when it is needed, since pandas and Pillow are slow to."""
-    if kind == "shards":
-        from .tables.shards.reader import load_shards
+    """Reads or generates clips, and divides them into `train`, `validation` and `test`.
 
-        return load_shards(path, test_path, target, seed, options, earlier)
-    if target is not None:
-        raise DataError(f"--target names a table's column, but {path} is a folder; omit it.")
-    if kind == "images":
-        from .images.reader import load_image_folder
+    Args:
+        data: `"sprites"`, `"tetrominoes"`, or a path: a folder of frames, a GIF, an MP4 or similar,
+            an `.npz`, MOVi or multi-object TFRecords, or a folder of any of these.
+        test_data: A second path, for the test split. Without one, and without files named for a
+            split, a share of the clips is held out.
+        seed: Decides which clips are generated or held out.
+        options: The size of frames and rows, the shares, and where decoded clips are kept.
 
-        earlier = earlier if isinstance(earlier, ImagePreprocessing) else None
-        return load_image_folder(path, test_path, seed, options, earlier)
-    if kind == "arrays":
-        return load_array_folder(path, test_path, seed, options)
-    return idx_images.load_idx(path, test_path, seed, options)
+    Returns:
+        A `Dataset` whose `notes` say what was understood. `features` is uint8
+        `[rows, T, H, W, 3]`, with T = 1 for stills. Where the source has them, there are also
+        `segmentations`, uint8 `[rows, T, H, W]` with 0 for the background; `boxes`, float32
+        `[rows, T, objects, 4]`, where box i is (ymin, xmin, ymax, xmax) in [0, 1] of label i + 1,
+        or zero; `flow`, uint8 `[rows, T, H, W, 3]`, in colour; and `depth`, float32
+        `[rows, T, H, W, 1]`. If anything is padded, `padding_mask`, bool `[rows, T, H, W]`, is
+        true for real pixels. Arrays read from files are read-only, and large ones memory-mapped.
+
+    Raises:
+        DataError: For a clip that is missing, damaged or beyond the limits, naming it.
+    """
+    return videos.read_videos(data, test_data, seed, options)
+
+
+def read_new_rows(
+    data: Source,
+    fitted: Preprocessing | None,
+    options: ReadOptions,
+    keep: Sequence[str],
+    notes: list[str],
+) -> Iterable[NewRows]:
+    """Every example to predict for, in its order, read as a run's training data was.
+
+    Args:
+        data: A path, a DataFrame, or the name of a built-in data set.
+        fitted: The run's preprocessing; None for a run on arrays.
+        options: Overrides for what the readers would guess.
+        keep: Further columns to treat as identifiers.
+        notes: Gains a sentence on whatever is understood, guessed or skipped.
+
+    Returns:
+        Pieces that each fit in memory.
+    """
+    if not (is_frame(data) or isinstance(data, str | os.PathLike)):
+        raise DataError(
+            f"data is a {type(data).__name__}; pass a path or a DataFrame. For arrays and lists, "
+            "use load_run(...).predict."
+        )
+    data = os.fspath(data) if isinstance(data, os.PathLike) else data
+    is_table, kind = isinstance(fitted, TablePreprocessing), getattr(fitted, "kind", None)
+    if (keep or is_frame(data)) and not (is_table or kind == "text"):
+        raise DataError("--keep and DataFrames are for runs on tables or texts; this is neither.")
+    given: dict[str, Any] = {"earlier": fitted, "keep": keep, "notes": notes}
+    if isinstance(fitted, SequencePreprocessing):
+        request = sequences.SequenceRequest(data, options, kind=fitted.kind, **given)
+        request = _located(request, path_or_frame, sequences.BUILT_IN)
+        if not is_frame(data):
+            _check_new_sequences(request, fitted)
+        return _imported(SEQUENCE_READERS[fitted.kind])(request).read_new()
+    found = _located(Request(data, options, **given), path_or_frame, () if fitted else BUILT_IN)
+    return _imported(_new_rows_reader(found))(found).read_new()
+
+
+def preprocessing_from_dict(saved: Mapping[str, Any]) -> Preprocessing:
+    """The inverse of `to_dict`, for a preprocessing of any kind."""
+    if "image" in saved:
+        return ImagePreprocessing.from_dict(saved)
+    return (SequencePreprocessing if "sequence" in saved else TablePreprocessing).from_dict(saved)
+
+
+def _imported(name: str) -> type[Reader]:
+    return pkgutil.resolve_name(f"{__package__}.{name}")
+
+
+def _located(request: R, find: Callable[..., Any], built_in: Collection[str]) -> R:
+    """`request` with its paths found, by `existing_path` or by `path_or_frame`."""
+    data, test_data = request.path, request.test_path
+    if isinstance(data, str) and data in built_in:
+        if request.target is not None or test_data is not None:
+            raise DataError(f"The built-in {data!r} takes no --target or --test-data; omit them.")
+        return dataclasses.replace(request, path=Path(data), built_in=True)
+    path = find(data, "--data", built_in)
+    test_path = None if test_data is None else find(test_data, "--test-data")
+    check_other_file(path, test_path)
+    return dataclasses.replace(request, path=path, test_path=test_path)
+
+
+def _reader_name(request: Request) -> str:
+    path = request.path
+    if request.built_in:
+        return BUILT_IN[path.name]
+    if not is_frame(path) and path.is_dir():
+        return FOLDER_READERS[folders.kind_of(path)]
+    return _file_reader_name(path)
+
+
+def _file_reader_name(path: Any) -> str:
+    name = "" if is_frame(path) else path.name.lower()
+    return next(reader for like, reader in FILE_READERS.items() if fnmatch.fnmatchcase(name, like))
+
+
+def _reader_for(request: Request) -> Reader:
+    """The reader for the arguments of `load_dataset` or `load_pool`."""
+    options = request.options
+    if request.test_path is None:
+        options.check_total_share()
+    if isinstance(request.earlier, SequencePreprocessing):
+        raise DataError("The earlier run was trained on sequences; use train-sequence with it.")
+    request = _located(request, path_or_frame, BUILT_IN)
+    reader = _imported(_reader_name(request))
+    if request.pool is not None and reader.preprocessing is not TablePreprocessing:
+        if request.pool:
+            raise DataError("--unlabelled is for tables; with images, hide labels with --labels.")
+        if options.numeric_bins == POOL_OPTIONS.numeric_bins:  # a default, not the user's choice
+            options = dataclasses.replace(options, numeric_bins=ReadOptions.numeric_bins)
+    if is_frame(request.test_path) and not is_frame(request.path) and request.path.is_dir():
+        raise DataError(f"test_data is a DataFrame, but {request.path} is a folder; give a folder.")
+    return reader(dataclasses.replace(request, options=options))
+
+
+def _new_rows_reader(request: Request) -> str:
+    """The reader for prediction: a listed format's own, or else the one that the run calls for."""
+    path, fitted = request.path, request.earlier
+    if request.built_in:
+        return BUILT_IN[path.name]
+    is_folder = not is_frame(path) and path.is_dir()
+    own = FILE_READERS["*"] if is_folder else _file_reader_name(path)
+    if own != FILE_READERS["*"] and isinstance(fitted, _imported(own).preprocessing):
+        return own
+    if isinstance(fitted, TablePreprocessing):
+        return FOLDER_READERS["shards"] if is_folder else FILE_READERS["*"]
+    if isinstance(fitted, ImagePreprocessing):
+        return FOLDER_READERS["images"]
+    if path.suffix.lower() == ".npy" or (path / "features.npy").is_file():
+        return FOLDER_READERS["arrays"]
+    if is_folder and folders.kind_of(path) == "idx":
+        return FOLDER_READERS["idx"]
+    raise DataError(
+        f"The run was trained on arrays, not on a table or image files, so it cannot read {path}. "
+        "Name an .npy file, or a folder with features.npy or IDX files."
+    )
+
+
+def _sequence_kind(request: Request) -> Kind:
+    path = request.path
+    return sequences.BUILT_IN[path.name] if request.built_in else discovery.kind_of(path)
+
+
+def _check_new_sequences(request: Request, fitted: SequencePreprocessing) -> None:
+    kind = _sequence_kind(request)
+    # A table of series and a file of generated examples both look like text.
+    looks_like_text = fitted.layout or fitted.kind in sequences.GENERATORS
+    if kind != fitted.kind and not (kind == "text" and looks_like_text):
+        raise DataError(
+            f"The run was trained on {KINDS[fitted.kind].noun}, but {request.path} is read as "
+            f"{KINDS[kind].noun}. Name data of the same kind."
+        )

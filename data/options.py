@@ -1,6 +1,7 @@
 """`ReadOptions` and its parts: the choices that override what the readers would guess."""
 
 import codecs
+from collections.abc import Callable, Container
 from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args, get_origin
 
@@ -12,7 +13,7 @@ SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semico
 
 @dataclass(frozen=True)
 class Options:
-    """Checks the fields that are one of a few words."""
+    """The base of all options. It checks the fields whose type is a `Literal`."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -23,6 +24,18 @@ class Options:
     def values_of(self, part: type["Options"]) -> dict[str, Any]:
         """The fields that these options inherit from `part`."""
         return {field.name: getattr(self, field.name) for field in fields(part)}
+
+    def _reject_others(self, usable: Container[str], fact: str, use: Callable[[str], str]) -> None:
+        """Raises if a field that is not `usable` is set. `use` says what a field is meant for."""
+        for field in fields(self):
+            if (name := field.name) not in usable and getattr(self, name) != field.default:
+                raise DataError(f"{flag(name)} is for {use(name)}, but {fact}; leave it out.")
+
+    def _make_tuples(self, *names: str) -> None:
+        """Converts fields that were given as a list, as JSON has it, or as one bare name."""
+        for name in names:
+            value = getattr(self, name)
+            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,20 @@ class SplitOptions(Options):
                 object.__setattr__(self, name, str(value))
         check_shares(**{"--validation-share": self.validation_share})
         check_shares(**{"--test-share": self.test_share})
+
+    def check_total_share(self) -> None:
+        """Raises unless rows are left to train on when both splits are drawn."""
+        check_shares(
+            **{"--validation-share": self.validation_share, "--test-share": self.test_share}
+        )
+
+    def sets_share(self, split: str) -> bool:
+        """Whether the user asked for a share of the rows for `split`."""
+        return getattr(self, f"{split}_share") not in (0, getattr(SplitOptions, f"{split}_share"))
+
+    def task_if_classes(self) -> tuple[str, ...]:
+        """The field `task`, as one that data in fixed classes takes, unless it is regression."""
+        return () if self.task == "regression" else ("task",)
 
 
 @dataclass(frozen=True)
@@ -121,9 +148,15 @@ class ReadOptions(CellOptions, SplitOptions):
         super().__post_init__()
         if not isinstance(self.numeric_bins, int) or self.numeric_bins < 0:
             raise DataError(f"--numeric-bins is {self.numeric_bins!r}; use a whole number from 0.")
-        for name in ("numeric", "categorical", "ignore", "not_missing"):
-            names = getattr(self, name)  # a list from JSON, or one bare name
-            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))
+        self._make_tuples("numeric", "categorical", "ignore", "not_missing")
+
+    def reject_unused(self, fact: str, *usable: str) -> None:
+        """Raises if any field is set but the shares and `usable`. `fact` says what the data is."""
+        self._reject_others(
+            (*usable, "validation_share", "test_share"),
+            fact,
+            lambda name: "folders of image files" if name == "image_size" else "tables",
+        )
 
 
 def flag(field: str) -> str:

@@ -9,6 +9,8 @@ import numpy as np
 from .lazy_rows import is_on_disk, lazily
 
 Batch = dict[str, np.ndarray]  # by key, arrays `[rows, ...]` with the same number of rows
+SPLIT_ORDER = ("train", "validation", "test")
+VALIDATION_NAMES = ("validation", "valid", "val", "dev")
 
 
 def rows_in(batch: Mapping[str, Any]) -> int:

@@ -8,7 +8,8 @@ import numpy as np
 from .copies import copy_groups
 from .errors import DataError, counted
 
-DOMINANT = 10  # times the usual number of copies
+RowsBySplit = dict[str, np.ndarray]  # ascending row numbers, `[count]`
+DOMINANT = 10  # a row with this many times the median number of copies stays in training
 SAME_DATA = (
     "--test-data is the training data, so a score would say nothing about new rows. Leave it out "
     "to have a share held out."
@@ -46,7 +47,7 @@ def split_rows(
     seed: int,
     strata: np.ndarray | None = None,
     copies: np.ndarray | None = None,
-) -> dict[str, np.ndarray]:
+) -> RowsBySplit:
     """Ascending row numbers for `train` and for each split whose share is above zero.
 
     `strata`: `[rows]`, the class of each row. Each class is then divided in proportion and keeps
@@ -88,7 +89,7 @@ def split_rows(
 
 def _split_with_copies(
     groups: np.ndarray, validation: float, test: float, seed: int, strata: np.ndarray | None
-) -> dict[str, np.ndarray]:
+) -> RowsBySplit:
     """Divides the different rows as `split_rows` does, and lets each one's copies follow it."""
     sizes = np.bincount(groups)
     # A row with very many copies, such as a blank image, would decide a score by itself.
@@ -124,7 +125,7 @@ def split_by_group(
     test: float,
     seed: int,
     strata: np.ndarray | None = None,
-) -> dict[str, np.ndarray]:
+) -> RowsBySplit:
     """As `split_rows`, but rows with the same number in `groups` `[rows]` stay together.
 
     Each split comes as near to its share of the rows as whole groups in a seeded order allow.
@@ -163,7 +164,7 @@ def split_by_group(
     return {"train": np.flatnonzero(training), **dict(reversed(held_out.items()))}
 
 
-def split_by_time(times: np.ndarray, *, validation: float, test: float) -> dict[str, np.ndarray]:
+def split_by_time(times: np.ndarray, *, validation: float, test: float) -> RowsBySplit:
     """As `split_rows`, with the latest of `times` `[rows]` in `test` and the next in `validation`.
 
     Rows of one time stay together, and those whose time is NaN are in `train`.
@@ -186,9 +187,13 @@ def split_by_time(times: np.ndarray, *, validation: float, test: float) -> dict[
     return {"train": np.flatnonzero(training), **dict(reversed(held_out.items()))}
 
 
-def _generator(seed: int) -> np.random.Generator:
+def check_seed(seed: int) -> None:
     if not isinstance(seed, Integral) or seed < 0:
         raise DataError(f"seed is {seed!r}, but must be a whole number, 0 or above.")
+
+
+def _generator(seed: int) -> np.random.Generator:
+    check_seed(seed)
     return np.random.default_rng(seed)
 
 

@@ -1,111 +1,69 @@
-"""Labelled images as a `Dataset`."""
+"""Images in numbered classes: a folder of IDX files such as MNIST's, or the built-in digits."""
 
-from collections.abc import Sequence
-from dataclasses import fields
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..copies import row_digests
-from ..dataset import Dataset, Holdout
-from ..errors import DataError, listing
-from ..files import folders, idx
-from ..options import ReadOptions, flag
+from .. import labels
+from ..assembly import Chosen, Examples, Part, Parts
+from ..errors import DataError
+from ..files import idx
+from .reader import ArrayReader
 
-Labelled = tuple[np.ndarray, np.ndarray]  # pixels [rows, height, width, channels], labels [rows]
 DIGITS_WHITE = 16
 
 
-def digits() -> Labelled:
-    """scikit-learn's 8x8 handwritten digits."""
-    from sklearn import datasets
+class IdxReader(ArrayReader):
+    """Its examples are uint8 `[rows, height, width, channels]`, and are held in memory."""
 
-    found = datasets.load_digits()
-    return found.images[..., None], found.target
+    noun = "image"
 
+    @property
+    def white(self) -> int:
+        return DIGITS_WHITE if self.request.built_in else 255
 
-def load_digits(seed: int, options: ReadOptions) -> Dataset:
-    return _build("digits", digits(), None, DIGITS_WHITE, seed, options)
+    def check_options(self) -> None:
+        fact = f"{self.request.path} is a set of images in classes"
+        self.options.reject_unused(fact, *self.options.task_if_classes())
 
-
-def read_idx(
-    folder: Path, test_folder: Path | None
-) -> tuple[Labelled, Labelled | None, Path | None]:
-    """The training images and, if there are any, the test images and their file."""
-    pairs = idx.find_pairs(folder)
-    if "train" not in pairs:
-        raise DataError(f"{folder} has only test files; add train-images and train-labels files.")
-    test_paths = pairs.get("test") if test_folder is None else idx.pair_to_score(test_folder)
-
-    train, test = idx.read_pair(*pairs["train"]), None
-    if test_paths is not None:
-        test = idx.read_pair(*test_paths)
-        if test[0].shape[1:] != train[0].shape[1:]:
+    def find_splits(self) -> dict[str, Any]:
+        """The images file and the labels file of each split."""
+        folder, test_folder = self.request.path, self.request.test_path
+        if self.request.built_in:
+            return {"train": None}
+        pairs = idx.find_pairs(folder)
+        if "train" not in pairs:
             raise DataError(
-                f"{test_paths[0]} has images of shape {test[0].shape[1:]} but {pairs['train'][0]} "
-                f"has {train[0].shape[1:]}. Use files from the same data set."
+                f"{folder} has only test files; add train-images and train-labels files."
             )
-        if unseen := np.setdiff1d(test[1], train[1]).tolist():
-            raise DataError(
-                f"{test_paths[1]} has the labels {listing(unseen)}, which {pairs['train'][1]} "
-                "never has. Use files from the same data set."
-            )
-    return train, test, None if test_paths is None else test_paths[0]
+        return pairs | ({} if test_folder is None else {"test": idx.pair_to_score(test_folder)})
 
+    def read(self, source: Any, split: str | None) -> Examples:
+        if self.request.built_in:
+            from sklearn import datasets
 
-def load_idx(folder: Path, test_folder: Path | None, seed: int, options: ReadOptions) -> Dataset:
-    """A folder of IDX files, tested on its own test files or on those of `test_folder`."""
-    train, test, test_file = read_idx(folder, test_folder)
-    dataset = _build(str(folder), train, test, 255, seed, options)
-    if test_file is not None:
-        unused = test_folder is None and options.test_share not in (0, ReadOptions.test_share)
-        so = ", so --test-share has no effect" if unused else ""
-        dataset.notes.append(f"The test split is {test_file}{so}.")
-    return dataset
+            digits = datasets.load_digits()
+            return Examples(Path("digits"), digits.images[..., None].astype("uint8"), digits.target)
+        images_file, labels_file = source if split else idx.pair_to_score(source)
+        if split is None:
+            self.notes.append(f"Read {images_file}.")
+        pixels, numbers = idx.read_pair(images_file, labels_file)
+        return Examples(images_file, pixels, numbers, label_file=labels_file)
 
+    def fit_labels(self, train: Examples) -> labels.Labels:
+        return labels.encode_array(train.source, train.labels, np.unique(train.labels))
 
-def _build(
-    source: str, data: Labelled, test: Labelled | None, white: int, seed: int, options: ReadOptions
-) -> Dataset:
-    reject_table_options(source, options)
-    pixels, labels = data
-    values = np.unique(labels)
-    given = {"train": data} | ({} if test is None else {"test": test})
-    keys = {name: row_digests(images) for name, (images, _) in given.items()}
-    notes: list[str] = []
-    chosen, groups = folders.hold_out_copies(keys, labels, seed, options, notes)
-    raw = {name: [a[rows] for a in given[source]] for name, (source, rows) in chosen.items()}
-    splits = {
-        name: (np.divide(x, white, dtype=np.float32), np.searchsorted(values, y).astype(np.int32))
-        for name, (x, y) in raw.items()
-    }
-    classes = [str(value) for value in values]
-    dataset = Dataset(**splits, classes=classes)
-    dataset.description = description(len(labels), classes)
-    size = "x".join(map(str, pixels.shape[1:]))
-    dataset.notes = [f"Read {len(labels):,} images of {size} in {len(classes)} classes: {source}."]
-    dataset.notes += notes
-    dataset.holdout = Holdout(groups) if groups else None
-    return dataset
+    def features(self, raw: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
+        return np.divide(raw if rows is None else raw[rows], self.white, dtype=np.float32)
 
+    def summary(self, train: Part, manner: str = "") -> Iterator[str]:
+        rows, *shape = train.examples.raw.shape
+        yield (
+            f"Read {rows:,} images of {'x'.join(map(str, shape))} in "
+            f"{len(train.labels.classes or ())} classes{manner}: {self.request.path}."
+        )
 
-def description(rows: int, classes: Sequence[str] | None) -> dict[str, Any]:
-    """The `data` entry of summary.json, for data without columns."""
-    names = None if classes is None else list(classes)
-    return {"rows": rows, "classes": names, "numeric": [], "categorical": [], "ignored": []}
-
-
-def reject_table_options(source: str, options: ReadOptions, *usable: str) -> None:
-    task = () if options.task == "regression" else ("task",)
-    reject_options(f"{source} is a set of images in classes", options, *task, *usable)
-
-
-def reject_options(fact: str, options: ReadOptions, *usable: str) -> None:
-    """Raises if any field is set but the shares and `usable`. `fact` says what the data is."""
-    for field in fields(options):
-        if field.name in (*usable, "validation_share", "test_share"):
-            continue
-        if getattr(options, field.name) != getattr(ReadOptions(), field.name):
-            use = "folders of image files" if field.name == "image_size" else "tables"
-            raise DataError(f"{flag(field.name)} is for {use}, but {fact}; leave it out.")
+    def describe(self, parts: Parts, chosen: Chosen) -> dict[str, Any]:
+        return super().describe(parts, chosen) | {"rows": len(parts["train"].examples.raw)}

@@ -4,30 +4,29 @@ import contextlib
 import errno
 import hashlib
 import json
+import math
 import os
 import shutil
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
+from numpy.typing import DTypeLike
 
 from ..errors import DataError
-from ..videos.clip import decoding
 from .cache_eviction import MANIFEST, make_room, open_locked
+from .reading import decoding
 
-# Raise it with any change to what the readers return, or old entries would hide the change.
+# Raise VERSION with any change to what the readers return, or old entries would hide the change.
 VERSION = 2
 MOST_HASHED_BYTES = 256 << 20
-CLIP_ADVICE = (
-    "Choose another folder with --cache-dir, or need less room with --image-size or --clips."
-)
-_latest = threading.local()  # marks the entry that `cached` returned, until its files are mapped
+_latest = threading.local()  # locks the entry last returned against eviction, until it is mapped
 
 
-def cache_folder(chosen: str | None, kind: str = "videos") -> Path:
+def cache_folder(chosen: str | None, kind: str) -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     return Path(os.path.expanduser(chosen or os.path.join(home, "trainalgo", kind)))
 
@@ -53,38 +52,71 @@ def _status(path: Path) -> os.stat_result:
         return path.stat()
 
 
-def cached(
-    root: Path,
-    key: object,
-    write: Callable[[Path], Any],
-    what: str = "clips",
-    advice: str = CLIP_ADVICE,
-    family: object = None,
-) -> tuple[Path, Any]:
-    """The folder for `key`, which `write` fills unless it exists, and the JSON `write` returned.
+class Cache(NamedTuple):
+    """The entries of one kind of data. `what` and `advice` word the error for a full disk."""
 
-    Open its files with `mapped`, which keeps it from being evicted. A new entry replaces the unused
-    ones of its `family`, such as the same files under another seed. `what` and `advice` word the
-    error for a disk that is full or may not be written.
-    """
-    name, family_name = _name(key), None if family is None else _name(family)
-    entry, partial = root / name, root / f"{name}.partial"
-    try:
-        if (manifest := _claim(entry)) is None:
-            root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            make_room(root, family_name)
-            with FileLock(root / f"{name}.lock"):  # a second run waits, then finds it done
-                if (manifest := _claim(entry)) is None:
-                    manifest = _fill(entry, partial, write, family_name)
-                    _claim(entry)
-    except OSError as error:
-        raise DataError(
-            f"Decoded {what} cannot be written to {root} ({error.strerror or error}). {advice}"
-        ) from error
-    return entry, manifest["content"]
+    root: Path
+    what: str
+    advice: str
+
+    def entry(
+        self, key: object, write: Callable[[Path], Any], family: object = None
+    ) -> tuple[Path, Any]:
+        """The folder for `key`, which `write` fills unless it exists, and the JSON it returned.
+
+        Open the folder's files with `mapped`, which keeps it from being evicted. A new entry
+        replaces the unused ones of its `family`, such as the same files under another seed.
+        """
+        name, family_name = _name(key), None if family is None else _name(family)
+        entry, partial = self.root / name, self.root / f"{name}.partial"
+        try:
+            if (manifest := _claim(entry)) is None:
+                self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+                make_room(self.root, family_name)
+                with FileLock(self.root / f"{name}.lock"):  # a second run waits, then finds it done
+                    if (manifest := _claim(entry)) is None:
+                        manifest = _fill(entry, partial, write, family_name)
+                        _claim(entry)
+        except OSError as error:
+            raise DataError(
+                f"Decoded {self.what} cannot be written to {self.root} "
+                f"({error.strerror or error}). {self.advice}"
+            ) from error
+        return entry, manifest["content"]
+
+    def array(
+        self,
+        key: object,
+        name: str,
+        dtype: DTypeLike,
+        shape: tuple[int, ...],
+        blocks: Callable[[list[str]], Iterable[np.ndarray]],
+        family: object = None,
+    ) -> "CachedArray":
+        """An entry of one array, in the file `name`.
+
+        Unless the entry exists, `blocks` yields the array's rows in order. The notes that it
+        appends to its argument are kept with them.
+        """
+
+        def write(entry: Path) -> list[str]:
+            check_room(entry, math.prod(shape) * np.dtype(dtype).itemsize)
+            with (entry / name).open("wb") as file:  # a full disk would crash a write to a map
+                for block in blocks(notes := list[str]()):
+                    file.write(np.ascontiguousarray(block, dtype).data)
+            return notes
+
+        entry, notes = self.entry(key, write, family)
+        return CachedArray(mapped(entry / name, dtype, shape), entry, notes or [])
 
 
-def mapped(path: Path, dtype: Any, shape: tuple[int, ...]) -> np.ndarray:
+class CachedArray(NamedTuple):
+    array: np.ndarray  # a read-only memory map
+    entry: Path
+    notes: list[str]
+
+
+def mapped(path: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> np.ndarray:
     """A read-only map of an entry's file. The entry stays as long as the map or a view of it."""
     with open_locked(path) as file:
         return np.memmap(file, dtype, "r", shape=shape)
@@ -95,7 +127,7 @@ def _name(key: object) -> str:
 
 
 def check_room(folder: Path, size: int) -> None:
-    """For a `write` that knows its size: fails at once, and not when the disk has filled."""
+    """Raises before `size` bytes are written if they will not fit, not when the disk has filled."""
     if size > (free := shutil.disk_usage(folder).free):
         raise OSError(errno.ENOSPC, f"they take {size:,} bytes, and {free:,} are free")
 

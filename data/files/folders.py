@@ -2,20 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from ..copies import copy_groups, note_copies, unseen_rows
 from ..errors import DataError, counted, listing
-from ..options import ReadOptions
-from ..splitting import split_rows
+from ..split import VALIDATION_NAMES
 from . import idx
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "development"), "validation"),
+    **dict.fromkeys((*VALIDATION_NAMES, "development"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 IMAGE_NAME = re.compile(r"(?i)\.(png|jpe?g|jpe|jfif|gif|webp|bmp|tiff?|p[bgpn]m|avif)$")
@@ -45,44 +41,63 @@ def splits_among(names: Iterable[str]) -> dict[str, str]:
     return alike[0] if len(alike) == 1 and "train" not in found.values() else found
 
 
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts frame2 before frame10. Its odd items are the numbers in `name`."""
+    parts = re.split(r"(\d+)", name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def walk(folder: Path, hidden: list[str] | None = None) -> Iterator[str]:
+def entries(folder: Path, hidden: list[str] | None = None) -> dict[str, bool]:
+    """The sorted names in `folder`, and whether each is a folder.
+
+    Hidden names, such as `.DS_Store`, go to `hidden` instead.
+    """
+    try:
+        with os.scandir(folder) as found:
+            every = dict(sorted((entry.name, entry.is_dir()) for entry in found))
+    except OSError as error:
+        raise DataError(
+            f"{folder} cannot be read ({error.strerror}); check its permissions and links."
+        ) from error
+    for name in [name for name in every if name.startswith(".") or name == "__MACOSX"]:
+        del every[name]
+        if hidden is not None:
+            hidden.append(name)
+    return every
+
+
+def walk(folder: Path, hidden: list[str] | None = None, once: bool = False) -> Iterator[str]:
     """The files at any depth, as relative paths with `/`, sorted by each part of the path.
 
-    Hidden files and folders, such as `.DS_Store`, go to `hidden` instead.
+    Hidden files and folders go to `hidden` instead. Links are followed, but never in a loop; with
+    `once`, a folder that several links lead to is read only under its first name.
     """
 
-    def below(prefix: str, parents: frozenset[str]) -> Iterator[str]:
-        here = folder / prefix
-        if (real := os.path.realpath(here)) in parents:  # links may form a loop
+    def below(prefix: str, seen: set[str]) -> Iterator[str]:
+        if (real := os.path.realpath(folder / prefix)) in seen:
             return
-        try:
-            with os.scandir(here) as entries:
-                found = sorted((entry.name, entry.is_dir()) for entry in entries)
-        except OSError as error:
-            raise DataError(
-                f"{here} cannot be read ({error.strerror}); check its permissions and links."
-            ) from error
-        for name, is_folder in found:
-            if is_hidden(name):
-                if hidden is not None:
-                    hidden.append(prefix + name)
-            elif is_folder:
-                yield from below(f"{prefix}{name}/", parents | {real})
+        seen.add(real)
+        found = entries(folder / prefix, left_out := list[str]())
+        if hidden is not None:
+            hidden.extend(prefix + name for name in left_out)
+        for name, is_folder in found.items():
+            if is_folder:
+                yield from below(f"{prefix}{name}/", seen if once else set(seen))
             else:
                 yield prefix + name
 
-    return below("", frozenset())
+    return below("", set())
+
+
+def holds_idx(folder: Path) -> bool:
+    return any(idx.FILE_NAME.fullmatch(name.lower()) for name in entries(folder))
 
 
 def kind_of(folder: Path) -> str:
     """One of "idx", "images", "shards" and "arrays", by which files are commonest."""
     counts = {"images": 0, "shards": 0, "arrays": 0}
     names: list[str] = []
-    if any(idx.FILE_NAME.fullmatch(path.name.lower()) for path in folder.glob("*[iI][dD][xX]*")):
+    if holds_idx(folder):
         return "idx"
     for name in walk(folder):
         if name.lower() in ("features.npy", "train/features.npy"):
@@ -106,11 +121,16 @@ def kind_of(folder: Path) -> str:
 def split_folders(folder: Path) -> dict[str, Path]:
     """The sub-folders that are named as splits, by split."""
     found: dict[str, Path] = {}
-    names = sorted(path.name for path in folder.iterdir() if path.is_dir())
+    names = [name for name, is_folder in entries(folder).items() if is_folder]
     for name, split in splits_among(names).items():
         if found.setdefault(split, path := folder / name) != path:
             raise DataError(f"{found[split]} and {path} are both the {split} split; keep one.")
     return found
+
+
+def check_test_folder(path: Path) -> None:
+    if not path.is_dir():
+        raise DataError(f"--test-data {path} is a file; give a folder like --data.")
 
 
 def note_skipped(folder: Path, names: Sequence[str], why: str, notes: list[str]) -> None:
@@ -118,58 +138,3 @@ def note_skipped(folder: Path, names: Sequence[str], why: str, notes: list[str])
         notes.append(
             f"Skipped {counted(len(names), 'file')} in {folder} ({why}): {listing(names, 5)}."
         )
-
-
-def hold_out(
-    rows: int,
-    given: Sequence[str],
-    strata: np.ndarray | None,
-    seed: int,
-    options: ReadOptions,
-    copies: np.ndarray | None = None,
-) -> dict[str, np.ndarray]:
-    """Row numbers for `train`, and for those of the other splits that are not `given`."""
-    return split_rows(
-        rows,
-        validation=0 if "validation" in given else options.validation_share,
-        test=0 if "test" in given else options.test_share,
-        seed=seed,
-        strata=strata,
-        copies=copies,
-    )
-
-
-def hold_out_copies(
-    keys: Mapping[str, np.ndarray],
-    strata: np.ndarray | None,
-    seed: int,
-    options: ReadOptions,
-    notes: list[str],
-    noun: str = "image",
-) -> tuple[dict[str, tuple[str, np.ndarray]], dict[str, np.ndarray]]:
-    """Splits of examples, from the digests `[rows]` of `train` and of any other given split.
-
-    Returns:
-        For each split, the given one that it comes from and its rows in that; and each split's
-        groups of copies, int64 `[rows]`, unless no example has a copy.
-    """
-    held = hold_out(len(keys["train"]), list(keys), strata, seed, options, keys["train"])
-    note_copies(keys["train"], notes, noun)
-    chosen = {split: ("train", rows) for split, rows in held.items()}
-    chosen |= {split: (split, np.arange(len(keys[split]))) for split in keys if split != "train"}
-    by_split = {split: keys[source][rows] for split, (source, rows) in chosen.items()}
-    kept = unseen_rows(by_split, notes, noun)
-    chosen = {split: (source, rows[kept[split]]) for split, (source, rows) in chosen.items()}
-    groups = copy_groups(np.concatenate([by_split[split][kept[split]] for split in chosen]))
-    ends = np.cumsum([len(kept[split]) for split in chosen])[:-1]
-    return chosen, {} if groups is None else dict(zip(chosen, np.split(groups, ends), strict=True))
-
-
-def note_given(given: dict[str, object], options: ReadOptions, notes: list[str]) -> None:
-    """Says where the splits other than `train` came from."""
-    for split, source in given.items():
-        if split != "train":
-            share = f"{split}_share"
-            unused = getattr(options, share) not in (0, getattr(ReadOptions, share))
-            effect = f", so --{split}-share has no effect" if unused else ""
-            notes.append(f"The {split} split is {source}{effect}.")

@@ -9,8 +9,9 @@ from tqdm import tqdm
 
 from ..copies import digests_of, mixed
 from ..errors import DataError
-from ..files.cache import cache_folder, cached, check_room, fingerprint, mapped
+from ..files.cache import Cache, cache_folder, check_room, fingerprint, mapped
 from . import discovery
+from .layout import ImageFiles
 from .preprocessing import ImagePreprocessing
 
 DEFAULT_SIZE = 64
@@ -29,10 +30,14 @@ class Decoded(NamedTuple):
     facts: np.ndarray
 
 
+def _cache() -> Cache:
+    return Cache(cache_folder(None, "images"), "images", CACHE_ADVICE)
+
+
 def _images(
     folder: Path, names: Sequence[str], fitted: ImagePreprocessing, draft: bool = True
 ) -> Iterator[np.ndarray]:
-    """Those that can be read. The others are refused at the end, all at once."""
+    """The pixels of each image that can be read. The others are refused at the end, all at once."""
     damaged = {}
     images = fitted.decode([f"{folder}/{name}" for name in names], draft)
     bar = tqdm(names, "Decoding", unit=" images", delay=2, leave=False, disable=None)
@@ -45,13 +50,10 @@ def _images(
 
 
 def decode(
-    folder: Path,
-    names: Sequence[str],
-    fitted: ImagePreprocessing | None,
-    size: int | None,
-    notes: list[str],
+    files: ImageFiles, fitted: ImagePreprocessing | None, size: int | None, notes: list[str]
 ) -> Decoded:
-    """From the cache, if it has them. Without `fitted`, the images decide how they are prepared."""
+    """The pixels, from the cache if it has them. Without `fitted`, the images decide their form."""
+    folder, names = files
 
     def write(entry: Path) -> dict[str, Any]:
         seen = discovery.survey(folder, names)
@@ -72,7 +74,7 @@ def decode(
 
     content = fingerprint(lambda: (folder / name for name in names))
     key = [content, names[0], [fitted.shape, fitted.levels, fitted.format] if fitted else size]
-    entry, found = cached(cache_folder(None, "images"), key, write, "images", CACHE_ADVICE)
+    entry, found = _cache().entry(key, write)
     used = ImagePreprocessing.from_dict(found["fitted"])
     pixels = mapped(entry / "pixels", used.dtype, (len(names), *used.shape))
     notes.extend(found["notes"])
@@ -95,9 +97,7 @@ def copy_keys(parts: Mapping[str, Decoded]) -> dict[str, np.ndarray]:
 
 
 def _exact_digests(part: Decoded, rows: list[int]) -> np.ndarray:
-    def write(entry: Path) -> None:
-        names = [part.names[row] for row in rows]
-        digests_of(_images(part.folder, names, part.fitted, draft=False)).tofile(entry / "digests")
-
-    entry, _ = cached(part.entry.parent, [part.entry.name, rows], write, "images", CACHE_ADVICE)
-    return np.fromfile(entry / "digests", "<u8")
+    """uint64 `[rows]` of those images, decoded at their full size before they are resized."""
+    images = _images(part.folder, [part.names[row] for row in rows], part.fitted, draft=False)
+    key, shape = [part.entry.name, rows], (len(rows),)
+    return _cache().array(key, "digests", "<u8", shape, lambda _: [digests_of(images)]).array

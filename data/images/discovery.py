@@ -19,8 +19,8 @@ class Survey(NamedTuple):
 
     areas: np.ndarray  # int64 [images], in pixels
     jpegs: np.ndarray  # bool [images]
-    deep: list[str]  # those with more than 8 bits
-    grey: bool  # whether all are
+    deep: list[str]  # the files with more than 8 bits
+    grey: bool  # whether every image is grey
     notes: list[str]
 
     @property
@@ -96,7 +96,7 @@ def common_levels(folder: Path, names: Sequence[str]) -> levels.Levels | None:
 
 
 def refuse_damaged(damaged: dict[str, str]) -> None:
-    """`damaged` has each file's message. All are named at once, to spare a try for each."""
+    """Raises if any file is `damaged`, which has their messages. All are named at once."""
     if damaged:
         first, *others = damaged
         shown = ", ".join(others[:50]) + (" and more" if len(others) > 50 else "")

@@ -50,17 +50,17 @@ class ImagePreprocessing:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Of one image's features."""
+        """The shape of one image's features."""
         return self.size, self.size, self.channels
 
     @property
     def dtype(self) -> np.dtype:
-        """Of what `decode` yields."""
+        """The type of the pixels that `decode` yields."""
         return np.dtype(np.uint8 if self.levels is None else np.float32)
 
     @property
     def white(self) -> int:
-        """In what `decode` yields."""
+        """The value of white in the pixels that `decode` yields."""
         return WHITE if self.levels is None else 1
 
     def transform(self, images: Any) -> np.ndarray:
@@ -128,7 +128,7 @@ class ImagePreprocessing:
 
 
 def _is_image(value: object) -> bool:
-    pillow = sys.modules.get("PIL.Image")  # if it is not imported, there are no such images
+    pillow = sys.modules.get("PIL.Image")  # without that import, no Pillow image can exist
     return isinstance(value, str | os.PathLike) or bool(pillow and isinstance(value, pillow.Image))
 
 

@@ -1,209 +1,150 @@
-"""A folder of images with a sub-folder per class, as a `Dataset`."""
+"""`ImageReader`: a folder of images with a sub-folder for each class."""
 
 import dataclasses
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .. import array_checks
-from ..arrays.idx_images import description, reject_table_options
-from ..dataset import Dataset, Holdout
+from .. import labels
+from ..assembly import Chosen, Examples, NewRows, Part, Parts, Reader
 from ..errors import DataError, counted, listing, suggestion
-from ..files import folders
-from ..lazy_rows import select
-from ..options import ReadOptions
-from ..tables.formats import limits
-from . import decoding, discovery
+from ..labels import Labels
+from ..lazy_rows import LazyRows, select
+from ..split import Batch
+from . import decoding, discovery, layout
+from .layout import ImageFiles
 from .preprocessing import ImagePreprocessing
 
-
-class Labelled(NamedTuple):
-    """Images, as paths relative to `folder` that start with their class."""
-
-    folder: Path
-    names: list[str]
-
-    def labels(self) -> list[str]:
-        return [name.partition("/")[0] for name in self.names]
+NOT_IMAGES = (".csv", ".tsv", ".parquet", ".xlsx", ".json", ".npy")
 
 
-def load_image_folder(
-    folder: Path,
-    test_folder: Path | None,
-    seed: int,
-    options: ReadOptions,
-    earlier: ImagePreprocessing | None = None,
-) -> Dataset:
-    """See `load_dataset`. With `earlier`, the images are prepared as that says."""
-    reject_table_options(str(folder), options, "image_size")
-    if options.image_size is not None:
-        ImagePreprocessing(options.image_size)  # checks it
-        if earlier and earlier.size != options.image_size:
+class ImageReader(Reader):
+    """Its examples are `ImageFiles`, so that wrong labels are refused before any is decoded."""
+
+    noun = "image"
+    preprocessing = ImagePreprocessing
+    fitted: ImagePreprocessing
+    _decoded: dict[str, decoding.Decoded]
+
+    def check_request(self) -> None:
+        path, options, earlier = self.request.path, self.options, self.earlier
+        self.reject_target("is a folder")
+        fact = f"{path} is a set of images in classes"
+        options.reject_unused(fact, "image_size", *options.task_if_classes())
+        if options.image_size is not None:
+            ImagePreprocessing(options.image_size)  # raises for a size out of range
+            if earlier and earlier.size != options.image_size:
+                raise DataError(
+                    f"--image-size is {options.image_size}, but the earlier run's images had "
+                    f"{earlier.size} pixels a side. Leave it out."
+                )
+
+    def find_splits(self) -> dict[str, ImageFiles]:
+        return layout.find_splits(self.request.path, self.request.test_path, self.notes)
+
+    def read(self, source: ImageFiles, split: str | None) -> Examples:
+        if split is not None:
+            return Examples(source.folder, source, source.top_folders())
+        found = _labels_in_folders(source.names, self.fitted.classes or (), self.notes)
+        return Examples(source.folder, source, found)
+
+    def fit_labels(self, train: Examples) -> Labels:
+        classes = labels.class_names("train", np.array(list(set(train.labels)), object))
+        if len(classes) < 2:
             raise DataError(
-                f"--image-size is {options.image_size}, but the earlier run's images had "
-                f"{earlier.size} pixels a side. Leave it out."
+                f"{train.source} has images of one class only, {classes[0]!r}. Give it a folder "
+                "for each of two classes or more."
             )
-    notes: list[str] = []
-    parts = _find_parts(folder, test_folder, notes)
-    classes = _classes(parts["train"])
-    targets = {split: _targets(part, classes) for split, part in parts.items()}
+        if len(classes) > labels.MAX_CLASSES:
+            raise DataError(
+                f"{train.source} has {len(classes):,} folders, and the limit is "
+                f"{labels.MAX_CLASSES:,} classes. Check that each folder is one class."
+            )
+        return Labels.of_all(_class_positions(train.labels, classes), classes)
 
-    fitted, decoded = earlier, {}
-    for split, part in parts.items():  # train comes first, and decides the size and the levels
-        decoded[split] = decoding.decode(*part, fitted, options.image_size, notes)
-        fitted = decoded[split].fitted
-    assert fitted is not None
-    if fitted.levels:
-        black, white = fitted.levels
-        notes.append(f"In files of more than 8 bits, {black:g} is black and {white:g} is white.")
-    keys = decoding.copy_keys(decoded)
-    chosen, groups = folders.hold_out_copies(keys, targets["train"], seed, options, notes)
-    splits = {
-        split: (
-            select(decoded[source].pixels, rows, np.float32, fitted.white),
-            targets[source][rows],
-        )
-        for split, (source, rows) in chosen.items()
-    }
+    def encode_labels(self, examples: Examples, split: str, train: Part) -> Labels:
+        classes = train.labels.classes or ()
+        target = _class_positions(examples.labels, classes)
+        if unknown := sorted({examples.labels[row] for row in np.flatnonzero(target < 0)}):
+            raise DataError(
+                f"{examples.source} has the folders {listing(unknown)}, but the training images "
+                f"have only {listing(classes, 20)}.{suggestion(unknown[0], classes)} Rename or "
+                "remove them."
+            )
+        return Labels.of_all(target, classes)
 
-    dataset = Dataset(**splits, classes=classes)
-    dataset.holdout = Holdout(groups) if groups else None
-    dataset.preprocessing = dataclasses.replace(fitted, classes=classes)
-    rows = sum(len(targets[s]) for s in parts if s != "test" or test_folder is None)
-    dataset.description = description(rows, classes)
-    counts = np.bincount(targets["train"]).tolist()
-    shown = [f"{label!r} ({count:,})" for label, count in zip(classes, counts, strict=True)]
-    more = f" and {len(shown) - 20:,} more" if len(shown) > 20 else ""
-    how = "as in the earlier run" if earlier else "--image-size sets this"
-    dataset.notes = [
-        f"Read {counted(sum(counts), 'image')} in {len(classes):,} classes from "
-        f"{parts['train'].folder}: {', '.join(shown[:20])}{more}.",
-        f"Images are resized to {fitted.size}x{fitted.size} ({how}), in "
-        f"{'colour' if fitted.channels == 3 else 'grey'}.",
-        *notes,
-    ]
-    folders.note_given(
-        {split: part.folder for split, part in parts.items()}, options, dataset.notes
-    )
-    return dataset
+    def find_copies(self, parts: Parts) -> None:
+        """Decodes the images, since copies are told by their pixels. That settles `fitted` too."""
+        self._decoded, size = {}, self.options.image_size
+        for split, part in parts.items():  # train comes first, and decides the size and the levels
+            self._decoded[split] = decoding.decode(part.examples.raw, self.fitted, size, self.notes)
+            self.fitted = self._decoded[split].fitted
+        self.fitted = dataclasses.replace(self.fitted, classes=parts["train"].labels.classes)
+        for split, keys in decoding.copy_keys(self._decoded).items():
+            parts[split].keys = keys
 
-
-def _find_parts(folder: Path, test_folder: Path | None, notes: list[str]) -> dict[str, Labelled]:
-    folder, names = _inner(folder, discovery.find_images(folder, notes))
-    splits = folders.split_folders(folder)
-    # Trains are photographed too: train/ is a split only if it has folders of classes.
-    inside = {split: _below(path, names) for split, path in splits.items()}
-    if not any("/" in name for name in inside.get("train", ())):
-        only_splits = splits and {n.partition("/")[0] for n in names if "/" in n} <= {
-            path.name for path in splits.values()
+    def encode(self, chosen: Chosen) -> dict[str, Batch]:
+        decoded, white = self._decoded, self.fitted.white
+        return {
+            name: {"features": select(decoded[part.split].pixels, rows, np.float32, white)}
+            for name, (part, rows) in chosen.items()
         }
-        if only_splits and "train" in splits:
-            _labelled(splits["train"], inside["train"], notes)  # raises
-        elif only_splits:
-            raise DataError(
-                f"{folder} has {listing(path.name for path in splits.values())}, but no images to "
-                "train on. Add a folder train/, or name the one to train on as --data."
+
+    def describe(self, parts: Parts, chosen: Chosen) -> dict[str, Any]:
+        train, fitted = parts["train"], self.fitted
+        how = "as in the earlier run" if self.earlier else "--image-size sets this"
+        self.notes[:0] = [
+            f"Read {counted(len(train.labels.values), 'image')} in {len(fitted.classes or ()):,} "
+            f"classes from {train.examples.source}: {train.labels.list_counts()}.",
+            f"Images are resized to {fitted.size}x{fitted.size} ({how}), in "
+            f"{'colour' if fitted.channels == 3 else 'grey'}.",
+        ]
+        if fitted.levels:
+            black, white = fitted.levels
+            self.notes.append(
+                f"In files of more than 8 bits, {black:g} is black and {white:g} is white."
             )
-        parts = _without_train_folder(folder, names, splits, notes)
-        if test_folder is not None and (unused := parts.pop("test", None)):
-            folders.note_skipped(*unused, "--test-data is the test", notes)
-    else:
-        tops = {path.name for path in splits.values()}
-        outside = [name for name in names if name.partition("/")[0] not in tops]
-        folders.note_skipped(folder, outside, "outside the folders of the splits", notes)
-        parts = {}
-        for split in filter(splits.__contains__, ("train", "validation", "test")):
-            if split == "test" and test_folder is not None:
-                folders.note_skipped(splits[split], inside[split], "--test-data is the test", notes)
-            elif any("/" in name for name in inside[split]):
-                parts[split] = _labelled(*_inner(splits[split], inside[split], True), notes)
-            else:
-                folders.note_skipped(splits[split], inside[split], "in no class's folder", notes)
-    if test_folder is not None:
-        if not test_folder.is_dir():
-            raise DataError(f"--test-data {test_folder} is a file; give a folder like --data.")
-        names = discovery.find_images(test_folder, notes)
-        inner = folders.split_folders(test_folder).get("test")
-        if inner and any("/" in name for name in _below(inner, names)):
-            test_folder, names = inner, _below(inner, names)
-        parts["test"] = _labelled(*_inner(test_folder, names), notes)
-    return parts
+        return super().describe(parts, chosen)
+
+    def read_new(self) -> list[NewRows]:
+        """One image file, or every image at any depth below a folder, in sorted order.
+
+        A bad header is refused here, and damage further in when `features` is indexed.
+        """
+        path, notes = self.request.path, self.notes
+        files = ImageFiles(path.parent, [path.name])
+        if path.is_dir():
+            files = ImageFiles(path, discovery.find_images(path, notes))
+        if not files.names or path.suffix.lower() in NOT_IMAGES:
+            raise DataError(
+                f"The run was trained on images, but {path} has none. Name an image, or a folder "
+                "of PNG, JPEG, WebP, TIFF, BMP or GIF files."
+            )
+        seen = discovery.survey(*files)
+        notes += [f"Read {counted(len(files.names), 'image')} from {path}.", *seen.notes]
+        if self.fitted.channels == 1 and not seen.grey:
+            notes.append("The run was trained on grey images, so those in colour are made grey.")
+        inputs: dict[str, Any] = {"features": ImageRows(files, self.fitted)}
+        identifiers = {"file": np.array(files.names, object)}
+        return [NewRows(inputs, identifiers, self.read(files, None).labels)]
 
 
-def _without_train_folder(
-    folder: Path, names: list[str], splits: dict[str, Path], notes: list[str]
-) -> dict[str, Labelled]:
-    """The classes at the top, with any splits beside them (test/cat) or in them (cat/test)."""
-    parts = {}
-    tops = {name.partition("/")[0] for name in names}
-    for split, path in splits.items():
-        inside = _below(path, names)
-        if split != "train" and tops & {name.split("/")[0] for name in inside if "/" in name}:
-            parts[split] = _labelled(path, inside, notes)
-            names = [name for name in names if not name.startswith(f"{path.name}/")]
-    whole = _labelled(folder, names, notes)
-    second = [name.split("/")[1] if name.count("/") > 1 else "" for name in whole.names]
-    named = folders.splits_among(set(second))
-    by_split: dict[str, list[str]] = {"train": []}
-    for name, part in zip(whole.names, second, strict=True):
-        by_split.setdefault(named.get(part, "train"), []).append(name)
-    if not by_split["train"] or parts:
-        return {"train": whole, **parts}
-    return {split: Labelled(folder, some) for split, some in by_split.items()}
+class ImageRows(LazyRows):
+    """Float32 `[rows, size, size, channels]`, decoded from the files whenever it is indexed."""
+
+    def __init__(self, files: ImageFiles, fitted: ImagePreprocessing) -> None:
+        super().__init__((len(files.names), *fitted.shape), np.float32)
+        (self._folder, self._names), self._fitted = files, fitted
+
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        if not len(rows):
+            return np.empty((0, *self.shape[1:]), self.dtype)
+        return self._fitted.transform([self._folder / self._names[row] for row in rows])
 
 
-def _below(folder: Path, names: list[str]) -> list[str]:
-    """Those of `names`, which are relative to its parent, that are in `folder`."""
-    prefix = f"{folder.name}/"
-    return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
-
-
-def _inner(folder: Path, names: list[str], namesake: bool = False) -> tuple[Path, list[str]]:
-    """Steps into a folder that only wraps the rest, as unpacking an archive leaves one.
-
-    With `namesake`, only into one that is called as its parent is.
-    """
-    while len({n.partition("/")[0] for n in names}) == 1 and all(n.count("/") > 1 for n in names):
-        if namesake and names[0].partition("/")[0] != folder.name:
-            break
-        folder /= names[0].partition("/")[0]
-        names = _below(folder, names)
-    return folder, names
-
-
-def _labelled(folder: Path, names: list[str], notes: list[str]) -> Labelled:
-    found = Labelled(folder, [name for name in names if "/" in name])
-    if not found.names:
-        raise DataError(
-            f"{folder} has {counted(len(names), 'image')}, and none in a sub-folder. Put each "
-            "class in a folder of its own, as in cat/1.jpg and dog/1.jpg."
-        )
-    folders.note_skipped(folder, [n for n in names if "/" not in n], "in no class's folder", notes)
-    present = {p.name for p in folder.iterdir() if p.is_dir() and not folders.is_hidden(p.name)}
-    if empty := sorted(present.difference(found.labels())):
-        notes.append(f"Skipped folders in {folder} that have no images: {listing(empty)}.")
-    return found
-
-
-def _classes(train: Labelled) -> tuple[str, ...]:
-    classes = array_checks.class_names("train", np.array(list(set(train.labels())), object))
-    if len(classes) < 2:
-        raise DataError(
-            f"{train.folder} has images of one class only, {classes[0]!r}. Give it a folder for "
-            "each of two classes or more."
-        )
-    if len(classes) > limits.MAX_CLASSES:
-        raise DataError(
-            f"{train.folder} has {len(classes):,} folders, and the limit is "
-            f"{limits.MAX_CLASSES:,} classes. Check that each folder is one class."
-        )
-    return classes
-
-
-def class_positions(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+def _class_positions(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     """Int32 `[rows]`, and -1 for no class. Case counts only where it tells classes apart."""
 
     def key(label: str) -> str:  # macOS stores accents apart from their letters
@@ -211,16 +152,25 @@ def class_positions(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray
 
     exact = {label: index for index, label in enumerate(classes)}
     loose = {key(label): index for label, index in exact.items()}
-    found = {label: exact.get(label, loose.get(key(label), -1)) for label in set(labels)}
-    return np.array([found[label] for label in labels], np.int32)
+    found = {label: exact.get(label, loose.get(key(label), -1)) for label in set(names)}
+    return np.array([found[label] for label in names], np.int32)
 
 
-def _targets(part: Labelled, classes: tuple[str, ...]) -> np.ndarray:
-    labels = part.labels()
-    target = class_positions(labels, classes)
-    if unknown := sorted({labels[row] for row in np.flatnonzero(target < 0)}):
-        raise DataError(
-            f"{part.folder} has the folders {listing(unknown)}, but the training images have only "
-            f"{listing(classes, 20)}.{suggestion(unknown[0], classes)} Rename or remove them."
-        )
-    return target
+def _labels_in_folders(
+    names: list[str], classes: Sequence[str], notes: list[str]
+) -> np.ndarray | None:
+    """Object `[rows]`, from the outermost level of folders at which every image has a class."""
+    depth, hint = min(name.count("/") for name in names), None
+    for level in range(depth if classes else 0):
+        folders = [name.split("/")[level] for name in names]
+        positions = _class_positions(folders, classes)
+        if positions.min() >= 0:
+            return np.array(classes, object)[positions]
+        if positions.max() >= 0:
+            unknown = sorted({folders[row] for row in np.flatnonzero(positions < 0)})
+            hint = f"the run has no class {listing(unknown)}"
+    if not depth and _class_positions([n.partition("/")[0] for n in names], classes).max() >= 0:
+        hint = "some images are in no class's folder"
+    if hint:
+        notes.append(f"The folders are not taken as labels, since {hint}.")
+    return None

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import array_checks
+from .. import array_checks, labels
 from ..errors import DataError, listing
 from ..frame_columns import column_names, in_order
 from ..split import Batch, Split, join, rows_in
@@ -280,8 +280,8 @@ class StreamSplit(Split):
 
     def _prepared(self, key: str, array: np.ndarray) -> np.ndarray:
         name, classes = self.name, self._classes if key == "target" else None
-        if classes and array_checks.holds_names(array):
-            array = array_checks.encode_target(name, array, classes)
+        if classes and labels.holds_names(array):
+            array = labels.encode_target(name, array, classes)
         array_checks.check_row_shape(name, key, array, self.sample[key])
         array = array_checks.as_numbers(name, key, array)
         if classes:

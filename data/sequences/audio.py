@@ -1,23 +1,30 @@
-"""Folders of WAV files, and the labels in their names."""
+"""`AudioReader`: folders of WAV files, with the labels in their names."""
 
 import io
+import itertools
 import math
-import os
 import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from ..assembly import Examples, Parts, Selection
 from ..errors import DataError, counted, listing
+from ..files import folders
 from ..files.reading import read_bytes
-from .series import Series, mono
+from ..split import Batch
+from ..splitting import RowsBySplit
+from .discovery import by_split, find_wavs
+from .labelled_files import LabelledFileReader
+from .options import SequenceOptions
+from .preprocessing import SequencePreprocessing
+from .series_arrays import Series, mono
 
-SUFFIXES = (".wav", ".wave")
-OTHER_AUDIO = (".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma")
 HIGHEST_RATE = 1_000_000
 
 
@@ -26,31 +33,128 @@ class Recording(NamedTuple):
     rate: int
 
 
-def find_wavs(folder: Path, notes: list[str]) -> list[str]:
-    """The WAV files at any depth, as sorted paths relative to `folder`. Hidden ones are not."""
+class WavFiles(NamedTuple):
+    """The recordings of one split, with what their names say."""
 
-    def refuse(error: OSError) -> None:
-        raise DataError(f"{error.filename} cannot be read: {error.strerror}.") from error
+    folder: Path
+    names: list[str]  # paths relative to `folder`
+    labels: pd.Series | None  # [names]
+    columns: pd.DataFrame | None = None  # [names]: what --group-by or --time-by finds
 
-    names: list[str] = []
-    others: list[str] = []
-    seen = set()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:  # a link that leads back
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        for path in (Path(parent, name) for name in files if not name.startswith(".")):
-            name = path.relative_to(folder).as_posix()
-            (names if path.suffix.lower() in SUFFIXES else others).append(name)
-    audio = sorted(name for name in others if name.lower().endswith(OTHER_AUDIO))
-    if audio and not names:
-        raise DataError(f"{folder} has {listing(audio, 3)}, but only WAV is read; convert them.")
-    if others and names:
-        passed = f"{counted(len(others), 'file')} not in WAV format"
-        notes.append(f"{folder.name}: Passed over {passed}: {listing(sorted(others), 4)}.")
-    return sorted(names)
+    def take(self, rows: np.ndarray) -> "WavFiles":
+        """The files where `rows`, bool `[names]`, is true."""
+        labels = None if self.labels is None else self.labels[rows]
+        columns = None if self.columns is None else self.columns[rows]
+        return WavFiles(self.folder, list(itertools.compress(self.names, rows)), labels, columns)
+
+
+class AudioReader(LabelledFileReader):
+    """Its examples are `Recording`s, which come to one sample rate when they are encoded."""
+
+    noun = "recording"
+    most_steps = 160_000
+
+    def find_splits(self) -> dict[str, WavFiles]:
+        folder, test_folder = self.request.path, self.request.test_path
+        pattern = self.request.sequence_options.test_pattern
+        if test_folder is not None and pattern is not None:
+            raise DataError("--test-data and --test-pattern both choose the test files; give one.")
+        names = self._wav_names(folder)
+        given = {"train": {name: name for name in names}} if pattern else by_split(names)
+        outside = sorted(set(names).difference(*given.values()))
+        folders.note_skipped(folder, outside, "in no split's folder", self.notes)
+        places = {split: (folder, files) for split, files in given.items()}
+        if test_folder is not None:
+            places["test"] = test_folder, [*by_split(self._wav_names(test_folder)).values()][-1]
+        known = list(given["train"].values())
+        splits = {
+            split: self._labelled(*place, [] if split == "train" else known)
+            for split, place in places.items()
+        }
+        if pattern is not None:
+            held = np.array([bool(_search(pattern, name)) for name in known])
+            if held.all() or not held.any():
+                raise DataError(
+                    f"--test-pattern {pattern!r} is found in {'all' if held.any() else 'none'} of "
+                    f"the names in {folder}, such as {listing(known[:3])}. It must pick some of "
+                    "them."
+                )
+            splits |= {"train": splits["train"].take(~held), "test": splits["train"].take(held)}
+        return splits
+
+    def _wav_names(self, folder: Path) -> list[str]:
+        if not folder.is_dir():
+            raise DataError(f"{folder} is one file; name a folder of WAV files.")
+        if not (names := find_wavs(folder, self.notes)):
+            raise DataError(f"{folder} has no WAV files. Add some, or remove the folder.")
+        return names
+
+    def _labelled(self, folder: Path, files: dict[str, str], trained: list[str]) -> WavFiles:
+        """`files` are a split of `by_split`. The `trained` names help to find the labels' rule."""
+        options, names = self.request.sequence_options, list(files.values())
+        parents = {Path(name).parent for name in trained}
+        beside = trained if all(Path(name).parent in parents for name in names) else []
+        labels, rule = _labels_of([*names, *beside], options.label_pattern)
+        labels = labels[: len(names)]
+        all_differ = len(set(labels)) == len(labels) > 20 and options.task != "regression"
+        if all_differ or not any(labels):
+            raise DataError(
+                f"{folder}: The label is {rule}, but that finds no classes in {listing(names, 3)}. "
+                "Put each class in a sub-folder, or give a --label-pattern such as '^([a-z]+)'."
+            )
+        self.notes.append(
+            f"{folder.name}: Read {counted(len(names), 'WAV file')}. The label is {rule} "
+            "(--label-pattern overrides this)."
+        )
+        column = pd.Series(labels, names, dtype="str", name="label")
+        return WavFiles(folder, list(files), column, _found_in_names(names, options))
+
+    def _new_files(self, path: Path) -> WavFiles:
+        """Any name gives some label, so a rule counts only if it finds one that training had."""
+        folder, pattern = path if path.is_dir() else path.parent, self.fitted.label_pattern
+        names = find_wavs(folder, self.notes) if path.is_dir() else [path.name]
+        short = {name: rest for files in by_split(names).values() for name, rest in files.items()}
+        within = [short.get(name, name) for name in names]
+        rules = [_labels_of(some, pattern) for some in (within, names)]
+        if pattern is None:
+            rules.append(([Path(name).parent.name for name in names], "the sub-folder"))
+        for labels, rule in rules:
+            if any(map(self.could_be_label, labels)):
+                self.notes.append(f"The label is {rule}.")
+                return WavFiles(folder, names, pd.Series(labels))
+        return WavFiles(folder, names, None)
+
+    def read(self, source: Any, split: str | None) -> Examples:
+        folder, names, labels, columns = source if split else self._new_files(source)
+        raw: list[Any] = [read_wav(folder / name, self.notes) for name in names]
+        if split is None:
+            raw = _at_rate(raw, self.fitted.sample_rate or raw[0].rate, self.notes)
+        return Examples(folder, raw, labels, columns, identifiers={"file": np.array(names, object)})
+
+    def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
+        train, options, earlier = parts["train"], self.request.sequence_options, self.earlier
+        rate = options.sample_rate or (earlier and earlier.sample_rate)
+        rate = rate or _commonest_rate(self.examples_of(Selection(train, drawn["train"])))
+        # At another rate than the earlier run's, the same stretch of time is kept.
+        length = -(-earlier.length * rate // (earlier.sample_rate or rate)) if earlier else 1
+        self.fitted = SequencePreprocessing(
+            "audio",
+            length,
+            channels=1,
+            target="label",
+            classes=train.labels.classes,
+            ragged=True,
+            sample_rate=rate,
+            label_pattern=options.label_pattern,
+        )
+
+    def padded(self, raw: dict[str, Any]) -> dict[str, Batch]:
+        rate = self.fitted.sample_rate or 0
+        every = iter(_at_rate(list(itertools.chain(*raw.values())), rate, self.notes))
+        self.notes.append(
+            f"Each recording is mono at {rate:,} Hz, and scaled to the same loudness."
+        )
+        return super().padded({name: [next(every) for _ in rows] for name, rows in raw.items()})
 
 
 def read_wav(path: Path, notes: list[str]) -> Recording:
@@ -80,13 +184,13 @@ def read_wav(path: Path, notes: list[str]) -> Recording:
     return Recording(mono(channels).astype(np.float32), int(rate))
 
 
-def commonest_rate(recordings: Sequence[Recording]) -> int:
-    """Of two rates that are as common, the higher."""
+def _commonest_rate(recordings: Sequence[Recording]) -> int:
+    """The rate of most recordings; the higher, if two are as common."""
     counts = Counter(recording.rate for recording in recordings)
     return max(counts, key=lambda rate: (counts[rate], rate))
 
 
-def at_rate(recordings: Sequence[Recording], rate: int, notes: list[str]) -> list[Series]:
+def _at_rate(recordings: Sequence[Recording], rate: int, notes: list[str]) -> list[Series]:
     """Each recording as a series `[time, 1]` of `rate` samples per second."""
     others = Counter(recording.rate for recording in recordings if recording.rate != rate)
     if others:
@@ -104,10 +208,10 @@ def _resampled(recording: Recording, rate: int) -> np.ndarray:
     return resample_poly(recording.samples, rate // common, recording.rate // common)
 
 
-def labels_of(names: Sequence[str], pattern: str | None) -> tuple[list[str], str]:
+def _labels_of(names: Sequence[str], pattern: str | None) -> tuple[list[str], str]:
     """The label of each relative path, empty where it has none, and the rule in words."""
     if pattern is not None:
-        matches = (search(pattern, name) for name in names)
+        matches = (_search(pattern, name) for name in names)
         labels = [match[min(1, match.re.groups)] or "" if match else "" for match in matches]
         return labels, f"what {pattern!r} finds in the name"
     parents = [Path(name).parent for name in names]
@@ -117,6 +221,22 @@ def labels_of(names: Sequence[str], pattern: str | None) -> tuple[list[str], str
     return [start if mark else "" for start, mark, _ in stems], "the name up to its first '_'"
 
 
-def search(pattern: str, name: str) -> re.Match[str] | None:
+def _search(pattern: str, name: str) -> re.Match[str] | None:
     """A match in the file's own name, or else in its path below the folder."""
     return re.search(pattern, name.rpartition("/")[2]) or re.search(pattern, name)
+
+
+def _found_in_names(names: list[str], options: SequenceOptions) -> pd.DataFrame | None:
+    """Recordings have no columns, so --group-by and --time-by are patterns, as for the label."""
+    if (pattern := options.group_by or options.time_by) is None:
+        return None
+    try:
+        found = _labels_of(names, pattern)[0]
+    except re.error:
+        found = []
+    if not any(found):
+        raise DataError(
+            f"For recordings, --group-by and --time-by take a regular expression, such as "
+            f"'_([a-z]+)_', but {pattern!r} finds nothing in {listing(names, 3)}."
+        )
+    return pd.DataFrame({pattern: found}, names, dtype="str")

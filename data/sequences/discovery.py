@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..copies import SPLIT_ORDER
-from ..errors import DataError, listing
-from ..files import folders, idx
+from ..errors import DataError, counted, listing
+from ..files import folders
 from ..files.reading import read_bytes
-from . import audio
+from ..split import SPLIT_ORDER
 from .preprocessing import Kind
 
+WAV_SUFFIXES = (".wav", ".wave")
+OTHER_AUDIO = (".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma")
 PACKED = r"(\.(gz|bz2|xz|zst|zip))?"
 TS_NAME = re.compile(rf"(?i)(?!\.)(?P<stem>.*)\.ts(\.txt)?{PACKED}")
 TS_TAG = re.compile(rb"(?im)^(\xef\xbb\xbf)?@(problemname|timestamps|classlabel) ")
@@ -23,20 +24,20 @@ TABLE_NAME = re.compile(
 
 
 def kind_of(path: Path) -> Kind:
-    """By the names of the files, or by a header. A table is "text" until it has been read."""
+    """The kind, by the names of the files or a header. A table is "text" until it has been read."""
     if path.is_dir():
-        if any(idx.FILE_NAME.fullmatch(file.name.lower()) for file in _files(path)):
+        if folders.holds_idx(path):
             return "pixels"
         places = [path, *folders.split_folders(path).values()]
         if any(TS_NAME.fullmatch(file.name) for place in places for file in _files(place)):
             return "series"
-        if audio.find_wavs(path, []):
+        if find_wavs(path, []):
             return "audio"
         first = next(iter(split_files(path).values()))
         return "text" if first.is_dir() else kind_of(first)
-    if path.suffix.lower() in audio.SUFFIXES:
+    if path.suffix.lower() in WAV_SUFFIXES:
         return "audio"
-    if path.suffix.lower() in audio.OTHER_AUDIO:
+    if path.suffix.lower() in OTHER_AUDIO:
         raise DataError(f"{path} is not in WAV format, the only audio that is read; convert it.")
     if path.name.lower().endswith((".tar", ".tar.gz", ".tgz")):
         raise DataError(f"{path} is a tar archive; unpack it and name the folder.")
@@ -55,7 +56,7 @@ def is_relational(path: Path) -> bool:
 
 
 def _as_ascii(content: bytes) -> bytes:
-    """So that a tag is found in UTF-16 too, and after any line ending."""
+    """`content` without zero bytes or carriage returns, so that a tag is found in UTF-16 too."""
     return content.translate(bytes.maketrans(b"\r", b"\n"), b"\0")
 
 
@@ -91,7 +92,7 @@ def split_files(path: Path) -> dict[str, Path]:
                 "in train/pos/1.txt."
             )
         if len(splits) == 1 and all(name == short for name, short in splits["train"].items()):
-            named = {}  # these are classes
+            named = {}  # the folders that look like splits are classes
         found = {} if "train" in named else {"train": path}
     for split, folder in named.items():
         if split not in found:
@@ -132,12 +133,25 @@ def by_split(names: Sequence[str]) -> dict[str, dict[str, str]]:
     return {"train": {name: name for name in names}}
 
 
+def find_wavs(folder: Path, notes: list[str]) -> list[str]:
+    """The WAV files at any depth, as sorted paths relative to `folder`."""
+    every = sorted(folders.walk(folder, once=True))
+    names = [name for name in every if name.lower().endswith(WAV_SUFFIXES)]
+    others = [name for name in every if not name.lower().endswith(WAV_SUFFIXES)]
+    if not names and (audio := [name for name in others if name.lower().endswith(OTHER_AUDIO)]):
+        raise DataError(f"{folder} has {listing(audio, 3)}, but only WAV is read; convert them.")
+    if others and names:
+        passed = f"{counted(len(others), 'file')} not in WAV format"
+        notes.append(f"{folder.name}: Passed over {passed}: {listing(others, 4)}.")
+    return names
+
+
 def text_names(folder: Path) -> list[str]:
     return [name for name in folders.walk(folder) if name.lower().endswith(".txt") and "/" in name]
 
 
 def file_to_score(path: Path) -> Path:
-    """Of a folder, its last split."""
+    """A file itself, or the file of a folder's last split."""
     return [*split_files(path).values()][-1]
 
 
@@ -171,7 +185,4 @@ def _several(folder: Path, one: Path, other: Path) -> DataError:
 
 
 def _files(folder: Path) -> list[Path]:
-    try:
-        return sorted(path for path in folder.iterdir() if path.is_file())
-    except OSError as error:
-        raise DataError(f"{folder} cannot be read: {error}") from error
+    return [folder / name for name in folders.entries(folder) if (folder / name).is_file()]

@@ -15,11 +15,12 @@ LENGTH = 128
 LEAST_LENGTH = 5  # START [MAX 1 2 ]
 EXAMPLES = 96_000
 HELD_OUT = 2_000
+RAGGED = True
 CLASSES = tuple("0123456789")
 SYMBOLS = (*CLASSES, "[MIN", "[MAX", "[MED", "[SM", "]")
 IDS = {symbol: SPECIAL_TOKENS + index for index, symbol in enumerate(SYMBOLS)}
 VOCABULARY = SPECIAL_TOKENS + len(SYMBOLS)
-MOST_LENGTH = 8192  # trees of this depth are too seldom much longer
+MOST_LENGTH = 8192  # trees of OPERATOR_LEVELS are too seldom much longer
 
 OPERATOR_LEVELS = 9  # the tenth level holds only digits
 MOST_ARGUMENTS = 10
@@ -106,6 +107,11 @@ def _apply(operators: np.ndarray, arguments: np.ndarray, used: np.ndarray) -> np
     median = (ordered[rows, (counts - 1) // 2] + ordered[rows, counts // 2]) // 2
     results = ordered[:, 0], ordered[rows, counts - 1], median, (arguments * used).sum(1) % 10
     return np.choose(operators, results)
+
+
+def parse(line: str) -> str:
+    """The example on a line of a file: the expression as it is written."""
+    return line
 
 
 def tokenize(expression: str) -> np.ndarray:

@@ -2,23 +2,28 @@
 
 import re
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 from ..errors import DataError, listing
 from ..options import CellOptions, ReadOptions, SplitOptions, flag
-from ..splitting import check_shares
-from ..tokens import BYTE_VOCABULARY
+from .tokenizing import BYTE_VOCABULARY
+
+
+class KindOfData(NamedTuple):
+    noun: str  # as messages call it
+    options: tuple[str, ...]  # those that apply to it
+
 
 SHARES = ("validation_share", "test_share", "split")
 LABELLED = (*SHARES, "max_length", "task", "group_by", "time_by")
 TABLE = tuple(field.name for field in fields(CellOptions))
-# Each kind of data, as messages call it, and the options that it takes.
 KINDS = {
-    "series": ("time series", (*LABELLED, *TABLE, "series_by", "step_by", "channels")),
-    "audio": ("recordings", (*LABELLED, "sample_rate", "label_pattern", "test_pattern")),
-    "text": ("texts", (*LABELLED, *TABLE, "text", "tokenizer", "vocabulary_size")),
-    "pixels": ("images", SHARES),
-    "listops": ("ListOps expressions", ("examples", "length")),
-    "parity": ("parity vectors", ("examples", "length")),
+    "series": KindOfData("time series", (*LABELLED, *TABLE, "series_by", "step_by", "channels")),
+    "audio": KindOfData("recordings", (*LABELLED, "sample_rate", "label_pattern", "test_pattern")),
+    "text": KindOfData("texts", (*LABELLED, *TABLE, "text", "tokenizer", "vocabulary_size")),
+    "pixels": KindOfData("images", SHARES),
+    "listops": KindOfData("ListOps expressions", ("examples", "length")),
+    "parity": KindOfData("parity vectors", ("examples", "length")),
 }
 LEAST = {
     "max_length": 1,
@@ -67,9 +72,7 @@ class SequenceOptions(CellOptions, SplitOptions):
                 continue
             if isinstance(value, bool) or not isinstance(value, int) or value < least:
                 raise DataError(f"{flag(name)} is {value!r}; use a whole number from {least}.")
-        for name in ("text", "series_by", "channels"):
-            names = getattr(self, name)  # a list from JSON, or one bare name
-            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))
+        self._make_tuples("text", "series_by", "channels")
         if len(self.text) > 2:
             raise DataError(
                 f"--text names {listing(self.text)}; name one column, or the two of a pair."
@@ -91,23 +94,11 @@ class SequenceOptions(CellOptions, SplitOptions):
         """The options that the readers of tables and targets share with these."""
         return ReadOptions(**self.values_of(SplitOptions), **self.values_of(CellOptions))
 
-    def share_to_test(self, has_test: bool) -> float:
-        """The share to hold out, which is 0 for data that has its own test examples."""
-        if has_test and self.test_share not in (0, SequenceOptions.test_share):
-            raise DataError("--test-share is for data without test files; leave it out.")
-        share = 0 if has_test else self.test_share
-        check_shares(**{"--validation-share": self.validation_share, "--test-share": share})
-        return share
+    def reject_unused(self, kind: str, fact: str) -> None:
+        """Raises for an option that is set but means nothing to `kind`. `fact` words the error."""
 
-    def check_applies(self, kind: str, source: object) -> None:
-        """Raises for an option that is set but means nothing to this kind of data."""
-        noun, usable = KINDS[kind]
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if field.name in usable or value in (field.default, "classification"):
-                continue
-            *others, last = (name for name, taken in KINDS.values() if field.name in taken)
-            takers = f"{', '.join(others)} and {last}" if others else last
-            raise DataError(
-                f"{flag(field.name)} is for {takers}, but {source} holds {noun}; leave it out."
-            )
+        def takers(name: str) -> str:
+            *others, last = (noun for noun, options in KINDS.values() if name in options)
+            return f"{', '.join(others)} and {last}" if others else last
+
+        self._reject_others((*KINDS[kind].options, *self.task_if_classes()), fact, takers)

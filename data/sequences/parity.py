@@ -11,6 +11,7 @@ LENGTH = 32
 LEAST_LENGTH = 1
 EXAMPLES = 64_000
 HELD_OUT = 6_400
+RAGGED = False
 CLASSES = ("0", "1")
 VOCABULARY = 3  # a token is its value plus one
 SPECIAL_TOKENS = 0
@@ -20,6 +21,11 @@ def generate(rows: int, length: int, rng: np.random.Generator) -> dict[str, np.n
     """`features`, int32 `[rows, length]`, and `target`, int32 `[rows]`."""
     features = rng.integers(VOCABULARY, size=(rows, length), dtype=np.int32)
     return {"features": features, "target": ((features == 2).sum(1) % 2).astype(np.int32)}
+
+
+def parse(line: str) -> list[float]:
+    """The example on a line of a file: numbers, with commas or spaces between them."""
+    return [float(cell) for cell in line.replace(",", " ").split()]
 
 
 def encode(vectors: Sequence[Any], length: int) -> np.ndarray:

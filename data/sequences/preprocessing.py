@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import abc
 import json
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -15,9 +16,10 @@ from ..errors import DataError, counted, listing, shorten
 from ..preprocessing import restoring
 from ..spelling import match_column
 from ..split import Batch
-from ..tables.preprocessing import MAX_VALUES
-from . import listops, parity, series
+from ..tables.features import MAX_VALUES
+from . import listops, parity, series_arrays, tokenizing
 from .options import KINDS
+from .series_arrays import Layout, Series
 
 FORMAT = 2
 SINCE_FORMAT_2 = ("layout", "ranges", "gap_channel")
@@ -26,7 +28,6 @@ NOT_ENCODING = {"target", "classes", "length", "ragged", "text", "columns", "ide
 NOT_ENCODING |= {"label_pattern", "layout", "ranges"}
 IMPLIED_RANGE = 3  # standard deviations, for format 1, which holds no ranges
 Kind = Literal["series", "audio", "text", "pixels", "listops", "parity"]
-Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,7 +79,7 @@ class SequencePreprocessing:
     pairs: Literal["joined", "apart"] = "joined"
     columns: tuple[str, ...] = ()
     identifiers: tuple[str, ...] = ()
-    layout: series.Layout | None = None
+    layout: Layout | None = None
     ranges: tuple[tuple[float, float], ...] = ()
     gap_channel: bool = False
 
@@ -89,7 +90,7 @@ class SequencePreprocessing:
 
     def transform(
         self, examples: Any, *, notes: list[str] | None = None, extrapolate: bool = False
-    ) -> Arrays:
+    ) -> Batch:
         """The arrays of a split, less `target`, in the order of `examples`.
 
         `examples` is, by `kind`:
@@ -112,148 +113,42 @@ class SequencePreprocessing:
             warnings.warn(note, stacklevel=2)
         return arrays
 
-    def check_ranges(self, prepared: Any) -> None:
-        """Raises if a channel of series that `encode` accepts is far from its training values."""
-        if self.kind != "series":
-            return
-        import pandas as pd
-
-        from ..tables.columns.ranges import check_range
-
-        implied = np.array(self.mean)[:, None] + np.outer(self.scale, [-1, 1]) * IMPLIED_RANGE
-        names = self.layout.channels if self.layout else ()
-        values = np.concatenate([example.values for example in prepared])
-        numbers = np.repeat(np.arange(len(prepared)) + 1, self.measure(prepared))
-        for index, (low, high) in enumerate(self.ranges or implied.tolist()):
-            name = names[index] if names else f"channel {index + 1}"
-            check_range(
-                pd.Series(values[:, index], numbers, name=name), values[:, index], (low, high)
-            )
+    @property
+    def _encoder(self) -> Encoder:
+        return ENCODERS[self.kind](self)
 
     def prepare(self, examples: Any) -> Any:
         """The first half of `transform`: each example checked and tokenized, at its full length."""
-        if self.kind == "text" and hasattr(examples, "columns"):
-            examples = self._from_frame(examples)
-        elif hasattr(examples, "to_numpy"):
-            examples = examples.to_numpy()
+        examples = self._encoder.unpack(examples)
         alone = isinstance(examples, str | bytes | Mapping) or getattr(examples, "ndim", 1) == 0
         if alone or not isinstance(examples, Iterable):
             raise DataError(
-                f"Expected a list of {KINDS[self.kind][0]}, not one {type(examples).__name__}. "
+                f"Expected a list of {KINDS[self.kind].noun}, not one {type(examples).__name__}. "
                 "Put a single example in a list."
             )
         rows = examples if isinstance(examples, np.ndarray) else list(examples)
         if not len(rows):
             raise DataError("There are no examples; pass at least one.")
-        if self.kind in ("series", "audio"):
-            return [series.as_series(example, row) for row, example in enumerate(rows)]
-        if self.kind in ("pixels", "parity"):
-            return rows
-        width = max(1, len(self.text))
-        texts = [text for row, example in enumerate(rows) for text in _texts(example, width, row)]
-        if self.kind == "listops":
-            return [(listops.tokenize(text),) for text in texts]
-        ids = tokens.tokenize(str(self.tokenizer), texts)
-        return [ids[start : start + width] for start in range(0, len(ids), width)]
+        return self._encoder.prepare(rows)
 
     def measure(self, prepared: Any) -> np.ndarray:
         """The length of each prepared example before it is cut, `[rows]`."""
-        if self.kind in ("series", "audio"):
-            return np.array([len(example.values) for example in prepared])
-        if self.kind in ("text", "listops"):
-            return tokens.packed_lengths(prepared, self.apart)
-        return np.full(len(prepared), self.length)
+        return self._encoder.measure(prepared)
 
-    def encode(self, prepared: Any, notes: list[str]) -> Arrays:
+    def encode(self, prepared: Any, notes: list[str]) -> Batch:
         """The second half of `transform`: prepared examples, scaled and cut or padded."""
         check_size(len(prepared), self.length * (self.channels or 1 + self.apart), "--max-length")
-        if self.kind == "pixels":
-            return {"features": self._pixels(prepared)}
-        if self.kind == "parity":
-            return {"features": parity.encode(prepared, self.length)}
         lengths = self.measure(prepared)
         if cut := int((lengths > self.length).sum()):
-            unit = {"series": "step", "audio": "sample"}.get(self.kind, "token")
             notes.append(
                 f"Truncated {cut:,} of {counted(len(lengths), 'example')} to "
-                f"{counted(self.length, unit)}; the longest has {lengths.max():,}."
+                f"{counted(self.length, self._encoder.unit)}; the longest has {lengths.max():,}."
             )
-        if self.vocabulary is not None:
-            return tokens.pack(prepared, self.length, self.apart)
-        return self._series(prepared, np.minimum(lengths, self.length), notes)
+        return self._encoder.encode(prepared, notes)
 
-    def _series(self, rows: list[series.Series], lengths: np.ndarray, notes: list[str]) -> Arrays:
-        features = np.zeros((len(rows), self.length, self.channels or 1), np.float32)
-        for row, (example, length) in enumerate(zip(rows, lengths, strict=True)):
-            if self.kind == "audio":
-                features[row, :length] = series.levelled(example, length)
-            elif example.values.shape[1] == self.channels:
-                values = series.standardised(example, self.mean, self.scale)
-                features[row, :length] = values[:length]
-            else:
-                raise DataError(
-                    f"Example {row} has {counted(example.values.shape[1], 'channel')}, but "
-                    f"training had {self.channels}. Each must be [time, {self.channels}]."
-                )
-        arrays: Arrays = {"features": features}
-        if gaps := sum(int(np.isnan(example.values).sum()) for example in rows):
-            how = "with silence" if self.kind == "audio" else "from their neighbours in time"
-            notes.append(f"Filled in {counted(gaps, 'missing value')} {how}.")
-        if self.ragged:
-            arrays["lengths"] = lengths.astype(np.int32)
-        elif short := int((lengths < self.length).sum()):
-            notes.append(
-                f"Padded {counted(short, 'example')} with the mean, since every training series "
-                f"had {counted(self.length, 'step')}."
-            )
-        stamped = sum(example.times is not None for example in rows)
-        if self.time_unit is not None:
-            arrays["timesteps"] = series.timesteps(rows, self.length, self.time_unit)
-            if self.gap_channel:
-                arrays["features"] = np.dstack([features, np.log(arrays["timesteps"])])
-            if stamped < len(rows):
-                plain = counted(len(rows) - stamped, "example")
-                notes.append(f"Took the median training gap for {plain} without timestamps.")
-        elif stamped:
-            notes.append("The timestamps are not used, since training had none.")
-        return arrays
-
-    def _pixels(self, images: Any) -> np.ndarray:
-        try:
-            given = np.asarray(images)
-            pixels = given.astype(np.float32)
-        except (TypeError, ValueError) as error:
-            raise DataError(f"The images are not one array of numbers: {error}") from None
-        if self.image_shape not in (given.shape[1:], (*given.shape[1:], 1)):
-            raise DataError(
-                f"The images have shape {given.shape}, but training had (rows, "
-                f"{', '.join(map(str, self.image_shape))}). Resize them to that."
-            )
-        low, high = pixels.min(), pixels.max()
-        if not 0 <= low <= high <= self.white:
-            raise DataError(
-                f"The pixels run from {low:g} to {high:g}; scale them to between 0 and "
-                f"{self.white}, as in training, or to floats between 0 and 1."
-            )
-        pixels = pixels.reshape(len(pixels), self.length, -1)
-        if given.dtype.kind in "iu" or high > 1:
-            pixels /= self.white
-        pixels -= np.array(self.mean, np.float32)
-        pixels /= np.array(self.scale, np.float32)
-        return pixels
-
-    def _from_frame(self, frame: Any) -> list[tuple[str, ...]]:
-        names = [str(name) for name in frame.columns]
-        found = [match_column(name, names) for name in self.text]
-        if None in found and len(names) == len(self.text) == 1:
-            found = list(names)
-        if None in found:
-            raise DataError(
-                f"Training read its text from {listing(self.text)}, but the table's columns are "
-                f"{listing(names, 60)}. Rename them."
-            )
-        columns = (frame.iloc[:, names.index(str(name))].astype("str").fillna("") for name in found)
-        return list(zip(*(column.tolist() for column in columns), strict=True))
+    def check_ranges(self, prepared: Any) -> None:
+        """Raises if a channel of series that `encode` accepts is far from its training values."""
+        self._encoder.check_ranges(prepared)
 
     def accepts(self, given: object) -> bool:
         return isinstance(given, list | tuple | str) or hasattr(given, "columns")
@@ -278,21 +173,12 @@ class SequencePreprocessing:
         with restoring(saved, FORMAT):
             given = {name: _frozen(value) for name, value in saved.items() if name != "format"}
             if layout := given.get("layout"):
-                given["layout"] = series.Layout(**{k: _frozen(v) for k, v in dict(layout).items()})
+                given["layout"] = Layout(**{k: _frozen(v) for k, v in dict(layout).items()})
             fitted = cls(given.pop("sequence"), **given)
-            if not fitted._is_whole():
+            sized = isinstance(fitted.length, int) and fitted.length > 0
+            if not (sized and fitted.kind in ENCODERS and fitted._encoder.is_complete()):
                 raise ValueError("its parts do not fit together")
         return fitted
-
-    def _is_whole(self) -> bool:
-        if self.kind in ("series", "pixels"):
-            finite = np.isfinite([*self.mean, *self.scale]).all()
-            whole = finite and len(self.mean) == self.channels == sum(s > 0 for s in self.scale)
-        elif self.kind == "text":
-            whole = isinstance(self.tokenizer, str) and len(self.text) in (1, 2)
-        else:
-            whole = self.kind in KINDS and bool(self.sample_rate or self.vocabulary)
-        return bool(whole) and isinstance(self.length, int) and self.length > 0
 
     def __repr__(self) -> str:
         step = f"channels={self.channels}" if self.channels else f"vocabulary={self.vocabulary}"
@@ -312,9 +198,203 @@ def check_size(rows: int, values: int, flags: str) -> None:
         )
 
 
-def _texts(example: Any, width: int, row: int) -> list[str]:
-    texts = list(example) if isinstance(example, tuple | list | np.ndarray) else [example]
-    if len(texts) != width or not all(isinstance(text, str) for text in texts):
-        wanted = "a string" if width == 1 else "a pair of strings"
-        raise DataError(f"Example {row} is {shorten(repr(example))}, but must be {wanted}.")
-    return [text.strip() for text in texts]
+@dataclass(frozen=True)
+class Encoder(abc.ABC):
+    """The steps of `fitted` that depend on its kind. The defaults suit examples of one length."""
+
+    fitted: SequencePreprocessing
+    unit: ClassVar[str] = "token"  # what notes call one step
+
+    def unpack(self, examples: Any) -> Any:
+        return examples.to_numpy() if hasattr(examples, "to_numpy") else examples
+
+    def prepare(self, rows: Any) -> Any:
+        return rows
+
+    def measure(self, prepared: Any) -> np.ndarray:
+        return np.full(len(prepared), self.fitted.length)
+
+    @abc.abstractmethod
+    def encode(self, prepared: Any, notes: list[str]) -> Batch: ...
+
+    def check_ranges(self, prepared: Any) -> None:  # noqa: B027 (only series have ranges)
+        pass
+
+    def is_complete(self) -> bool:
+        """Whether a restored `fitted` has all that this kind needs."""
+        return bool(self.fitted.vocabulary)
+
+
+class SeriesEncoder(Encoder):
+    unit, filling = "step", "from their neighbours in time"
+
+    def prepare(self, rows: Any) -> list[Series]:
+        return [series_arrays.as_series(example, row) for row, example in enumerate(rows)]
+
+    def measure(self, prepared: list[Series]) -> np.ndarray:
+        return np.array([len(example.values) for example in prepared])
+
+    def scaled(self, example: Series, row: int, length: int) -> np.ndarray:
+        """The first `length` steps, `[length, channels]`."""
+        fitted = self.fitted
+        if example.values.shape[1] != fitted.channels:
+            raise DataError(
+                f"Example {row} has {counted(example.values.shape[1], 'channel')}, but training "
+                f"had {fitted.channels}. Each must be [time, {fitted.channels}]."
+            )
+        return series_arrays.standardised(example, fitted.mean, fitted.scale)[:length]
+
+    def encode(self, prepared: list[Series], notes: list[str]) -> Batch:
+        fitted, count = self.fitted, len(prepared)
+        lengths = np.minimum(self.measure(prepared), fitted.length)
+        features = np.zeros((count, fitted.length, fitted.channels or 1), np.float32)
+        for row, (example, length) in enumerate(zip(prepared, lengths, strict=True)):
+            features[row, :length] = self.scaled(example, row, length)
+        arrays: Batch = {"features": features}
+        if gaps := sum(int(np.isnan(example.values).sum()) for example in prepared):
+            notes.append(f"Filled in {counted(gaps, 'missing value')} {self.filling}.")
+        if fitted.ragged:
+            arrays["lengths"] = lengths.astype(np.int32)
+        elif short := int((lengths < fitted.length).sum()):
+            notes.append(
+                f"Padded {counted(short, 'example')} with the mean, since every training series "
+                f"had {counted(fitted.length, 'step')}."
+            )
+        stamped = sum(example.times is not None for example in prepared)
+        if fitted.time_unit is not None:
+            arrays["timesteps"] = series_arrays.timesteps(prepared, fitted.length, fitted.time_unit)
+            if fitted.gap_channel:
+                arrays["features"] = np.dstack([features, np.log(arrays["timesteps"])])
+            if stamped < count:
+                plain = counted(count - stamped, "example")
+                notes.append(f"Took the median training gap for {plain} without timestamps.")
+        elif stamped:
+            notes.append("The timestamps are not used, since training had none.")
+        return arrays
+
+    def check_ranges(self, prepared: list[Series]) -> None:
+        import pandas as pd
+
+        from ..tables.columns.ranges import check_range
+
+        fitted = self.fitted
+        implied = np.array(fitted.mean)[:, None] + np.outer(fitted.scale, [-1, 1]) * IMPLIED_RANGE
+        names = fitted.layout.channels if fitted.layout else ()
+        values = np.concatenate([example.values for example in prepared])
+        numbers = np.repeat(np.arange(len(prepared)) + 1, self.measure(prepared))
+        for index, (low, high) in enumerate(fitted.ranges or implied.tolist()):
+            name, channel = names[index] if names else f"channel {index + 1}", values[:, index]
+            check_range(pd.Series(channel, numbers, name=name), channel, (low, high))
+
+    def is_complete(self) -> bool:
+        return _has_scales(self.fitted)
+
+
+class AudioEncoder(SeriesEncoder):
+    unit, filling = "sample", "with silence"
+
+    def scaled(self, example: Series, row: int, length: int) -> np.ndarray:
+        return series_arrays.levelled(example, length)
+
+    def check_ranges(self, prepared: list[Series]) -> None:
+        """Every recording is brought to one loudness, so any range will do."""
+
+    def is_complete(self) -> bool:
+        return bool(self.fitted.sample_rate)
+
+
+class ListOpsEncoder(Encoder):
+    def tokenize(self, texts: list[str]) -> list[np.ndarray]:
+        return list(map(listops.tokenize, texts))
+
+    def prepare(self, rows: Any) -> list[list[np.ndarray]]:
+        width, texts = max(1, len(self.fitted.text)), list[str]()
+        for row, example in enumerate(rows):
+            some = list(example) if isinstance(example, tuple | list | np.ndarray) else [example]
+            if len(some) != width or not all(isinstance(text, str) for text in some):
+                wanted = "a string" if width == 1 else "a pair of strings"
+                raise DataError(f"Example {row} is {shorten(repr(example))}, but must be {wanted}.")
+            texts += map(str.strip, some)
+        ids = self.tokenize(texts)
+        return [ids[start : start + width] for start in range(0, len(ids), width)]
+
+    def measure(self, prepared: Any) -> np.ndarray:
+        return tokens.packed_lengths(prepared, self.fitted.apart)
+
+    def encode(self, prepared: Any, notes: list[str]) -> Batch:
+        return tokens.pack(prepared, self.fitted.length, self.fitted.apart)
+
+
+class TextEncoder(ListOpsEncoder):
+    """Strings too, but with a tokenizer that is saved, and perhaps from a table's columns."""
+
+    def tokenize(self, texts: list[str]) -> list[np.ndarray]:
+        return tokenizing.tokenize(str(self.fitted.tokenizer), texts)
+
+    def unpack(self, examples: Any) -> Any:
+        if not hasattr(examples, "columns"):
+            return super().unpack(examples)
+        text, names = self.fitted.text, [str(name) for name in examples.columns]
+        found = [match_column(name, names) for name in text]
+        if None in found and len(names) == len(text) == 1:
+            found = list(names)
+        if None in found:
+            raise DataError(
+                f"Training read its text from {listing(text)}, but the table's columns are "
+                f"{listing(names, 60)}. Rename them."
+            )
+        columns = (examples.iloc[:, names.index(str(n))].astype("str").fillna("") for n in found)
+        return list(zip(*(column.tolist() for column in columns), strict=True))
+
+    def is_complete(self) -> bool:
+        return isinstance(self.fitted.tokenizer, str) and len(self.fitted.text) in (1, 2)
+
+
+class PixelEncoder(Encoder):
+    def encode(self, prepared: Any, notes: list[str]) -> Batch:
+        fitted = self.fitted
+        try:
+            given = np.asarray(prepared)
+            pixels = given.astype(np.float32)
+        except (TypeError, ValueError) as error:
+            raise DataError(f"The images are not one array of numbers: {error}") from None
+        if fitted.image_shape not in (given.shape[1:], (*given.shape[1:], 1)):
+            raise DataError(
+                f"The images have shape {given.shape}, but training had (rows, "
+                f"{', '.join(map(str, fitted.image_shape))}). Resize them to that."
+            )
+        low, high = pixels.min(), pixels.max()
+        if not 0 <= low <= high <= fitted.white:
+            raise DataError(
+                f"The pixels run from {low:g} to {high:g}; scale them to between 0 and "
+                f"{fitted.white}, as in training, or to floats between 0 and 1."
+            )
+        pixels = pixels.reshape(len(pixels), fitted.length, -1)
+        if given.dtype.kind in "iu" or high > 1:
+            pixels /= fitted.white
+        pixels -= np.array(fitted.mean, np.float32)
+        pixels /= np.array(fitted.scale, np.float32)
+        return {"features": pixels}
+
+    def is_complete(self) -> bool:
+        return _has_scales(self.fitted)
+
+
+class ParityEncoder(Encoder):
+    def encode(self, prepared: Any, notes: list[str]) -> Batch:
+        return {"features": parity.encode(prepared, self.fitted.length)}
+
+
+def _has_scales(fitted: SequencePreprocessing) -> bool:
+    finite = np.isfinite([*fitted.mean, *fitted.scale]).all()
+    return bool(finite and len(fitted.mean) == fitted.channels == sum(s > 0 for s in fitted.scale))
+
+
+ENCODERS: dict[Kind, type[Encoder]] = {
+    "series": SeriesEncoder,
+    "audio": AudioEncoder,
+    "text": TextEncoder,
+    "pixels": PixelEncoder,
+    "listops": ListOpsEncoder,
+    "parity": ParityEncoder,
+}

@@ -1,159 +1,210 @@
-"""Series of numbers, of any length and with any gaps, as padded and scaled arrays."""
+"""`SeriesReader`: time series in `.ts` files, relational ARFF files or tables."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import dataclasses
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from ..assembly import Examples, Part, Parts, Selection
 from ..errors import DataError, counted
-
-MOST_DEVIATIONS = 1e6  # keeps a wild value in new data finite in float32
-INVERTED = -0.5  # the correlation below which two channels of a recording cancel
-
-
-class Series(NamedTuple):
-    values: np.ndarray  # [time, channels], NaN where missing
-    times: np.ndarray | None = None  # float64 [time], rising; dates are in seconds
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where a table keeps its series: in a row for each step, or without `unit` in a row each.
-
-    Attributes:
-        unit: The columns that tell the series apart.
-        time: The column that orders the steps of a series.
-        channels: The columns of values; or their names with `#` for the step, such as `x_#`.
-        step: The gap in `time`, if training had only one.
-        others: Columns that are no steps, however they are named.
-        stacked: If a row holds one channel's value, the columns of its name and of that value.
-    """
-
-    unit: tuple[str, ...] = ()
-    time: str | None = None
-    channels: tuple[str, ...] = ()
-    step: float | None = None
-    others: tuple[str, ...] = ()
-    stacked: tuple[str, ...] = ()
-
-    @property
-    def value_columns(self) -> tuple[str, ...]:
-        return self.stacked or self.channels
+from ..files.reading import about
+from ..labels import Labels
+from ..options import flag
+from ..spelling import find_column, match_column
+from ..splitting import RowsBySplit
+from ..tables import sources
+from ..tables.columns.cell_parsing import category_keys
+from ..tables.formats.detect import name_columns
+from . import series_arrays, series_tables, text_columns, ts_format
+from .discovery import file_to_score, is_relational, is_ts, split_of
+from .labelled_files import FirstTable, LabelledFileReader
+from .preprocessing import SequencePreprocessing
+from .series_arff import read_relational
+from .series_arrays import Layout, Series
+from .series_layouts import describe_layout, labelled_unit
 
 
-def trimmed(series: Series) -> Series:
-    """Without the missing steps at its end, which is how the archives pad a short series."""
-    known = np.flatnonzero(~np.isnan(series.values).all(1))
-    if not len(known):
-        raise DataError("has no values. Remove it.")
-    end = known[-1] + 1
-    return Series(series.values[:end], None if series.times is None else series.times[:end])
+class SeriesReader(LabelledFileReader):
+    """Its examples are `Series`. A file's labels are empty strings where it has none."""
+
+    noun = "sequence"
+    most_steps = 32_768
+
+    def read(self, source: Path, split: str | None) -> Examples:
+        path, table = file_to_score(source) if split is None else source, self.request.table
+        if split == "train" and table is not None:
+            return self._read_first_table(path, table)
+        if is_ts(path):
+            file = ts_format.read_ts(path, self.options.encoding, self.notes)
+        elif is_relational(path):
+            file = read_relational(path, self.options.encoding, self.notes)
+        else:
+            return self._read_later_table(path, split)
+        if split == "train":
+            self.fitted = SequencePreprocessing("series", 1, target="label")
+            self._suggest_task(file.task)
+        return Examples(path, file.series, file.labels.rename(self.fitted.target))
+
+    def _suggest_task(self, task: Any) -> None:
+        if task and self.options.task == "auto":
+            self.options = dataclasses.replace(self.options, task=task)
+
+    def _read_first_table(self, path: Path, first: FirstTable) -> Examples:
+        frame, layout, target, named = first
+        options = self.options
+        assert layout is not None
+        with about(path, self.notes) as found:
+            found.append(describe_layout(layout, frame))
+            table = series_tables.read_series_table(frame, layout, options, found)
+            if layout.step is None:
+                layout = series_tables.with_even_step(layout, table.series)
+            examples, rows = series_tables.on_even_steps(table, layout, options), table.rows
+            holders = filter(None, [options.group_by, options.time_by])
+            held_by = [find_column(name, rows.columns, "The column") for name in holders]
+            if options.group_by and held_by[0] in table.varying:
+                raise DataError(
+                    f"--group-by {held_by[0]!r} must be the same throughout a series, but has "
+                    f"{table.varying[held_by[0]]}. Name another column."
+                )
+            taken = {*layout.unit, layout.time, *table.varying, *held_by}
+            rest = rows[[name for name in rows if name not in taken or name == target]]
+            target = None if target is None else find_column(target, rows.columns, "--target")
+            _check_one_label(table, target, rest)
+            target, identifiers = text_columns.choose_target(rest, target, found)
+        self.fitted = SequencePreprocessing(
+            "series",
+            1,
+            target=target,
+            columns=tuple(frame.columns),
+            identifiers=(*layout.unit, *identifiers),
+            layout=layout,
+        )
+        self._keep_units_together(rows, layout, target)
+        if not named and _numbers_classes(path, rows[target]):
+            self._suggest_task("classification")
+        return Examples(path, examples, rows[target], rows)
+
+    def _keep_units_together(self, rows: pd.DataFrame, layout: Layout, target: str) -> None:
+        """Holds out whole units if those have the label, unless a flag says how to split."""
+        options = self.options
+        if options.group_by or options.time_by or options.split != "auto":
+            return
+        if (name := labelled_unit(rows, layout, target)) is not None:
+            self.notes.append(
+                f"Each {name!r} has one label for all its series, so those stay together (--split "
+                "random overrides this)."
+            )
+            self.options = dataclasses.replace(options, group_by=name)
+
+    def _read_later_table(self, path: Path, split: str | None) -> Examples:
+        layout, columns, target = self.fitted.layout, self.fitted.columns, str(self.fitted.target)
+        if layout is None:
+            raise DataError(
+                f"Training read its series from a .ts or relational ARFF file, but {path} is a "
+                "table. Name data of the same kind."
+            )
+        options, headless = self.options, columns == sources.numbered_columns(len(columns))
+        if headless and options.header == "auto":
+            options = dataclasses.replace(options, header="no")
+        known = [] if headless else [name for name in columns if name != target]
+        frame = sources.read_source(path, "", known, options, self.notes).frame
+        with about(path, self.notes) as found:
+            if not name_columns(frame, []) or headless:
+                sources.match_columns(frame, columns, target, found, advice="; pad with NaN")
+            if (name := match_column(target, frame.columns)) is not None:
+                frame = frame.rename(columns={name: target})
+            table = series_tables.read_series_table(frame, layout, options, found)
+            _check_one_label(table, target, table.rows)
+            examples, rows = series_tables.on_even_steps(table, layout, options), table.rows
+        labels = rows.get(target, pd.Series("", rows.index, dtype="str", name=target))
+        if split is None:
+            labels = text_columns.as_text(labels)
+        return Examples(path, examples, labels, rows, identifiers=self.identifiers_in(rows))
+
+    def fit_labels(self, train: Examples) -> Labels:
+        if (train.labels == "").all():
+            fix = "name a file with '@classLabel true'"
+            fix = f"add the column {self.fitted.target!r}" if self.fitted.layout else fix
+            raise DataError(f"{train.source} has no labels; {fix}.")
+        for option in ("group_by", "time_by") if train.columns is None else ():
+            if getattr(self.options, option) is not None:
+                raise DataError(
+                    f"{train.source}: {flag(option)} names a column, and this format has none."
+                )
+        return super().fit_labels(train)
+
+    def encode_labels(self, examples: Examples, split: str, train: Part) -> Labels | None:
+        if (ours := _form(examples.raw[0])) != (theirs := _form(train.examples.raw[0])):
+            raise DataError(
+                f"{examples.source} has {ours}, but {train.examples.source} has {theirs}. Use "
+                "files from the same data set."
+            )
+        return super().encode_labels(examples, split, train)
+
+    def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
+        read, classes = self.fitted, parts["train"].labels.classes
+        scaled = self.earlier or self._fit_scales(Selection(parts["train"], drawn["train"]))
+        self.fitted = dataclasses.replace(
+            scaled,
+            target=read.target,
+            classes=classes,
+            layout=read.layout,
+            columns=read.columns,
+            identifiers=read.identifiers,
+        )
+
+    def _fit_scales(self, train: Selection) -> SequencePreprocessing:
+        rows = self.examples_of(train)
+        (mean, scale), gap = series_arrays.fit_scales(rows), series_arrays.median_gap(rows)
+        uneven = (
+            self.request.gaps == "channel" and gap and not series_arrays.evenly_spaced(rows, gap)
+        )
+        if uneven:
+            self.notes.append("The gap before each step is one more channel.")
+        return SequencePreprocessing(
+            "series",
+            1,
+            len(mean),
+            mean=mean,
+            scale=scale,
+            time_unit=gap,
+            ranges=series_arrays.fit_ranges(rows),
+            gap_channel=bool(uneven),
+        )
 
 
-def describe(rows: Sequence[Series]) -> str:
-    sizes = [len(series.values) for series in rows]
-    steps = f"{min(sizes):,} to " * (min(sizes) < max(sizes)) + counted(max(sizes), "step")
-    return (
-        f"Read {len(rows):,} series of {counted(rows[0].values.shape[1], 'channel')} and {steps}."
-    )
+def _form(example: Series) -> str:
+    stamps = "without" if example.times is None else "with"
+    return f"{counted(example.values.shape[1], 'channel')} {stamps} timestamps"
 
 
-def as_series(example: Any, row: int) -> Series:
-    """An array `[time]` or `[time, channels]`, or a tuple `(times, values)`, checked."""
-    if isinstance(example, Series):
-        return example
-    stamped = isinstance(example, tuple) and len(example) == 2 and hasattr(example[0], "__len__")
-    try:
-        values = np.asarray(example[1] if stamped else example, np.float64)
-        times = _as_times(np.asarray(example[0])) if stamped else None
-    except (TypeError, ValueError) as error:
-        raise DataError(f"Example {row} is not an array of numbers: {error}") from None
-    if values.ndim not in (1, 2) or not values.size:
+def _check_one_label(
+    table: series_tables.TableSeries, target: str | None, rest: pd.DataFrame
+) -> None:
+    if target is None and rest.shape[1]:
+        return
+    if target is None:
         raise DataError(
-            f"Example {row} has shape {values.shape}; pass a list of arrays, each [time] or "
-            "[time, channels] with at least one step."
+            "It has no column of labels, one for each series: all change within a series. "
+            "Add one. To predict a value of each row, use train-supervised."
         )
-    if np.isinf(values).any():
-        raise DataError(f"Example {row} has an infinite value; write NaN where one is missing.")
-    if times is not None and (times.shape != values.shape[:1] or not (np.diff(times) > 0).all()):
-        raise DataError(f"Example {row} needs one time for each step, each later than the last.")
-    return Series(values.reshape(len(values), -1), times)
-
-
-def _as_times(times: np.ndarray) -> np.ndarray:
-    if times.dtype.kind == "M":
-        times = times - times[:1]
-    return times / np.timedelta64(1, "s") if times.dtype.kind == "m" else times.astype(np.float64)
-
-
-def fit_scales(rows: Sequence[Series]) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and standard deviation of each channel's known values; 1 for a constant one."""
-    values = np.concatenate([series.values for series in rows], dtype=np.float64)
-    known = np.maximum((~np.isnan(values)).sum(0), 1)
-    mean = np.nansum(values, 0) / known
-    deviation = np.sqrt(np.nansum((values - mean) ** 2, 0) / known)
-    deviation[deviation <= 1e-12 * np.abs(mean)] = 1
-    return tuple(mean.tolist()), tuple(deviation.tolist())
-
-
-def fit_ranges(rows: Sequence[Series]) -> tuple[tuple[float, float], ...]:
-    """The least and greatest known value of each channel; zeros for one that has none."""
-    values = np.concatenate([series.values for series in rows], dtype=np.float64)
-    ends = np.nan_to_num([np.fmin.reduce(values), np.fmax.reduce(values)])
-    return tuple(zip(*ends.tolist(), strict=True))
-
-
-def evenly_spaced(rows: Sequence[Series], gap: float) -> bool:
-    return all(np.allclose(np.diff(s.times), gap, 1e-3, 0) for s in rows if s.times is not None)
-
-
-def median_gap(rows: Sequence[Series]) -> float | None:
-    """The median time between two steps, or None for series without times."""
-    gaps = [np.diff(series.times) for series in rows if series.times is not None]
-    if not gaps:
-        return None
-    joined = np.concatenate(gaps)
-    return float(np.median(joined)) if len(joined) else 1.0
-
-
-def standardised(series: Series, mean: Sequence[float], scale: Sequence[float]) -> np.ndarray:
-    """`[time, channels]`, with gaps interpolated, and a channel without values at its mean."""
-    values = (series.values - np.asarray(mean)) / np.asarray(scale)
-    missing = np.isnan(values)
-    times = np.arange(len(values)) if series.times is None else series.times
-    for channel in np.flatnonzero(missing.any(0)):
-        known = ~missing[:, channel]
-        values[:, channel] = (
-            np.interp(times, times[known], values[known, channel]) if known.any() else 0
+    if target in table.varying:
+        raise DataError(
+            f"The target {target!r} must be the same throughout a series, but has "
+            f"{table.varying[target]}. Correct it, or name more columns with --series-by."
         )
-    return values.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
 
 
-def mono(samples: np.ndarray) -> np.ndarray:
-    """float64 `[time]`: the mean of `samples` `[time, channels]`, inverted ones turned back."""
-    if samples.shape[1] > 1:
-        waves = np.nan_to_num(samples.astype(np.float64))
-        waves -= waves.mean(0)
-        loudness = np.linalg.norm(waves, axis=0)
-        lead = (2 * loudness >= loudness.max()).argmax()
-        inverted = waves[:, lead] @ waves < INVERTED * loudness[lead] * loudness
-        samples = np.where(inverted, -1.0, 1.0) * samples
-    return samples.mean(1, np.float64)
+def _numbers_classes(path: Path, labels: pd.Series) -> bool:
+    """Whether the labels of a table without a header are the numbers of classes.
 
-
-def levelled(series: Series, length: int) -> np.ndarray:
-    """The first `length` samples in mono, `[time, 1]`, with mean 0 and, unless silent, RMS 1."""
-    wave = np.nan_to_num(mono(series.values[:length])[:, None])
-    wave -= wave.mean()
-    loudness = np.sqrt(np.mean(wave**2))
-    return wave / loudness if loudness > 1e-9 else np.zeros_like(wave)
-
-
-def timesteps(rows: Sequence[Series], length: int, unit: float) -> np.ndarray:
-    """The gap before each step in `unit`s, float32 `[rows, length]`; 1 where there is none."""
-    gaps = np.ones((len(rows), length), np.float32)
-    for row, (_, times) in enumerate(rows):
-        if times is not None:
-            gaps[row, 1 : len(times)] = np.diff(times[:length]) / unit
-    return gaps
+    Whole numbers are if they run without a gap, or if the file is named as the UCR archive's are.
+    """
+    values = pd.to_numeric(pd.Series(category_keys(labels)), errors="coerce").dropna().unique()
+    dense = len(values) > 0 and np.ptp(values) <= len(values) and not (values % 1).any()
+    if dense and len(values) < len(labels):
+        return True
+    archived = split_of(path.name.partition(".")[0])
+    return bool(archived and labels.astype("str").str.fullmatch(r"\s*-?\d+(\.0*)?\s*").all())

@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DataError, counted
-from ..files.reading import decode, read_bytes
+from ..files.reading import about, decode, read_bytes
 from ..spelling import category_key
 from ..tables.formats import arff
-from ..tables.formats.detect import about
-from .series import Series, describe, trimmed
+from .series_arrays import Series, describe, trimmed
 from .ts_format import TsFile, parse_numbers
 
 

@@ -10,10 +10,11 @@ import pandas as pd
 
 from ..errors import DataError, listing
 from ..spelling import IDENTIFIER_NAME, find_column, name_key
-from ..tables.columns.cell_parsing import CellReader, category_keys, distinct_text
+from ..tables.columns.cell_parsing import CellReader, category_keys
 from ..tables.columns.kinds import chosen, is_numeric
+from ..tables.columns.strings import distinct_text
 from .options import SequenceOptions
-from .series import Layout
+from .series_arrays import Layout
 
 FEWEST_STEPS, FEWEST_GROUPS = 3, 6
 MOST_CLASHES = 0.01  # the share of rows with the unit and time of another, but other cells
@@ -49,7 +50,7 @@ def step_columns(names: Sequence[str]) -> dict[str, dict[str, float]]:
     ]
     reader = CellReader(pd.DataFrame({"": pd.Series(dated, dtype="str")}))
     if len(dated) >= FEWEST_STEPS and reader.holds_dates(""):
-        # The file's own order is that of the dates under one reading, or else it is not used.
+        # Day first or month first: the reading under which the file's columns are in order wins.
         readings = [reader.dates("", order).values for order in ("day-first", "month-first")]
         days = next((d for d in readings if abs(np.sign(np.diff(d)).sum()) == len(d) - 1), None)
         days = readings[0] if days is None else days
@@ -107,7 +108,7 @@ def find_layout(
         target = _end_label(frame, options)
     apart = {*filter(None, [target, options.group_by, options.time_by])}
     apart = {find_column(name, frame.columns, "The column") for name in apart}
-    if not named:  # names and the like, beside the numbers
+    if not named:  # columns of text at either end, such as names, are no steps
         ends = {*frame.columns[:3], *frame.columns[-3:]}
         apart |= {name for name in ends if not _survey(frame, name, options).numeric} - {
             name for name in ends if (category_keys(frame[name]) == "").all()
@@ -122,7 +123,7 @@ def find_layout(
 
 
 def _end_label(frame: pd.DataFrame, options: SequenceOptions) -> str:
-    """Without a header, the label is first, as in the UCR archive, or last."""
+    """The label column of a table without a header: the first, as in the UCR archive, or last."""
     ends = {name: _survey(frame, name, options) for name in frame.columns[[0, -1]]}
     labels = [
         name
@@ -147,6 +148,7 @@ def _end_label(frame: pd.DataFrame, options: SequenceOptions) -> str:
 
 
 def _long(frame: pd.DataFrame, target: str | None, options: SequenceOptions) -> Layout | None:
+    """The layout, if the table has a row for each step of each series."""
     names = [name for name in frame.columns if name != target]
     asked = bool(options.series_by or options.step_by)
     runs = step_columns(names).values()
@@ -254,7 +256,10 @@ def _is_named_as_unit(name: str) -> bool:
 def _possible_units(
     columns: dict[str, _Column], times: list[str | None], rows: int
 ) -> Iterator[tuple[str, ...]]:
-    """From the likeliest: the finest column that is named so or is text, several, any whole one."""
+    """The columns that could tell the series apart, likeliest first.
+
+    Those named as units lead, then those of text, then combinations, then any whole numbers.
+    """
     repeating = [
         name
         for name, column in columns.items()
@@ -298,7 +303,7 @@ def _counter(
 
 
 def _is_channel(frame: pd.DataFrame, name: str, column: _Column, options: SequenceOptions) -> bool:
-    """Not a second time or a row's number, either of which could tell where a series lies."""
+    """Whether a column is a measurement. A time or a row number could give a series' place away."""
     if not column.numeric or column.timely or IDENTIFIER_NAME.search(name):
         return False
     if column.whole and column.distinct == len(frame):

@@ -13,11 +13,11 @@ from ..spelling import match_column
 from ..tables.columns.cell_parsing import CellReader, category_keys, locate
 from ..tables.columns.kinds import chosen
 from ..tables.times import read_times
-from .series import Layout, Series, describe, trimmed
+from .series_arrays import Layout, Series, describe, trimmed
 from .series_layouts import row_units, step_columns
 
 SECONDS_PER_DAY = 86_400
-MOST_FILLED_STEPS = 10  # times those that a series has
+MOST_FILLED_STEPS = 10  # filling in may make a series at most this many times as long
 
 
 class TableSeries(NamedTuple):
@@ -196,7 +196,7 @@ def with_even_step(layout: Layout, series: list[Series]) -> Layout:
 
 
 def on_even_steps(found: TableSeries, layout: Layout, options: ReadOptions) -> list[Series]:
-    """Without times if training had one gap. A step that is left out then has missing values."""
+    """The series, without times if training had even steps. A skipped step gets missing values."""
     if layout.step is None:
         return found.series
     even = []

@@ -1,202 +1,185 @@
-"""Tables of text: which columns are the text and the target, and matching a second file."""
+"""`TextReader`: one text or a pair for each example, in a table or in a folder of `.txt` files."""
 
+import csv
 import dataclasses
 import re
-from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from .. import tokens
+from ..assembly import Examples, NewRows, Parts, Selection
 from ..errors import DataError, counted, lines, listing
-from ..files.reading import decode, read_bytes
-from ..options import ReadOptions
-from ..spelling import IDENTIFIER_NAME, find_column, match_column
-from ..tables.formats.detect import about, name_columns, read_table
-from .discovery import by_split, text_names
-from .options import SequenceOptions
-
-SAMPLE_ROWS = 2000
-PROSE_ROWS, PROSE_CHARACTERS = 50, 20
-TARGET_NAME = re.compile(r"(?i)(^|[^a-z])(label|class|target|category|sentiment)")
-
-
-class Columns(NamedTuple):
-    text: tuple[str, ...]
-    target: str
-    identifiers: tuple[str, ...]
+from ..files.reading import COMPRESSED, about
+from ..spelling import find_column, match_column, name_key, tidy
+from ..splitting import RowsBySplit
+from ..tables import sources
+from ..tables.formats.detect import name_columns
+from . import tokenizing
+from .discovery import file_to_score
+from .labelled_files import LabelledFileReader, read_lines
+from .preprocessing import SequencePreprocessing
+from .text_columns import as_text, choose_columns, read_text_folder
 
 
-class Profile(NamedTuple):
-    distinct: int
-    filled: int
-    characters: float  # per filled cell
-    worded: float  # the share of cells with letters
-    spaced: float  # the share of cells with a space, or in a script that has none
+class TextReader(LabelledFileReader):
+    """Its examples are tuples of one or two strings."""
 
-    @property
-    def few(self) -> bool:
-        return self.distinct <= max(2, self.filled / 2)
+    noun = "text"
+    most_steps = 512
 
-    @property
-    def prose(self) -> bool:
-        return self.worded > 0.5 and self.spaced > 0.3
+    def read(self, source: Path, split: str | None) -> Examples:
+        if split == "train":
+            return self._read_first(source)
+        path, fitted = file_to_score(source) if split is None else source, self.fitted
+        if (
+            split is None
+            and not path.is_dir()
+            and (plain := self._one_text_a_line(path)) is not None
+        ):
+            wanted = (*fitted.identifiers, *self.request.keep)
+            kept = [name for name in wanted if match_column(name, fitted.text)]
+            return Examples(path, plain, identifiers=dict.fromkeys(kept, plain))
+        (frame, readable), target = self._read_like_first(path, split is None), str(fitted.target)
+        with about(path, self.notes) as found:
+            if split is None:
+                labels = as_text(frame[target][readable]) if target in frame else None
+                raw = _texts(frame[readable], fitted.text, found)
+                identifiers = self.identifiers_in(frame)
+                return Examples(path, raw, labels, identifiers=identifiers, readable=readable)
+            if match_column(target, frame.columns) is None:
+                raise DataError(
+                    f"It has no column {target!r}, and a {split} needs the target. Add it, or "
+                    "name only the training file, to hold out a share of that."
+                )
+            found.append(f"Read {counted(len(frame), 'row')} for the {split} split.")
+            return Examples(path, _texts(frame, fitted.text, found), frame[target], frame)
 
-
-def choose_columns(
-    frame: pd.DataFrame, options: SequenceOptions, target: str | None, notes: list[str]
-) -> Columns:
-    """The columns that are named, or else guessed; guesses are appended to `notes`."""
-    held_by = match_column(options.group_by or options.time_by or "", frame.columns)
-    text = tuple(find_column(name, frame.columns, "--text") for name in options.text)
-    target = None if target is None else find_column(target, frame.columns, "--target")
-    if len({*text, target}) <= len(text):
-        raise DataError("--text and --target name one column twice; name different ones.")
-    if not text:
-        text = _guess_text(_profiles(frame, (target, held_by)))
-        what = "The text is" if len(text) == 1 else "The texts are the pair"
-        notes.append(f"{what} {listing(text)} (--text overrides this).")
-    unused = [name for name in frame if name in text or name == held_by != target]
-    return Columns(text, *choose_target(frame.drop(columns=unused), target, notes))
-
-
-def choose_target(
-    frame: pd.DataFrame, target: str | None, notes: list[str]
-) -> tuple[str, tuple[str, ...]]:
-    """Among the columns beside the sequences: the target, and those that name a row."""
-    rest = _profiles(frame, (target,))
-    identifiers = tuple(name for name, profile in rest.items() if _identifies(name, profile))
-    if target is None:
-        target = _guess_target(rest, identifiers, notes)
-    if unused := [name for name in rest if name != target]:
-        notes.append(f"Not used: {listing(unused, 30)}.")
-    return target, tuple(name for name in identifiers if name != target)
-
-
-def holds_prose(frame: pd.DataFrame) -> bool:
-    """Whether a column has varied sentences, which no table of series would be read for."""
-    worded = (p for p in _profiles(frame.head(PROSE_ROWS), ()).values() if p.prose and not p.few)
-    return any(profile.characters >= PROSE_CHARACTERS for profile in worded)
-
-
-def _profiles(frame: pd.DataFrame, but: Collection[str | None]) -> dict[str, Profile]:
-    sample = frame.iloc[:: max(1, len(frame) // SAMPLE_ROWS)]
-    return {str(name): _profile(sample[name]) for name in frame if name not in but}
-
-
-def read_text_folder(folder: Path, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
-    """The `.txt` files in sub-folders, as a table whose `label` is the sub-folder."""
-    names = list(by_split(text_names(folder))["train"])  # other splits may lie beside the classes
-    contents = []
-    for name in names:
-        content = read_bytes(folder / name)
-        with about(folder / name, []) as found:
-            contents.append(decode(content, options.encoding, found))
-    notes.append(f"{folder.name}: Each .txt file is a text, and its sub-folder the label.")
-    columns = {"file_id": names, "text": contents, "label": [n.split("/")[-2] for n in names]}
-    return pd.DataFrame(columns, range(1, len(names) + 1), dtype="str")
-
-
-def as_text(column: pd.Series) -> pd.Series:
-    """Strings, empty where missing: some formats hold numbers or categories."""
-    return column.astype("str").fillna("")
-
-
-def _profile(column: pd.Series) -> Profile:
-    cells = [cell for cell in map(str.strip, as_text(column).tolist()) if cell]
-    count = max(1, len(cells))
-    worded = sum(re.search(r"[^\W\d_]{2}", cell) is not None for cell in cells)
-    spaced = sum(re.search(r"[\s\u0e00-\u0eff\u3040-\u9fff]", cell) is not None for cell in cells)
-    size = sum(map(len, cells)) / count
-    return Profile(len(set(cells)), len(cells), size, worded / count, spaced / count)
-
-
-def _identifies(name: str, profile: Profile) -> bool:
-    numbering = name == "column_1" and 1 < profile.distinct == profile.filled
-    return bool(IDENTIFIER_NAME.search(name)) or (numbering and not profile.prose)
-
-
-def _guess_text(profiles: dict[str, Profile]) -> tuple[str, ...]:
-    worded = {n: p for n, p in profiles.items() if p.worded > 0.5 and not IDENTIFIER_NAME.search(n)}
-    # From the surest sign to the weakest, which is left for words, names and DNA.
-    found = (
-        [name for name, p in worded.items() if p.prose and not p.few]
-        or [name for name, p in worded.items() if not p.few]
-        or [name for name, p in worded.items() if p.prose]
-    )
-    if not found:
-        raise DataError(
-            f"None of the columns {listing(profiles, 30)} looks like text, or tells series apart. "
-            "Name one with --text or --series-by; with a row for each series, number the steps' "
-            "columns."
-        )
-    longest = max(profiles[name].characters for name in found)
-    found = [name for name in found if profiles[name].characters >= longest / 4]
-    if len(found) > 2:
-        raise DataError(f"{listing(found)} all look like text. Name one or two with --text.")
-    return tuple(found)
-
-
-def _guess_target(rest: dict[str, Profile], identifiers: tuple[str, ...], notes: list[str]) -> str:
-    others = [name for name in rest if name not in identifiers] or list(rest) * (len(rest) == 1)
-    few = [name for name in others if rest[name].few and rest[name].distinct > 1]
-    named = [name for name in others if TARGET_NAME.search(name)]
-    reasons = {"the column of few values": few, "the only one so named": named}
-    for reason, names in {**reasons, "the only other column": others}.items():
-        if len(names) == 1:
-            notes.append(f"No --target was given, so it is {reason}, {names[0]!r}.")
-            return names[0]
-    if not others:
-        raise DataError(
-            "It has no column of labels beside the sequences. Add one, or check --text."
-        )
-    raise DataError(f"The target could be any of {listing(few or others)}; name it with --target.")
-
-
-def read_like(
-    path: Path,
-    columns: tuple[str, ...],
-    text: tuple[str, ...],
-    target: str,
-    options: ReadOptions,
-    notes: list[str],
-    keep_ragged: bool = False,
-) -> pd.DataFrame:
-    """A second table, under the names `columns` of the first. Only the `text` must be there."""
-    if path.is_dir():
-        return read_text_folder(path, options, notes)
-    read: list[str] = []
-    frame = read_table(path, options, list(text), read, keep_ragged=keep_ragged)
-    named = name_columns(frame, [])
-    if named and all(match_column(name, frame.columns) for name in text):
-        notes += read
-        return frame.rename(columns={match_column(name, frame.columns): name for name in columns})
-    numbered = columns == tuple(f"column_{index + 1}" for index in range(len(columns)))
-    if named and numbered and options.header == "auto":
-        # A few rows of text always look like a header, and the training file had none.
-        options, read = dataclasses.replace(options, header="no"), []
-        frame = read_table(path, options, [], read, keep_ragged=keep_ragged)
-    notes += read
-    with about(path, notes) as found:
-        if named and not numbered:
-            raise DataError(
-                f"Training read its text from {listing(text)}, but the columns here are "
-                f"{listing(frame.columns, 60)}. Rename them, or give --header no if it has none."
+    def _read_first(self, path: Path) -> Examples:
+        request, frame = self.request, self.request.table.frame
+        with about(path, self.notes) as found:
+            text, target, identifiers = choose_columns(
+                frame, request.sequence_options, request.table.target, found
             )
-        layouts = (columns, tuple(name for name in columns if name != target), text)
-        names = next((names for names in layouts if len(names) == frame.shape[1]), None)
-        if names is None:
-            raise DataError(
-                f"It has {counted(frame.shape[1], 'column')} but the training file had "
-                f"{len(columns)}. Without a header in both, their columns must be the same."
-            )
-        found.append("Its columns are matched to the training file's by position.")
-    return frame.set_axis(list(names), axis="columns")
+            examples = _texts(frame, text, found)
+        self.fitted = SequencePreprocessing(
+            "text",
+            self.earlier.length if self.earlier else 1,
+            special_tokens=tokens.SPECIAL_TOKENS,
+            target=target,
+            ragged=True,
+            text=text,
+            pairs=request.pairs if len(text) == 2 else "joined",
+            columns=tuple(frame.columns),
+            identifiers=identifiers,
+        )
+        return Examples(path, examples, frame[target], frame.drop(columns=[*text]))
+
+    def _read_like_first(self, path: Path, keep_ragged: bool) -> tuple[pd.DataFrame, np.ndarray]:
+        """A later table under the first one's column names, and which of its rows are readable."""
+        columns, text, options = self.fitted.columns, self.fitted.text, self.options
+        if path.is_dir():
+            frame = read_text_folder(path, options, self.notes)
+            return frame, np.ones(len(frame), bool)
+        table = sources.read_source(path, "", text, options, said := list[str](), keep_ragged)
+        frame, named = table.frame, name_columns(table.frame, [])
+        if named and all(match_column(name, frame.columns) for name in text):
+            self.notes += said
+            names = {match_column(name, frame.columns): name for name in columns}
+            return frame.rename(columns=names), table.readable
+        numbered = columns == sources.numbered_columns(len(columns))
+        if named and numbered and options.header == "auto":
+            # A few rows of text always look like a header, and the training file had none.
+            options = dataclasses.replace(options, header="no")
+            table = sources.read_source(path, "", [], options, said := list[str](), keep_ragged)
+        self.notes += said
+        with about(path, self.notes) as found:
+            if named and not numbered:
+                raise DataError(
+                    f"Training read its text from {listing(text)}, but the columns here are "
+                    f"{listing(frame.columns, 60)}. Rename them, or give --header no if it has "
+                    "none."
+                )
+            sources.match_columns(table.frame, columns, self.fitted.target, found, fewest=text)
+        return table.frame, table.readable
+
+    def _one_text_a_line(self, path: Path) -> list[str] | None:
+        """The texts of a file of nothing else, whose commas would mislead the table reader."""
+        fitted, options, notes = self.fitted, self.options, self.notes
+        suffix = (
+            path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+        ).suffix.lower()
+        if len(fitted.text) > 1 or options.separator or suffix not in ("", ".txt", ".csv", ".tsv"):
+            return None
+        found: list[str] = []
+        rows, blank = read_lines(path, options, found)
+        first = [cell.strip('" ') for cell in re.split("[\t,;|]", rows.iloc[0])]
+        named = name_key(fitted.text[0]) in map(name_key, first)
+        labelled = any(self.could_be_label(cell) for cell in first)
+        marked = rows.str.contains("[\t;|]" if suffix == ".csv" else "\t").mean() > 0.5
+        if marked or (len(first) > 1 and (named or labelled)):
+            return None
+        examples = rows.tolist()
+        if suffix == ".csv":
+            try:
+                records = list(csv.reader((f"{row}\n" for row in examples), strict=True))
+            except csv.Error:
+                return None
+            if not named and any(len(record) > 1 for record in records):
+                return None
+            examples = [",".join(record) for record in records]  # in one column, a comma is text
+        skip = options.header == "yes" or (named and options.header == "auto")
+        header = "line 1 is the header" if skip else "there is no header (--header overrides this)"
+        notes += found
+        notes.append(
+            f"{path.name}: Read {counted(len(examples) - skip, 'text')}, one a line; {header}."
+        )
+        if blank:
+            notes.append(f"{path.name}: Skipped the empty {lines(blank)}.")
+        return examples[skip:]
+
+    def content(self, example: tuple[str, ...]) -> str:
+        """Texts are copies up to case and spacing."""
+        return "\n".join(tidy(text).casefold() for text in example)
+
+    def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
+        train, options = parts["train"], self.request.sequence_options
+        if self.earlier is not None:
+            tokenizer, origin = str(self.earlier.tokenizer), "the earlier run's"
+            if options.tokenizer and tokenizing.read_tokenizer(options.tokenizer) != tokenizer:
+                raise DataError(
+                    "--tokenizer is not the earlier run's, whose ids must stay; omit it."
+                )
+        elif options.tokenizer is not None:
+            tokenizer, origin = tokenizing.read_tokenizer(options.tokenizer), options.tokenizer
+        else:
+            rows = self.examples_of(Selection(train, drawn["train"]))
+            corpus = [cell.strip() for row in rows for cell in row]
+            tokenizer = tokenizing.train_tokenizer(corpus, options.vocabulary_size)
+            origin = "trained on the training rows (--tokenizer gives another)"
+        vocabulary = tokenizing.vocabulary_of(tokenizer)
+        notes.append(f"The tokenizer, of {vocabulary:,} ids, is {origin}.")
+        self.fitted = dataclasses.replace(
+            self.fitted, vocabulary=vocabulary, classes=train.labels.classes, tokenizer=tokenizer
+        )
+
+    def read_new(self) -> list[NewRows]:
+        data, keep, fitted = self.request.path, self.request.keep, self.fitted
+        if isinstance(data, pd.DataFrame):
+            data = data.rename(columns=str)
+            names = [match_column(name, data.columns) for name in fitted.identifiers]
+            names += [find_column(name, data.columns, "--keep") for name in keep]
+            labels = data.get(match_column(str(fitted.target), data.columns))
+            identifiers = {name: data[name] for name in names if name}
+            return [NewRows(fitted.transform(data, notes=self.notes), identifiers, labels)]
+        (rows,) = super().read_new()
+        if missing := [name for name in keep if name not in rows.identifiers]:
+            raise DataError(f"--keep names {listing(missing)}, but {data} has no such column.")
+        return [rows]
 
 
-def text_rows(
-    frame: pd.DataFrame, text: tuple[str, ...], notes: list[str]
-) -> list[tuple[str, ...]]:
+def _texts(frame: pd.DataFrame, text: tuple[str, ...], notes: list[str]) -> list[tuple[str, ...]]:
     """The one or two texts of each row."""
     for name in text:
         if (empty := as_text(frame[name]).str.strip() == "").any():

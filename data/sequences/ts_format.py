@@ -9,11 +9,9 @@ import pandas as pd
 
 from ..array_checks import FLOAT32_MAX
 from ..errors import DataError, counted, lines, listing, shorten, suggestion
-from ..files.reading import decode, read_bytes
+from ..files.reading import about, decode, read_bytes, text_lines
 from ..spelling import MISSING, category_key
-from ..tables.formats.delimited import text_lines
-from ..tables.formats.detect import about
-from .series import Series, describe, trimmed
+from .series_arrays import Series, describe, trimmed
 
 SWITCHES = ("timestamps", "missing", "univariate", "equallength", "classlabel", "targetlabel")
 TAGS = (*SWITCHES, "problemname", "dimensions", "dimension", "serieslength", "data")

@@ -12,7 +12,7 @@ from ..copies import repeats, repeats_by_nature, row_digests, targets_agree
 from ..errors import listing
 from .features import EncodedTable
 
-FEWEST_ROWS = 20  # for different values in all of them, or their repeats, to mean anything
+FEWEST_ROWS = 20  # with fewer rows, neither distinct values nor repeats are evidence
 FEW_COLUMNS, SAMPLE_ROWS = 12, 5000
 BLOCK_ROWS, BLOCK_CELLS = 64, 1 << 17
 FLOAT32_WHOLE = 1 << 24  # up to here, float32 holds every whole number
@@ -27,7 +27,7 @@ def joined(tables: Sequence[EncodedTable]) -> EncodedTable:
 
 
 def column_digests(table: EncodedTable, chosen: Sequence[int]) -> np.ndarray:
-    """uint64 `[rows]` of the `chosen` columns, which a stay in float32 does not change."""
+    """uint64 `[rows]` of the `chosen` columns, the same if they were once saved as float32."""
     digests = np.zeros(len(table), np.uint64)
     numeric = np.array([table.columns[index].kind == "numeric" for index in chosen])
     step = max(BLOCK_ROWS, BLOCK_CELLS // len(chosen))
@@ -46,7 +46,7 @@ def key_columns(
 
     The first `own` rows are the training table's. Rows repeat by nature only if they do among
     those too. `target` is that of the first rows, `own` or more. Serial numbers that no name gave
-    away are left out, and so are the stamps of exports.
+    away are left out, and so are columns that say when or from where a row was exported.
     """
     every = list(range(len(table.values)))
     unnumbered = [index for index in every if not _is_serial(table.values[index][:own])]
@@ -64,10 +64,10 @@ def key_columns(
 
 
 def _stamps(table: EncodedTable, among: list[int], target: np.ndarray) -> list[int]:
-    """The columns that say when or whence rows came, if rows recur with only those changed.
+    """The columns that mark an export, if rows recur with only those changed.
 
-    They hold dates, or a value for each stretch of the file. The recurring rows must keep their
-    `target`, or else they are new observations of the same things.
+    Such columns hold dates, or a value for each stretch of the file. The recurring rows must keep
+    their `target`, or else they are new observations of the same things.
     """
     marks = [i for i in among if table.columns[i].kind == "date" or _in_stretches(table.values[i])]
     if not 0 < len(marks) < len(among):
@@ -91,16 +91,17 @@ def _in_stretches(values: np.ndarray) -> bool:
 
 
 def _by_nature(keys: np.ndarray, columns: list[np.ndarray], target: np.ndarray) -> bool:
-    """For the first rows of `columns`, which have the `keys`."""
+    """`repeats_by_nature` for the first rows of `columns`, which have the `keys` `[rows]`."""
     if len(pd.unique(keys)) == len(keys):
         return False
     return repeats_by_nature(keys, _independent(keys, [c[: len(keys)] for c in columns]), target)
 
 
 def _is_serial(values: np.ndarray) -> bool:
+    """Whether `values` `[rows]` are whole numbers that all differ, as serial numbers do."""
     if len(values) < FEWEST_ROWS or values.dtype.kind != "f":
         return False
-    first = set(values[:FEWEST_ROWS].tolist())  # these settle nearly every column
+    first = set(values[:FEWEST_ROWS].tolist())  # the first rows rule out nearly every column
     if len(first) < FEWEST_ROWS or not all(value.is_integer() for value in first):
         return False
     return bool((values == np.floor(values)).all()) and len(pd.unique(values)) == len(values)

@@ -18,7 +18,7 @@ from .preprocessing import TablePreprocessing
 
 
 class ColumnEncoder:
-    """The arguments are those of `TablePreprocessing.encode`."""
+    """Reads the fitted columns of one table. See `TablePreprocessing.encode` for the arguments."""
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class ColumnEncoder:
     def _clock_that_fits(
         self, name: str, cells: Parsed, unit: str, trained: tuple[float, float]
     ) -> Parsed:
-        """42:09 in the other unit if only that fits training, where it may have been 0:42:09."""
+        """Reads a time like 42:09 as hours or as minutes, whichever fits the range of training."""
 
         def share_inside(values: np.ndarray) -> float:
             inside = (values >= trained[0]) & (values <= trained[1])

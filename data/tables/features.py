@@ -15,7 +15,7 @@ BLOCK_ROWS = 1 << 14
 
 
 class EncodedTable:
-    """`values` has an array `[rows]` for each of `columns`: numbers, days or category numbers."""
+    """A table with an array `[rows]` for each of `columns`: numbers, days or category numbers."""
 
     def __init__(self, columns: Sequence[Column], values: Sequence[np.ndarray]) -> None:
         self.columns, self.values = columns, values
@@ -27,7 +27,7 @@ class EncodedTable:
     def take(self, rows: np.ndarray | None = None) -> Any:
         """The features of `rows` `[count]`, or of all: an array, or `WidenedRows` if large."""
         rows = np.arange(len(self)) if rows is None else rows
-        # Judged by all the rows, so that the splits of one table are of one type.
+        # The choice goes by all the rows, so that the splits of one table are of one type.
         wide, compact = 4 * len(self) * self.width, sum(column.nbytes for column in self.values)
         if wide > max(MOST_BYTES_WIDENED, LEAST_SAVING * compact):
             return WidenedRows(self, rows)

@@ -13,7 +13,7 @@ from .columns.strings import distinct_text, matches
 SEPARATORS = ("|", ";", ",", "+", " ")
 BRACKETED = r"\[.*\]|\{.*\}|\(.*,.*\)"
 FIGURES = re.compile("[0-9]+(?:,[0-9]+| [0-9]{3})+")  # decimals or thousands
-MOST_VALUES = 10_000  # that are looked at
+MOST_VALUES = 10_000  # the most distinct cells to look at
 
 
 def check_one_label(column: pd.Series, options: ReadOptions) -> None:

@@ -1,7 +1,7 @@
 """Finding a column that gives the target away.
 
-Values cannot show when a column became known. One that restates the target is left out. One that is
-too good to be a measurement may still be its cause, and gets a warning; the strongest is named.
+A column that restates the target is left out. A column that only predicts it suspiciously well may
+be a real cause, since values cannot show when they became known, and so it gets a warning.
 """
 
 import dataclasses
@@ -19,9 +19,9 @@ from .preprocessing import TablePreprocessing
 
 MOST_ROWS, FEWEST_ROWS, MOST_CELLS = 20_000, 500, 2_000_000
 MOST_WARNINGS = 5
-ERRORS_LEFT = 0.03  # of those that guessing the commonest class makes
+ERRORS_LEFT = 0.03  # a leak's errors, as a share of those of guessing the commonest class
 LEAST_CORRELATION = 0.995
-CHANCE = 1e-3  # of a false warning of each kind, over all of a table's columns
+CHANCE = 1e-3  # the chance of a false warning of each kind, over all of a table's columns
 STRONG_AUC, BINS, MOST_RANKED = 0.75, 16, 200
 OTHER = "\0"  # for the categories that share one feature
 
@@ -36,7 +36,7 @@ def without_leaks(
 ) -> tuple[TablePreprocessing, EncodedTable]:
     """`fitted` and its `table`, less columns that restate the target and `options` do not name.
 
-    They are judged by the `rows` `[count]` of `table`; `target` `[rows]` is its classes or values.
+    Columns are judged by the `rows` `[count]` of `table`, whose labels are `target` `[rows]`.
     Without `options` no column is left out, as an earlier run's model needs them all.
     """
     columns, classes = fitted.columns, fitted.classes
@@ -100,7 +100,7 @@ def _as_argument(name: str) -> str:
 
 
 def _log_chance(target: np.ndarray, chosen: np.ndarray) -> float:
-    """Of drawing the classes of the `chosen` rows at random."""
+    """The log-probability of drawing the classes of the `chosen` rows at random."""
     return float(np.log(np.bincount(target)[target[chosen]] / len(target)).sum())
 
 
@@ -124,7 +124,7 @@ def _repeats_labels(
 
 
 def _repeats_values(values: np.ndarray, target: np.ndarray) -> str | None:
-    """Rows at the target's commonest value, such as zero, agree too easily to count."""
+    """Why a column is the target again, if it is. The commonest value, often 0, is no evidence."""
     distinct, counts = np.unique(target, return_counts=True)
     telling = ~np.isnan(values) & (target != distinct[counts.argmax()])
     same = int(np.isclose(values[telling], target[telling], 1e-7, 0).sum())
@@ -152,7 +152,7 @@ def _marks_one_class(
 def _decides_class(
     values: np.ndarray, ordered: bool, target: np.ndarray, chance: float
 ) -> str | None:
-    """Tried on all rows, with a gap as one more value, and then on the filled rows."""
+    """Why a column alone tells the class, if it does: in all rows, or else in its filled ones."""
     filled = ~np.isnan(values)
     trials = {"rows": np.ones_like(filled)} | ({} if filled.all() else {"filled rows": filled})
     for which, rows in trials.items():
@@ -161,7 +161,7 @@ def _decides_class(
         truth = target[rows]
         guessing = len(truth) - np.bincount(truth).max()
         in_order = truth[np.argsort(values[rows])]
-        if (in_order[1:] != in_order[:-1]).sum() > 0.7 * guessing:  # about as in random order
+        if (in_order[1:] != in_order[:-1]).sum() > 0.7 * guessing:  # the classes are mixed
             continue
         errors = int((_looked_up(values[rows], ordered, truth) != truth).sum())
         # One more error than was seen, so that few rows are not enough for a near miss.
@@ -221,7 +221,7 @@ def _tracks_quantity(values: np.ndarray, ordered: bool, target: np.ndarray) -> s
 
 
 def _auc(values: np.ndarray, ordered: bool, target: np.ndarray) -> float:
-    """Of a column's categories, or quantile bins, for the classes 0 and 1."""
+    """The AUC of a column's categories, or of its quantile bins, for the classes 0 and 1."""
     if ordered:
         values = np.ceil(_ranks(values) * BINS / len(values))
     scores = _others_mean(np.nan_to_num(values, nan=-1).astype(int) + 1, target)

@@ -1,7 +1,6 @@
 """What was understood of a table, for the user to check before training."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,18 +11,7 @@ from .columns.encoders import CategoricalColumn, DateColumn, NumericColumn
 from .columns.strings import distinct_text
 from .preprocessing import TablePreprocessing
 
-MOST_DATES, MOST_WITH_GAPS = 8, 20  # columns that are looked at
-
-
-def description(fitted: TablePreprocessing, rows: int) -> dict[str, Any]:
-    """The `data` entry of summary.json."""
-    return {
-        "rows": rows,
-        "classes": None if fitted.classes is None else list(fitted.classes),
-        "numeric": [column.name for column in fitted.columns if column.kind != "categorical"],
-        "categorical": [column.name for column in fitted.columns if column.kind == "categorical"],
-        "ignored": list(fitted.ignored),
-    }
+MOST_DATES, MOST_WITH_GAPS = 8, 20  # the most columns of dates, and with gaps, to describe
 
 
 def describe_columns(fitted: TablePreprocessing, frame: pd.DataFrame) -> Iterator[str]:

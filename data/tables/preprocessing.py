@@ -16,7 +16,6 @@ from ..spelling import find_column, match_column
 from ..split import Batch
 from .columns import calendars
 from .columns.encoders import CategoricalColumn, Column, DateColumn, NumericColumn
-from .features import MAX_VALUES as MAX_VALUES
 from .features import EncodedTable
 
 if TYPE_CHECKING:

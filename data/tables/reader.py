@@ -1,216 +1,292 @@
-"""A table, and perhaps further ones to test or pre-train on, as a `Dataset`."""
+"""`TableReader`: a table file or a DataFrame, and perhaps further ones to test or pre-train on."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..dataset import Dataset
+from ..assembly import Chosen, Examples, NewRows, Part, Parts
 from ..errors import DataError, counted, listing
-from ..options import ReadOptions
-from ..spelling import find_column, match_column, real_spellings
-from ..splitting import SAME_DATA
+from ..files.reading import about
+from ..labels import Labels
+from ..spelling import IDENTIFIER_NAME, find_column, match_column, real_spellings
+from ..split import Batch
+from ..splitting import SAME_DATA, RowsBySplit
+from . import sources
+from .column_reader import ColumnReader
 from .columns.cell_parsing import category_keys, locate
 from .copies import column_digests, joined, key_columns
 from .features import EncodedTable
-from .formats.detect import about
 from .leaks import without_leaks
-from .notes import describe_columns, description
+from .notes import describe_columns
 from .preprocessing import TablePreprocessing
-from .sources import Source, Table, read_another, read_first, stacked
-from .splits import (
-    Parts,
-    Rule,
-    divide,
-    find_rule,
-    holdout_of,
-    in_groups_of,
-    rows_apart,
-    rule_with_copies,
-    unseen_parts,
-)
-from .target_column import Target, fit_target, note_skipped, read_target
+from .sources import Source, Table
+from .splits import in_groups_of, rule_with_copies
 
 
-class Attempt(NamedTuple):
-    """One way to split the training table, and what was learnt from its training rows."""
+class TableReader(ColumnReader):
+    """Its examples are DataFrames. With the request's `pool`, it does as `load_pool` says."""
 
-    parts: Parts
+    preprocessing = TablePreprocessing
     fitted: TablePreprocessing
-    table: EncodedTable
-    copies: np.ndarray | None
-    notes: list[str]
+    target: str | None
+    _first: Table
+    _labelled: pd.DataFrame  # the rows of the first table that have a label
+    _unlabelled: list[Table]
+    _encoded: dict[str, EncodedTable]  # the labelled rows of each part
 
+    def check_request(self) -> None:
+        path = self.request.path
+        if self.options.image_size is not None:
+            raise DataError("--image-size is for folders of image files, not tables; leave it out.")
+        if self.request.earlier is not self.earlier:
+            raise DataError("The earlier run was trained on images, but --data is a table.")
+        if isinstance(path, Path) and ".ts" in path.suffixes and not path.is_dir():
+            raise DataError(f"{path} holds time series; use train-sequence, or load_sequences.")
+        if self.earlier is not None:
+            self._not_missing(*real_spellings(self.earlier.classes or ()))
 
-def load_table(
-    source: Source,
-    test_source: Source | None,
-    target: str | None,
-    seed: int,
-    options: ReadOptions,
-    earlier: TablePreprocessing | None = None,
-    pool: Sequence[Source] | None = None,
-    needs_target: bool = False,
-) -> Dataset:
-    """Reads, splits and encodes a table; see `load_dataset`.
+    def _not_missing(self, *spellings: str) -> None:
+        real = (*self.options.not_missing, *spellings)
+        self.options = dataclasses.replace(self.options, not_missing=real)
 
-    With `pool`, a list of further tables, it does as `load_pool` says.
-    """
-    notes: list[str] = []
-    if earlier is not None:
-        real = (*options.not_missing, *real_spellings(earlier.classes or ()))
-        options = dataclasses.replace(options, not_missing=real)
-    first, options = read_first(source, None if target is None else str(target), options, notes)
-    with about(first.label, notes) as found:
-        required = pool is None or needs_target or test_source is not None
-        target = _find_target(first, target, required, found)
-        labels, unlabelled = _read_labels(first, target, pool is not None, options, found)
-        frame, rule = first.frame, Rule()
-        parts, given = {"train": np.arange(len(frame))}, ["test"] * (test_source is not None)
-        if labels:
-            frame = frame if labels.keep.all() else frame[labels.keep]
-            rule = find_rule(frame, target, options, found)
-        elif options.group_by or options.time_by:
-            found.append("With no labels there is nothing for --group-by or --time-by to split.")
-    for other in pool or ():
-        unlabelled.append(table := read_another(other, "unlabelled", first, options, notes, target))
-        notes.append(f"{table.label.name}: Read {counted(len(table.frame), 'row')} as unlabelled.")
+    def read(self, source: Any, split: str | None) -> Examples:
+        if split is None:
+            known = list(self.fitted.column_slices)
+            table = sources.read_source(source, "data", known, self.options, self.notes, True)
+            return self.as_new(table)
+        if split == "train":
+            return self._read_first(source)
+        table = sources.read_another(source, "test_data", self._first, self.options, self.notes)
+        with about(table.source, self.notes) as found:
+            if (target := match_column(str(self.target), table.frame.columns)) is None:
+                raise DataError(
+                    f"It has no column {self.target!r}, and a test needs the target. Add it, or "
+                    "leave out --test-data to hold out a share of the training file."
+                )
+            found.append(f"Read {counted(len(table.frame), 'row')} to test on.")
+        return Examples(table.source, table.frame, table.frame[target], table.frame)
 
-    def attempt(copies: np.ndarray | None) -> Attempt:
-        with about(first.label, said := list[str]()) as found:
-            split = divide(rule, labels, copies, given, seed, options, found) if labels else parts
-            fitted, table = _fit(frame, split, labels, unlabelled, target, earlier, options, found)
-            keys = _copies([table], labels.values, found) if labels else None
-            return Attempt(split, fitted, table, keys, said)
+    def _read_first(self, source: Source) -> Examples:
+        request = self.request
+        known = [] if request.target is None else [str(request.target)]
+        self._first = table = sources.read_first(source, known, self.options, self.notes)
+        self._not_missing(*table.not_missing)
+        frame, self.target, self._unlabelled = table.frame, None, []
+        if known or request.pool is None or request.needs_target or request.test_path is not None:
+            with about(table.source, self.notes) as found:
+                hint = "" if table.named else " If the first row names them, add --header yes."
+                self.target = self.find_target(list(frame.columns), -1, found, hint)
+        labels = None if self.target is None else frame[self.target]
+        return Examples(table.source, frame, labels, frame)
 
-    # Copies are told by the columns in use, which are known only once rows were split and fitted.
-    done = attempt(None)
-    copies = done.copies
-    if copies is not None and len(pd.unique(copies)) < len(copies):
-        with about(first.label, notes) as found:
-            rule = rule_with_copies(rule, copies, done.parts, found)
-        done = attempt(copies) if rule.column is None else done
-    parts, fitted, own, copies, said = done
-    notes += said
-    if labels is None:
-        return _dataset({"train": own.take()}, fitted, unlabelled, len(first.frame), notes)
+    def find_target(self, columns: list[str], last: int, notes: list[str], hint: str = "") -> str:
+        """The column that --target names, or else the one at `last`."""
+        if (target := self.request.target) is None:
+            notes.append(f"No --target was given, so it is the last column, {columns[last]!r}.")
+            return columns[last]
+        try:
+            return find_column(str(target), columns, "--target")
+        except DataError as error:
+            raise DataError(f"{error}{hint}") from None
 
-    tables, targets = [own], labels.values
-    if test_source is not None:
-        test = read_another(test_source, "test_data", first, options, notes)
-        encoded, values = _encode_test(test, rule, fitted, labels, options, notes)
-        tables, parts["test"] = [own, encoded], len(own) + np.arange(len(encoded))
-        targets = np.concatenate([targets, values])
-        copies = _copies(tables, targets, [])
-    parts = unseen_parts(parts, copies, notes)
-    splits = {
-        name: (
-            own.take(rows) if name not in given else tables[1].take(rows - len(own)),
-            targets[rows],
+    def target_of(self, examples: Examples) -> str | None:
+        return self.target
+
+    def label_frame(self, examples: Examples) -> pd.DataFrame:
+        return examples.raw
+
+    def fit_labels(self, train: Examples) -> Labels:
+        pool, labels = self.request.pool, Labels.absent(len(train.raw))
+        if self.target is not None:
+            real = real_spellings(self.options.not_missing)
+            if pool is None or (category_keys(train.labels, real) != "").any():
+                labels = super().fit_labels(train)
+            else:
+                self.notes.append(
+                    f"{train.source.name}: The target {self.target!r} is empty, so all rows are "
+                    "unlabelled."
+                )
+        for source in pool or ():
+            table = sources.read_another(
+                source, "unlabelled", self._first, self.options, self.notes, self.target
+            )
+            self._unlabelled.append(table)
+            rows = counted(len(table.frame), "row")
+            self.notes.append(f"{table.source.name}: Read {rows} as unlabelled.")
+        self._labelled = train.raw if labels.keep.all() else train.raw[labels.keep]
+        return labels
+
+    def columns_of(self, part: Part) -> pd.DataFrame:
+        return self._labelled if part.split == "train" else super().columns_of(part)
+
+    def note_unlabelled_rows(self, train: Examples, keep: np.ndarray, notes: list[str]) -> None:
+        if self.request.pool is None or keep.all():
+            return super().note_unlabelled_rows(train, keep, notes)
+        notes.append(f"Unlabelled: {locate(train.labels, ~keep)}.")
+        self._unlabelled.append(self._first._replace(frame=train.raw[~keep]))
+
+    def split_and_fit(self, parts: Parts) -> RowsBySplit:
+        """Copies are told by the columns in use, which are known only after a split and a fit.
+
+        So if there are copies, the rows are split and fitted again, with those kept together.
+        """
+
+        def attempt(copies: np.ndarray | None) -> tuple[RowsBySplit, list[str]]:
+            drawn = self.divide(parts, copies, notes := list[str]())
+            self.fit(parts, drawn, notes)
+            return drawn, notes
+
+        drawn, notes = attempt(None)
+        if (keys := parts["train"].keys) is not None and len(pd.unique(keys)) < len(keys):
+            with about(parts["train"].examples.source, self.notes) as found:
+                self.rule = rule_with_copies(self.rule, keys, drawn, found)
+            if self.rule.column is None:
+                drawn, notes = attempt(keys)
+        self.notes += notes
+        self.find_copies(parts)
+        return drawn
+
+    def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
+        """Also encodes the training file, and sets its `keys`."""
+        train, later = parts["train"], list[str]()
+        frame, labels = self.columns_of(train), train.labels
+        with about(train.examples.source, notes) as found:
+            if self.earlier is None:
+                others = [table.frame for table in self._unlabelled]
+                rows = sources.stacked(frame.iloc[drawn["train"]], others)
+                self.fitted = self.fit_afresh(rows, labels, found)
+                del rows
+            else:
+                self.fitted = self.reuse_earlier(labels, found)
+            table = self.fitted.encode(frame, notes=later)
+            if labels.present:
+                # Leaks decide which columns are used, so the test rows may not show them.
+                seen = np.concatenate([rows for name, rows in drawn.items() if name != "test"])
+                options = None if self.earlier else self.options
+                self.fitted, table = without_leaks(
+                    self.fitted, table, seen, labels.values, options, later
+                )
+                train.keys = _copy_keys([table], labels.values, later)
+            found += [*(() if self.earlier else describe_columns(self.fitted, frame)), *later]
+        self._encoded = {"train": table}
+
+    def fit_afresh(
+        self, rows: pd.DataFrame, labels: Labels, notes: list[str]
+    ) -> TablePreprocessing:
+        return TablePreprocessing.fit(
+            rows, self.target, classes=labels.classes, options=self.options, notes=notes
         )
-        for name, rows in parts.items()
-    }
-    if "test" in parts:
-        unlabelled = [
-            _apart_from_test(t, fitted, tables, targets, rule, parts, notes) for t in unlabelled
-        ]
-    dataset = _dataset(
-        splits, fitted, unlabelled, len(frame if pool is None else first.frame), notes
-    )
-    dataset.holdout = holdout_of(rule, copies, parts)
-    return dataset
 
+    def reuse_earlier(self, labels: Labels, notes: list[str]) -> TablePreprocessing:
+        earlier, target = self.earlier, self.target
+        if target and match_column(target, earlier.column_slices):
+            raise DataError(
+                f"The target {target!r} is an input of the earlier run. Name another, or make that "
+                f"run again with --ignore {target}."
+            )
+        notes.append(f"Encoded as in the earlier run: {listing(earlier.column_slices)}.")
+        return dataclasses.replace(earlier, target=target, classes=labels.classes)
 
-def _dataset(
-    splits: dict[str, Any],
-    fitted: TablePreprocessing,
-    unlabelled: list[Table],
-    rows: int,
-    notes: list[str],
-) -> Dataset:
-    if encoded := [_encode_unlabelled(t, fitted, notes) for t in unlabelled if len(t.frame)]:
-        splits["unlabelled"] = np.concatenate(encoded)
-    dataset = Dataset(**splits, classes=fitted.classes)
-    dataset.preprocessing, dataset.notes = fitted, notes
-    dataset.description = description(fitted, rows)
-    return dataset
+    def find_copies(self, parts: Parts) -> None:
+        """Encodes a test file, whose copies are told together with the training file's."""
+        if (test := parts.get("test")) is None:
+            return
+        with about(test.examples.source, self.notes) as found:
+            rows, check = self.columns_of(test), not self.options.extrapolate
+            self._encoded["test"] = self.fitted.encode(rows, notes=found, check=check)
+        keys = _copy_keys([*self._encoded.values()], _targets(parts.values()), [])
+        own = len(self._encoded["train"])
+        parts["train"].keys, test.keys = (None, None) if keys is None else (keys[:own], keys[own:])
 
+    def encode(self, chosen: Chosen) -> dict[str, Batch]:
+        splits = {
+            name: {"features": self._encoded[part.split].take(rows)}
+            for name, (part, rows) in chosen.items()
+        }
+        pooled = []
+        for table in self._unlabelled:
+            with about(table.source, self.notes) as found:
+                frame = table.frame
+                if "test" in chosen:
+                    frame = frame[~self._shares_with_test(frame, chosen, found)]
+                if len(frame):
+                    encoded = self.fitted.encode(frame, notes=found)
+                    pooled.append(encoded.widen(np.arange(len(frame))))
+        return splits | ({"unlabelled": {"features": np.concatenate(pooled)}} if pooled else {})
 
-def _find_target(table: Table, target: str | None, required: bool, notes: list[str]) -> str | None:
-    columns = table.frame.columns
-    if target is None and required:
-        target = str(columns[-1])
-        notes.append(f"No --target was given, so it is the last column, {target!r}.")
-    try:
-        return None if target is None else find_column(str(target), columns, "--target")
-    except DataError as error:
-        hint = "" if table.named else " If the first row names them, add --header yes."
-        raise DataError(f"{error}{hint}") from None
+    def _shares_with_test(
+        self, frame: pd.DataFrame, chosen: Chosen, notes: list[str]
+    ) -> np.ndarray:
+        """Bool `[rows]`: which unlabelled rows copy a test row, or are in its group."""
+        train, (part, test) = chosen["train"].part, chosen["test"]
+        own, is_drawn = len(train.labels.values), part is train
+        whole = joined([*self._encoded.values(), self.fitted.encode(frame, notes=[])])
+        shared = np.zeros(len(frame), bool)
+        target = _targets([train] if is_drawn else [train, part])
+        if (told := key_columns(whole, own, target, [])) is not None:
+            keys = told[1]
+            shared = np.isin(keys[len(keys) - len(frame) :], keys[test if is_drawn else own + test])
+        if self.rule.column is not None and self.rule.groups is not None and is_drawn:
+            shared |= in_groups_of(self.rule.column.iloc[test], frame)
+        if shared.any():
+            count = counted(int(shared.sum()), "unlabelled row")
+            notes.append(f"Left out {count} that copy a test row or share its group.")
+        return shared
 
+    def describe(self, parts: Parts, chosen: Chosen) -> dict[str, Any]:
+        columns = self.fitted.columns
+        entries = super().describe(parts, chosen) | {
+            "numeric": [column.name for column in columns if column.kind != "categorical"],
+            "categorical": [column.name for column in columns if column.kind == "categorical"],
+            "ignored": list(self.fitted.ignored),
+        }
+        return entries if self.request.pool is None else entries | {"rows": len(self._first.frame)}
 
-def _read_labels(
-    table: Table, target: str | None, pooled: bool, options: ReadOptions, notes: list[str]
-) -> tuple[Target | None, list[Table]]:
-    """The labels, if there are any, and for a pool the rows without one."""
-    if target is None:
-        return None, []
-    column = table.frame[target]
-    if pooled and not (category_keys(column, real_spellings(options.not_missing)) != "").any():
-        notes.append(f"The target {target!r} is empty, so all rows are unlabelled.")
-        return None, []
-    labels = fit_target(table.frame, target, options, notes)
-    if not pooled or labels.keep.all():
-        note_skipped(column, labels.keep, notes)
-        return labels, []
-    notes.append(f"Unlabelled: {locate(column, ~labels.keep)}.")
-    return labels, [table._replace(frame=table.frame[~labels.keep])]
+    def note_given(self, parts: Parts) -> None:
+        if self.request.test_path is not None and self.options.sets_share("test"):
+            self.notes.append("Warning: --test-share has no effect, since --test-data is the test.")
 
+    def read_new(self) -> Iterator[NewRows]:
+        yield self.new_rows(self.read(self.request.path, None))
 
-def reused(
-    earlier: TablePreprocessing,
-    target: str | None,
-    classes: tuple[str, ...] | None,
-    notes: list[str],
-) -> TablePreprocessing:
-    if target and match_column(target, [column.name for column in earlier.columns]):
-        raise DataError(
-            f"The target {target!r} is an input of the earlier run. Name another, or make that "
-            f"run again with --ignore {target}."
+    def as_new(self, table: Table) -> Examples:
+        """A table to predict for, with its columns named as in training."""
+        fitted, frame, readable = self.fitted, table.frame, table.readable
+        with about(table.source, self.notes) as found:
+            sources.name_as_in_training(frame, fitted, found)
+            wanted = [name for name, why in fitted.ignored.items() if why == "identifier"]
+            names = [match_column(name, frame.columns) for name in wanted]
+            target = fitted.target and match_column(fitted.target, frame.columns)
+            names += [n for n in frame.columns if IDENTIFIER_NAME.search(n) and n != target]
+            names += [find_column(name, frame.columns, "--keep") for name in self.request.keep]
+        labels = frame[target][readable] if target else None
+        predicts_percent = fitted.format == 1 and not fitted.classes  # 5 for 5%, and not 0.05
+        if labels is not None and predicts_percent and labels.dtype == "str":
+            labels = labels.str.replace("%", "")
+        identifiers = {name: frame[name] for name in names if name}
+        return Examples(
+            table.source, frame[readable], labels, identifiers=identifiers, readable=readable
         )
-    notes.append(f"Encoded as in the earlier run: {listing(earlier.column_slices)}.")
-    return dataclasses.replace(earlier, target=target, classes=classes)
+
+    def new_rows(self, new: Examples) -> NewRows:
+        options = self.options
+        with about(new.source, self.notes) as found:
+            table = self.fitted.encode(
+                new.raw, notes=found, options=options, check=not options.extrapolate
+            )
+        return NewRows({"features": table.take()}, new.identifiers or {}, new.labels, new.readable)
 
 
-def _fit(
-    frame: pd.DataFrame,
-    parts: Parts,
-    labels: Target | None,
-    unlabelled: list[Table],
-    target: str | None,
-    earlier: TablePreprocessing | None,
-    options: ReadOptions,
-    notes: list[str],
-) -> tuple[TablePreprocessing, EncodedTable]:
-    classes, later = labels.classes if labels else None, list[str]()
-    if earlier is None:
-        rows = stacked(frame.iloc[parts["train"]], [table.frame for table in unlabelled])
-        fitted = TablePreprocessing.fit(rows, target, classes=classes, options=options, notes=notes)
-    else:
-        fitted = reused(earlier, target, classes, notes)
-    table = fitted.encode(frame, notes=later)
-    if labels:
-        # Not the test rows, since columns are chosen by what these show.
-        seen = np.concatenate([rows for name, rows in parts.items() if name != "test"])
-        chosen = None if earlier else options
-        fitted, table = without_leaks(fitted, table, seen, labels.values, chosen, later)
-    notes += [*(() if earlier else describe_columns(fitted, frame)), *later]
-    return fitted, table
+def _targets(parts: Iterable[Part]) -> np.ndarray:
+    return np.concatenate([part.labels.values for part in parts])
 
 
-def _copies(
-    tables: Sequence[EncodedTable], target: np.ndarray, notes: list[str]
+def _copy_keys(
+    tables: list[EncodedTable], target: np.ndarray, notes: list[str]
 ) -> np.ndarray | None:
     """A key for each row of the tables in turn; None if their rows repeat by nature."""
     table, own = joined(tables), len(tables[0])
@@ -220,56 +296,3 @@ def _copies(
     if np.array_equal(keys[:own], keys[own:]):
         raise DataError(SAME_DATA)
     return None
-
-
-def _apart_from_test(
-    table: Table,
-    fitted: TablePreprocessing,
-    labelled: Sequence[EncodedTable],
-    target: np.ndarray,
-    rule: Rule,
-    parts: Parts,
-    notes: list[str],
-) -> Table:
-    """Unlabelled rows, less those that copy a test row or share its group."""
-    with about(table.label, notes) as found:
-        whole = joined([*labelled, fitted.encode(table.frame, notes=[])])
-        shared, test = np.zeros(len(table.frame), bool), parts["test"]
-        if (told := key_columns(whole, len(labelled[0]), target, [])) is not None:
-            keys = told[1]
-            shared = np.isin(keys[-len(shared) :], keys[test])
-        if rule.column is not None and rule.groups is not None and len(labelled) == 1:
-            shared |= in_groups_of(rule.column.iloc[test], table.frame)
-        if shared.any():
-            count = counted(int(shared.sum()), "unlabelled row")
-            found.append(f"Left out {count} that copy a test row or share its group.")
-    return table._replace(frame=table.frame[~shared])
-
-
-def _encode_test(
-    table: Table,
-    rule: Rule,
-    fitted: TablePreprocessing,
-    labels: Target,
-    options: ReadOptions,
-    notes: list[str],
-) -> tuple[EncodedTable, np.ndarray]:
-    frame = table.frame
-    with about(table.label, notes) as found:
-        target = match_column(str(fitted.target), frame.columns)
-        if target is None:
-            raise DataError(
-                f"It has no column {fitted.target!r}, and a test needs the target. Add it, or "
-                "leave out --test-data to hold out a share of the training file."
-            )
-        found.append(f"Read {counted(len(frame), 'row')} to test on.")
-        test = read_target(frame, target, labels, options, found)
-        note_skipped(frame[target], test.keep, found)
-        rows = rows_apart(rule, frame := frame[test.keep], options, found)
-        encoded = fitted.encode(frame.iloc[rows], notes=found, check=not options.extrapolate)
-        return encoded, test.values[rows]
-
-
-def _encode_unlabelled(table: Table, fitted: TablePreprocessing, notes: list[str]) -> np.ndarray:
-    with about(table.label, notes) as found:
-        return fitted.encode(table.frame, notes=found).widen(np.arange(len(table.frame)))

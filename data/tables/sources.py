@@ -1,38 +1,63 @@
-"""The tables of one run, files or DataFrames, with the later ones matched to the first."""
+"""Reading the tables of one run, files or DataFrames, and matching later ones to the first."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ..errors import DataError, counted
+from ..files.reading import about
 from ..options import ReadOptions
 from ..spelling import match_column
 from .columns.kinds import is_declared_categorical
-from .formats.detect import about, has_header, name_columns, note_unused, read_table
+from .formats.detect import has_header, name_columns, note_unused, parse_table
 from .formats.frames import cell_text, from_frame
+from .formats.parsed_table import ParsedTable
+from .preprocessing import TablePreprocessing
 
 Source = Path | pd.DataFrame
 
 
 class Table(NamedTuple):
-    label: Path  # the file, or for a DataFrame the argument that gave it
+    source: Path  # the file, or for a DataFrame the name of the argument that gave it
     frame: pd.DataFrame
-    named: bool  # whether it has a header
+    readable: np.ndarray  # bool [rows]: false for a ragged line that is kept as an empty row
+    named: bool = True  # whether it has a header
+    not_missing: Sequence[str] = ()  # values that the file declares, and that look like gaps
+
+
+def read_source(
+    source: Source,
+    argument: str,
+    known: Sequence[str],
+    options: ReadOptions,
+    notes: list[str],
+    keep_ragged: bool = False,
+) -> Table:
+    """The rows as they are. See `parse_table`; `argument` names a DataFrame in messages."""
+    if isinstance(source, Path):
+        parsed = parse_table(source, options, known, notes, keep_ragged=keep_ragged)
+    else:
+        with about(Path(argument), notes) as found:
+            note_unused("a DataFrame", options, found)
+            parsed = ParsedTable(from_frame(source, known, found))
+        source = Path(argument)
+    frame = parsed.frame
+    return Table(source, frame, parsed.readable, has_header(frame), parsed.not_missing)
 
 
 def read_first(
-    source: Source, target: str | None, options: ReadOptions, notes: list[str]
-) -> tuple[Table, ReadOptions]:
-    """The training table, and `options` with what it declares."""
-    label, frame = _read(source, "data", [] if target is None else [target], options, notes)
-    with about(label, notes) as found:
-        named = name_columns(frame, found)
-        found.append(f"Read {counted(len(frame), 'row')} of {counted(frame.shape[1], 'column')}.")
-    real = (*options.not_missing, *frame.attrs.pop("not_missing", ()))
-    return Table(label, frame, named), dataclasses.replace(options, not_missing=real)
+    source: Source, known: Sequence[str], options: ReadOptions, notes: list[str]
+) -> Table:
+    """The training table, with numbered columns if it has no header."""
+    table = read_source(source, "data", known, options, notes)
+    with about(table.source, notes) as found:
+        name_columns(table.frame, found)
+        rows, columns = table.frame.shape
+        found.append(f"Read {counted(rows, 'row')} of {counted(columns, 'column')}.")
+    return table
 
 
 def read_another(
@@ -46,34 +71,60 @@ def read_another(
     """A table with the columns of `first`, of which it may lack the `optional` one."""
     columns = list(first.frame.columns)
     required = [name for name in columns if name != optional]
-    label, frame = _read(source, argument, required, options, notes)
-    with about(label, notes) as found:
-        by_name = has_header(frame) and (first.named or set(required) <= set(frame.columns))
-        if not by_name:
-            if frame.shape[1] == len(columns) - 1:
-                columns = required
-            if frame.shape[1] != len(columns):
-                raise DataError(
-                    f"It has {counted(frame.shape[1], 'column')} but the training file has "
-                    f"{len(columns)}. Without a header in both, their columns must be the same."
-                )
-            frame.columns = pd.Index(columns)
-            found.append("Its columns are matched to the training file's by position.")
-    return Table(label, frame, by_name)
+    table = read_source(source, argument, required, options, notes)
+    if not (table.named and (first.named or set(required) <= set(table.frame.columns))):
+        with about(table.source, notes) as found:
+            match_columns(table.frame, columns, optional, found, verb="has")
+    return table
 
 
-def _read(
-    source: Source, argument: str, known: Sequence[str], options: ReadOptions, notes: list[str]
-) -> tuple[Path, pd.DataFrame]:
-    if isinstance(source, Path):
-        return source, read_table(source, options, known, notes)
-    with about(Path(argument), notes) as found:
-        note_unused("a DataFrame", options, found)
-        return Path(argument), from_frame(source, known, found)
+def numbered_columns(count: int) -> tuple[str, ...]:
+    """The names of the columns of a table without a header."""
+    return tuple(f"column_{index + 1}" for index in range(count))
+
+
+def match_columns(
+    frame: pd.DataFrame,
+    columns: Sequence[str],
+    target: str | None,
+    notes: list[str],
+    *,
+    fewest: Sequence[str] = (),
+    verb: str = "had",
+    advice: str = "",
+) -> None:
+    """Gives `frame` the training file's `columns` by position, for when either has no header.
+
+    `frame` may lack the `target`, or have only the columns `fewest`.
+    """
+    for names in columns, [name for name in columns if name != target], fewest:
+        if len(names) == frame.shape[1]:
+            frame.columns = pd.Index(names)
+            notes.append("Its columns are matched to the training file's by position.")
+            return
+    raise DataError(
+        f"It has {counted(frame.shape[1], 'column')} but the training file {verb} {len(columns)}. "
+        "Without a header in both, their columns must be the same"
+        f"{', with or without the target' * (target in columns)}{advice}."
+    )
+
+
+def name_as_in_training(frame: pd.DataFrame, fitted: TablePreprocessing, notes: list[str]) -> None:
+    """Names the columns of a table to predict for, if it or the training file has no header."""
+    named, used = name_columns(frame, notes), set(fitted.column_slices)
+    count = len(fitted.columns) + len(fitted.ignored) + (fitted.target is not None)
+    if not used <= set(columns := numbered_columns(count)):
+        if not named:
+            raise DataError(
+                "It seems to have no header, and the training file's columns had names. Add the "
+                "header, or if it has one, give --header yes."
+            )
+    elif not (named and used <= set(frame.columns)):
+        match_columns(frame, columns, fitted.target, notes if named else [])
 
 
 def stacked(first: pd.DataFrame, others: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """All their rows, under the names of `first`. A column that another lacks is empty there."""
+    """The rows of all the tables, under the names of `first`. A column that one lacks is empty."""
     if not others:
         return first
     columns = {}

@@ -1,27 +1,26 @@
-"""Dividing the examples that a table describes: at random, by group or by time."""
+"""Holding out the examples that a table describes by one of its columns: a group or a time."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..copies import copy_groups, note_copies, unseen_rows
+from ..copies import copy_groups
 from ..dataset import Holdout
 from ..errors import DataError, counted, listing
+from ..labels import Labels
 from ..options import ReadOptions
 from ..spelling import find_column, match_column, real_spellings, tidy
-from ..splitting import split_by_group, split_by_time, split_rows
+from ..splitting import RowsBySplit, split_by_group, split_by_time
 from .columns.cell_parsing import category_keys, locate
-from .target_column import Target
 from .times import read_times, sorted_by
 
-Parts = dict[str, np.ndarray]
-LARGEST_JOINED_GROUP = 0.1  # of the rows
+LARGEST_JOINED_GROUP = 0.1  # the share of the rows that shared copies may chain into one group
 
 
 class Rule(NamedTuple):
-    """What the rows are held out by. With neither, they are drawn at random."""
+    """What the rows are held out by. Without a column, they are drawn at random."""
 
     column: pd.Series | None = None  # as the file has it
     groups: np.ndarray | None = None  # int64 [rows]
@@ -49,51 +48,30 @@ def find_rule(
     return Rule()
 
 
-def divide(
-    rule: Rule,
-    labels: Target,
-    copies: np.ndarray | None,
-    given: Collection[str],
-    seed: int,
-    options: ReadOptions,
-    notes: list[str],
-    noun: str = "row",
-) -> Parts:
-    """The positions of the rows in `train`, and in the other splits that are not `given`.
-
-    `copies`: `[rows]`, as for `split_rows`. A group or a time decides before they do, so
-    `unseen_parts` must follow.
-    """
-    validation = options.validation_share * ("validation" not in given)
-    test = options.test_share * ("test" not in given)
-    strata = None if labels.classes is None else labels.values
-    if rule.column is None:
-        if copies is not None and validation + test:
-            note_copies(copies, notes, noun)
-        rows = len(labels.values)
-        return split_rows(
-            rows, validation=validation, test=test, seed=seed, strata=strata, copies=copies
-        )
+def divide_by_column(
+    rule: Rule, labels: Labels, shares: dict[str, float], seed: int, notes: list[str]
+) -> RowsBySplit:
+    """The labelled rows by group or by time, as `rule` says. `shares` are by held-out split."""
+    assert rule.column is not None
     if (groups := rule.groups) is not None:
-        parts = split_by_group(groups, validation=validation, test=test, seed=seed, strata=strata)
+        parts = split_by_group(groups, seed=seed, strata=labels.strata, **shares)
         sizes = (f"{len(np.unique(groups[rows])):,} {split}" for split, rows in parts.items())
         notes.append(f"Split by the groups of {rule.column.name!r}: {', '.join(sizes)}.")
     else:
         assert rule.times is not None
-        parts = split_by_time(rule.times, validation=validation, test=test)
+        parts = split_by_time(rule.times, **shares)
         columns = rule.column.to_frame() if rule.found_in is None else rule.found_in
         spans = "; ".join(_spans(columns, rule.times, parts))
         notes.append(f"Split by {listing(columns.columns)}: {spans}.")
         if (unknown := np.isnan(rule.times)).any():
             notes.append(f"Rows with no time are for training: {locate(rule.column, unknown)}.")
     for split, chosen in parts.items() if labels.classes else ():
-        counts = np.bincount(labels.values[chosen], minlength=len(labels.classes or ()))
-        if absent := [label for i, label in enumerate(labels.classes or ()) if not counts[i]]:
+        if absent := [label for label, rows in labels.take(chosen).counts().items() if not rows]:
             notes.append(f"The {split} split has no row of {listing(absent)}.")
     return parts
 
 
-def rule_with_copies(rule: Rule, copies: np.ndarray, parts: Parts, notes: list[str]) -> Rule:
+def rule_with_copies(rule: Rule, copies: np.ndarray, parts: RowsBySplit, notes: list[str]) -> Rule:
     """`rule`, unless it is a guessed time order under which `parts` hold out only `copies`."""
     held_out = (rows for name, rows in parts.items() if name != "train")
     if rule.found_in is None or not any(
@@ -104,22 +82,8 @@ def rule_with_copies(rule: Rule, copies: np.ndarray, parts: Parts, notes: list[s
     return Rule()
 
 
-def unseen_parts(
-    parts: Parts, copies: np.ndarray | None, notes: list[str], noun: str = "row"
-) -> Parts:
-    """`parts`, which are positions in `copies`, less the held-out copies of earlier splits."""
-    if copies is None:
-        return parts
-    kept = unseen_rows({name: copies[rows] for name, rows in parts.items()}, notes, noun)
-    return {name: rows[kept[name]] for name, rows in parts.items()}
-
-
-def holdout_of(rule: Rule, copies: np.ndarray | None, parts: Parts) -> Holdout | None:
-    """For those of `parts` that `rule` covers. Copies count as groups, and times are ranks."""
-    known = rule.groups if rule.times is None else rule.times
-    if known is not None:
-        parts = {name: rows for name, rows in parts.items() if rows[-1] < len(known)}
-        copies = None if copies is None else copies[: len(known)]
+def holdout_of(rule: Rule, copies: np.ndarray | None, parts: RowsBySplit) -> Holdout | None:
+    """`parts` are rows in `rule` and `copies`. Copies count as groups, and times become ranks."""
     groups, ranks = None if copies is None else copy_groups(copies), None
     if rule.groups is not None:
         groups = rule.groups if groups is None else _joined(rule.groups, groups)
@@ -157,7 +121,7 @@ def _groups(column: pd.Series, options: ReadOptions, notes: list[str]) -> np.nda
     return groups
 
 
-def _spans(columns: pd.DataFrame, times: np.ndarray, parts: Parts) -> Iterator[str]:
+def _spans(columns: pd.DataFrame, times: np.ndarray, parts: RowsBySplit) -> Iterator[str]:
     for split, rows in parts.items():
         ends = rows[[np.nanargmin(times[rows]), np.nanargmax(times[rows])]]
         first, last = (

@@ -3,8 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +10,7 @@ import pandas as pd
 from .. import labels
 from ..array_checks import FLOAT32_MAX
 from ..errors import DataError, counted, listing, shorten
+from ..labels import NEEDS_LABELS, Labels
 from ..options import ReadOptions
 from ..spelling import (
     NO_NUMBER,
@@ -23,41 +22,32 @@ from ..spelling import (
     tidy,
 )
 from .columns import ranges
-from .columns.cell_parsing import CellReader, category_keys, distinct_text, locate
+from .columns.cell_parsing import CellReader, category_keys, locate
 from .columns.kinds import chosen, is_declared_categorical, is_numeric, padded_codes, several_units
 from .columns.quantities import HOURS, MINUTES
-from .formats import limits
+from .columns.strings import distinct_text
 from .label_sets import check_one_label
 
-NEEDS_LABELS = "a test needs some. For unlabelled rows, use predict after training."
 
-
-class Target(NamedTuple):
-    keep: np.ndarray  # bool [rows]: which rows have a target
-    values: np.ndarray  # [kept rows]: int32 positions in classes, or floats
-    classes: tuple[str, ...] | None
-    style: str | None = None  # the decimal mark of a regression target
-    unit: str | None = None  # and its unit, empty if it has none
-
-
-def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list[str]) -> Target:
+def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list[str]) -> Labels:
     """Decides the task from column `name`, and reads that column."""
     column = frame[name]
     check_one_label(column, options)
-    guessed = " (--task overrides this)" if options.task == "auto" else ""
+    guessed = options.task == "auto"
     if options.task == "regression" or (guessed and _is_quantity(frame, name, options)):
         target = _quantities(frame, name, chosen(options.decimal), None, notes)
         target = target._replace(values=target.values.astype(labels.float_type(target.values)))
-        low, high = target.values.min(), target.values.max()
-        if low == high:
+        if (low := target.values.min()) == target.values.max():
             raise DataError(f"The target {name!r} is always {low:g}; choose another --target.")
-        notes.append(f"Regression{guessed}: {name!r} runs from {_shown(low)} to {_shown(high)}.")
+        notes.extend(describe_target(name, target, options))
         if target.unit in (HOURS, MINUTES):
             notes.append(
                 f"The target is read as {target.unit} and predicted in seconds. Where 1:23 means "
                 "something else, write hours, minutes and seconds: 0:01:23 or 1:23:00."
             )
-        notes.extend(outlier_notes(column[target.keep], target.values))
+        if (far := labels.far_out(target.values)).any():
+            where = locate(column[target.keep], far)
+            notes.append(f"Warning: the target has {where}, {labels.FAR_OUT_ADVICE}")
         return target
 
     classes = _class_names(column, real_spellings(options.not_missing))
@@ -65,10 +55,10 @@ def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list
         held = f"only {classes[0]!r}" if classes else "no values"
         hint = _keeping(column[category_keys(column) == ""])
         raise DataError(f"The target {name!r} has {held}; choose another with --target.{hint}")
-    if len(classes) > limits.MAX_CLASSES:
+    if len(classes) > labels.MAX_CLASSES:
         raise DataError(
             f"The target {name!r} has {len(classes):,} different values, and the limit is "
-            f"{limits.MAX_CLASSES:,} classes. Check --target and --task, or merge rare ones."
+            f"{labels.MAX_CLASSES:,} classes. Check --target and --task, or merge rare ones."
         )
     target = _labels(column, classes, notes)
     if guessed and len(classes) > max(labels.MOST_NUMBERED_CLASSES, len(target.values) / 2):
@@ -77,25 +67,25 @@ def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list
             f"({listing(classes, 3)}), like an identifier or free text. Choose another column "
             "with --target, or insist with --task classification."
         )
-    counts = np.bincount(target.values)
-    shown = [
-        f"{shorten(label)!r} ({count:,})" for label, count in zip(classes, counts, strict=True)
-    ]
-    more = f" and {len(shown) - 20:,} more" if len(shown) > 20 else ""
-    notes.append(f"Classification{guessed}: {name!r} has {', '.join(shown[:20])}{more}.")
-    if single := [label for label, count in zip(classes, counts, strict=True) if count == 1]:
-        notes.append(f"Classes with one row, kept for training (typos?): {listing(single)}.")
+    notes.extend(describe_target(name, target, options))
     return target
 
 
-def _shown(value: np.floating) -> str:
-    """With the digits that made float64 necessary."""
-    return f"{value:.15g}" if value.dtype == np.float64 else f"{value:g}"
+def describe_target(name: str, target: Labels, options: ReadOptions) -> Iterator[str]:
+    task = labels.task_name(target, options.task)
+    if target.classes is None:
+        digits = 15 if target.values.dtype == np.float64 else 6  # those that float32 would lose
+        low, high = target.values.min(), target.values.max()
+        yield f"{task}: {name!r} runs from {low:.{digits}g} to {high:.{digits}g}."
+        return
+    yield f"{task}: {name!r} has {target.list_counts()}."
+    if single := [label for label, count in target.counts().items() if count == 1]:
+        yield f"Classes with one row, kept for training (typos?): {listing(single)}."
 
 
 def read_target(
-    frame: pd.DataFrame, name: str, fitted: Target, options: ReadOptions, notes: list[str]
-) -> Target:
+    frame: pd.DataFrame, name: str, fitted: Labels, options: ReadOptions, notes: list[str]
+) -> Labels:
     """Reads column `name` of a second table in the terms of the first."""
     if fitted.classes is None:
         mark = fitted.style or chosen(options.decimal)
@@ -104,17 +94,13 @@ def read_target(
     return _labels(frame[name], fitted.classes, notes)
 
 
-def has_labels(column: pd.Series, fitted: Target) -> bool:
+def has_labels(column: pd.Series, fitted: Labels) -> bool:
     """Whether any row of a second table has a target."""
     if fitted.classes is not None:
         return bool(class_numbers(column, fitted.classes)[0].any())
     if pd.api.types.is_numeric_dtype(column):
         return bool(np.isfinite(column.to_numpy(float, na_value=np.nan)).any())
     return bool((category_keys(column) != "").any())
-
-
-def note_unlabelled(path: Path, split: str, notes: list[str]) -> None:
-    notes.append(f"{path.name} has no labels, so the {split} rows come from the training data.")
 
 
 def _is_quantity(frame: pd.DataFrame, name: str, options: ReadOptions) -> bool:
@@ -132,7 +118,7 @@ def _is_quantity(frame: pd.DataFrame, name: str, options: ReadOptions) -> bool:
 
 def _quantities(
     frame: pd.DataFrame, name: str, mark: str | None, unit: str | None, notes: list[str]
-) -> Target:
+) -> Labels:
     cells = CellReader(frame).numbers(name, mark, unit)
     keep = np.abs(cells.values) <= FLOAT32_MAX
     if not keep.any() or cells.unreadable.mean() > 0.5:
@@ -145,13 +131,7 @@ def _quantities(
     ranges.check_unit(frame[name], cells, unit or "", "")
     if cells.guess:
         notes.append(cells.guess)
-    return Target(keep, cells.values[keep], None, cells.style, units[0] if units else "")
-
-
-def outlier_notes(column: pd.Series, values: np.ndarray) -> Iterator[str]:
-    """A warning if a regression target, with the `values` `[rows]`, has codes such as -999."""
-    if (far := labels.far_out(values)).any():
-        yield f"Warning: the target has {locate(column, far)}, {labels.FAR_OUT_ADVICE}"
+    return Labels(keep, cells.values[keep], None, cells.style, units[0] if units else "")
 
 
 def _class_names(column: pd.Series, real: frozenset[str]) -> tuple[str, ...]:
@@ -179,13 +159,13 @@ def class_numbers(column: pd.Series, classes: tuple[str, ...]) -> tuple[np.ndarr
     position = key_positions([category_key(label, real) for label in classes])
     keys = category_keys(column, real)
     written = set(keys.tolist()) - {""}
-    # With no 0, they may be the two classes -1 and 1.
+    # A file without any 0 may have the two classes -1 and 1.
     if "0" in position and "-1" not in position and ("0" in written or written == {"-1"}):
         keys = np.where(keys == "-1", "", keys)
     return keys != "", np.array([position.get(key, -1) for key in keys.tolist()], np.int32)
 
 
-def _labels(column: pd.Series, classes: tuple[str, ...], notes: list[str]) -> Target:
+def _labels(column: pd.Series, classes: tuple[str, ...], notes: list[str]) -> Labels:
     keep, codes = class_numbers(column, classes)
     if (unseen := keep & (codes < 0)).any():
         raise DataError(
@@ -205,7 +185,7 @@ def _labels(column: pd.Series, classes: tuple[str, ...], notes: list[str]) -> Ta
     if respelt:
         more = f" and {len(respelt) - 8:,} more alike" if len(respelt) > 8 else ""
         notes.append(f"Read the labels {', '.join(respelt[:8])}{more}.")
-    return Target(keep, codes[keep], classes)
+    return Labels(keep, codes[keep], classes)
 
 
 def note_skipped(column: pd.Series, keep: np.ndarray, notes: list[str]) -> None:
@@ -216,8 +196,11 @@ def note_skipped(column: pd.Series, keep: np.ndarray, notes: list[str]) -> None:
 
 
 def _keeping(skipped: pd.Series) -> str:
-    """How to keep a label that was read as missing, if any of the cells `skipped` could be one."""
+    """Advice on --not-missing, if a cell among `skipped` could be a label that reads as missing."""
     for cell in map(tidy, distinct_text(skipped)[1].tolist()):
         if cell[:1].isalpha() and cell.casefold() in NO_NUMBER:
             return f" If {cell!r} is a class, add --not-missing {cell}."
     return ""
+
+
+Target = Labels

@@ -15,7 +15,8 @@ from .columns.kinds import chosen, is_numeric
 from .columns.strings import distinct_text, lowered
 
 FEWEST_TIMES = 10
-MOST_STEPS_BACK = 0.02  # clocks are put back, and a file may hold one site's years after another's
+# The share of steps that may go back: clocks change, and one site's years may follow another's.
+MOST_STEPS_BACK = 0.02
 PERIOD = re.compile(r"(?i)[12]\d{3}([-/ ]?[qwm]|[-/ ])\d\d?")
 CALENDAR = {"year": 13 * 32 * 25, "month": 32 * 25, "day": 25, "hour": 1}
 SHORT_NAMES = {"yr": "year", "mnth": "month", "mon": "month", "mo": "month", "hr": "hour"}
@@ -40,7 +41,7 @@ def read_times(frame: pd.DataFrame, name: str, options: ReadOptions, flag: str) 
 
 
 def _holds_periods(column: pd.Series) -> bool:
-    """Months, quarters or weeks that sort as text: 2024-03, 2024Q1, 2024-W09."""
+    """Whether it holds months, quarters or weeks that sort as text: 2024-03, 2024Q1, 2024-W09."""
     known = set(category_keys(column).tolist()) - {""}
     return len(set(map(len, known))) == 1 and all(map(PERIOD.fullmatch, known))
 

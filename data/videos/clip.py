@@ -1,12 +1,11 @@
 """What every video reader yields, and the limits that all of them keep."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, shorten
+from ..errors import DataError
 
 MAX_PIXELS = 1 << 25  # a little over 8K video
 MAX_FRAMES = 1_000_000
@@ -45,20 +44,3 @@ def check_frames(name: object, count: int) -> None:
             f"{name} has more than the {MAX_FRAMES:,} frames that a clip may have. Cut it into "
             "several files."
         )
-
-
-@contextmanager
-def decoding(name: object, kind: str) -> Iterator[None]:
-    """Turns a decoder's failure into an error that names the file."""
-    try:
-        yield
-    except DataError:
-        raise
-    except PermissionError as error:
-        raise DataError(f"{name} may not be read; change its permissions.") from error
-    except Exception as error:  # on damaged input, decoders raise nearly every built-in type
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise DataError(
-            f"{name} cannot be read as {kind} ({shorten(cause, 120)}). It is damaged, cut short "
-            "or in another format: copy or export it again, or remove it."
-        ) from error

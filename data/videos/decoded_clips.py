@@ -12,10 +12,10 @@ from tqdm import tqdm
 
 from ..copies import digests_of
 from ..errors import DataError, listing
-from ..files.cache import cache_folder, cached, fingerprint, mapped
+from ..files.cache import Cache, cache_folder, fingerprint, mapped
 from ..files.levels import Levels, levels_of, scaled
 from .clip import Clip, Frame, Notes, check_frames
-from .discovery import Source
+from .discovery import ClipSource
 from .formats.containers import read_video
 from .formats.images import read_animation, read_frames
 from .formats.npz import read_arrays
@@ -33,7 +33,7 @@ DTYPES = {
 
 
 @dataclass(frozen=True)
-class Store:
+class DecodedClips:
     """Decoded clips: memory-mapped `arrays` `[frames, ...]`, and each clip's share of them."""
 
     folder: Path
@@ -50,10 +50,19 @@ class Store:
 
 
 class _NoLevels(Exception):
-    """A frame has more than 8 bits, and all such must be measured before any is written."""
+    """A frame has more than 8 bits, so all frames must be measured before any is written."""
 
 
-def decode(sources: list[Source], options: VideoOptions, levels: Levels | None = None) -> Store:
+def clip_cache(root: Path) -> Cache:
+    advice = (
+        "Choose another folder with --cache-dir, or need less room with --image-size or --clips."
+    )
+    return Cache(root, "clips", advice)
+
+
+def decode(
+    sources: list[ClipSource], options: VideoOptions, levels: Levels | None = None
+) -> DecodedClips:
     """The clips of `sources`, from the cache if they have been decoded like this before.
 
     `levels` are black and white in frames of more than 8 bits; by default, those of these clips.
@@ -75,7 +84,7 @@ def decode(sources: list[Source], options: VideoOptions, levels: Levels | None =
         options.clips,
         levels,
     ]
-    folder, facts = cached(cache_folder(options.cache_dir), key, write)
+    folder, facts = clip_cache(cache_folder(options.cache_dir, "videos")).entry(key, write)
     arrays: dict[str, np.ndarray] = {
         name: mapped(folder / name, DTYPES[name], tuple(shape))
         for name, shape in facts["shapes"].items()
@@ -83,11 +92,13 @@ def decode(sources: list[Source], options: VideoOptions, levels: Levels | None =
     lengths = np.fromfile(folder / "lengths", "<i8")
     digests = np.fromfile(folder / "digests", "<u8")
     levels = facts["levels"] and tuple(facts["levels"])
-    return Store(folder, arrays, lengths, digests, levels, facts["frame_rate"], facts["notes"])
+    return DecodedClips(
+        folder, arrays, lengths, digests, levels, facts["frame_rate"], facts["notes"]
+    )
 
 
 def _clips(
-    sources: list[Source], options: VideoOptions, levels: Levels | None, notes: Notes
+    sources: list[ClipSource], options: VideoOptions, levels: Levels | None, notes: Notes
 ) -> Generator[Clip, None, None]:
     for source in sources:
         if source.kind == "frames":
@@ -123,7 +134,7 @@ def _records(path: Path, options: VideoOptions, notes: Notes) -> Iterator[Clip]:
         raise DataError(f"{path} is empty; download it again, or remove it.")
 
 
-def _measure(sources: list[Source], options: VideoOptions) -> Levels:
+def _measure(sources: list[ClipSource], options: VideoOptions) -> Levels:
     low, high = np.inf, -np.inf
     with closing(_clips(sources, options, None, {})) as clips:
         for clip in itertools.islice(clips, options.clips):
@@ -134,7 +145,7 @@ def _measure(sources: list[Source], options: VideoOptions) -> Levels:
 
 
 def _write(
-    folder: Path, sources: list[Source], options: VideoOptions, levels: Levels | None
+    folder: Path, sources: list[ClipSource], options: VideoOptions, levels: Levels | None
 ) -> dict[str, Any]:
     notes: Notes = {}
     if levels:
@@ -186,9 +197,9 @@ class _Writer:
         self.frame_rate: float | None = None
 
     def add(self, clip: Clip) -> None:
-        from .resizing import Fitter  # imports SciPy, which a reuse need not
+        from .resizing import ClipResizer  # imports SciPy, which cached clips do not need
 
-        options, fitter, start = self._options, None, self.frames
+        options, resizer, start = self._options, None, self.frames
         for index, frame in enumerate(clip.frames):
             check_frames(clip.name, index + 1)
             if index % options.frame_step:
@@ -197,12 +208,14 @@ class _Writer:
                 sides = frame["features"].shape[:2]
                 own = min(sides) if options.fit == "crop" else max(sides)
                 self._size = clip.usual_size or min(own, DEFAULT_SIZE)
-            fitter = fitter or Fitter(clip.name, self._size, options.fit, options.max_objects)
+            resizer = resizer or ClipResizer(
+                clip.name, self._size, options.fit, options.max_objects
+            )
             frame["features"] = self._in_bytes(frame["features"], clip)
-            self._append(fitter(frame), clip)
-        if fitter is None:
+            self._append(resizer(frame), clip)
+        if resizer is None:
             raise DataError(f"{clip.name} has no frames; export it again, or remove it.")
-        if fitter.lost_objects:
+        if resizer.lost_objects:
             self._notes.setdefault(
                 "objects",
                 f"Objects beyond the first {options.max_objects} count as background; the first "
@@ -227,7 +240,7 @@ class _Writer:
             self._notes.setdefault(f"no {key}", f"{key!r} is left out, as {lacking} lacks it.")
             self.shapes.pop(key, None)
         for key in self.shapes:
-            if key == "boxes":  # how many there will be is known only at the end
+            if key == "boxes":  # the width of the array of boxes is known only at the end
                 self._files[key].write(bytes([len(frame[key])]))
             self._files[key].write(frame[key].astype(DTYPES[key], copy=False).tobytes())
         self._files["digests"].write(digests_of([frame["features"]]).tobytes())

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import DataError, counted, listing
-from ..files.folders import SPLIT_NAMES, split_named
+from ..files.folders import SPLIT_NAMES, entries, natural_order, split_named
 from .clip import Notes
 from .formats.images import is_animation
 
@@ -26,7 +26,7 @@ OTHER_FOLDERS = ("depth", "flow")
 ACCEPTED = "folders of frames, GIF, MP4 and similar, .npz, and MOVi or multi-object TFRecords"
 
 
-class Source(NamedTuple):
+class ClipSource(NamedTuple):
     """One file, or with the kind "frames" the images of one folder and their masks."""
 
     kind: str
@@ -45,7 +45,7 @@ class Source(NamedTuple):
         return self.frame_files() + self.mask_files() or [self.path]
 
 
-def find_sources(path: Path, notes: Notes) -> list[Source]:
+def find_sources(path: Path, notes: Notes) -> list[ClipSource]:
     """Every clip file and folder of frames at or below `path`, in natural order."""
     path = Path(os.path.abspath(path))  # masks may lie beside a folder above "."
     if not path.is_dir():
@@ -53,7 +53,7 @@ def find_sources(path: Path, notes: Notes) -> list[Source]:
             packed = path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".xz", ".bz2", ".7z")
             fix = "Unpack it and name the folder." if packed else "Convert it, or correct its name."
             raise DataError(f"{path} is not among what can be read: {ACCEPTED}. {fix}")
-        return [Source("animation" if kind == "image" else kind, path)]
+        return [ClipSource("animation" if kind == "image" else kind, path)]
 
     skipped: list[str] = []
     try:
@@ -76,26 +76,19 @@ def _kind(name: str) -> str | None:
     return KINDS.get(splitext(name)[1].lower())
 
 
-def _natural(name: str) -> tuple[list[str | int], str]:
-    """A key that sorts frame2 before frame10."""
-    parts = re.split(r"(\d+)", splitext(name)[0].casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+def _frame_order(name: str) -> tuple[list[str | int], str]:
+    return natural_order(splitext(name)[0].casefold()), name
 
 
-def _names(folder: Path) -> list[str]:
-    visible = [name for name in os.listdir(folder) if name[0] != "." and name != "__MACOSX"]
-    return sorted(visible, key=_natural)
-
-
-def _walk(folder: Path, seen: set[str], skipped: list[str], notes: Notes) -> Iterator[Source]:
+def _walk(folder: Path, seen: set[str], skipped: list[str], notes: Notes) -> Iterator[ClipSource]:
     if (real := os.path.realpath(folder)) in seen:  # links may form a loop
         return
     seen.add(real)
     images: list[str] = []
-    found: list[Source] = []
-    for name in _names(folder):
+    found: list[ClipSource] = []
+    for name in sorted(is_folder := entries(folder), key=_frame_order):
         path, kind = folder / name, _kind(name)
-        if path.is_dir():
+        if is_folder[name]:
             if name.lower() in OTHER_FOLDERS:
                 skipped.append(name)
             elif name.lower() not in MASK_FOLDERS:
@@ -107,13 +100,13 @@ def _walk(folder: Path, seen: set[str], skipped: list[str], notes: Notes) -> Ite
         elif kind == "image":
             images.append(name)
         else:
-            found.append(Source(kind, path))
+            found.append(ClipSource(kind, path))
 
     stems = {source.path.stem for source in found}
     if found and (len(images) == 1 or all(splitext(name)[0] in stems for name in images)):
         skipped += images  # previews of the clips beside them
     elif images and is_animation(folder / images[0]):
-        yield from (Source("animation", folder / name) for name in images)
+        yield from (ClipSource("animation", folder / name) for name in images)
     elif images:
         yield _frames(folder, images, notes)
         beside = [source for source in found if source.path.parent == folder]
@@ -123,19 +116,19 @@ def _walk(folder: Path, seen: set[str], skipped: list[str], notes: Notes) -> Ite
     yield from found
 
 
-def _frames(folder: Path, names: list[str], notes: Notes) -> Source:
+def _frames(folder: Path, names: list[str], notes: Notes) -> ClipSource:
     like_masks = [n for n in names if re.search(r"(?<![a-z])(mask|seg(mentation)?)s?(?![a-z])", n)]
     if 0 < len(like_masks) < len(names) <= 8 * len(like_masks):
         raise DataError(
             f"{folder} mixes frames with masks such as {like_masks[0]}. Move the masks into a "
             "folder 'masks' inside it, named like their frames."
         )
-    source = Source("frames", folder, tuple(names))
+    source = ClipSource("frames", folder, tuple(names))
     if (mask_folder := _mask_folder(folder)) is None:
         return source
-    masks = [name for name in _names(mask_folder) if _kind(name) in ("image", "animation")]
-    # By name, or else by number, which pairs frame_7.jpg with mask_007.png.
-    for key in (lambda name: splitext(name)[0], lambda n: tuple(_natural(n)[0][1::2])):
+    masks = [name for name in entries(mask_folder) if _kind(name) in ("image", "animation")]
+    # Masks match frames by name, or else by number, which pairs frame_7.jpg with mask_007.png.
+    for key in (lambda name: splitext(name)[0], lambda n: tuple(_frame_order(n)[0][1::2])):
         by_key, wanted = {key(name): name for name in masks}, [key(name) for name in names]
         if len(by_key) == len(masks) and len(by_key.keys() & wanted) == len(names):
             paired = tuple(by_key[each] for each in wanted)
@@ -151,7 +144,7 @@ def _frames(folder: Path, names: list[str], notes: Notes) -> Source:
 
 
 def _mask_folder(folder: Path) -> Path | None:
-    """The twin of JPEGImages/480p/swan is Annotations/480p/swan; that of swan is swan/masks."""
+    """The folder of masks: Annotations/480p/swan for JPEGImages/480p/swan, or swan/masks."""
     places = [(folder, Path())] + [
         (above.parent, folder.relative_to(above))
         for above in (folder, *folder.parents[:2])
@@ -165,7 +158,7 @@ def _mask_folder(folder: Path) -> Path | None:
     return None
 
 
-def _without_copies(sources: list[Source], notes: Notes) -> list[Source]:
+def _without_copies(sources: list[ClipSource], notes: Notes) -> list[ClipSource]:
     """DAVIS and MOVi come in several resolutions; a clip read twice could be in two splits."""
     shards = Counter(
         s.path.name for s in sources if re.search(r".-\w+\.tfrecord-\d+-of-", s.path.name)
@@ -175,7 +168,7 @@ def _without_copies(sources: list[Source], notes: Notes) -> list[Source]:
         raise DataError(
             f"{twice[0].name} is in both {folders[0]} and {folders[1]}; name one of these folders."
         )
-    kept: dict[Path, Source] = {}
+    kept: dict[Path, ClipSource] = {}
     for source in sources:
         resolution, identity = source.path.parent, source.path
         if re.fullmatch(r"\d+p|Full-Resolution", resolution.name):
@@ -198,11 +191,13 @@ def _split_of_words(parts: Sequence[str]) -> str:
     return next(filter(None, map(SPLIT_NAMES.get, words)), "")
 
 
-def group_by_split(root: Path, sources: list[Source], notes: Notes) -> dict[str, list[Source]]:
+def group_by_split(
+    root: Path, sources: list[ClipSource], notes: Notes
+) -> dict[str, list[ClipSource]]:
     """The splits that the folders below `root` name, or else the words in all the paths."""
 
-    def grouped(split_of: Callable[[Sequence[str]], str]) -> dict[str, list[Source]]:
-        groups: dict[str, list[Source]] = {}
+    def grouped(split_of: Callable[[Sequence[str]], str]) -> dict[str, list[ClipSource]]:
+        groups: dict[str, list[ClipSource]] = {}
         for source in sources:
             parts = Path(os.path.relpath(source.path, root)).parts
             groups.setdefault(split_of(parts), []).append(source)
@@ -218,7 +213,7 @@ def group_by_split(root: Path, sources: list[Source], notes: Notes) -> dict[str,
             names = listing((source.path.name for source in outside), 4)
             notes[f"outside {root}"] = f"Skipped, as outside the folders of the splits: {names}."
         return in_folders
-    # A few clips may show a train or a test, but not most of them.
+    # A few clips may have "train" or "test" in their names by chance, but not most of them.
     if {"train", ""} < groups.keys() and 2 * len(groups[""]) < len(sources):
         raise DataError(
             f"Most clips in {root} are named for a split, but {groups[''][0].path.name} is not. "

@@ -1,4 +1,4 @@
-"""`load_videos`: clips and stills, with whatever ground truth they have."""
+"""Clips and stills, with whatever ground truth they have, as a `Dataset` or one at a time."""
 
 import os
 from collections.abc import Sequence
@@ -10,39 +10,18 @@ import numpy as np
 from ..dataset import Dataset
 from ..errors import DataError, counted
 from ..files.reading import existing_path
+from ..split import rows_in
 from .generated.splits import BUILT_IN, generate_splits
 from .options import VideoOptions
 
 
-def load_videos(
+def read_videos(
     data: str | os.PathLike[str],
-    test_data: str | os.PathLike[str] | None = None,
-    *,
-    seed: int = 0,
-    options: VideoOptions = VideoOptions(),  # noqa: B008 (frozen)
+    test_data: str | os.PathLike[str] | None,
+    seed: int,
+    options: VideoOptions,
 ) -> Dataset:
-    """Reads or generates clips, and divides them into `train`, `validation` and `test`.
-
-    Args:
-        data: `"sprites"`, `"tetrominoes"`, or a path: a folder of frames, a GIF, an MP4 or similar,
-            an `.npz`, MOVi or multi-object TFRecords, or a folder of any of these.
-        test_data: A second path, for the test split. Without one, and without files named for a
-            split, a share of the clips is held out.
-        seed: Decides which clips are generated or held out.
-        options: The size of frames and rows, the shares, and where decoded clips are kept.
-
-    Returns:
-        A `Dataset` whose `notes` say what was understood. `features` is uint8
-        `[rows, T, H, W, 3]`, with T = 1 for stills. Where the source has them, there are also
-        `segmentations`, uint8 `[rows, T, H, W]` with 0 for the background; `boxes`, float32
-        `[rows, T, objects, 4]`, where box i is (ymin, xmin, ymax, xmax) in [0, 1] of label i + 1,
-        or zero; `flow`, uint8 `[rows, T, H, W, 3]`, in colour; and `depth`, float32
-        `[rows, T, H, W, 1]`. If anything is padded, `padding_mask`, bool `[rows, T, H, W]`, is
-        true for real pixels. Arrays read from files are read-only, and large ones memory-mapped.
-
-    Raises:
-        DataError: For a clip that is missing, damaged or beyond the limits, naming it.
-    """
+    """See `load_videos`."""
     if not isinstance(seed, Integral) or not 0 <= seed < 2**31:
         raise DataError(f"seed is {seed!r}, but must be a whole number from 0 to {2**31 - 1}.")
     notes: list[str] = []
@@ -59,11 +38,10 @@ def load_videos(
         test_path = None if test_data is None else existing_path(test_data, "--test-data")
         splits, levels = read_splits(path, test_path, seed, options, notes)
 
-    dataset = Dataset(splits["train"], splits.get("validation"), splits.get("test"))
-    train = dataset["train"]
+    train, rows = splits["train"], {name: rows_in(split) for name, split in splits.items()}
     _, frames, size, _, _ = train["features"].shape
-    dataset.description = {
-        "rows": sum(dataset.rows(name) for name in dataset if name != "test" or test_data is None),
+    description = {
+        "rows": sum(count for name, count in rows.items() if name != "test" or test_data is None),
         "frames": frames,
         "size": size,
         "max_objects": train["boxes"].shape[2] if "boxes" in train else None,
@@ -71,14 +49,12 @@ def load_videos(
         **({"levels": list(levels)} if levels else {}),
     }
     truth = ", ".join(key for key in train if key not in ("features", "padding_mask"))
-    sizes = ", ".join(f"{dataset.rows(name):,} {name}" for name in dataset)
-    dataset.notes = [
-        *notes,
+    notes += [
         f"A training row is {counted(frames, 'frame')} of {size}x{size} pixels, with "
         f"{truth or 'no ground truth'}.",
-        f"Rows per split: {sizes}.",
+        f"Rows per split: {', '.join(f'{count:,} {name}' for name, count in rows.items())}.",
     ]
-    return dataset
+    return Dataset._from_reader(splits, None, None, None, description, notes)
 
 
 def read_clip(

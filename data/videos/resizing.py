@@ -14,7 +14,7 @@ from .flow import flow_to_rgb
 LARGEST_KEPT_LABEL = 32
 
 
-class Placement:
+class FrameLayout:
     """Which part of a `height` by `width` frame is shown, and how large, at the top left."""
 
     def __init__(self, height: int, width: int, size: int, fit: str) -> None:
@@ -60,7 +60,7 @@ class Placement:
         return canvas
 
 
-class Fitter:
+class ClipResizer:
     """Fits the frames of one clip, in order, so that an object keeps its label throughout."""
 
     def __init__(self, name: str, size: int, fit: str, max_objects: int | None) -> None:
@@ -71,25 +71,25 @@ class Fitter:
 
     def __call__(self, frame: Frame) -> Frame:
         """One frame of each of `load_videos`' arrays; `boxes` may be fewer than `max_objects`."""
-        place = _placement(*frame["features"].shape[:2], self._size, self._fit)
-        valid = frame.get("padding_mask", np.broadcast_to(True, place.source))
-        fitted = {"features": place.bilinear(frame["features"])}
+        layout = _frame_layout(*frame["features"].shape[:2], self._size, self._fit)
+        valid = frame.get("padding_mask", np.broadcast_to(True, layout.source))
+        fitted = {"features": layout.bilinear(frame["features"])}
         if "boxes" in frame:
-            fitted["boxes"] = place.boxes(frame["boxes"][: self._max_objects])
+            fitted["boxes"] = layout.boxes(frame["boxes"][: self._max_objects])
             self.lost_objects |= bool(frame["boxes"][self._max_objects :].any())
         if "segmentations" in frame:
-            labels = self._number(place.nearest(frame["segmentations"]), "boxes" in frame)
+            labels = self._number(layout.nearest(frame["segmentations"]), "boxes" in frame)
             fitted["segmentations"] = labels
             if "boxes" not in frame:
                 fitted["boxes"] = boxes_of(labels)
         if "flow" in frame and frame["flow"].shape[-1] == 3:
-            fitted["flow"] = place.bilinear(frame["flow"], fill=255)
+            fitted["flow"] = layout.bilinear(frame["flow"], fill=255)
         elif "flow" in frame:
-            parts = [place.bilinear(frame["flow"][..., axis]) for axis in (0, 1)]
-            fitted["flow"] = flow_to_rgb(np.stack(parts, -1) * place.scale)
+            parts = [layout.bilinear(frame["flow"][..., axis]) for axis in (0, 1)]
+            fitted["flow"] = flow_to_rgb(np.stack(parts, -1) * layout.scale)
         if "depth" in frame:
-            fitted["depth"] = place.bilinear(frame["depth"])[..., None]
-        fitted["padding_mask"] = place.nearest(valid)
+            fitted["depth"] = layout.bilinear(frame["depth"])[..., None]
+        fitted["padding_mask"] = layout.nearest(valid)
         return fitted
 
     def _number(self, mask: np.ndarray, has_boxes: bool) -> np.ndarray:
@@ -129,4 +129,4 @@ def boxes_of(labels: np.ndarray) -> np.ndarray:
     return (np.reshape(boxes, (-1, 4)) / (labels.shape * 2)).astype(np.float32)
 
 
-_placement = lru_cache(maxsize=16)(Placement)
+_frame_layout = lru_cache(maxsize=16)(FrameLayout)

@@ -1,18 +1,15 @@
 """Dividing decoded clips among the splits, and cutting them into rows of one length."""
 
 import hashlib
-import io
-from collections.abc import Mapping
-from pathlib import Path
-from typing import IO, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from ..copies import copy_groups, mixed, note_copies, unseen_rows
 from ..errors import DataError, counted
-from ..files.cache import cached, mapped
 from ..splitting import check_shares
-from .decoded_clips import DTYPES, Store
+from .decoded_clips import DTYPES, DecodedClips, clip_cache
 
 CLIP_SHARE = 0.1
 MOST_HELD_OUT_CLIPS = 500  # enough for a score, and evaluation stays quick
@@ -24,12 +21,12 @@ MOST_BYTES_IN_MEMORY = 16 << 20
 class Spans(NamedTuple):
     """Stretches of a store's frames: where each starts, and how many it has."""
 
-    store: Store
+    store: DecodedClips
     starts: np.ndarray
     lengths: np.ndarray
 
     @classmethod
-    def whole(cls, store: Store) -> "Spans":
+    def whole(cls, store: DecodedClips) -> "Spans":
         return cls(store, np.cumsum(store.lengths) - store.lengths, store.lengths)
 
     def take(self, which: np.ndarray) -> "Spans":
@@ -51,7 +48,7 @@ class Spans(NamedTuple):
 
 
 def without_seen(splits: Mapping[str, Spans], notes: list[str], noun: str) -> dict[str, Spans]:
-    """Without the held-out spans that are copies of those in an earlier split."""
+    """`splits`, less the held-out spans that are copies of those in an earlier split."""
     kept = unseen_rows({name: spans.digests() for name, spans in splits.items()}, notes, noun)
     return {name: spans.take(kept[name]) for name, spans in splits.items()}
 
@@ -130,25 +127,17 @@ def arrange(rows: Spans, frames: int, key: str, shape: tuple[int, ...]) -> np.nd
         if source.shape[1:] == shape and (np.diff(rows.starts) == frames).all():
             return source[rows.starts[0] :][: count * frames].reshape(whole)
 
-    def write(file: IO[bytes]) -> None:
-        row = np.empty(whole[1:], dtype)
+    def padded_rows(_: object = None) -> Iterator[np.ndarray]:
         for start, length in zip(rows.starts, rows.lengths, strict=True):
-            row[:] = 0
+            row = np.zeros(whole[1:], dtype)
             if source is None:
                 row[:length] = True
             else:  # another split's clips may have more boxes
                 row[:length, : source.shape[1]] = source[start : start + length]
-            file.write(row.data)
-
-    def write_file(folder: Path) -> None:
-        with (folder / key).open("wb") as file:
-            write(file)
+            yield row
 
     if np.prod(whole) * dtype.itemsize <= MOST_BYTES_IN_MEMORY:
-        write(buffer := io.BytesIO())
-        return np.frombuffer(buffer.getvalue(), dtype).reshape(whole)
+        return np.frombuffer(b"".join(row.data for row in padded_rows()), dtype).reshape(whole)
     layout = hashlib.sha256(rows.starts.tobytes() + rows.lengths.tobytes()).hexdigest()
-    store = rows.store.folder
-    family = [store.name, key]
-    folder, _ = cached(store.parent, [*family, whole, layout], write_file, family=family)
-    return mapped(folder / key, dtype, whole)
+    cache, family = clip_cache(rows.store.folder.parent), [rows.store.folder.name, key]
+    return cache.array([*family, whole, layout], key, dtype, whole, padded_rows, family).array

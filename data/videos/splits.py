@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ..errors import DataError, counted
 from ..files.levels import Levels
-from ..split import Batch
+from ..split import SPLIT_ORDER, Batch
 from .clip import Notes
-from .decoded_clips import DTYPES, Store, decode
-from .discovery import Source, find_sources, group_by_split
+from .decoded_clips import DTYPES, DecodedClips, decode
+from .discovery import ClipSource, find_sources, group_by_split
 from .options import VideoOptions
 from .rows import Spans, arrange, hold_out, without_seen
 
@@ -29,9 +29,9 @@ def read_splits(
     """The arrays of each split that is not turned off, and the levels of any deep frames."""
     remarks: Notes = {}
     groups = _groups(path, test_path, options, remarks)
-    stores: dict[str, Store] = {}
+    stores: dict[str, DecodedClips] = {}
     levels = None
-    for name in ("train", "validation", "test"):
+    for name in SPLIT_ORDER:
         if name in groups:
             stores[name] = store = decode(groups[name], options, levels)
             options, levels = replace(options, image_size=store.size), store.levels
@@ -41,18 +41,18 @@ def read_splits(
 
     shares = {name: getattr(options, f"{name}_share") for name in ("test", "validation")}
     shares = {name: share for name, share in shares.items() if share != 0 and name not in groups}
-    # Published records are in random order already, and taken in order they need no second copy.
+    # Published records are shuffled already, and rows in file order need no second copy on disk.
     shuffled = _are_records(groups, "train")
     clips = {name: Spans.whole(store) for name, store in stores.items()}
     clips |= hold_out(clips["train"], shares, None if shuffled else seed, notes)
     clips = without_seen(clips, notes, "clip")
 
-    names: list[str] = [name for name in ("train", "validation", "test") if name in clips]
+    names: list[str] = [name for name in SPLIT_ORDER if name in clips]
     frames = {n: min(options.frames or DEFAULT_FRAMES, int(clips[n].lengths.max())) for n in names}
     rows = {name: clips[name].cut(frames[name]) for name in names}
     if any(len(rows[name].starts) > len(clips[name].starts) for name in names):
         notes.append(f"Clips are cut into rows of {counted(max(frames.values()), 'frame')}.")
-    rows = without_seen(rows, notes, "row")  # such as one still that a folder has twice
+    rows = without_seen(rows, notes, "row")  # different clips may share a row
     shapes = _shared_shapes(stores, notes)
     if any("padding_mask" in store.arrays for store in stores.values()) or any(
         (rows[name].lengths < frames[name]).any() for name in names
@@ -70,13 +70,13 @@ def read_splits(
     return splits, stores["train"].levels
 
 
-def _are_records(groups: dict[str, list[Source]], split: str) -> bool:
+def _are_records(groups: dict[str, list[ClipSource]], split: str) -> bool:
     return {source.kind for source in groups.get(split, ())} == {"record"}
 
 
 def _groups(
     path: Path, test_path: Path | None, options: VideoOptions, notes: Notes
-) -> dict[str, list[Source]]:
+) -> dict[str, list[ClipSource]]:
     groups = group_by_split(path, find_sources(path, notes), notes)
     if options.test_share == 0:
         groups.pop("test", None)
@@ -97,7 +97,7 @@ def _groups(
     return groups
 
 
-def _summary(sources: list[Source], store: Store, split: str | None) -> str:
+def _summary(sources: list[ClipSource], store: DecodedClips, split: str | None) -> str:
     kinds = Counter(source.kind for source in sources)
     files = ", ".join(counted(count, NOUNS[kind]) for kind, count in kinds.items())
     low, high = int(store.lengths.min()), int(store.lengths.max())
@@ -109,7 +109,7 @@ def _summary(sources: list[Source], store: Store, split: str | None) -> str:
     )
 
 
-def _shared_shapes(stores: dict[str, Store], notes: list[str]) -> dict[str, tuple[int, ...]]:
+def _shared_shapes(stores: dict[str, DecodedClips], notes: list[str]) -> dict[str, tuple[int, ...]]:
     """A frame's shape in each array that is kept. Masks only score, so any split may have them."""
     shapes = {}
     for key in DTYPES:

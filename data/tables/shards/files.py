@@ -14,8 +14,10 @@ import pyarrow.parquet as pq
 
 from ...errors import DataError, listing, shorten
 from ...files import folders
+from ...files.reading import about
+from ...split import SPLIT_ORDER
 from ..formats import limits
-from ..formats.arrow import read_arrow
+from ..formats.arrow import from_arrow
 
 BATCH_ROWS, BATCH_BYTES = 32_768, 8 << 20
 ROWS_TO_MEASURE = 16
@@ -32,7 +34,7 @@ class Shard(NamedTuple):
 
 
 def find_shards(location: Path, notes: list[str]) -> dict[str, list[Shard]]:
-    """By split if the paths name it, as in `train/`, `test-00001.parquet` or `ads_test.parquet`."""
+    """The shards by split. A path may name one: `train/`, `test-01.parquet`, `ads_test.parquet`."""
     if not location.is_dir():
         return {"train": _described([location], location.parent, notes)}
     hidden: list[str] = []
@@ -51,7 +53,7 @@ def find_shards(location: Path, notes: list[str]) -> dict[str, list[Shard]]:
     if not by_split:
         raise DataError(f"{location} has no .parquet files; name a folder that has.")
     by_split["train"] = sorted(by_split.pop(None, []) + by_split.get("train", []))
-    found = {s: by_split[s] for s in ("train", "validation", "test") if by_split.get(s)}
+    found = {s: by_split[s] for s in SPLIT_ORDER if by_split.get(s)}
     return {split: _described(paths, location, notes) for split, paths in found.items()}
 
 
@@ -90,7 +92,7 @@ def _described(paths: list[Path], root: Path, notes: list[str]) -> list[Shard]:
 @contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     try:
-        # Otherwise a whole row group is fetched at once, and it may be as large as the file.
+        # With pre_buffer a whole row group is fetched at once, and it may be as large as the file.
         with pq.ParquetFile(path, pre_buffer=False, buffer_size=BUFFER_BYTES) as file:
             yield file
     except DataError as error:
@@ -102,8 +104,12 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         ) from error
 
 
-def batches(
-    shards: Sequence[Shard], column: str | None = None, most_rows: int | None = None
+def count_rows(shards: Sequence[Shard]) -> int:
+    return sum(shard.rows for shard in shards)
+
+
+def _batches(
+    shards: Sequence[Shard], column: str | None, most_rows: int | None = None
 ) -> Iterator[tuple[Shard, int, pa.Table]]:
     """Every row in order, or one `column` of it, with its shard and its position there."""
     for shard in shards:
@@ -122,28 +128,41 @@ def batches(
                 start += len(batch)
 
 
-def take(shards: Sequence[Shard], rows: np.ndarray, column: str | None = None) -> pa.Table:
-    """The ascending `rows` `[count]`, numbered through all the shards."""
+def frames(
+    shards: Sequence[Shard],
+    known: Sequence[str],
+    column: str | None = None,
+    most_rows: int | None = None,
+) -> Iterator[tuple[Shard, pd.DataFrame]]:
+    """Every row in order, or one `column` of it, in batches indexed from 1 within each shard.
+
+    `known` are the columns that the shards should have, as for `from_arrow`.
+    """
+    for shard, start, table in _batches(shards, column, most_rows):
+        with about(shard.path, []):
+            frame = from_arrow(table, known, [])
+        yield shard, frame.set_axis(pd.Index(start + 1 + np.arange(len(table))))
+
+
+def take(
+    shards: Sequence[Shard],
+    rows: np.ndarray,
+    known: Sequence[str],
+    column: str | None = None,
+    notes: list[str] | None = None,
+) -> pd.DataFrame:
+    """The ascending `rows` `[count]`, numbered through all the shards, and indexed from 1."""
     pieces, start = [], 0
-    for _, _, table in batches(shards, column):
+    for _, _, table in _batches(shards, column):
         low, high = np.searchsorted(rows, [start, start + len(table)])
         if high > low:
             pieces.append(table.take(rows[low:high] - start))
         start += len(table)
     try:
-        return pa.concat_tables(pieces, promote_options="permissive")
+        table = pa.concat_tables(pieces, promote_options="permissive")
     except pa.ArrowException as error:
         raise DataError(
             f"the shards differ in the type of a column ({shorten(str(error), 200)}). Write "
             "them with one schema."
         ) from error
-
-
-def as_frame(
-    table: pa.Table, known: Sequence[str], rows: np.ndarray, notes: list[str]
-) -> pd.DataFrame:
-    """`table` as a single file of its rows would be read, with `rows` `[count]` counted from 1."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return read_arrow(sink.getvalue().to_pybytes(), known, notes).set_axis(pd.Index(rows + 1))
+    return from_arrow(table, known, [] if notes is None else notes).set_axis(pd.Index(rows + 1))

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from reader_support import read_new
 
 from trainalgo.data import DataError, ImagePreprocessing, ReadOptions, load_dataset
 from trainalgo.data.files import pictures
-from trainalgo.data.images.new_images import read_new_images
 
 COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255)}
 WHOLE = ReadOptions(validation_share=0, test_share=0)
@@ -286,18 +286,18 @@ def test_wrong_layouts_and_flags(tmp_path):
 
 def test_new_images_are_prepared_as_in_training(tmp_path):
     data = load_dataset(write(tmp_path / "test", 2), options=WHOLE)
-    inputs, identifiers, labels = read_new_images(str(tmp_path), data.preprocessing, [])
+    inputs, identifiers, labels, _ = read_new(str(tmp_path), data.preprocessing, ReadOptions(), [])
     np.testing.assert_array_equal(inputs["features"][1:3], data["train"]["features"][1:3])
     assert identifiers["file"][:3].tolist() == [
         f"test/{n}.png" for n in ("blue/0", "blue/1", "red/0")
     ]
     assert labels.tolist() == ["blue", "blue", "red", "red"] and labels.dtype == object
 
-    one = read_new_images(str(tmp_path / "test/red/0.png"), data.preprocessing, [])
+    one = read_new(str(tmp_path / "test/red/0.png"), data.preprocessing, ReadOptions(), [])
     assert (len(one[0]["features"]), one[1]["file"].tolist(), one[2]) == (1, ["0.png"], None)
     (tmp_path / "test/red").rename(tmp_path / "test/pink")
-    assert read_new_images(str(tmp_path), data.preprocessing, notes := [])[2] is None
+    assert read_new(str(tmp_path), data.preprocessing, ReadOptions(), notes := [])[2] is None
     assert "no class 'pink'" in notes[-1]
     (tmp_path / "bad.png").touch()
     with pytest.raises(DataError, match=r"bad\.png"):
-        read_new_images(str(tmp_path), data.preprocessing, [])
+        read_new(str(tmp_path), data.preprocessing, ReadOptions(), [])

@@ -4,9 +4,9 @@ import statistics
 
 import numpy as np
 import pytest
+from reader_support import read_new
 
 from trainalgo.data import DataError, ReadOptions, SequenceOptions, load_sequences
-from trainalgo.data.sequences.new_sequences import read_new_sequences
 from trainalgo.data.tokens import PAD, START
 
 WORDS = [*"....0123456789", "[MIN", "[MAX", "[MED", "[SM", "]"]
@@ -59,7 +59,7 @@ def test_parity_counts_the_plus_ones():
     np.testing.assert_allclose(np.bincount(test["features"].ravel()) / 204_800, 1 / 3, atol=0.01)
     assert (data.preprocessing.transform(values)["features"] == test["features"][:200]).all()
     assert (data.preprocessing.vocabulary, data.preprocessing.special_tokens) == (3, 0)
-    inputs, _, labels, _ = read_new_sequences("parity", data.preprocessing, ReadOptions(), [])
+    inputs, _, labels, _ = read_new("parity", data.preprocessing, ReadOptions(), [])
     assert (inputs["features"] == test["features"]).all()
     assert labels.tolist() == list(map(str, test["target"]))
 
@@ -77,12 +77,12 @@ def test_expressions_are_read_from_a_file(tmp_path):
     fitted = load_sequences("listops", options=SequenceOptions(examples=1, length=8)).preprocessing
     path = tmp_path / "new.tsv"
     path.write_text("Source\tTarget\n( ( ( [MAX 2 ) 9 ) ] )\t9\n[SM 1 1]\n")
-    inputs, _, labels, _ = read_new_sequences(str(path), fitted, ReadOptions(), [])
+    inputs, _, labels, _ = read_new(str(path), fitted, ReadOptions(), [])
     assert [WORDS[token] for token in inputs["features"][0, 1:5]] == ["[MAX", "2", "9", "]"]
     assert labels.tolist() == ["9", ""]
     path.write_text("[MAX 1 2 ]\n[MAX 12 3 ]\n")
     with pytest.raises(DataError, match=r"line 2 .* '12' is not a ListOps symbol"):
-        read_new_sequences(str(path), fitted, ReadOptions(), [])
+        read_new(str(path), fitted, ReadOptions(), [])
 
 
 @pytest.mark.parametrize(

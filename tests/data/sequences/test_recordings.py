@@ -5,10 +5,10 @@ import wave
 
 import numpy as np
 import pytest
+from reader_support import read_new
 
 from trainalgo.data import DataError, ReadOptions, SequenceOptions, load_sequences
 from trainalgo.data.sequences.audio import read_wav
-from trainalgo.data.sequences.new_sequences import read_new_sequences
 
 TONE = np.sin(2 * np.pi * np.arange(400) / 40)
 
@@ -73,10 +73,10 @@ def test_names_give_the_labels_and_the_test_split(tmp_path):
     fitted = load_sequences(tmp_path, options=options(label_pattern="_([a-z]+)_")).preprocessing
     assert fitted.classes == ("ann", "bob")
 
-    _, names, labels, _ = read_new_sequences(str(tmp_path), fitted, ReadOptions(), [])
+    _, names, labels, _ = read_new(str(tmp_path), fitted, ReadOptions(), [])
     assert (names["file"][1], labels.tolist()) == ("0_bob_14.wav", ["ann", "bob"] * 2)
     alone = str(write(tmp_path / "new/take_1.wav"))
-    inputs, names, labels, _ = read_new_sequences(alone, data.preprocessing, ReadOptions(), [])
+    inputs, names, labels, _ = read_new(alone, data.preprocessing, ReadOptions(), [])
     assert (inputs["features"].shape, names["file"].tolist()) == ((1, 314, 1), ["take_1.wav"])
     assert labels is None
     with pytest.raises(DataError, match="found in none"):
@@ -155,7 +155,7 @@ def test_folders_that_name_their_splits_are_obeyed(tmp_path, name, first):
     data = load_sequences(tmp_path)
     assert numbers_of(data) == {"train": [0, 1, 2, 3], "validation": [4, 5], "test": [6, 7]}
     assert data.classes == ("a", "b") and data["test"]["target"].tolist() == [0, 1]
-    rows = read_new_sequences(str(tmp_path), data.preprocessing, ReadOptions(), [])
+    rows = read_new(str(tmp_path), data.preprocessing, ReadOptions(), [])
     assert sorted(rows.labels) == ["a"] * 5 + ["b"] * 4
 
 

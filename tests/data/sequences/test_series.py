@@ -7,6 +7,7 @@ import struct
 
 import numpy as np
 import pytest
+from reader_support import read_new
 
 from trainalgo.data import (
     DataError,
@@ -15,7 +16,6 @@ from trainalgo.data import (
     SequencePreprocessing,
     load_sequences,
 )
-from trainalgo.data.sequences.new_sequences import read_new_sequences
 
 WHOLE = SequenceOptions(validation_share=0, test_share=0)
 HEADER = "# about\n@problemName Toy\n@timeStamps false\n@classLabel true up down\n@data\n"
@@ -55,7 +55,7 @@ def test_a_folder_uses_both_files_and_only_training_rows_set_the_scale(tmp_path)
     data = load_sequences(tmp_path, options=WHOLE)
     assert data["test"]["features"].tolist() == [[[10], [0]]]
     assert "lengths" not in data["train"]
-    inputs, _, labels, _ = read_new_sequences(".", data.preprocessing, ReadOptions(), [])
+    inputs, _, labels, _ = read_new(".", data.preprocessing, ReadOptions(), [])
     assert (inputs["features"].tolist(), labels.tolist()) == ([[[10], [0]]], ["down"])
     with pytest.raises(DataError, match="--test-share is for data without test files"):
         load_sequences(tmp_path, options=SequenceOptions(test_share=0.3))
@@ -115,7 +115,7 @@ def test_a_saved_preprocessing_repeats_the_training_arrays():
     again = load_sequences(other, options=WHOLE, preprocessing=fitted)
     np.testing.assert_array_equal(again["train"]["features"][0], new["features"][1])
     bare = write("@classLabel false\n@data\n6,8\n", "Bare.ts")
-    inputs, identifiers, labels, _ = read_new_sequences(bare, fitted, ReadOptions(), [])
+    inputs, identifiers, labels, _ = read_new(bare, fitted, ReadOptions(), [])
     assert (inputs["lengths"].tolist(), identifiers, labels) == ([2], {}, None)
 
     for damage in ({"format": 3}, {"scale": [0]}, {"sequence": "film"}, {"length": "3"}):
@@ -180,7 +180,7 @@ def test_images_are_read_row_by_row(tmp_path):
     (tmp_path / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2I4B", 0x801, 4, 3, 7, 3, 7))
     data = load_sequences(tmp_path, options=WHOLE)
     expected = ((pixels - pixels.mean()) / pixels.std()).reshape(4, 6, 1)
-    inputs, _, labels, _ = read_new_sequences(".", data.preprocessing, ReadOptions(), [])
+    inputs, _, labels, _ = read_new(".", data.preprocessing, ReadOptions(), [])
     for found in (data["train"], inputs, data.preprocessing.transform(pixels / 255)):
         np.testing.assert_allclose(found["features"], expected, atol=1e-5)
     assert (data.classes, labels.tolist()) == (("3", "7"), ["3", "7", "3", "7"])

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from reader_support import read_new
 from support import ROOT
 
 from trainalgo.data import (
@@ -16,7 +17,6 @@ from trainalgo.data import (
     load_dataset,
     load_sequences,
 )
-from trainalgo.data.sequences.new_sequences import read_new_sequences
 
 UNITS, STEPS = 20, 6
 VALUES = np.random.default_rng(0).normal(size=(UNITS, STEPS, 2)).round(3)
@@ -103,7 +103,7 @@ def test_a_column_may_name_the_channel_of_each_row(order):
 def test_new_rows_must_name_each_channel():
     fitted = load(save(TIDY)).preprocessing
     with pytest.raises(DataError, match="'sensor' never names 'load'"):
-        read_new_sequences(save(TIDY[: len(LONG)], "new.csv"), fitted, ReadOptions(), [])
+        read_new(save(TIDY[: len(LONG)], "new.csv"), fitted, ReadOptions(), [])
 
 
 def test_the_trials_of_a_subject_with_one_label_stay_together():
@@ -230,7 +230,7 @@ def test_new_series_are_read_as_in_training(table):
     data = load(save(table))
     fitted = SequencePreprocessing.from_dict(json.loads(json.dumps(data.preprocessing.to_dict())))
     new = table[table.columns[::-1]].drop(columns="kind").rename(columns=str.upper)
-    rows = read_new_sequences(save(new, "new.csv"), fitted, ReadOptions(), [])
+    rows = read_new(save(new, "new.csv"), fitted, ReadOptions(), [])
     np.testing.assert_array_equal(rows.inputs["features"], data["train"]["features"])
     assert [names.tolist() for names in rows.identifiers.values()] == [NAMES]
 
@@ -240,15 +240,15 @@ def test_a_channel_in_other_units_or_at_another_rate_is_refused():
     for change, cause in ({"load": LONG["load"] * 1e3}, "'load'"), ({"step": HOURS}, "rose by 1"):
         path = save(LONG.assign(**change), "new.csv")
         with pytest.raises(DataError, match=f"{cause}.*--extrapolate"):
-            read_new_sequences(path, fitted, ReadOptions(), [])
-        rows = read_new_sequences(path, fitted, ReadOptions(extrapolate=True), [])
+            read_new(path, fitted, ReadOptions(), [])
+        rows = read_new(path, fitted, ReadOptions(extrapolate=True), [])
         assert rows.inputs["features"].shape == VALUES.shape
 
 
 def test_a_stored_preprocessing_of_format_2_encodes_as_it_did():
     stored = ROOT / "tests/fixtures/sequence-preprocessing-2"
     fitted = SequencePreprocessing.from_dict(json.loads((stored / "fitted.json").read_text()))
-    rows = read_new_sequences(str(stored / "long.csv"), fitted, ReadOptions(), [])
+    rows = read_new(str(stored / "long.csv"), fitted, ReadOptions(), [])
     # Readings of mean 4 and deviation 2, and then the logarithm of each gap over the median.
     expected = [[[-1, 0], [-1, 0], [1, np.log(3)]], [[1, 0], [1, 0], [-1, 0]]]
     np.testing.assert_allclose(rows.inputs["features"], expected, atol=1e-6)

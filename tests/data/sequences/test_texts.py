@@ -7,6 +7,7 @@ import sys
 
 import pandas as pd
 import pytest
+from reader_support import read_new
 
 from trainalgo.data import (
     DataError,
@@ -16,7 +17,6 @@ from trainalgo.data import (
     load_sequences,
 )
 from trainalgo.data.sequences import byte_pairs
-from trainalgo.data.sequences.new_sequences import read_new_sequences
 from trainalgo.data.tokens import PAD, SEPARATOR, START
 
 MESSAGES = "".join(
@@ -97,9 +97,7 @@ def test_typed_columns_and_missing_texts():
     frame.to_parquet("notes.parquet")
     options = SequenceOptions(validation_share=0, test_share=0, tokenizer="bytes")
     data = load_sequences("notes.parquet", options=options)
-    inputs, names, labels, _ = read_new_sequences(
-        "notes.parquet", data.preprocessing, ReadOptions(), []
-    )
+    inputs, names, labels, _ = read_new("notes.parquet", data.preprocessing, ReadOptions(), [])
     for found in (data["train"], inputs, data.preprocessing.transform(frame)):
         assert texts_of(found) == [*words, ""]
     assert (names["id"][7], labels[:2].tolist()) == ("7", ["0", "1"])
@@ -117,7 +115,7 @@ def test_typed_columns_and_missing_texts():
 )
 def test_new_texts_are_read_with_or_without_labels(name, text, labels):
     fitted = load(MESSAGES).preprocessing
-    inputs, _, found, _ = read_new_sequences(write(text, name), fitted, ReadOptions(), [])
+    inputs, _, found, _ = read_new(write(text, name), fitted, ReadOptions(), [])
     assert texts_of(inputs) == ["Hello, you", "Win, now"]
     assert labels == (None if found is None else found.tolist())
 
@@ -144,7 +142,7 @@ def test_merges_follow_the_counts():
 
 def test_a_trained_tokenizer_is_the_same_in_another_process_and_imports_stay_light():
     code = (
-        "import sys; from trainalgo.data import byte_pairs; "
+        "import sys; from trainalgo.data.sequences import byte_pairs; "
         "assert not {'jax', 'pandas', 'scipy', 'tokenizers'} & set(sys.modules); "
         f"print(byte_pairs.train({MESSAGES.split()!r}, 300))"
     )

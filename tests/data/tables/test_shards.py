@@ -92,7 +92,7 @@ def test_the_cache_lasts_until_a_shard_changes(tmp_path, frame, monkeypatch):
     frame = frame[["x", "label"]].copy()
     first = load_dataset(write(tmp_path, frame))
     with monkeypatch.context() as patch:
-        patch.delattr(reader, "check_room")
+        patch.delattr("trainalgo.data.files.cache.check_room")
         assert load_dataset(tmp_path).notes == first.notes
     frame["x"] = 1e9
     changed = load_dataset(write(tmp_path, frame), preprocessing=first.preprocessing)

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from trainalgo.algos.tasks.guessing import against_guessing
 from trainalgo.data import DataError, Dataset, ReadOptions, TablePreprocessing, load_dataset
 from trainalgo.data.splitting import split_by_group, split_by_time
 from trainalgo.scripts import train_supervised
-from trainalgo.scripts._shared.summary import against_guessing
 
 N = 400
 RANDOM = np.random.default_rng(0)
@@ -187,7 +187,7 @@ def test_flags_keep_identifiers_and_free_text():
 
 def test_a_far_out_target_and_too_many_classes(monkeypatch):
     assert "target has '999999.0' on row 0" in load({"x": X, "y": [999999, *NOISE[1:]]})[1]
-    monkeypatch.setattr("trainalgo.data.tables.formats.limits.MAX_CLASSES", 30)
+    monkeypatch.setattr("trainalgo.data.labels.MAX_CLASSES", 30)
     with pytest.raises(DataError, match="limit is 30 classes"):
         load({"x": X, "y": [f"k{i % 31}" for i in range(N)]})
 

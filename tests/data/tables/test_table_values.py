@@ -13,7 +13,7 @@ import pytest
 from support import ROOT
 
 from trainalgo.data import DataError, ReadOptions, TablePreprocessing, load_dataset
-from trainalgo.data.new_rows import read_new_rows
+from trainalgo.data.loading import read_new_rows
 from trainalgo.data.tables import features as table_features
 
 STORED = ROOT / "tests" / "fixtures" / "table-preprocessing"

@@ -156,7 +156,9 @@ def test_the_entries_used_longest_ago_go_and_nothing_else(tmp_path, monkeypatch)
     clock = iter(range(100))
 
     def use(key):
-        entry, _ = disk_cache.cached(tmp_path, key, lambda to: (to / "a").write_bytes(bytes(100)))
+        entry, _ = decoded_clips.clip_cache(tmp_path).entry(
+            key, lambda to: (to / "a").write_bytes(bytes(100))
+        )
         os.utime(entry, (0, next(clock)))
         return entry
 

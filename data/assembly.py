@@ -1,0 +1,274 @@
+"""The one pipeline from files to a `Dataset`: a `Reader` knows a format, and `assemble` the steps.
+
+A new format of arrays subclasses `arrays.reader.ArrayReader`, which needs only `read`.
+"""
+
+import abc
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import NoneType
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from .copies import copy_groups, note_copies, unseen_rows
+from .dataset import Dataset, Holdout
+from .errors import DataError
+from .labels import Labels
+from .lazy_rows import lazily
+from .options import ReadOptions
+from .preprocessing import Preprocessing
+from .split import SPLIT_ORDER, Batch
+from .splitting import RowsBySplit, split_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of a `load_*` function or of `read_new_rows`.
+
+    Attributes:
+        path, test_path: Paths that exist; for tables, also DataFrames.
+        built_in: Whether `path` is only the name of a built-in data set.
+        earlier: The preprocessing of the run that is continued, or that is to predict.
+        pool: For `load_pool`, the further tables of unlabelled rows, if any; otherwise None.
+        keep: For prediction, the further columns to copy to the results.
+        notes: Gains a sentence on whatever is understood, guessed or skipped.
+    """
+
+    path: Any
+    options: ReadOptions
+    test_path: Any = None
+    target: str | None = None
+    seed: int = 0
+    built_in: bool = False
+    earlier: Preprocessing | None = None
+    pool: Sequence[Any] | None = None
+    needs_target: bool = False
+    keep: Sequence[str] = ()
+    notes: list[str] = field(default_factory=list)
+
+
+class Examples(NamedTuple):
+    """What one file or folder holds, in its own order."""
+
+    source: Path  # as notes and errors name it
+    raw: Any  # [rows, ...], in whatever form the reader's `encode` takes
+    labels: Any = None  # [rows] as they are written, if there are any
+    columns: "pd.DataFrame | None" = None  # [rows] for --group-by and --time-by to choose from
+    label_file: Path | None = None  # if the labels are not in `source`
+    identifiers: Mapping[str, Any] | None = None  # [rows in the file], to copy to predictions
+    readable: np.ndarray | None = None  # bool [rows in the file], if `raw` lacks some
+
+
+class NewRows(NamedTuple):
+    """Examples to predict for."""
+
+    inputs: Batch  # the model's, [readable rows, ...]
+    identifiers: Mapping[str, Any]  # [rows]
+    labels: Any = None  # [readable rows] as they are written, if there are any
+    readable: np.ndarray | None = None  # bool [rows]; None if all are
+
+
+@dataclass(eq=False)
+class Part:
+    """The labelled examples of a split that the user gave. Other splits are drawn from `train`."""
+
+    split: str
+    examples: Examples
+    labels: Labels
+    keys: np.ndarray | None = None  # uint64 [labelled rows], equal for copies; None if not told
+
+
+class Selection(NamedTuple):
+    """The rows of a finished split: the `rows` `[count]` among the labelled ones of `part`."""
+
+    part: Part
+    rows: np.ndarray
+
+    @property
+    def positions(self) -> np.ndarray:
+        """`[count]`: where those rows are in `part.examples.raw`."""
+        keep = self.part.labels.keep
+        return self.rows if keep.all() else np.flatnonzero(keep)[self.rows]
+
+    @property
+    def keys(self) -> np.ndarray:
+        assert self.part.keys is not None
+        return self.part.keys[self.rows]
+
+
+Parts = dict[str, Part]  # `train` comes first
+Chosen = dict[str, Selection]  # in `SPLIT_ORDER`
+
+
+class Reader(abc.ABC):
+    """One kind of data. An instance serves one request, and may keep what it has learnt so far.
+
+    `assemble` calls the methods in the order in which they are written here. Prediction calls only
+    `read_new`, which shares `read` with training.
+
+    Attributes:
+        noun: What notes call an example.
+        preprocessing: The class of `earlier` and `fitted`.
+        earlier: The request's preprocessing, if it is of that class.
+        fitted: The preprocessing that the data set will have, or that prediction applies.
+    """
+
+    noun: ClassVar[str] = "row"
+    preprocessing: ClassVar[type] = NoneType
+
+    def __init__(self, request: Request) -> None:
+        self.request, self.options, self.notes = request, request.options, request.notes
+        usable = isinstance(request.earlier, self.preprocessing)
+        self.earlier: Any = request.earlier if usable else None
+        self.fitted: Any = self.earlier
+
+    @abc.abstractmethod
+    def check_request(self) -> None:
+        """Raises for an argument or option that does not apply to this kind of data."""
+
+    def reject_target(self, fact: str) -> None:
+        """Raises if --target is given. `fact` says what the path is, in place of a table."""
+        if self.request.target is not None:
+            path = self.request.path
+            raise DataError(f"--target names a table's column, but {path} {fact}; omit it.")
+
+    def find_splits(self) -> dict[str, Any]:
+        """The source that `read` takes for each split that is given, `train` first."""
+        path, test_path = self.request.path, self.request.test_path
+        return {"train": path} | ({} if test_path is None else {"test": test_path})
+
+    @abc.abstractmethod
+    def read(self, source: Any, split: str | None) -> Examples:
+        """Every example of one source. `split` is None for examples to predict for."""
+
+    @abc.abstractmethod
+    def fit_labels(self, train: Examples) -> Labels:
+        """Decides between classes and quantities, and encodes the training labels."""
+
+    @abc.abstractmethod
+    def encode_labels(self, examples: Examples, split: str, train: Part) -> Labels | None:
+        """The labels of a further split in the terms of `train`; None to leave that split out."""
+
+    def keep_apart(self, parts: Parts) -> None:  # noqa: B027 (optional)
+        """Drops the labels of held-out rows that share a group or a time with training."""
+
+    def split_and_fit(self, parts: Parts) -> RowsBySplit:
+        """Draws the missing splits from `train`, and fits on the rows that are left to train on."""
+        self.find_copies(parts)
+        drawn = self.divide(parts, parts["train"].keys, self.notes)
+        self.fit(parts, drawn, self.notes)
+        return drawn
+
+    def find_copies(self, parts: Parts) -> None:  # noqa: B027 (optional)
+        """Sets the `keys` of every part, unless equal examples are not to count as copies."""
+
+    def shares(self, parts: Parts) -> dict[str, float]:
+        """The share of the training file that each held-out split takes; 0 if it is given."""
+        names = SPLIT_ORDER[1:]
+        return {n: 0 if n in parts else getattr(self.options, f"{n}_share") for n in names}
+
+    def divide(self, parts: Parts, copies: np.ndarray | None, notes: list[str]) -> RowsBySplit:
+        """The labelled rows of `train`, drawn at random within each class. See `split_rows`."""
+        labels, shares = parts["train"].labels, self.shares(parts)
+        if not labels.present:
+            return {"train": np.arange(len(labels.keep))}
+        if copies is not None:
+            note_copies(copies, notes, self.noun)
+        rows, seed = len(labels.values), self.request.seed
+        return split_rows(rows, seed=seed, strata=labels.strata, copies=copies, **shares)
+
+    def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:  # noqa: B027
+        """Sets `fitted` from the rows `drawn["train"]`, if this kind has a preprocessing."""
+
+    @abc.abstractmethod
+    def encode(self, chosen: Chosen) -> dict[str, Batch]:
+        """The model's inputs for each split: `features` `[rows, ...]`, and any further arrays."""
+
+    def holdout(self, parts: Parts, chosen: Chosen) -> Holdout | None:
+        """The groups of copies within the splits, or None if no example has a copy."""
+        if parts["train"].keys is None:
+            return None
+        # Stored folds depend on these numbers, which count through the drawn splits first.
+        names = sorted(chosen, key=lambda name: list(parts).index(chosen[name].part.split))
+        groups = copy_groups(np.concatenate([chosen[name].keys for name in names]))
+        if groups is None:
+            return None
+        ends = np.cumsum([len(chosen[name].rows) for name in names])[:-1]
+        return Holdout(dict(zip(names, np.split(groups, ends), strict=True)))
+
+    def describe(self, parts: Parts, chosen: Chosen) -> dict[str, Any]:
+        """The entries of `Dataset.description` that differ from the usual. May add notes."""
+        self.note_given(parts)
+        return {}
+
+    def note_given(self, parts: Parts) -> None:
+        """Says where the splits other than `train` came from."""
+        for split, part in list(parts.items())[1:]:
+            self.note_source(split, part.examples.source)
+
+    def note_source(self, split: str, source: object) -> None:
+        effect = f", so --{split}-share has no effect" * self.options.sets_share(split)
+        self.notes.append(f"The {split} split is {source}{effect}.")
+
+    @abc.abstractmethod
+    def read_new(self) -> Iterable[NewRows]:
+        """Every example of the request's path, in its order, in pieces that fit in memory."""
+
+
+def assemble(reader: Reader) -> Dataset:
+    """Reads, labels, splits, fits, encodes and describes the data of the reader's request."""
+    request, notes = reader.request, reader.notes
+    reader.check_request()
+    parts = _read_parts(reader)
+    labels = parts["train"].labels
+    own = [part for split, part in parts.items() if split != "test" or request.test_path is None]
+    description = {
+        "rows": sum(len(part.labels.values) for part in own),
+        "classes": None if labels.classes is None else list(labels.classes),
+        "numeric": [],
+        "categorical": [],
+        "ignored": [],
+    }
+    reader.keep_apart(parts)
+    chosen = _choose_rows(parts, reader.split_and_fit(parts), reader.noun, notes)
+    splits = reader.encode(chosen)
+    for name, (part, rows) in chosen.items() if labels.present else ():
+        splits[name]["target"] = lazily(part.labels.values)[rows]
+    description |= reader.describe(parts, chosen)
+    sizes = ", ".join(f"{len(split['features']):,} {name}" for name, split in splits.items())
+    notes.append(f"Rows per split, with seed {request.seed}: {sizes}.")
+    holdout = reader.holdout(parts, chosen)
+    return Dataset._from_reader(splits, labels.classes, reader.fitted, holdout, description, notes)
+
+
+def _read_parts(reader: Reader) -> Parts:
+    sources = reader.find_splits()
+    examples = reader.read(sources.pop("train"), "train")
+    parts = {"train": (train := Part("train", examples, reader.fit_labels(examples)))}
+    for split, source in sources.items() if train.labels.present else ():
+        examples = reader.read(source, split)
+        if (labels := reader.encode_labels(examples, split, train)) is not None:
+            parts[split] = Part(split, examples, labels)
+        else:
+            reader.notes.append(
+                f"{examples.source.name} has no labels, so the {split} rows come from the "
+                "training data."
+            )
+    return parts
+
+
+def _choose_rows(parts: Parts, drawn: RowsBySplit, noun: str, notes: list[str]) -> Chosen:
+    """The drawn and the given splits, less the held-out copies of rows in an earlier split."""
+    found = {name: Selection(parts["train"], rows) for name, rows in drawn.items()}
+    for name in parts.keys() - found.keys():
+        found[name] = Selection(parts[name], np.arange(len(parts[name].labels.values)))
+    chosen = {name: found[name] for name in SPLIT_ORDER if name in found}
+    if parts["train"].keys is None:
+        return chosen
+    unseen = unseen_rows({name: some.keys for name, some in chosen.items()}, notes, noun)
+    return {name: Selection(part, rows[unseen[name]]) for name, (part, rows) in chosen.items()}
