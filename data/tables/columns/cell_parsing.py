@@ -23,7 +23,6 @@ from .quantities import (
     unit_beside,
 )
 from .strings import as_text, distinct_strings, first_cells
-from .strings import distinct_text as distinct_text
 
 DATE_SAMPLE_ROWS = 1000
 NO_DATE = re.compile(rf"\D*|(?!{COMPACT_MONTH}\b)[-+$€£ ]*\d{{0,7}}([.,]\d*)? ?[%$€£]?")

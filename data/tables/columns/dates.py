@@ -246,7 +246,7 @@ def _to_datetime(text: pd.Series, order: str | None) -> np.ndarray:
         stamps = pd.to_datetime(cells, format=layout, errors="coerce", utc=True, **leading)  # type: ignore[call-overload]
         return stamps.dt.tz_localize(None).to_numpy("datetime64[us]", copy=True)
 
-    with warnings.catch_warnings(action="ignore"):  # what fails is reported as unreadable
+    with warnings.catch_warnings(action="ignore"):  # values that fail are reported as unreadable
         # The first value's layout is tried on all, which is many times faster than "mixed".
         layout = pd.tseries.api.guess_datetime_format(text.iloc[0], leading["dayfirst"]) or ""
         starts = {"day-first": "%d", "month-first": "%m", None: ""}.get(order, "?")

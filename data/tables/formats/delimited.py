@@ -11,7 +11,7 @@ from ...errors import DataError, lines
 from ...files.reading import text_lines
 from . import limits
 from .header import TextRow
-from .parsed_table import ParsedTable, Request
+from .parsed_table import ParsedTable, ParseRequest
 from .rows import SAMPLE_ROWS, note_empty, tabulate
 
 # In order of preference: a semicolon file has commas in its numbers, seldom the reverse.
@@ -19,7 +19,7 @@ SEPARATORS = ("\t", ";", ",", "|")
 SAMPLE_CHARACTERS = 1 << 20
 
 
-def read_delimited(text: str, request: Request, notes: list[str]) -> ParsedTable:
+def read_delimited(text: str, request: ParseRequest, notes: list[str]) -> ParsedTable:
     """The data rows of `text`, as strings."""
 
     def parse(strict: bool) -> ParsedTable:
@@ -62,7 +62,7 @@ def _detect_separator(sample: str) -> str:
 
 
 def _split(
-    text: str, separator: str, strict: bool, request: Request, notes: list[str]
+    text: str, separator: str, strict: bool, request: ParseRequest, notes: list[str]
 ) -> Iterator[TextRow]:
     """The rows that hold anything, each with the line on which it starts."""
     # Tab-separated text is often written with no quoting, so its quotes are part of the text.

@@ -12,7 +12,7 @@ from ...options import ReadOptions, flag
 from .arff import read_arff
 from .delimited import read_delimited
 from .json_records import read_json
-from .parsed_table import ParsedTable, Request
+from .parsed_table import ParsedTable, ParseRequest
 from .workbooks import read_workbook
 
 ARROW_MAGIC = (b"PAR1\x15", b"ARROW1\0", b"FEA1\0", b"\xff\xff\xff\xff")
@@ -74,7 +74,7 @@ def parse_table(
         )
     if "-ubyte" in path.name:
         raise DataError(f"{path} is one IDX file; name its folder, {path.parent}, instead.")
-    content, request = read_bytes(path), Request(options, known_names, keep_ragged)
+    content, request = read_bytes(path), ParseRequest(options, known_names, keep_ragged)
     with about(path, notes) as found:
         if content.startswith(ARROW_MAGIC):
             from .arrow import read_arrow  # Parquet is slow to import
@@ -95,21 +95,8 @@ def parse_table(
     return table
 
 
-def read_table(
-    path: Path,
-    options: ReadOptions,
-    known_names: Sequence[str],
-    notes: list[str],
-    *,
-    keep_ragged: bool = False,
-) -> pd.DataFrame:
-    table = parse_table(path, options, known_names, notes, keep_ragged=keep_ragged)
-    table.frame.attrs = {"ragged": list(table.ragged), "not_missing": table.not_missing}
-    return table.frame
-
-
 def _read_text(
-    text: str, suffix: str, request: Request, notes: list[str]
+    text: str, suffix: str, request: ParseRequest, notes: list[str]
 ) -> tuple[str, ParsedTable]:
     if MARKUP_START.match(text):
         raise DataError(

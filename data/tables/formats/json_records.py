@@ -12,7 +12,7 @@ from ...spelling import name_key
 from . import limits
 from .frames import cell_text, from_frame
 from .header import TextRow
-from .parsed_table import ParsedTable, Request
+from .parsed_table import ParsedTable, ParseRequest
 from .rows import EMPTY_FILE, note_ragged, tabulate
 
 MAX_JSON_CELLS = 200_000_000
@@ -26,7 +26,7 @@ COMMENT_OR_TRAILING_COMMA = re.compile(
 BROKEN = object()  # stands for a row that cannot be parsed
 
 
-def read_json(text: str, request: Request, notes: list[str]) -> ParsedTable:
+def read_json(text: str, request: ParseRequest, notes: list[str]) -> ParsedTable:
     """The records in `text`, indexed by line, or by position from 1 within one document."""
     repeated: set[str] = set()
     numbered, noun = _top_level_values(text, _decoder(repeated), notes), "line"
@@ -106,7 +106,9 @@ def _concatenated_values(text: str, decoder: json.JSONDecoder) -> Iterator[tuple
         yield line, value
 
 
-def _document_rows(document: object, request: Request, notes: list[str]) -> list[object] | None:
+def _document_rows(
+    document: object, request: ParseRequest, notes: list[str]
+) -> list[object] | None:
     """The rows within a file's only top-level value, or None if that value is itself one row."""
     if not isinstance(document, dict) or not document:
         return document if isinstance(document, list) else None

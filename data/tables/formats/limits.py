@@ -3,7 +3,6 @@
 from ...errors import DataError
 
 MAX_COLUMNS = 100_000
-MAX_CLASSES = 100_000
 MAX_CELL_CHARACTERS = 1_000_000
 MAX_CELLS = 1 << 30  # a delimited file of `reading.MAX_BYTES` holds no more
 

@@ -10,7 +10,7 @@ from ...options import ReadOptions
 from ...spelling import name_key
 
 
-class Request(NamedTuple):
+class ParseRequest(NamedTuple):
     """The arguments of `detect.parse_table` that every parser shares."""
 
     options: ReadOptions

@@ -12,7 +12,7 @@ from ...errors import DataError, counted, lines
 from ...spelling import name_key
 from . import header, limits
 from .header import TextRow
-from .parsed_table import ParsedTable, Request
+from .parsed_table import ParsedTable, ParseRequest
 
 SAMPLE_ROWS = 1000
 BLOCK_CELLS = 1 << 20
@@ -22,7 +22,7 @@ EMPTY_FILE = "the file is empty. Export or download it again."
 
 
 def tabulate(
-    rows: Iterator[TextRow], separator: str | None, request: Request, notes: list[str]
+    rows: Iterator[TextRow], separator: str | None, request: ParseRequest, notes: list[str]
 ) -> ParsedTable:
     """The data among `rows`, indexed by line. `separator` is what they were split at, if any."""
     head, keep_ragged = list(islice(rows, SAMPLE_ROWS)), request.keep_ragged
@@ -44,7 +44,7 @@ def tabulate(
     return with_empty_rows(frame, ragged if keep_ragged else [])
 
 
-def _usual_width(head: list[TextRow], separator: str | None, request: Request) -> int:
+def _usual_width(head: list[TextRow], separator: str | None, request: ParseRequest) -> int:
     """The number of cells in a row of the table that starts with `head`."""
     known = [*map(name_key, request.known_names)]
     if request.keep_ragged and [*map(name_key, head[0].cells)] == known:

@@ -21,7 +21,7 @@ from ...spelling import match_column, name_key
 from . import header, limits
 from .frames import cell_text, with_fractions_typed
 from .header import TextRow
-from .parsed_table import ParsedTable, Request
+from .parsed_table import ParsedTable, ParseRequest
 from .rows import note_empty, tabulate
 
 MAX_ROWS = 1 << 20  # Excel's own limit
@@ -45,7 +45,7 @@ class Sheet(NamedTuple):
     unsaved: Callable[[], list[tuple[int, int, str]]] = list
 
 
-def read_workbook(content: bytes, request: Request, notes: list[str]) -> ParsedTable:
+def read_workbook(content: bytes, request: ParseRequest, notes: list[str]) -> ParsedTable:
     """The table on the sheet that --sheet names, or else on the likeliest sheet."""
     options, known_names, keep_ragged = request
     try:
