@@ -8,11 +8,9 @@ from trainalgo.algos import Optimization
 from trainalgo.algos.recipes import slots as recipe
 from trainalgo.data import Dataset, VideoOptions, load_videos
 from trainalgo.data.videos.generated.splits import BUILT_IN
-
-from ._shared.command import Command, attachments, filled_in, recipe_keywords
-from ._shared.flags import FLAT, ScheduleFlags, SingleRunFlags
-from ._shared.parsing import keyword_values, parse
-from ._shared.summary import summarize
+from trainalgo.scripts._shared.command import Command, attachments, filled_in, recipe_keywords
+from trainalgo.scripts._shared.flags import FLAT, ScheduleFlags, SingleRunFlags
+from trainalgo.scripts._shared.parsing import keyword_values, parse
 
 PAPERS = ("savi-movi", "isa-tetrominoes", "isa-clevr", "slot-attention-clevr6")
 
@@ -109,11 +107,7 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SlotAtte
     )
 
 
-def finish(flags: Flags, algo: "algos.SlotAttentionTraining") -> None:
-    summarize(algo)
-
-
-COMMAND = Command(read_flags, load, with_defaults, build, finish)
+COMMAND = Command(read_flags, load, with_defaults, build)
 main = COMMAND.main
 
 if __name__ == "__main__":

@@ -9,11 +9,15 @@ from trainalgo.algos.recipes import supervised as recipe
 from trainalgo.algos.recipes.earlier_runs import as_first_encoded
 from trainalgo.data import Dataset, ReadOptions, load_dataset
 from trainalgo.data.loading import BUILT_IN
-
-from ._shared.command import Command, attachments, filled_in, read_labelled, recipe_keywords
-from ._shared.flags import FLAT, LabelFlags, ScheduleFlags
-from ._shared.parsing import parse
-from ._shared.summary import summarize
+from trainalgo.scripts._shared.command import (
+    Command,
+    attachments,
+    filled_in,
+    read_labelled,
+    recipe_keywords,
+)
+from trainalgo.scripts._shared.flags import FLAT, LabelFlags, ScheduleFlags
+from trainalgo.scripts._shared.parsing import parse
 
 PAPERS = ("adatape-imagenet",)
 DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=recipe.WARMUP_STEPS)
@@ -81,11 +85,7 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.Supervis
     return algos.supervised_recipe(logdir, dataset, attachments=files, **recipe_keywords(flags))
 
 
-def finish(flags: Flags, algo: "algos.SupervisedTraining") -> None:
-    summarize(algo)
-
-
-COMMAND = Command(read_flags, load, with_defaults, build, finish)
+COMMAND = Command(read_flags, load, with_defaults, build)
 main = COMMAND.main
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from .config import to_config
 from .flags import CommonFlags, LabelFlags, SingleRunFlags
 from .parsing import keyword_values, with_full_paths
 from .process import as_script, join_hosts, new_logdir, prepare_process
+from .summary import summarize
 
 F = TypeVar("F", bound=CommonFlags)
 S = TypeVar("S", bound=SingleRunFlags)
@@ -53,7 +54,7 @@ class Command(Generic[S, A]):
     """Fills in the flags whose defaults depend on the data or on other flags."""
     build: Callable[[S, Dataset, str | None], A]
     """The algorithm for a run directory, ready to run."""
-    finish: Callable[[S, A], None]
+    finish: Callable[[S, A], None] = lambda flags, algo: summarize(algo)
     """Reports on the algorithm after `run()`."""
 
     def main(self, argv: list[str] | None = None) -> None:

@@ -46,6 +46,13 @@ def test_help_imports_nothing_heavy():
     assert printed.splitlines()[-1] == "set()"
 
 
+@pytest.mark.parametrize("command", cli.COMMANDS)
+def test_a_command_runs_as_a_file(command):
+    file = ROOT / "scripts" / f"{command.replace('-', '_')}.py"
+    printed = subprocess.check_output([sys.executable, file, "--help"], text=True)
+    assert f"trainalgo {command}" in printed
+
+
 @pytest.mark.parametrize("script", SMALL, ids=lambda script: script.__name__)
 def test_the_data_seed_alone_decides_the_data(script):
     loaded = [load(script, f) for f in ("--seed 1", "--seed 2 --data-seed 1", "--seed 2")]
@@ -61,7 +68,7 @@ def test_a_run_built_from_changed_flags_is_repeated_by_its_config():
         changed = dataclasses.replace(flags, seed=seed)
         algo = train_supervised.build(changed, dataset, logdir)
         runs[seed] = algo.run()
-        train_supervised.finish(changed, algo)
+        train_supervised.COMMAND.finish(changed, algo)
     assert differ(runs[0], runs[5]) and [path.name for path in Path().iterdir()] == ["trial"]
     again = train_supervised.load(train_supervised.read_flags(["--config", "trial"]))
     assert_same(train_supervised.build(*again, None).run(), runs[5])
