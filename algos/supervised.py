@@ -206,6 +206,8 @@ class SupervisedTraining(TrainingAlgo, Predicting):
 
     def check_streamed(self, split: str, rows: Batch) -> None:
         """Checks the tokens, weights and labels in later rows of a streamed split."""
+        if TASK not in self.run_records:  # the constructor has yet to check these first rows
+            return
         check_tokens(self.model, rows["features"], f"{split} features")
         if targets.SAMPLE_WEIGHT in rows:
             targets.check_sample_weights(split, rows[targets.SAMPLE_WEIGHT], whole=False)

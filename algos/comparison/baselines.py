@@ -50,7 +50,7 @@ def _tuned(rows: LabelledRows, metric: Metric, grid: list[Settings], trial: Tria
 
     x, pools = _as_table(rows.inputs), ThreadpoolController()
 
-    def attempt(train: Any, new_x: np.ndarray, settings: Settings) -> np.ndarray:
+    def attempt(train: np.ndarray | slice, new_x: np.ndarray, settings: Settings) -> np.ndarray:
         y = rows.target[train]
         if rows.kind == "classification" and not np.ptp(y):  # scikit-learn refuses one class
             return np.tile(np.eye(rows.outputs)[y[0]], (len(settings), len(new_x), 1))
@@ -78,7 +78,9 @@ def linear_model(rows: LabelledRows, metric: Metric) -> Outcome:
         """scikit-learn 1.10 replaces C with its inverse, alpha."""
         return {"alpha": penalty} if hasattr(LogisticRegression(), "alpha") else {"C": 1 / penalty}
 
-    def trial(x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Settings) -> Iterator[Any]:
+    def trial(
+        x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Settings
+    ) -> Iterator[np.ndarray]:
         scale = x.std() or 1.0  # so that the penalties suit arrays in any unit
         x, new_x, penalty = x / scale, new_x / scale, settings[0]["penalty"]
         if rows.kind == "regression":
@@ -96,7 +98,9 @@ def boosted_trees(rows: LabelledRows, metric: Metric, seed: int) -> Outcome:
 
     classifies = rows.kind == "classification"
 
-    def trial(x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Settings) -> Iterator[Any]:
+    def trial(
+        x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Settings
+    ) -> Iterator[np.ndarray]:
         rounds = [setting["rounds"] for setting in settings]
         model = (HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor)(
             max_iter=max(rounds),

@@ -21,7 +21,7 @@ from .identity import of_data, of_encoder
 from .networks import NetworkTrainer
 from .report import Comparison
 from .rows import check_splits, labelled_rows, pretext_data
-from .run import ComparisonRun
+from .run import ComparisonRun, Encoder
 from .scoring import Metric
 from .stages import Stages
 
@@ -32,7 +32,7 @@ def pretrain_and_compare(
     algo: Any = None,
     *,
     model: Any = None,
-    from_run: Any = None,
+    from_run: str | os.PathLike[str] | Encoder | None = None,
     labels: int | float | None = None,
     folds: int | None = None,
     metric: str | None = None,
@@ -98,9 +98,10 @@ def pretrain_and_compare(
         unused = [*settings, *(["algo"] if algo else [])]
         require(not unused, f"from_run skips pre-training, so leave out {', '.join(unused)}.")
         require(trainer, "from_run reuses an encoder for new labels, but there are none.")
-        is_path = isinstance(from_run, str | os.PathLike)
-        require(is_path or model is None, "from_run brings its own encoder; leave out model.")
-        return run.reuse(load_run(from_run, model) if is_path else from_run, dataset, identity)
+        if isinstance(from_run, str | os.PathLike):
+            return run.reuse(load_run(from_run, model), dataset, identity)
+        require(model is None, "from_run brings its own encoder; leave out model.")
+        return run.reuse(from_run, dataset, identity)
 
     methods = find_methods(DEFAULT_METHOD if algo is None else algo)
     data = pretext_data(dataset, seed)

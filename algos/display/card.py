@@ -81,11 +81,11 @@ def best_of(summary: RunSummary) -> Standing | None:
     return None
 
 
-def _model_name(model: Any) -> str:
+def _model_name(model: object) -> str:
     return type(unwrapped(model)).__name__
 
 
-def _model_line(model: Any) -> str:
+def _model_line(model: object) -> str:
     """The class, and the fields of a Linen module that are not at their defaults."""
     inner, fields = unwrapped(model), []
     for entry in dataclasses.fields(inner) if dataclasses.is_dataclass(inner) else ():

@@ -36,14 +36,14 @@ def new_figure(
     return figure, panels
 
 
-def short(label: Any) -> str:
+def short(label: object) -> str:
     """`label` on one line, cut in the middle, since long names often differ only at one end."""
     text, half = " ".join(str(label).split()), LONGEST_LABEL // 2
     return text if len(text) <= LONGEST_LABEL else f"{text[:half]}…{text[1 - half :]}"
 
 
 def add_legend(
-    owner: "Axes | FigureBase", handles: Sequence[Any], labels: Sequence[Any], **options: Any
+    owner: "Axes | FigureBase", handles: Sequence[Any], labels: Sequence[str], **options: Any
 ) -> None:
     """Sets the labels afterwards, since Matplotlib would drop those that start with "_"."""
     legend = owner.legend(handles, ["label"] * len(handles), frameon=False, **options)

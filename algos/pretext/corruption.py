@@ -13,7 +13,8 @@ from trainalgo.data import Dataset, TablePreprocessing
 
 from ..engine.errors import require
 
-LEVELS = 1 << 16
+LEVELS = 1 << 16  # a cell's random draw has 16 bits
+Scalar = float | jax.Array  # a setting, which may be traced
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Columns:
     """
 
     widths: tuple[int, ...]
-    real: Any = field(default=None, compare=False)
+    real: jax.Array | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "widths", tuple(self.widths))
@@ -64,7 +65,7 @@ class Columns:
         """`[..., features]` to `[..., columns]`, by each column's first feature."""
         return values[..., np.cumsum((0, *self.widths[:-1]))]
 
-    def swap(self, key: jax.Array, x: jax.Array, share: Any) -> tuple[jax.Array, jax.Array]:
+    def swap(self, key: jax.Array, x: jax.Array, share: Scalar) -> tuple[jax.Array, jax.Array]:
         """Each cell, with probability `share`, takes its column's value from another row."""
         mask_key, shift_key = jax.random.split(key)
         rows = len(x)
@@ -77,12 +78,17 @@ class Columns:
             mask &= self.per_column(_take(self.real, donors))
         return self._replace(x, swapped, mask)
 
-    def hide(self, key: jax.Array, x: jax.Array, share: Any) -> tuple[jax.Array, jax.Array]:
+    def hide(self, key: jax.Array, x: jax.Array, share: Scalar) -> tuple[jax.Array, jax.Array]:
         """Each cell, with probability `share`, becomes zero."""
         return self._replace(x, 0, self._choose(key, len(x), share))
 
     def redraw(
-        self, key: jax.Array, x: jax.Array, share: Any, pool: jax.Array, real_in_pool: Any = None
+        self,
+        key: jax.Array,
+        x: jax.Array,
+        share: Scalar,
+        pool: jax.Array,
+        real_in_pool: jax.Array | None = None,
     ) -> tuple[jax.Array, jax.Array]:
         """Exactly `floor(share * columns)` cells of each row come from random rows of `pool`.
 
@@ -100,13 +106,15 @@ class Columns:
             mask &= self.per_column(_take(real_in_pool, donors))
         return self._replace(x, _take(pool, donors), mask)
 
-    def _choose(self, key: jax.Array, rows: int, share: Any) -> jax.Array:
+    def _choose(self, key: jax.Array, rows: int, share: Scalar) -> jax.Array:
         # Random bits are slow to make on a CPU, so each 32 of them serve two cells.
         bits = jax.random.bits(key, (rows, (self.count + 1) // 2))
         draws = jnp.concatenate([bits >> 16, bits & (LEVELS - 1)], axis=1)[:, : self.count]
         return draws < share * LEVELS
 
-    def _replace(self, x: jax.Array, other: Any, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _replace(
+        self, x: jax.Array, other: jax.Array | int, mask: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         flat = x.reshape(len(x), -1)
         if self.real is not None:
             mask &= self.per_column(self.real)

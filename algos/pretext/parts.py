@@ -1,6 +1,6 @@
 """The heads, losses and views that several methods share."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import flax.linen as nn
 import jax
@@ -10,6 +10,7 @@ from trainalgo.models import MLP
 
 from ..engine.step.state import Context
 from ..engine.step.trees import Batch, Tree, l2_normalize
+from .corruption import Scalar
 
 if TYPE_CHECKING:
     from .base import PretextTrainingAlgo
@@ -29,12 +30,14 @@ def cross_entropy(truth: jax.Array, logits: jax.Array) -> jax.Array:
     return -(truth * jax.nn.log_softmax(logits)).sum(-1).mean()
 
 
-def follow(teacher: Tree, student: Tree, momentum: Any) -> Tree:
+def follow(teacher: Tree, student: Tree, momentum: Scalar) -> Tree:
     """The teacher's parameters after one step of an exponential moving average."""
     return jax.tree.map(lambda old, new: momentum * old + (1 - momentum) * new, teacher, student)
 
 
-def two_views(algo: "PretextTrainingAlgo", batch: Batch, ctx: Context, share: Any) -> list[Any]:
+def two_views(
+    algo: "PretextTrainingAlgo", batch: Batch, ctx: Context, share: Scalar
+) -> list[jax.Array]:
     x, columns = batch["features"], algo.columns_of(batch)
     return [columns.swap(ctx.rng(f"view_{index}"), x, share)[0] for index in range(2)]
 
@@ -45,8 +48,8 @@ def apply_to_each(
     state: Tree,
     batch: Batch,
     ctx: Context,
-    views: list[Any],
-) -> tuple[list[Any], Tree]:
+    views: list[jax.Array],
+) -> tuple[list[Tree], Tree]:
     """One call for each view of `batch`, so that batch norm does not mix their statistics."""
     outputs = []
     for view in views:

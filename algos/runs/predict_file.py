@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from trainalgo.data import DataError, ReadOptions
+from trainalgo.data.loading import read_new_rows
 from trainalgo.data.spelling import category_key
 
 from ..engine.errors import listed, nearest, require
 from ..engine.options import check_amount
+from ..engine.step.trees import Batch
 from ..tasks.scores import SCORES, scores_of_choices
 from .forward import map_batches
 from .result_files import check_output, write_results
@@ -21,14 +23,14 @@ from .trained_run import TrainedRun, load_run
 if TYPE_CHECKING:
     import pandas as pd
 
-    from trainalgo.data.new_rows import NewRows
+    from trainalgo.data.assembly import NewRows
 
 DENIAL = re.compile(r"(?i)not|non?(\b|_)")
 VALUES_PER_BLOCK, MOST_NOTES = 1 << 24, 200
 
 
 def _applied(
-    function: Callable[[Any], np.ndarray], pieces: Iterable["NewRows"]
+    function: Callable[[Batch], np.ndarray], pieces: Iterable["NewRows"]
 ) -> tuple[np.ndarray, "pd.DataFrame", "pd.Series | None"]:
     """Applies `function` to the rows that could be read.
 
@@ -53,7 +55,7 @@ def _applied(
     return np.concatenate(outputs), pd.concat(identifiers), pd.concat(labels) if labels else None
 
 
-def _positive_class(classes: Sequence[str], threshold: float | None, positive: Any) -> int:
+def _positive_class(classes: Sequence[str], threshold: float | None, positive: str | None) -> int:
     check_amount("--threshold", threshold, positive=True, below=1)
     require(
         len(classes) == 2 or (threshold is None and positive is None),
@@ -106,14 +108,15 @@ def _class_metrics(
 def _value_metrics(
     labels: "pd.Series", values: np.ndarray, options: ReadOptions, notes: list[str]
 ) -> dict[str, float]:
+    from trainalgo.data.labels import Labels
     from trainalgo.data.tables.columns.cell_parsing import category_keys, locate
-    from trainalgo.data.tables.target_column import Target, read_target
+    from trainalgo.data.tables.target_column import read_target
 
     if (category_keys(labels) == "").all():
         return {}
     try:
         target = read_target(
-            labels.to_frame("target"), "target", Target(values, values, None), options, notes
+            labels.to_frame("target"), "target", Labels(values, values, None), options, notes
         )
     except DataError as error:  # the predictions are of use all the same
         notes.append(f"There are no metrics. {error}")
@@ -152,8 +155,6 @@ def predict_file(
         "notes" on how the data was read, and "metrics", which are empty if it has no labels.
     """
     import pandas as pd
-
-    from trainalgo.data.new_rows import read_new_rows
 
     run = run if isinstance(run, TrainedRun) else load_run(run)
     require(

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from trainalgo.data.errors import DataError
 
@@ -68,7 +68,7 @@ def replacing(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
-def check_output(out: Path, source: Any) -> None:
+def check_output(out: Path, source: object) -> None:
     """Raises unless the results for the data `source` may be written to the table `out`."""
     if out.suffix.lower() not in (".csv", ".tsv"):
         raise DataError(f"--out {out} must end in .csv or .tsv.")

@@ -3,7 +3,7 @@
 import math
 import re
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -209,7 +209,9 @@ def mean_weight(train: Split, by_class: np.ndarray | None) -> float:
     return float(total / len(target)) or 1.0
 
 
-def class_weights(dataset: Dataset, chosen: Any, classes: int) -> np.ndarray:
+def class_weights(
+    dataset: Dataset, chosen: str | Mapping[Any, float] | Sequence[float], classes: int
+) -> np.ndarray:
     """Float32 `[classes]`. "balanced" gives each class of the training split an equal share."""
     if isinstance(chosen, str):
         require(chosen == "balanced", f"class_weights cannot be {chosen!r}; try 'balanced'.")

@@ -201,6 +201,3 @@ def _keeping(skipped: pd.Series) -> str:
         if cell[:1].isalpha() and cell.casefold() in NO_NUMBER:
             return f" If {cell!r} is a class, add --not-missing {cell}."
     return ""
-
-
-Target = Labels

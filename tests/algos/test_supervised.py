@@ -164,3 +164,18 @@ def test_bad_keywords_and_features_are_explained():
         supervised().predict(X[:, :3])
     with pytest.raises(DataError, match="'features' has nan in row 0"):
         supervised().predict(X * np.nan)
+
+
+def test_a_schedule_over_epochs_of_a_stream_is_built_and_its_labels_are_checked():
+    """The schedule needs the stream's length, which opens it before the task is known."""
+
+    def built(classes):
+        rows = {"features": np.eye(10, dtype=np.float32), "target": np.arange(10) % classes}
+        data = Dataset(lambda: iter([rows, rows]))
+        return SupervisedTraining(None, data, 5, MLP(3, ()), epochs=2, schedule="cosine")
+
+    algo = built(3)
+    algo.run()
+    assert algo.step == 8
+    with pytest.raises(DataError, match="has the label 3"):
+        built(4)

@@ -1,7 +1,6 @@
 """Making a copied output layer answer in this run's terms: its classes, units and class weights."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,9 @@ Affine = tuple[np.ndarray | float, np.ndarray]  # a scale and a shift for each o
 
 
 def _output_layer(
-    forward: Callable[[Weights], Any], weights: Weights, move: Callable[[Any], Any]
+    forward: Callable[[Weights], jax.Array],
+    weights: Weights,
+    move: Callable[[jax.Array], jax.Array],
 ) -> list[str]:
     """The leaves of the layer on which `move`, such as swapping columns, moves the output alike."""
     width, layers = jax.eval_shape(forward, weights).shape[-1:], dict[str, list[str]]()

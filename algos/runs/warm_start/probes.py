@@ -29,9 +29,9 @@ class Recipient(Algorithm, Protocol):
 
     model: Any
     eval_model: Any
-    params: Any
-    state: Any
-    optimizer_state: Any
+    params: Tree
+    state: Tree
+    optimizer_state: Tree
     batch_size: int
     groups: tuple[Group, ...]
 
