@@ -11,7 +11,7 @@ from .lazy_rows import LazyRows, blocks, select
 from .narrowing import lost_in_float32
 from .split import Batch
 
-# Scanning in blocks keeps the check of a memory-mapped array from needing its size in memory.
+# Values are checked in blocks of this many, so that a memory map is never held whole.
 BLOCK_VALUES = 1 << 22
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -56,7 +56,7 @@ def _as_array(name: str, key: str, value: Any) -> Any:
     if hasattr(value, "toarray"):
         raise DataError(f"{where} is a sparse matrix; pass its .toarray().")
     try:
-        # np.asarray would hide that a memmap is one, and a caller may want to know.
+        # np.asarray would turn a memmap into a plain array, and read `LazyRows` whole.
         array = value if isinstance(value, np.memmap | LazyRows) else np.asarray(value)
     except ValueError as error:
         raise DataError(
@@ -71,7 +71,7 @@ def _as_array(name: str, key: str, value: Any) -> Any:
     if len(array) and not array.size:
         raise DataError(f"{where} has shape {array.shape}; each row needs at least one value.")
     if array.dtype.kind in "US" and isinstance(value, list):
-        return np.asarray(value, dtype=object)  # or a NaN among strings becomes the word "nan"
+        return np.asarray(value, dtype=object)  # otherwise a NaN among strings becomes "nan"
     return array
 
 

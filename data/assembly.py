@@ -44,10 +44,10 @@ class Request:
     test_path: Any = None
     target: str | None = None
     seed: int = 0
-    built_in: bool = False
     earlier: Preprocessing | None = None
     pool: Sequence[Any] | None = None
     needs_target: bool = False
+    built_in: bool = False
     keep: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
 
@@ -108,8 +108,8 @@ Chosen = dict[str, Selection]  # in `SPLIT_ORDER`
 class Reader(abc.ABC):
     """One kind of data. An instance serves one request, and may keep what it has learnt so far.
 
-    `assemble` calls the methods in the order in which they are written here. Prediction calls only
-    `read_new`, which shares `read` with training.
+    `assemble` goes through the methods in the order in which they are written here. Prediction
+    calls only `read_new`, which shares `read` with training.
 
     Attributes:
         noun: What notes call an example.
@@ -203,17 +203,14 @@ class Reader(abc.ABC):
 
     def describe(self, parts: Parts, chosen: Chosen) -> dict[str, Any]:
         """The entries of `Dataset.description` that differ from the usual. May add notes."""
-        self.note_given(parts)
+        for split, source in self.given_sources(parts).items():
+            effect = f", so --{split}-share has no effect" * self.options.sets_share(split)
+            self.notes.append(f"The {split} split is {source}{effect}.")
         return {}
 
-    def note_given(self, parts: Parts) -> None:
-        """Says where the splits other than `train` came from."""
-        for split, part in list(parts.items())[1:]:
-            self.note_source(split, part.examples.source)
-
-    def note_source(self, split: str, source: object) -> None:
-        effect = f", so --{split}-share has no effect" * self.options.sets_share(split)
-        self.notes.append(f"The {split} split is {source}{effect}.")
+    def given_sources(self, parts: Parts) -> dict[str, object]:
+        """Where the splits other than `train` came from, for a note on each."""
+        return {split: part.examples.source for split, part in parts.items() if split != "train"}
 
     @abc.abstractmethod
     def read_new(self) -> Iterable[NewRows]:

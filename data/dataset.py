@@ -96,8 +96,8 @@ class Dataset:
         self.holdout: Holdout | None = None
         self.description: dict[str, Any] = {}
         self.notes: list[str] = []
-        self._frame_columns: dict[str, tuple[str, ...]] = {}  # by key, as first met
-        self._stated: tuple[str, ...] = ()  # by number, what sources call the classes
+        self._frame_columns: dict[str, tuple[str, ...]] = {}  # by key, from the first DataFrame
+        self._stated: tuple[str, ...] = ()  # the class names that the first source states, in order
         self.splits: dict[str, Batch] = {}
         _check_source_options(given, columns, batched)
         self._add_splits(set_apart(given, columns, self.notes), columns, batched)
@@ -173,7 +173,7 @@ class Dataset:
         return value
 
     def _numbering(self, name: str, stated: list[str] | None) -> np.ndarray | None:
-        """The number here of each class that a source states, or None if it is the same."""
+        """This data set's number for each class that a source states; None if they agree."""
         if stated and not self._stated:
             self.classes = self.classes or _as_classes(stated)
             # `classes` may reorder the names, or else it replaces them.

@@ -10,7 +10,7 @@ class DataError(ValueError):
 
 
 def listed(names: Iterable[Any], most: int = 8, spell: Callable[[Any], str] = str) -> str:
-    """The first few as `a, b and 3 more`."""
+    """The first `most` of `names`, as `a, b and 3 more`."""
     names = list(names)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(spell, names[:most])) + rest

@@ -13,7 +13,7 @@ def _are_positions(names: Sequence[str]) -> bool:
 
 
 def column_names(value: Any) -> tuple[str, ...]:
-    """Empty, unless `value` is a DataFrame."""
+    """The names of a DataFrame's columns; empty for any other `value`."""
     return tuple(map(str, value.columns)) if is_frame(value) else ()
 
 
@@ -24,7 +24,7 @@ def in_order(value: Any, trained: Sequence[str]) -> Any:
     position, as those of an array do.
 
     Raises:
-        DataError: If the names are others.
+        DataError: If the DataFrame has other columns.
     """
     names = column_names(value)
     if not names or not trained or names == tuple(trained):
@@ -33,7 +33,7 @@ def in_order(value: Any, trained: Sequence[str]) -> Any:
     if set(matches) == set(names) and len(set(names)) == len(names) == len(trained):
         return value.iloc[:, [names.index(name) for name in matches]]
     if _are_positions(names) or _are_positions(trained):
-        return value  # another width is refused later
+        return value  # a wrong number of columns is refused by the check of shapes
     lacking = [name for name, match in zip(trained, matches, strict=True) if match is None]
     added = [name for name in names if name not in matches]
     faults = [

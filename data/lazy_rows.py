@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-# Up to this size, rows from a file are simply held in memory.
+# Up to this size, the rows of a file are held in memory.
 MOST_BYTES_IN_MEMORY = 32 << 20
 BLOCK_BYTES = 8 << 20
 # Touching one byte of a mapped file can make its whole region of this size resident.
@@ -24,8 +24,8 @@ class LazyRows(NDArrayOperatorsMixin, abc.ABC):
     """A read-only array `[rows, ...]` whose rows are read when they are indexed.
 
     Indexing, `min` and `max` need memory for their result only. Anything else that an array can
-    do, such as `np.asarray` or arithmetic, reads every row into memory. Whoever makes one
-    vouches that its values are finite.
+    do, such as `np.asarray` or arithmetic, reads every row into memory. `Dataset` does not check
+    the values, so a subclass must yield only finite ones.
     """
 
     def __init__(self, shape: tuple[int, ...], dtype: Any) -> None:
@@ -119,7 +119,7 @@ def _mapping(array: Any) -> mmap.mmap | None:
 
 
 def _advise(mapping: mmap.mmap, advice: str, part: np.ndarray) -> None:
-    """Tells the system about the regions that `part` lies in. Windows takes no such advice."""
+    """Calls `madvise` on the regions that `part` lies in. Windows has no such call."""
     if hasattr(mmap, advice):
         origin = np.frombuffer(mapping, np.uint8).ctypes.data
         low, high = byte_bounds(part)
@@ -175,7 +175,7 @@ def blocks(array: Any, most_bytes: int | None = None) -> Iterator[tuple[int, np.
 def select(source: Any, rows: np.ndarray | None, dtype: Any = None, white: int = 1) -> Any:
     """`MappedRows` of the file `source`, or if that is small, the same rows as a NumPy array."""
     chosen = MappedRows(source, rows, dtype, white)
-    # Judged by all the rows, so that the splits of one file are of one type.
+    # The choice goes by all the rows, so that the splits of one file are of one type.
     return chosen if is_on_disk(MappedRows(source, None, dtype)) else chosen[:]
 
 

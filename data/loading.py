@@ -31,10 +31,11 @@ if TYPE_CHECKING:
 # Readers are named as "module:class" within this package. Each is imported only when it is needed,
 # since pandas and Pillow are slow to import.
 BUILT_IN = {"digits": "arrays.idx_images:IdxReader"}
-FILE_READERS = {  # by a pattern for the name in lower case; the first that matches is taken
-    "*": "tables.reader:TableReader",
+FILE_READERS: dict[str, str] = {
+    # Further formats, by a pattern for the name in lower case: "*.mat": "arrays.matlab:MatReader",
 }
-FOLDER_READERS = {  # by `folders.kind_of`
+READERS = {  # any other file is a table, and a folder is what `folders.kind_of` says
+    "table": "tables.reader:TableReader",
     "arrays": "arrays.npy:NpyReader",
     "idx": "arrays.idx_images:IdxReader",
     "images": "images.reader:ImageReader",
@@ -87,8 +88,7 @@ def load_dataset(
     Raises:
         DataError: For a file that is missing, damaged or ambiguous.
     """
-    request = Request(data, options, test_data, target, seed, earlier=preprocessing)
-    return assemble(_reader_for(request))
+    return _load(Request(data, options, test_data, target, seed, preprocessing))
 
 
 def load_pool(
@@ -110,17 +110,7 @@ def load_pool(
     target. The default `options` make no validation split and no bins.
     """
     pool = [] if unlabelled is None else [path_or_frame(unlabelled, "--unlabelled")]
-    request = Request(
-        data,
-        options,
-        test_data,
-        target,
-        seed,
-        earlier=preprocessing,
-        pool=pool,
-        needs_target=needs_target,
-    )
-    return assemble(_reader_for(request))
+    return _load(Request(data, options, test_data, target, seed, preprocessing, pool, needs_target))
 
 
 def load_sequences(
@@ -161,17 +151,8 @@ def load_sequences(
         raise DataError(f"pairs is {pairs!r}; choose 'joined' or 'apart'.")
     if gaps not in ("timesteps", "channel"):
         raise DataError(f"gaps is {gaps!r}; choose 'timesteps' or 'channel'.")
-    request = sequences.SequenceRequest(
-        data,
-        options.for_tables(),
-        test_data,
-        target,
-        seed,
-        earlier=preprocessing,
-        sequence_options=options,
-        pairs=pairs,
-        gaps=gaps,
-    )
+    given = (data, options.for_tables(), test_data, target, seed, preprocessing)
+    request = sequences.SequenceRequest(*given, sequence_options=options, pairs=pairs, gaps=gaps)
     request = _located(request, existing_path, sequences.BUILT_IN)
     kind, table = _sequence_kind(request), None
     if kind == "text":
@@ -282,56 +263,52 @@ def _located(request: R, find: Callable[..., Any], built_in: Collection[str]) ->
     return dataclasses.replace(request, path=path, test_path=test_path)
 
 
-def _reader_name(request: Request) -> str:
-    path = request.path
+def _is_folder(path: Any) -> bool:
+    return not is_frame(path) and path.is_dir()
+
+
+def _reader_by_name(request: Request) -> str | None:
+    """The reader of a built-in data set or of a listed file format."""
+    name = "" if is_frame(request.path) else request.path.name
     if request.built_in:
-        return BUILT_IN[path.name]
-    if not is_frame(path) and path.is_dir():
-        return FOLDER_READERS[folders.kind_of(path)]
-    return _file_reader_name(path)
+        return BUILT_IN[name]
+    listed = (r for like, r in FILE_READERS.items() if fnmatch.fnmatchcase(name.lower(), like))
+    return next(listed, None)
 
 
-def _file_reader_name(path: Any) -> str:
-    name = "" if is_frame(path) else path.name.lower()
-    return next(reader for like, reader in FILE_READERS.items() if fnmatch.fnmatchcase(name, like))
-
-
-def _reader_for(request: Request) -> Reader:
-    """The reader for the arguments of `load_dataset` or `load_pool`."""
+def _load(request: Request) -> Dataset:
     options = request.options
     if request.test_path is None:
         options.check_total_share()
     if isinstance(request.earlier, SequencePreprocessing):
         raise DataError("The earlier run was trained on sequences; use train-sequence with it.")
     request = _located(request, path_or_frame, BUILT_IN)
-    reader = _imported(_reader_name(request))
+    name, folder = _reader_by_name(request), _is_folder(request.path)
+    reader = _imported(name or READERS[folders.kind_of(request.path) if folder else "table"])
     if request.pool is not None and reader.preprocessing is not TablePreprocessing:
         if request.pool:
             raise DataError("--unlabelled is for tables; with images, hide labels with --labels.")
         if options.numeric_bins == POOL_OPTIONS.numeric_bins:  # a default, not the user's choice
             options = dataclasses.replace(options, numeric_bins=ReadOptions.numeric_bins)
-    if is_frame(request.test_path) and not is_frame(request.path) and request.path.is_dir():
+    if is_frame(request.test_path) and folder:
         raise DataError(f"test_data is a DataFrame, but {request.path} is a folder; give a folder.")
-    return reader(dataclasses.replace(request, options=options))
+    return assemble(reader(dataclasses.replace(request, options=options)))
 
 
 def _new_rows_reader(request: Request) -> str:
     """The reader for prediction: a listed format's own, or else the one that the run calls for."""
     path, fitted = request.path, request.earlier
-    if request.built_in:
-        return BUILT_IN[path.name]
-    is_folder = not is_frame(path) and path.is_dir()
-    own = FILE_READERS["*"] if is_folder else _file_reader_name(path)
-    if own != FILE_READERS["*"] and isinstance(fitted, _imported(own).preprocessing):
+    own, is_folder = _reader_by_name(request), _is_folder(path)
+    if own and isinstance(fitted, _imported(own).preprocessing):
         return own
     if isinstance(fitted, TablePreprocessing):
-        return FOLDER_READERS["shards"] if is_folder else FILE_READERS["*"]
+        return READERS["shards" if is_folder else "table"]
     if isinstance(fitted, ImagePreprocessing):
-        return FOLDER_READERS["images"]
+        return READERS["images"]
     if path.suffix.lower() == ".npy" or (path / "features.npy").is_file():
-        return FOLDER_READERS["arrays"]
+        return READERS["arrays"]
     if is_folder and folders.kind_of(path) == "idx":
-        return FOLDER_READERS["idx"]
+        return READERS["idx"]
     raise DataError(
         f"The run was trained on arrays, not on a table or image files, so it cannot read {path}. "
         "Name an .npy file, or a folder with features.npy or IDX files."

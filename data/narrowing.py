@@ -8,10 +8,10 @@ import numpy as np
 from .errors import DataError, listing
 
 SAMPLE_ROWS, SAMPLE_VALUES, SAMPLE_RUNS = 2048, 1 << 16, 8
-WHOLE_NUMBERS_END = 2.0**24  # beyond it, float32 skips whole numbers
+WHOLE_NUMBERS_END = 2.0**24  # beyond this, float32 skips whole numbers
 MOST_LARGE_VALUES = 8192  # with more, large values would lie close together by chance
 CLOSE_STEPS = 16
-NARROW_RANGE = 2.0**-11  # of a column's magnitude
+NARROW_RANGE = 2.0**-11  # a column's range is narrow below this share of its magnitude
 FEWEST_VALUES = 8
 NOISE = 4 * np.finfo(np.float64).eps
 
@@ -21,7 +21,7 @@ def is_wide(array: Any) -> bool:
 
 
 def sample_rows(rows: int, row_size: int) -> np.ndarray:
-    """Runs of neighbouring rows, spread over all of them."""
+    """The row numbers of a sample, `[count]`: runs of neighbours, spread over all `rows`."""
     most = max(min(SAMPLE_ROWS, SAMPLE_VALUES // max(row_size, 1)), 1)
     if rows <= most:
         return np.arange(rows)
@@ -53,7 +53,7 @@ def _crowded(columns: np.ndarray) -> tuple[float, float] | None:
 def _close(tables: Mapping[str, np.ndarray]) -> tuple[str, float, float] | None:
     """A key and two values, if most of a column is large and has near neighbours anywhere.
 
-    That is how a start and an end look, or the times of consecutive events.
+    Columns of start and end times look like that, and so do the times of consecutive events.
     """
     large = {key: np.abs(table) > WHOLE_NUMBERS_END for key, table in tables.items()}
     if not (count := sum(int(mask.sum()) for mask in large.values())):

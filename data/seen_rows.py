@@ -22,7 +22,7 @@ def input_digests(dataset: Dataset, name: str) -> np.ndarray | None:
 
 
 def holds_out_any(dataset: Dataset, seen: np.ndarray) -> bool:
-    """Whether a held-out row has one of the digests `seen`, by nature or not."""
+    """Whether a held-out row has one of the digests `seen`, even where rows repeat by chance."""
     found = (input_digests(dataset, name) for name in _held_out(dataset))
     return any(digests is not None and np.isin(digests, seen).any() for digests in found)
 
@@ -34,12 +34,12 @@ def _held_out(dataset: Dataset) -> list[str]:
 def without_seen(dataset: Dataset, seen: np.ndarray, notes: list[str]) -> Dataset:
     """`dataset` less the held-out rows whose digests are in `seen`, and the rest of their groups.
 
-    It is returned itself if there are none. A split of which nothing is left is left out.
+    Without such rows, `dataset` itself is returned. A split that loses every row is left out.
     """
     held_out = _held_out(dataset)
     if not (len(seen) and held_out):
         return dataset
-    # Inputs that occur in training and in a held-out split at once repeat by nature.
+    # An input that is in training too was let into a held-out split as a repeat by chance.
     if (trained := input_digests(dataset, "train")) is not None:
         seen = np.setdiff1d(seen, trained)
     holdout, kept = dataset.holdout, {}

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Sequence
 from .errors import DataError, listing, suggestion
 
 MISSING = frozenset({"", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
-# These stand for no number, but can be real categories: the classes may be "+" and "-".
+# NO_NUMBER is missing among numbers, but can be a real category: classes may be "+" and "-".
 NO_NUMBER = MISSING | {"-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "missing", "unknown"}
 
 TRUTH = dict.fromkeys(["true", "yes", "t", "T", "y", "Y", "1"], True)
@@ -65,7 +65,7 @@ def padded_twins(cells: Iterable[str]) -> frozenset[str]:
 
 
 def key_positions(keys: Sequence[str]) -> dict[str, int]:
-    """The position in `keys` of each of them, and of the other keys that mean one."""
+    """The position of each of `keys`, under its own spelling and under any that means the same."""
     position = {key: index for index, key in enumerate(keys)}
     # A spreadsheet saves 02116 as 2116.
     bare = {category_key(key): position[key] for key in keys if PADDED.fullmatch(key)}

@@ -77,9 +77,6 @@ class ArraySplit(Split):
     def targets(self, fix: str) -> np.ndarray:
         return self["target"]
 
-    def take(self, rows: np.ndarray | slice) -> Batch:
-        """Those rows in memory. The pages of a large memory map do not pile up."""
-        return {key: array[rows] for key, array in self.sample.items()}
-
     def batches(self, size: int) -> Iterator[Batch]:
-        return (self.take(slice(start, start + size)) for start in range(0, self.rows(), size))
+        for start in range(0, self.rows(), size):
+            yield {key: array[start : start + size] for key, array in self.sample.items()}

@@ -19,6 +19,7 @@ class IdxReader(ArrayReader):
     """Its examples are uint8 `[rows, height, width, channels]`, and are held in memory."""
 
     noun = "image"
+    manner = ""  # how the first note says that the images are read
 
     @property
     def white(self) -> int:
@@ -58,11 +59,11 @@ class IdxReader(ArrayReader):
     def features(self, raw: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
         return np.divide(raw if rows is None else raw[rows], self.white, dtype=np.float32)
 
-    def summary(self, train: Part, manner: str = "") -> Iterator[str]:
+    def summary(self, train: Part) -> Iterator[str]:
         rows, *shape = train.examples.raw.shape
         yield (
             f"Read {rows:,} images of {'x'.join(map(str, shape))} in "
-            f"{len(train.labels.classes or ())} classes{manner}: {self.request.path}."
+            f"{len(train.labels.classes or ())} classes{self.manner}: {self.request.path}."
         )
 
     def describe(self, parts: Parts, chosen: Chosen) -> dict[str, Any]:

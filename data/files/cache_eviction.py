@@ -30,7 +30,7 @@ def open_locked(path: Path, to_evict: bool = False) -> IO[bytes]:
 
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if to_evict else fcntl.LOCK_SH)
-        except OSError:  # or the file system has no locks, and then nothing is evicted
+        except OSError:  # it is in use, or the file system has no locks and so evicts nothing
             if to_evict:
                 file.close()
                 raise
@@ -52,7 +52,7 @@ def make_room(root: Path, family: str | None) -> None:
         if path.suffix == ".partial" and ENTRY_NAME.fullmatch(path.stem):
             _evict(path)
         elif ENTRY_NAME.fullmatch(path.name):
-            with contextlib.suppress(OSError, ValueError, LookupError):  # it may be the user's own
+            with contextlib.suppress(OSError, ValueError, LookupError):  # it may be no entry
                 manifest = json.loads((path / MANIFEST).read_bytes())
                 size = sum(manifest["sizes"].values())
                 entries.append((path.stat().st_mtime_ns, path, size, manifest.get("family")))

@@ -22,8 +22,7 @@ FACTS = np.dtype([("digest", "<u8"), ("area", "<u8"), ("jpeg", "?")])
 class Decoded(NamedTuple):
     """Images as `fitted` prepares them: `pixels` `[rows, size, size, channels]` and `FACTS`."""
 
-    folder: Path
-    names: Sequence[str]
+    files: ImageFiles
     entry: Path
     fitted: ImagePreprocessing
     pixels: np.ndarray
@@ -79,7 +78,7 @@ def decode(
     pixels = mapped(entry / "pixels", used.dtype, (len(names), *used.shape))
     notes.extend(found["notes"])
     notes.append(f"Decoded images are kept in {entry} ({pixels.nbytes / 1e6:,.1f} MB).")
-    return Decoded(folder, names, entry, used, pixels, np.fromfile(entry / "facts", FACTS))
+    return Decoded(files, entry, used, pixels, np.fromfile(entry / "facts", FACTS))
 
 
 def copy_keys(parts: Mapping[str, Decoded]) -> dict[str, np.ndarray]:
@@ -98,6 +97,7 @@ def copy_keys(parts: Mapping[str, Decoded]) -> dict[str, np.ndarray]:
 
 def _exact_digests(part: Decoded, rows: list[int]) -> np.ndarray:
     """uint64 `[rows]` of those images, decoded at their full size before they are resized."""
-    images = _images(part.folder, [part.names[row] for row in rows], part.fitted, draft=False)
+    folder, names = part.files
+    images = _images(folder, [names[row] for row in rows], part.fitted, draft=False)
     key, shape = [part.entry.name, rows], (len(rows),)
     return _cache().array(key, "digests", "<u8", shape, lambda _: [digests_of(images)]).array

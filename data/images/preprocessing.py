@@ -65,7 +65,7 @@ class ImagePreprocessing:
 
     def transform(self, images: Any) -> np.ndarray:
         """Float32 `[rows, size, size, channels]`, for a list of paths or Pillow images, or one."""
-        if not holds_images(images):
+        if not _holds_images(images):
             raise DataError(
                 "The run was trained on image files, so it takes a list of paths or Pillow "
                 f"images; got {shorten(repr(images))}."
@@ -100,7 +100,7 @@ class ImagePreprocessing:
                 yield from some
 
     def accepts(self, given: object) -> bool:
-        return holds_images(given) or hasattr(given, "columns")  # `transform` refuses a DataFrame
+        return _holds_images(given) or hasattr(given, "columns")  # `transform` refuses a DataFrame
 
     def to_batch(self, raw: Any) -> Batch:
         return {"features": self.transform(raw)}
@@ -132,7 +132,7 @@ def _is_image(value: object) -> bool:
     return isinstance(value, str | os.PathLike) or bool(pillow and isinstance(value, pillow.Image))
 
 
-def holds_images(value: Any) -> bool:
+def _holds_images(value: Any) -> bool:
     """Whether `value` is a path or a Pillow image, or a list or column of them."""
     listed = isinstance(value, list | tuple) or getattr(value, "ndim", None) == 1
     return len(value) > 0 and all(map(_is_image, value)) if listed else _is_image(value)

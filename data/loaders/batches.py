@@ -29,7 +29,7 @@ def comes_from(value: Any, package: str, name: str) -> bool:
 
 
 def as_array(value: Any) -> np.ndarray:
-    """Always a copy, since a source may fill one buffer again and again."""
+    """`value` as a new NumPy array. It is a copy, since a source may reuse its buffer."""
     if type(value) is np.ndarray and value.dtype != object:
         return value.copy()
     if comes_from(value, "torch", "Tensor"):
@@ -56,7 +56,7 @@ def _by_name(value: Any) -> Any:
 
 
 def _flattened(parts: Mapping[Any, Any]) -> Mapping[Any, Any]:
-    """With the entries of nested dicts under names such as "meta.weight"."""
+    """`parts`, with the entries of nested dicts under names such as "meta.weight"."""
     flat: dict[Any, Any] = {}
     for key, value in parts.items():
         if isinstance(value := _by_name(value), Mapping):
@@ -92,7 +92,7 @@ def is_numeric(value: Any) -> bool:
     """Whether a part may hold numbers. A missing value may stand for one."""
     try:
         array = as_array(value)
-    except ValueError:  # ragged, which is reported when it is read
+    except ValueError:  # ragged rows, which `as_batch` reports
         return True
     if array.dtype.kind != "O":
         return array.dtype.kind not in "UST"
@@ -108,7 +108,7 @@ def target_column(offered: Mapping[Any, Any], given: Columns | None) -> Any:
 
 
 def choose_columns(name: str, first: Mapping[Any, Any], given: Columns | None) -> dict[str, Any]:
-    """For the split `name`, whose first element has the fields `first`."""
+    """The source column of each key, for the split `name`, whose first element is `first`."""
     if given is not None:
         return _given_columns(name, first, given)
     chosen: dict[str, Any] = {}
@@ -170,7 +170,7 @@ def check_columns(columns: Any) -> None:
 
 
 def is_example(first: Mapping[Any, Any], columns: Columns) -> bool:
-    """Whether it cannot be a batch, whose parts all have one length."""
+    """Whether `first` must be a single example: a part of it is a scalar or a picture."""
     used = [first[part] for column in columns.values() for part in parts_of(column)]
     if any(comes_from(value, "PIL", "Image") for value in used):
         return True
@@ -178,7 +178,7 @@ def is_example(first: Mapping[Any, Any], columns: Columns) -> bool:
 
 
 def as_batch(name: str, elements: Sequence[Any], columns: Columns, batched: bool) -> Batch:
-    """`elements` holds one batch, or else some examples."""
+    """Arrays `[rows, ...]` by key. `elements` is one batch if `batched`, or else some examples."""
     parts = [fields(element) for element in elements]
 
     def read(column: Any) -> np.ndarray:

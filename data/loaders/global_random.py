@@ -36,8 +36,8 @@ def _globals() -> dict[str, Global]:
 def seeded(elements: Iterator[Any], seed: int, used: set[str], probing: bool) -> Iterator[Any]:
     """`elements`, each made while the global generators named in `used` follow from `seed`.
 
-    The others are left alone, as another thread may be drawing on them. `probing` seeds them all,
-    and adds to `used` those that move.
+    Other generators are left alone, as another thread may be drawing on them. `probing` seeds
+    them all, and adds to `used` those whose state changes.
     """
     swapped = {name: one for name, one in _globals().items() if probing or name in used}
     if not swapped:

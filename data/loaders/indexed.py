@@ -12,7 +12,7 @@ from ..split import Batch
 from .batches import Columns, as_batch, comes_from, parts_of
 from .libraries import ROWS_AT_ONCE
 
-Reader = Callable[[np.ndarray, Columns], Batch]
+ReadRows = Callable[[np.ndarray, Columns], Batch]
 
 
 class IndexedRows(lazy_rows.LazyRows):
@@ -37,7 +37,7 @@ def first_example(name: str, source: Any) -> Any:
     return source[0]
 
 
-def _reader(name: str, source: Any) -> Reader:
+def _reader(name: str, source: Any) -> ReadRows:
     if not comes_from(source, "datasets", "Dataset"):
         return lambda rows, columns: as_batch(
             name, [source[row] for row in rows.tolist()], columns, batched=False
@@ -62,7 +62,7 @@ def _reader(name: str, source: Any) -> Reader:
 def _for_numpy(view: Any) -> list[str]:
     """The columns that Hugging Face's quick NumPy format does no harm.
 
-    It turns pictures into bytes, which could not be told from others, and floats into float32.
+    That format turns pictures into bytes that look like any others, and floats into float32.
     """
     plain = [c for c, kind in view.features.items() if not comes_from(kind, "datasets", "Image")]
     plain = [c for c in plain if "{" not in repr(view.features[c])]  # lists of dicts
@@ -77,7 +77,7 @@ def _for_numpy(view: Any) -> list[str]:
 
 
 def indexed_split(name: str, source: Any, columns: Columns) -> dict[str, Any]:
-    """Small columns are read now, in one pass. The others stay where they are."""
+    """The arrays of a source. Small columns are read now, in one pass; others are `IndexedRows`."""
     read, count = _reader(name, source), len(source)
     first = read(np.arange(1), columns)
 

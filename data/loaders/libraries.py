@@ -16,7 +16,7 @@ import numpy as np
 from ..errors import DataError, listing
 from .batches import comes_from
 
-ENDLESS = sys.maxsize  # which is also the length of a Grain data set that repeats for ever
+ENDLESS = sys.maxsize  # the length that Grain gives a data set that repeats for ever
 ROWS_AT_ONCE = 256
 WRAPPED = ("dataset", "sampler", "batch_sampler")
 
@@ -37,13 +37,13 @@ class Pass(NamedTuple):
 
 
 def is_source(value: Any) -> bool:
-    """Whether it yields examples or batches, rather than being arrays."""
+    """Whether `value` yields examples or batches, rather than being arrays."""
     if comes_from(value, "datasets", "Dataset") or comes_from(value, "torch", "Dataset"):
         return True
     if isinstance(value, list):
         first = value[0] if value else None
         parts = first if isinstance(first, tuple | list) else ()
-        # Arrays of one shape would be the rows of one example.
+        # A list of (x, y) holds examples, but a list of equally shaped parts is an array.
         return isinstance(first, Mapping) or len({getattr(a, "shape", ()) for a in parts[:3]}) > 1
     plain = isinstance(value, Mapping | Sequence | Set | MappingView | type)
     if plain or hasattr(value, "__array__") or hasattr(value, "toarray"):
@@ -134,7 +134,7 @@ def _call(name: str, function: Callable[..., Any], epoch: int) -> Any:
 
 
 def open_pass(name: str, source: Any, index: int, seed: int) -> Pass:
-    """The pass numbered `index`. Where the library allows, its order follows from the two."""
+    """The pass numbered `index`. If the library allows, `index` and `seed` fix its order."""
     if callable(source) and not isinstance(source, Iterable):
         made = _call(name, source, index)
         if not isinstance(made, list | tuple) and (callable(made) or not is_source(made)):
@@ -200,7 +200,7 @@ def _grain_epoch(source: Any, index: int) -> Any:
 def _for_pass(part: Any, index: int, generator: Any) -> Any:
     """A loader, sampler or data set in its pass `index`, with all that it wraps.
 
-    What is changed is a copy. What has neither an epoch nor a generator is left as it is, since it
+    Only copies are changed. A part with neither an epoch nor a generator is not copied, since it
     may count the passes itself.
     """
     held = getattr(part, "__dict__", {})
@@ -222,13 +222,13 @@ def _for_pass(part: Any, index: int, generator: Any) -> Any:
 
 
 def _loader_pass(name: str, loader: Any, index: int, seed: int) -> Pass:
-    """Reads a copy with a generator of its own, which seeds both the sampler and the workers."""
+    """A pass over a copy of a DataLoader, whose own generator seeds the sampler and the workers."""
 
     def mixed(*more: int) -> int:
         own = loader.generator.initial_seed() if loader.generator else 0
         return int(np.random.SeedSequence([own, seed, index, *more]).generate_state(1)[0])
 
-    # Seeded by its name too, a split that is generated at random does not repeat the training rows.
+    # The split's name is in the seed, so that randomly generated held-out rows differ from train's.
     for_split = mixed(zlib.crc32(name.encode()))
     generator = sys.modules["torch"].Generator()
     generator.manual_seed(for_split if loader.num_workers and name != "train" else mixed())
@@ -243,7 +243,7 @@ def _loader_pass(name: str, loader: Any, index: int, seed: int) -> Pass:
         rows = len(batches.sampler)
         rows -= rows % batches.batch_size if batches.drop_last else 0
 
-    def elements() -> Iterator[Any]:  # not started yet, as a sampler may draw on a global generator
+    def elements() -> Iterator[Any]:  # lazy, since a sampler may draw on a global generator
         yield from twin
 
     return Pass(elements(), True if batches is not None else None, rows, for_split)

@@ -54,7 +54,7 @@ def filled(batches: Iterable[Batch], size: int, seed: str) -> Iterator[Batch]:
             spare = spare or batch
             rows = np.resize(np.argsort([draws.random() for _ in range(rows_in(spare))]), lacking)
             batch = join([batch, {key: array[rows] for key, array in spare.items()}])
-        elif draws.random() * count < 1:  # each so far is then as likely to be the spare
+        elif draws.random() * count < 1:  # every full batch is equally likely to be the spare
             spare = batch
         yield batch
 
@@ -67,7 +67,7 @@ def row_hashes(batch: Batch) -> Iterator[int]:
 
 
 def _reference(iterator: Iterator[Any]) -> Callable[[], Any]:
-    """A weak one if possible, since a loader's workers live as long as its iterator."""
+    """A weak reference if possible, since a loader's workers live as long as its iterator."""
     try:
         return weakref.ref(iterator)
     except TypeError:
@@ -157,13 +157,13 @@ class LoaderPasses:
                 "all the same keys, or choose among them with columns=."
             )
         for column, order in self._orders.items():
-            if column in parts:  # `as_batch` reports one that is missing
+            if column in parts:  # `as_batch` reports a missing column
                 parts = {**parts, column: in_order(parts[column], order)}
         return parts
 
     def _batches(self, elements: Iterator[Any]) -> Iterator[Batch]:
         size, first = 1 if self._batched else EXAMPLES_AT_ONCE, None
-        # Each is converted at once, before the source can overwrite it.
+        # Each element is copied at once, since the source may reuse its buffer.
         aligned = map(self._aligned, elements)
         converted = (as_batch(self.name, [e], self.columns, self._batched) for e in aligned)
         if self._marks_unlabelled:
@@ -218,7 +218,7 @@ class LoaderPasses:
             yield batch
 
     def survey(self, purpose: str, fix: str) -> Iterator[Batch]:
-        """`to_the_end` before training, when no progress bar shows that it is at work."""
+        """`to_the_end`, with a warning if it is slow: before training there is no progress bar."""
         deadline = time.monotonic() + PATIENT_SECONDS
         for batch in self.to_the_end(purpose, fix):
             if time.monotonic() > deadline:
@@ -310,7 +310,7 @@ class StreamSplit(Split):
         return rebatched(self._checked(batches), size)
 
     def head(self, rows: int) -> Batch:
-        """At least the first `rows`, or all if there are fewer."""
+        """A batch of at least the first `rows` rows, or of all if there are fewer."""
         if rows_in(self._head) < min(rows, self._rows or rows):
             self._head = next(self.batches(rows))
         return self._head
@@ -320,7 +320,7 @@ class StreamSplit(Split):
         return None if self._rows == ENDLESS else self._rows
 
     def rows(self) -> int:
-        """Of one pass. If the source does not tell, they are counted once."""
+        """The rows of one pass. If the source does not tell, they are counted once."""
         if self._rows in (None, ENDLESS):
             fix = "Pass steps_per_epoch to the algorithm, and it need not be."
             self._rows = sum(map(rows_in, self.source.survey("counted", fix)))
@@ -331,7 +331,7 @@ class StreamSplit(Split):
         """A digest of all rows of the first pass, whatever their order and batches.
 
         The pass is read once, unless `again`, and also serves `rows()`. Returns None for an endless
-        source. One that states no length counts as endless past `most_rows` or `MOST_BATCHES`.
+        source. A source of no stated length counts as endless past `most_rows` or `MOST_BATCHES`.
         """
         stated = self.source.stated_rows
         if stated == ENDLESS or (self._digest and not again):
@@ -353,16 +353,6 @@ class StreamSplit(Split):
         if self._repeatable is None:
             self._repeatable = self.source.is_repeatable()
         return self._repeatable
-
-
-def sample_of(split: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Arrays that show what a split is like: its own, or the first rows of a stream."""
-    return split.sample if isinstance(split, StreamSplit) else split
-
-
-def all_targets(split: Mapping[str, Any], fix: str) -> np.ndarray:
-    """Those of a stream take a pass; `fix` tells how to do without."""
-    return split.targets(fix) if isinstance(split, StreamSplit) else split["target"]
 
 
 Stream = StreamSplit

@@ -17,7 +17,7 @@ def set_apart(
 ) -> dict[str, Any]:
     """The splits, with rows that have no label in further ones such as `unlabelled_test`.
 
-    A split without any label keeps its name and loses its target, unless it is one that is scored.
+    A split without any label keeps its name and loses its target, unless it is validation or test.
     A stream cannot be divided, so `LoaderPasses` passes over the odd unlabelled row in it.
     """
     splits = dict(given)

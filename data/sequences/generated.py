@@ -83,8 +83,8 @@ class GeneratedReader(SequenceReader):
         self._truncated = dict.fromkeys(chosen, 0)
         return {name: some.part.examples.raw for name, some in chosen.items()}
 
-    def note_given(self, parts: Parts) -> None:
-        """The splits have no files to name."""
+    def given_sources(self, parts: Parts) -> dict[str, object]:
+        return {}
 
     def read_new(self) -> list[NewRows]:
         if not self.request.built_in:

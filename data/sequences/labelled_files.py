@@ -54,9 +54,8 @@ class LabelledFileReader(SequenceReader, ColumnReader):
         digests = {name: some.keys for name, some in chosen.items()}
         return dataclasses.replace(super().holdout(parts, chosen) or Holdout(), digests=digests)
 
-    def note_given(self, parts: Parts) -> None:
-        if "validation" in parts:
-            self.note_source("validation", parts["validation"].examples.source)
+    def given_sources(self, parts: Parts) -> dict[str, object]:
+        return {"validation": parts["validation"].examples.source} if "validation" in parts else {}
 
     def identifiers_in(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """Those columns that name a row, as text, to copy to the predictions."""

@@ -1,12 +1,11 @@
 """`PixelReader`: IDX images or the digits, to be read a pixel at a time."""
 
 import dataclasses
-from collections.abc import Iterator
 
 import numpy as np
 
 from ..arrays.idx_images import IdxReader
-from ..assembly import Chosen, NewRows, Part, Parts
+from ..assembly import Chosen, NewRows, Parts
 from ..splitting import RowsBySplit
 from .preprocessing import SequencePreprocessing
 from .reader import SequenceReader
@@ -14,6 +13,8 @@ from .reader import SequenceReader
 
 class PixelReader(SequenceReader, IdxReader):
     """Reads, labels and splits as `IdxReader` does, and encodes as a `SequenceReader`."""
+
+    manner = ", row by row"
 
     def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
         train = parts["train"]
@@ -23,9 +24,6 @@ class PixelReader(SequenceReader, IdxReader):
 
     def holdout(self, parts: Parts, chosen: Chosen) -> None:
         return None
-
-    def summary(self, train: Part, manner: str = ", row by row") -> Iterator[str]:
-        return super().summary(train, manner)
 
     def read_new(self) -> list[NewRows]:
         self.fitted = dataclasses.replace(self.fitted, white=self.white)

@@ -106,7 +106,7 @@ class SequencePreprocessing:
         found: list[str] = []
         arrays = self.encode(prepared := self.prepare(examples), found)
         if not extrapolate:
-            self.check_ranges(prepared)
+            self.encoder.check_ranges(prepared)
         if notes is not None:
             notes.extend(found)
         for note in found if notes is None else ():
@@ -114,12 +114,12 @@ class SequencePreprocessing:
         return arrays
 
     @property
-    def _encoder(self) -> Encoder:
+    def encoder(self) -> Encoder:
         return ENCODERS[self.kind](self)
 
     def prepare(self, examples: Any) -> Any:
         """The first half of `transform`: each example checked and tokenized, at its full length."""
-        examples = self._encoder.unpack(examples)
+        examples = self.encoder.unpack(examples)
         alone = isinstance(examples, str | bytes | Mapping) or getattr(examples, "ndim", 1) == 0
         if alone or not isinstance(examples, Iterable):
             raise DataError(
@@ -129,26 +129,18 @@ class SequencePreprocessing:
         rows = examples if isinstance(examples, np.ndarray) else list(examples)
         if not len(rows):
             raise DataError("There are no examples; pass at least one.")
-        return self._encoder.prepare(rows)
-
-    def measure(self, prepared: Any) -> np.ndarray:
-        """The length of each prepared example before it is cut, `[rows]`."""
-        return self._encoder.measure(prepared)
+        return self.encoder.prepare(rows)
 
     def encode(self, prepared: Any, notes: list[str]) -> Batch:
         """The second half of `transform`: prepared examples, scaled and cut or padded."""
         check_size(len(prepared), self.length * (self.channels or 1 + self.apart), "--max-length")
-        lengths = self.measure(prepared)
+        lengths = self.encoder.measure(prepared)
         if cut := int((lengths > self.length).sum()):
             notes.append(
                 f"Truncated {cut:,} of {counted(len(lengths), 'example')} to "
-                f"{counted(self.length, self._encoder.unit)}; the longest has {lengths.max():,}."
+                f"{counted(self.length, self.encoder.unit)}; the longest has {lengths.max():,}."
             )
-        return self._encoder.encode(prepared, notes)
-
-    def check_ranges(self, prepared: Any) -> None:
-        """Raises if a channel of series that `encode` accepts is far from its training values."""
-        self._encoder.check_ranges(prepared)
+        return self.encoder.encode(prepared, notes)
 
     def accepts(self, given: object) -> bool:
         return isinstance(given, list | tuple | str) or hasattr(given, "columns")
@@ -176,7 +168,7 @@ class SequencePreprocessing:
                 given["layout"] = Layout(**{k: _frozen(v) for k, v in dict(layout).items()})
             fitted = cls(given.pop("sequence"), **given)
             sized = isinstance(fitted.length, int) and fitted.length > 0
-            if not (sized and fitted.kind in ENCODERS and fitted._encoder.is_complete()):
+            if not (sized and fitted.kind in ENCODERS and fitted.encoder.is_complete()):
                 raise ValueError("its parts do not fit together")
         return fitted
 
@@ -212,13 +204,14 @@ class Encoder(abc.ABC):
         return rows
 
     def measure(self, prepared: Any) -> np.ndarray:
+        """The length of each prepared example before it is cut, `[rows]`."""
         return np.full(len(prepared), self.fitted.length)
 
     @abc.abstractmethod
     def encode(self, prepared: Any, notes: list[str]) -> Batch: ...
 
     def check_ranges(self, prepared: Any) -> None:  # noqa: B027 (only series have ranges)
-        pass
+        """Raises if a channel lies mostly far outside its range in training."""
 
     def is_complete(self) -> bool:
         """Whether a restored `fitted` has all that this kind needs."""

@@ -80,7 +80,7 @@ class SequenceReader(Reader):
 
     def _pad(self, raw: dict[str, Any]) -> dict[str, Batch]:
         prepared = {name: self.fitted.prepare(examples) for name, examples in raw.items()}
-        lengths = {name: self.fitted.measure(rows) for name, rows in prepared.items()}
+        lengths = {name: self.fitted.encoder.measure(rows) for name, rows in prepared.items()}
         every = np.concatenate(list(lengths.values()))
         self.fitted = fitted = self._with_length(every)
         splits = {}
@@ -88,7 +88,7 @@ class SequenceReader(Reader):
             splits[name] = fitted.encode(rows, found := list[str]())
             self.notes.extend(f"{name}: {note}" for note in found)
             if name == "test" and not (self.earlier or self.options.extrapolate):
-                fitted.check_ranges(rows)
+                fitted.encoder.check_ranges(rows)
         if every.max() > fitted.length:
             self.notes.append(f"--max-length {every.max()} would keep every example whole.")
         self._truncated = {name: int((n > fitted.length).sum()) for name, n in lengths.items()}

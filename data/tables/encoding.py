@@ -2,6 +2,7 @@
 
 import datetime
 import warnings
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -14,49 +15,47 @@ from .columns.cell_parsing import CellReader, Parsed, category_keys, locate
 from .columns.encoders import CategoricalColumn, Column, DateColumn, NumericColumn
 from .columns.kinds import chosen
 from .columns.quantities import HOURS, MINUTES
-from .preprocessing import TablePreprocessing
 
 
+@dataclass
 class ColumnEncoder:
-    """Reads the fitted columns of one table. See `TablePreprocessing.encode` for the arguments."""
+    """Reads the fitted columns of one table.
 
-    def __init__(
-        self,
-        fitted: TablePreprocessing,
-        frame: pd.DataFrame,
-        notes: list[str] | None,
-        options: ReadOptions | None,
-        check: bool,
-    ) -> None:
-        self._fitted, self._frame, self._check = fitted, frame, check
-        self._sources = sources = fitted.find_columns(list(frame.columns))
-        styles = {sources[c.name]: c.style for c in fitted.columns if isinstance(c, NumericColumn)}
-        self._reader = CellReader(frame, styles, format_1=fitted.format == 1)
-        self._notes, self._options = notes, options or ReadOptions()
-        self._is_new = options is not None
+    `sources` has the table's name for each fitted column. `ranges` and `units` are those of
+    `TablePreprocessing`, and the last three are the arguments of its `encode`.
+    """
+
+    reader: CellReader
+    sources: dict[str, str]
+    ranges: dict[str, tuple[float, float]]
+    units: dict[str, str]
+    notes: list[str] | None
+    options: ReadOptions | None
+    check: bool
+
+    def __post_init__(self) -> None:
+        self._is_new, self._options = self.options is not None, self.options or ReadOptions()
 
     def values(self, column: Column) -> np.ndarray:
         """What `column.encode` takes, `[rows]`."""
-        name = self._sources[column.name]
+        name = self.sources[column.name]
         if isinstance(column, CategoricalColumn):
-            return self._categories(column, self._reader.column(name))
+            return self._categories(column, self.reader.column(name))
         cells = self._dates(column, name) if column.kind == "date" else self._numbers(column, name)
-        if self._is_new and cells.guess and self._notes is not None:
-            self._notes.append(cells.guess)
+        if self._is_new and cells.guess and self.notes is not None:
+            self.notes.append(cells.guess)
         if not np.isfinite(cells.values).all():
-            self._report(column, self._reader.column(name), cells)
+            self._report(column, self.reader.column(name), cells)
         return cells.values
 
     def _note(self, cells: pd.Series, where: np.ndarray, sentence: str) -> None:
-        if self._notes is not None and where.any():
-            self._notes.append(
-                f"Column {cells.name!r} has {sentence.format(locate(cells, where))}."
-            )
+        if self.notes is not None and where.any():
+            self.notes.append(f"Column {cells.name!r} has {sentence.format(locate(cells, where))}.")
 
     def _categories(self, column: CategoricalColumn, cells: pd.Series) -> np.ndarray:
         numbers = column.numbers(keys := category_keys(cells, real_spellings(column.categories)))
         unseen = numbers == len(column.categories)
-        if self._check and not column.pool_others and unseen[keys != ""].all():
+        if self.check and not column.pool_others and unseen[keys != ""].all():
             ranges.check_categories(cells, keys, column.categories)
         if self._is_new or not column.pool_others:
             how = "seldom or " * column.pool_others
@@ -66,27 +65,27 @@ class ColumnEncoder:
     def _dates(self, column: NumericColumn, name: str) -> Parsed:
         order = chosen(self._options.date_order)
         if not isinstance(column, DateColumn):
-            return self._reader.dates(name, order)
-        cells = self._reader.dates(name, order, column.first_year)
+            return self.reader.dates(name, order)
+        cells = self.reader.dates(name, order, column.first_year)
         if (other := cells.outside(column.zones)).any():
-            moved, written = cells.outside(column.own_zones), self._reader.column(name)
+            moved, written = cells.outside(column.own_zones), self.reader.column(name)
             zone = datetime.timezone(datetime.timedelta(minutes=column.zones[0]))
             self._note(written, moved, f"{{}}, moved to {zone}, the commonest zone of training")
             self._note(written, other & ~moved, "{}, in a new zone; its own clock is used")
         return cells._replace(values=cells.local_days(column.own_zones))
 
     def _numbers(self, column: NumericColumn, name: str) -> Parsed:
-        unit = self._fitted.units.get(column.name, "")
-        cells = self._reader.numbers(name, chosen(self._options.decimal), unit)
+        unit = self.units.get(column.name, "")
+        cells = self.reader.numbers(name, chosen(self._options.decimal), unit)
         if cells.unreadable.any() and not column.edges and column.centre in (0, 0.5, 1):
-            cells = _with_truth_values(cells, category_keys(self._frame[name]))
-        trained = self._fitted.ranges.get(column.name) or ranges.implied_range(column)
+            cells = _with_truth_values(cells, category_keys(self.reader.column(name)))
+        trained = self.ranges.get(column.name) or ranges.implied_range(column)
         if trained and unit in (HOURS, MINUTES):
             cells = self._clock_that_fits(name, cells, unit, trained)
         if trained and not unit:
             cells = ranges.percent_as_in_training(cells, trained)
-        if self._check:
-            ranges.check_unit(written := self._reader.column(name), cells, unit)
+        if self.check:
+            ranges.check_unit(written := self.reader.column(name), cells, unit)
             if trained:
                 far = ranges.check_range(written, cells.values, trained)
                 self._note(written, far, "{}, far outside its range in training")
@@ -106,13 +105,11 @@ class ColumnEncoder:
         if share_inside(cells.values):
             return cells
         other_unit = HOURS if unit == MINUTES else MINUTES
-        other = self._reader.numbers(name, None, other_unit)
+        other = self.reader.numbers(name, None, other_unit)
         if cells.unreadable.any() or share_inside(other.values) <= 0.5:
             return cells
         changed = np.abs(other.values - cells.values) > 0
-        self._note(
-            self._reader.column(name), changed, f"{{}}, read as {other_unit} to fit training"
-        )
+        self._note(self.reader.column(name), changed, f"{{}}, read as {other_unit} to fit training")
         return cells._replace(values=other.values)
 
     def _report(self, column: NumericColumn, cells: pd.Series, parsed: Parsed) -> None:
@@ -125,16 +122,16 @@ class ColumnEncoder:
         if not parsed.unreadable.any():
             return
         held = "dates" if column.kind == "date" else "numbers"
-        if self._fitted.units.get(column.name) == HOURS:
+        if self.units.get(column.name) == HOURS:
             held = "times written as 13:30"
         problem = f"Column {cells.name!r} holds {held}, but has {locate(cells, parsed.unreadable)}"
         if parsed.unreadable.sum() > max(3, 0.9 * len(cells)):
             raise DataError(f"{problem}. Check that it is the column used in training.")
         note = f"{problem}; that is read as missing."
-        if self._notes is None:
+        if self.notes is None:
             warnings.warn(note, stacklevel=5)
         else:
-            self._notes.append(note)
+            self.notes.append(note)
 
 
 def _with_truth_values(cells: Parsed, keys: np.ndarray) -> Parsed:

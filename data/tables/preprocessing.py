@@ -114,15 +114,19 @@ class TablePreprocessing:
         options: ReadOptions | None = None,
         check: bool = False,
     ) -> EncodedTable:
-        """As `transform`, but compact. Units and ranges are compared only with `check`."""
+        """As `transform`, but with one value for each cell. `check` compares units and ranges."""
+        from .columns.cell_parsing import CellReader
         from .encoding import ColumnEncoder
 
         frame = self._as_in_training(_with_text_names(frame))
-        encoder = ColumnEncoder(self, frame, notes, options, check)
+        sources = self.find_columns(list(frame.columns))
+        styles = {sources[c.name]: c.style for c in self.columns if isinstance(c, NumericColumn)}
+        reader = CellReader(frame, styles, format_1=self.format == 1)
+        encoder = ColumnEncoder(reader, sources, self.ranges, self.units, notes, options, check)
         return EncodedTable(self.columns, [encoder.values(column) for column in self.columns])
 
     def _as_in_training(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """With the index and nested columns spread out, where fitted columns come from them."""
+        """`frame` with its index and nested columns spread out, where fitted columns need them."""
         wanted = {column.name for column in self.columns}
         if wanted.intersection(frame.index.names).difference(frame.columns):
             frame = frame.reset_index()
@@ -172,7 +176,7 @@ class TablePreprocessing:
             return cls(columns, ignored, saved["target"], classes, ranges, dict(units), version)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle of format 1 lacks the later fields."""
+        """Unpickles, with defaults for the fields that format 1 lacked."""
         vars(self).update({"ranges": {}, "units": {}, "format": 1} | state)
 
     def __repr__(self) -> str:

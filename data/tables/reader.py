@@ -246,9 +246,10 @@ class TableReader(ColumnReader):
         }
         return entries if self.request.pool is None else entries | {"rows": len(self._first.frame)}
 
-    def note_given(self, parts: Parts) -> None:
+    def given_sources(self, parts: Parts) -> dict[str, object]:
         if self.request.test_path is not None and self.options.sets_share("test"):
             self.notes.append("Warning: --test-share has no effect, since --test-data is the test.")
+        return {}  # the test file has notes of its own
 
     def read_new(self) -> Iterator[NewRows]:
         yield self.new_rows(self.read(self.request.path, None))

@@ -47,7 +47,7 @@ class Spans(NamedTuple):
         return Spans(self.store, rows.starts + offsets, np.minimum(rows.lengths - offsets, frames))
 
 
-def without_seen(splits: Mapping[str, Spans], notes: list[str], noun: str) -> dict[str, Spans]:
+def without_copies(splits: Mapping[str, Spans], notes: list[str], noun: str) -> dict[str, Spans]:
     """`splits`, less the held-out spans that are copies of those in an earlier split."""
     kept = unseen_rows({name: spans.digests() for name, spans in splits.items()}, notes, noun)
     return {name: spans.take(kept[name]) for name, spans in splits.items()}

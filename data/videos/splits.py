@@ -11,7 +11,7 @@ from .clip import Notes
 from .decoded_clips import DTYPES, DecodedClips, decode
 from .discovery import ClipSource, find_sources, group_by_split
 from .options import VideoOptions
-from .rows import Spans, arrange, hold_out, without_seen
+from .rows import Spans, arrange, hold_out, without_copies
 
 DEFAULT_FRAMES = 24
 NOUNS = {
@@ -45,14 +45,14 @@ def read_splits(
     shuffled = _are_records(groups, "train")
     clips = {name: Spans.whole(store) for name, store in stores.items()}
     clips |= hold_out(clips["train"], shares, None if shuffled else seed, notes)
-    clips = without_seen(clips, notes, "clip")
+    clips = without_copies(clips, notes, "clip")
 
     names: list[str] = [name for name in SPLIT_ORDER if name in clips]
     frames = {n: min(options.frames or DEFAULT_FRAMES, int(clips[n].lengths.max())) for n in names}
     rows = {name: clips[name].cut(frames[name]) for name in names}
     if any(len(rows[name].starts) > len(clips[name].starts) for name in names):
         notes.append(f"Clips are cut into rows of {counted(max(frames.values()), 'frame')}.")
-    rows = without_seen(rows, notes, "row")  # different clips may share a row
+    rows = without_copies(rows, notes, "row")  # different clips may share a row
     shapes = _shared_shapes(stores, notes)
     if any("padding_mask" in store.arrays for store in stores.values()) or any(
         (rows[name].lengths < frames[name]).any() for name in names

@@ -163,10 +163,11 @@ class ShardReader(TableReader):
     def holdout(self, parts: Parts, chosen: Chosen) -> Holdout | None:
         return super().holdout({"train": parts["train"]}, chosen)
 
-    def note_given(self, parts: Parts) -> None:
-        for split, part in list(parts.items())[1:]:
-            more = len(part.examples.raw) - 1
-            self.note_source(split, f"{part.examples.source}" + f" and {more} more" * (more > 0))
+    def given_sources(self, parts: Parts) -> dict[str, object]:
+        given = {split: part.examples.raw for split, part in parts.items() if split != "train"}
+        return {
+            s: f"{p[0].path}" + f" and {len(p) - 1} more" * (len(p) > 1) for s, p in given.items()
+        }
 
     def read_new(self) -> Iterator[NewRows]:
         folder, known = self.request.path, list(self.fitted.column_slices)
