@@ -154,7 +154,7 @@ class Reader(abc.ABC):
     def encode_labels(self, examples: Examples, split: str, train: Part) -> Labels | None:
         """The labels of a further split in the terms of `train`; None to leave that split out."""
 
-    def keep_apart(self, parts: Parts) -> None:  # noqa: B027 (optional)
+    def keep_apart(self, part: Part) -> None:  # noqa: B027 (optional)
         """Drops the labels of held-out rows that share a group or a time with training."""
 
     def split_and_fit(self, parts: Parts) -> RowsBySplit:
@@ -169,8 +169,10 @@ class Reader(abc.ABC):
 
     def shares(self, parts: Parts) -> dict[str, float]:
         """The share of the training file that each held-out split takes; 0 if it is given."""
-        names = SPLIT_ORDER[1:]
-        return {n: 0 if n in parts else getattr(self.options, f"{n}_share") for n in names}
+        given = parts.keys() if self.request.test_path is None else {*parts, "test"}
+        return {
+            n: 0 if n in given else getattr(self.options, f"{n}_share") for n in SPLIT_ORDER[1:]
+        }
 
     def divide(self, parts: Parts, copies: np.ndarray | None, notes: list[str]) -> RowsBySplit:
         """The labelled rows of `train`, drawn at random within each class. See `split_rows`."""
@@ -231,7 +233,8 @@ def assemble(reader: Reader) -> Dataset:
         "categorical": [],
         "ignored": [],
     }
-    reader.keep_apart(parts)
+    for part in parts.values():
+        reader.keep_apart(part)
     chosen = _choose_rows(parts, reader.split_and_fit(parts), reader.noun, notes)
     splits = reader.encode(chosen)
     for name, (part, rows) in chosen.items() if labels.present else ():

@@ -55,20 +55,19 @@ class ColumnReader(Reader):
     def target_of(self, examples: Examples) -> str | None:
         return None if examples.labels is None else examples.labels.name
 
-    def keep_apart(self, parts: Parts) -> None:
-        for split, part in parts.items():
-            with about(part.examples.source, self.notes) as found:
-                if not part.labels.present:
-                    if self.options.group_by or self.options.time_by:
-                        found.append(
-                            "With no labels there is nothing for --group-by or --time-by to split."
-                        )
-                elif split == "train":
-                    target = self.target_of(part.examples)
-                    self.rule = find_rule(self.columns_of(part), target, self.options, found)
-                else:
-                    rows = rows_apart(self.rule, self.columns_of(part), self.options, found)
-                    part.labels = part.labels.take(rows)
+    def keep_apart(self, part: Part) -> None:
+        """Finds the `rule` in the training file, and applies it to the others."""
+        with about(part.examples.source, self.notes) as found:
+            if part.split != "train":
+                rows = rows_apart(self.rule, self.columns_of(part), self.options, found)
+                part.labels = part.labels.take(rows)
+            elif part.labels.present:
+                target = self.target_of(part.examples)
+                self.rule = find_rule(self.columns_of(part), target, self.options, found)
+            elif self.options.group_by or self.options.time_by:
+                found.append(
+                    "With no labels there is nothing for --group-by or --time-by to split."
+                )
 
     def divide(self, parts: Parts, copies: np.ndarray | None, notes: list[str]) -> RowsBySplit:
         """A group or a time decides before `copies` do. Copies that it parts are not scored."""

@@ -53,6 +53,10 @@ class TableReader(ColumnReader):
         real = (*self.options.not_missing, *spellings)
         self.options = dataclasses.replace(self.options, not_missing=real)
 
+    def find_splits(self) -> dict[str, Any]:
+        """Only `train`: `find_copies` adds a test file later, so that the fit has its memory."""
+        return {"train": self.request.path}
+
     def read(self, source: Any, split: str | None) -> Examples:
         if split is None:
             known = list(self.fitted.column_slices)
@@ -192,9 +196,14 @@ class TableReader(ColumnReader):
         return dataclasses.replace(earlier, target=target, classes=labels.classes)
 
     def find_copies(self, parts: Parts) -> None:
-        """Encodes a test file, whose copies are told together with the training file's."""
-        if (test := parts.get("test")) is None:
+        """Reads and encodes a test file, and tells the copies in both files together."""
+        if self.request.test_path is None or not parts["train"].labels.present:
             return
+        examples = self.read(self.request.test_path, "test")
+        labels = self.encode_labels(examples, "test", parts["train"])
+        assert labels is not None
+        parts["test"] = test = Part("test", examples, labels)
+        self.keep_apart(test)
         with about(test.examples.source, self.notes) as found:
             rows, check = self.columns_of(test), not self.options.extrapolate
             self._encoded["test"] = self.fitted.encode(rows, notes=found, check=check)
