@@ -6,8 +6,9 @@ from .engine.errors import ConfigError, DivergenceError, RunDirectoryError, RunP
 from .engine.hosts import Hosts
 from .engine.options import Checkpoints, EarlyStopping, Execution, Group, Optimization, Schedule
 from .engine.step.metrics import Collected, Mean, Total, Variance
-from .engine.step.optimizers import Phase
+from .engine.step.spec import Hyper, Phase, StepSpec
 from .engine.step.state import Aux, Context, TrainState
+from .engine.step.step import train_step
 from .engine.step.trees import l2_normalize
 from .engine.tracing.sharing import shared_compilation
 from .estimators.classifier import NeuralClassifier
@@ -56,6 +57,7 @@ __all__ = [
     "FineTuning",
     "Group",
     "Hosts",
+    "Hyper",
     "IMix",
     "LinearProbe",
     "MaskedTokens",
@@ -72,6 +74,7 @@ __all__ = [
     "SimCLR",
     "SimSiam",
     "SlotAttentionTraining",
+    "StepSpec",
     "SupervisedTraining",
     "TabNetReconstruction",
     "Total",
@@ -98,4 +101,5 @@ __all__ = [
     "slot_recipe",
     "supervised_recipe",
     "sweep",
+    "train_step",
 ]

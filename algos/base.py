@@ -6,18 +6,24 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
+import numpy as np
 
-from .base_attributes import Members
+from trainalgo.data.seen_rows import NO_ROWS, without_seen
+
+from .base_attributes import AlgorithmAttributes
 from .encoders import encoder_rename
-from .engine import settings
-from .engine.adapters.base import adapt
-from .engine.devices.inference import infer_batch
+from .engine.adapters import adapt
+from .engine.algorithm import settings
+from .engine.algorithm.interface import only_evaluates
+from .engine.algorithm.own_data import data_if_read
+from .engine.algorithm.step_spec import forward_of, hyper_of, spec_of
+from .engine.controls import RunControls
+from .engine.devices.initialization import first_fields
 from .engine.diagnostics.checks import CheckReport, run_checks
 from .engine.errors import require
-from .engine.loop.manual_updates import call_own_loss, own_gradients
 from .engine.options import (
     Checkpoints,
     EarlyStopping,
@@ -28,20 +34,19 @@ from .engine.options import (
     Schedule,
     check_count,
 )
-from .engine.reporting.reporter import parameter_table
 from .engine.step import masks
-from .engine.step.optimizers import Phase, check_optimizer
+from .engine.step.optimizers import check_optimizer
+from .engine.step.spec import Hyper, Phase, StepSpec
 from .engine.step.state import Aux, Context, Rngs, TrainState, advance_rngs
-from .engine.step.step import step_with_means
 from .engine.step.trees import Batch, Tree
 from .engine.storage.run_directory import local_path
-from .engine.storage.saved_weights import saved_weights
 from .engine.wiring import Engine
 from .range_test import RangeTest, range_test
 from .runs.forward import in_batches
-from .runs.trained_rows import inherit_rows
 from .runs.trained_run import TrainedRun, load_run
-from .runs.warm_start import WarmStartReport, complete_statistics, start_from
+from .runs.warm_start.copying import WarmStartReport, start_from
+from .runs.warm_start.statistics import complete_statistics
+from .runs.warm_start.trained_rows import trained_rows
 
 
 class _Default(float):
@@ -51,7 +56,7 @@ class _Default(float):
 _DEFAULT_RATE = _Default(1e-3)
 
 
-class TrainingAlgo(Members, abc.ABC):
+class TrainingAlgo(AlgorithmAttributes):
     """Subclass it, and write `_loss` and `run`.
 
         class Regression(TrainingAlgo):
@@ -137,21 +142,21 @@ class TrainingAlgo(Members, abc.ABC):
         check_count("seed", seed, least=0)
         require(seed < 2**32, f"seed must be below 2**32; got {seed}.")
         check_optimizer(optimizer)
-        engine = self._engine = Engine(
-            self, None if logdir is None else local_path(logdir), int(seed)
-        )
+        self._engine = Engine(self, None if logdir is None else local_path(logdir), int(seed))
         self._adapter, self._optimizer_spec = adapt(model, eval_model), optimizer
-        self.writer, self.memory, self.attachments = writer, {}, {}
+        self.writer, self.memory, self.run_records, self.attachments = writer, {}, {}, {}
         for name in settings.PLAIN:
             vars(self)[name] = settings.checked(self, name, given[name])
-        engine.chosen = set(settings.OPTIMIZER_SETTINGS)
+        holder, first = self._engine.run.train, first_fields(self, params, state, rngs)
+        holder.write(**first)
+        holder.weights_given, holder.chosen = params is not None, set(settings.OPTIMIZER_SETTINGS)
         if learning_rate is _DEFAULT_RATE:
-            engine.chosen.remove("learning_rate")
-        engine.start(params, state, rngs)
+            holder.chosen.remove("learning_rate")
+        holder.check_groups()
         if params is not None and state is None:
-            complete_statistics(self)
+            complete_statistics(self, (first["params"], first["state"]), only_evaluates(self))
         if type(self).phases is TrainingAlgo.phases:  # others wait for the subclass's __init__
-            engine.check_effective()
+            holder.check_effective()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -161,17 +166,14 @@ class TrainingAlgo(Members, abc.ABC):
                 f"Pass {name}= to the constructor, or give the attribute another name."
             )
         run = cls.run
-        if not getattr(run, "__isabstractmethod__", False) and not hasattr(run, "_in_session"):
+        if not getattr(run, "__isabstractmethod__", False) and not hasattr(run, "_is_wrapped"):
 
             @functools.wraps(run)
-            def in_session(self: TrainingAlgo, *args: Any, **kwargs: Any) -> Any:
-                return self._engine.call_run(functools.partial(run, self), args, kwargs)
+            def wrapped(self: TrainingAlgo, *args: Any, **kwargs: Any) -> Any:
+                return self._engine.call.call(functools.partial(run, self), args, kwargs)
 
-            vars(in_session)["_in_session"] = True
-            cls.run = in_session  # type: ignore[method-assign]
-
-    if not TYPE_CHECKING:  # it would make assigning to any name valid to mypy
-        __setattr__ = settings.assign
+            vars(wrapped)["_is_wrapped"] = True
+            cls.run = wrapped  # type: ignore[method-assign]
 
     # What a subclass writes.
 
@@ -243,7 +245,7 @@ class TrainingAlgo(Members, abc.ABC):
 
         By default those are all but "train" and those named like "test" or "ood_test".
         """
-        self._engine.split("train")
+        self.fed_split("train")
         if splits is None:
             splits = self.default_splits()
         splits = [splits] if isinstance(splits, str) else splits
@@ -252,8 +254,8 @@ class TrainingAlgo(Members, abc.ABC):
             "fit takes the names of the splits to evaluate. The data goes to the constructor.",
         )
         for split in splits:
-            self._engine.split(split)
-        for _ in self._engine.epochs.loop(own_body=False):
+            self.fed_split(split)
+        for _ in self._engine.call.epoch_loop(own_body=False):
             self.train_epoch()
             for split in splits:
                 self.evaluate(split)
@@ -262,7 +264,7 @@ class TrainingAlgo(Members, abc.ABC):
     def default_splits(self) -> list[str]:
         """The splits that `fit()` evaluates."""
         splits = [name for name in self.as_dataset() if name != "train"]
-        if self._engine.epochs.only_evaluates:
+        if only_evaluates(self):
             return splits
         return [name for name in splits if not re.search(r"(?<![a-z])test", name)]
 
@@ -272,15 +274,15 @@ class TrainingAlgo(Members, abc.ABC):
         It resumes, shows progress, keeps the history, calls the callbacks and saves checkpoints.
         Once it ends, `params` and `state` are the best weights, or their moving average.
         """
-        return self._engine.epochs.loop(own_body=True)
+        return self._engine.call.epoch_loop(own_body=True)
 
     def train_epoch(self) -> dict[str, Any]:
         """Trains for one epoch, and returns the means of its loss and metrics."""
-        return self._engine.epochs.train_epoch()
+        return self._engine.call.train_epoch()
 
     def evaluate(self, split: str = "validation") -> dict[str, Any]:
         """The loss and metrics over every row of `split`. It changes no weights or keys."""
-        with saved_weights(self._engine):
+        with self._engine.saved_weights():
             return self._engine.epochs.evaluate(split)
 
     def stop(self) -> None:
@@ -291,11 +293,11 @@ class TrainingAlgo(Members, abc.ABC):
 
     def loss(self, *args: Any, **kwargs: Any) -> tuple[jax.Array, Any]:
         """`_loss`, jitted. Boolean, string and None arguments are static."""
-        return self._engine.hand_compiler.call(call_own_loss, *args, **kwargs)
+        return self._engine.manual.loss(*args, **kwargs)
 
     def get_grad_fn(self) -> Callable[..., tuple[Tree, Any]]:
         """A jitted function of `_loss`'s arguments that returns `(gradients, aux)`."""
-        return functools.partial(self._engine.hand_compiler.call, own_gradients)
+        return self._engine.manual.gradients
 
     def update_model(
         self, params: Tree, gradients: Tree, optimizer_state: Tree
@@ -304,7 +306,7 @@ class TrainingAlgo(Members, abc.ABC):
 
         It clips, conjugates complex gradients, and skips non-finite ones. Its arguments stay valid.
         """
-        return self._engine.hand.update(params, gradients, optimizer_state)
+        return self._engine.manual.update(params, gradients, optimizer_state)
 
     def update_rngs(self) -> None:
         """Advances every stream in `rngs`."""
@@ -312,16 +314,12 @@ class TrainingAlgo(Members, abc.ABC):
 
     def batches(self, split: str = "train") -> Iterator[Batch]:
         """One pass: for "train", full batches in a new order each time; otherwise every row."""
-        return self._engine.batches(split)
+        return self._engine.manual.batches(split, self._engine.epochs.looping)
 
     def first_batches(self, count: int) -> Iterator[Batch]:
         """Up to `count` batches of the first pass over "train". Training is not affected."""
-        feed = self._engine.trainer.feed()
+        feed = self._engine.run.feed()
         return map(feed.batch, range(min(count, feed.steps_per_pass)))
-
-    def batch_size_of(self, split: str) -> int:
-        """The rows in a batch when `split` is evaluated."""
-        return self._engine.evaluator.batch_size(split)
 
     def context(self, training: bool = True) -> Context:
         """A `ctx` for calling `apply` or a standard `_loss` by hand. Its keys follow `rngs`."""
@@ -330,7 +328,15 @@ class TrainingAlgo(Members, abc.ABC):
 
     def get_step_fn(self) -> Callable[[TrainState, Batch], tuple[TrainState, dict[str, Any]]]:
         """The engine's pure step: `(train_state, batch) -> (train_state, metrics)`."""
-        return functools.partial(self._engine.step_compiler.call, step_with_means)
+        return self._engine.manual.step
+
+    def describe_step(self) -> tuple[StepSpec, Hyper]:
+        """The first two arguments of `train_step`, from the settings as they are now."""
+        return spec_of(self), hyper_of(self)
+
+    def controls(self) -> RunControls:
+        """What a program needs in order to run several algorithms together, as `sweep` does."""
+        return self._engine.controls
 
     generate_parameter_ancestors = staticmethod(masks.generate_parameter_ancestors)
     is_leaf_name = staticmethod(masks.is_leaf_name)
@@ -339,19 +345,18 @@ class TrainingAlgo(Members, abc.ABC):
 
     def infer(self, *inputs: Any, method: str = "__call__", **named: Any) -> Any:
         """The model's outputs in evaluation mode for arrays `[rows, ...]`, as NumPy arrays."""
-        engine = self._engine
-        engine.epochs.settle()
-        with saved_weights(engine):
-            call = functools.partial(
-                engine.eval_compiler.call, infer_batch, engine.store.evaluated(), method
-            )
-            return in_batches(call, inputs, engine.evaluator.batch_size(), **named)
+        self._engine.epochs.settle()
+        with self._engine.saved_weights():
+            compiled, weights = self._engine.programs.evaluation, self._engine.run.weights()
+            call = functools.partial(compiled.call, forward_of, weights, method)
+            return in_batches(call, inputs, self.batch_size_of(), **named)
 
     def trained_model(self) -> Any:
         """A new NNX module, or a bound Linen one, with the weights that evaluation uses."""
         self._engine.epochs.settle()
-        with saved_weights(self._engine):
-            weights = self._engine.placement.whole(self._engine.store.hold_evaluated())
+        with self._engine.saved_weights():
+            run = self._engine.run
+            weights = run.train.placement.whole(run.held_weights())
             return self._adapter.bind(weights["params"], weights["state"])
 
     def warm_start(
@@ -377,13 +382,34 @@ class TrainingAlgo(Members, abc.ABC):
             rename = encoder_rename(source.model, self.params)
         report = start_from(self, source, match, rename or {})
         if isinstance(source, TrainedRun | TrainingAlgo):
-            inherit_rows(self, source)
-        self._engine.reporter.bar.note(f"Warm start:\n{report}")
+            self._leave_out_rows_of(source)
+        self._engine.reporter.note(f"Warm start:\n{report}")
         return report
+
+    def _leave_out_rows_of(self, source: "TrainedRun | TrainingAlgo") -> None:
+        """Takes the rows that `source` was trained on out of the held-out splits."""
+        rows, note = self._engine.rows, self._engine.reporter.note
+        seen: np.ndarray | None
+        if isinstance(source, TrainingAlgo):
+            theirs = source._engine.rows
+            seen = np.union1d(theirs.own() if source.step else NO_ROWS, theirs.inherited)
+        else:
+            seen = trained_rows(source, self.attachments.get("config.json", {}).get("data"))
+        if seen is None:
+            return note(
+                "The source does not record its training rows, so none could be kept out of the "
+                "scores."
+            )
+        rows.inherited = np.union1d(rows.inherited, seen)
+        dataset, notes = data_if_read(self), list[str]()
+        if dataset is not None and (rest := without_seen(dataset, seen, notes)) is not dataset:
+            self.dataset = rest
+            note("\n".join(notes))
 
     def parameter_table(self) -> str:
         """Each parameter's shape, group and decay; their number; and the FLOPs of a step."""
-        return parameter_table(self._engine, self._engine.standard_loss)
+        program = self._engine.trainer.standard_program()
+        return self._engine.reporter.parameter_table(program.flops if program else None)
 
     @property
     def timings(self) -> dict[str, float]:
@@ -394,8 +420,8 @@ class TrainingAlgo(Members, abc.ABC):
         self, lowest: float = 1e-6, highest: float = 10.0, steps: int = 200
     ) -> RangeTest:
         """Trains a copy of the state at a rate that rises until the loss blows up."""
-        return range_test(self._engine, lowest, highest, steps)
+        return range_test(self, self._engine.run, lowest, highest, steps)
 
     def check(self) -> CheckReport:
         """Looks for the usual mistakes on a few rows, and changes nothing. Print the result."""
-        return run_checks(self._engine)
+        return run_checks(self, self._engine.run, self._engine.programs.by_hand)

@@ -1,84 +1,112 @@
-"""The state of an algorithm that users read and assign."""
+"""The attributes of `TrainingAlgo` that are backed by the engine, and what assigning them does."""
 
-from collections.abc import Callable, Sequence
+import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import optax
 
-from trainalgo.data import Dataset
-from trainalgo.data.loaders.streams import Stream
-
-from .engine.adapters.base import Adapter, adapt
+from .display.card import RunSummary
+from .display.notebook_display import NotebookDisplay
+from .engine.adapters import adapt
+from .engine.algorithm import settings
+from .engine.algorithm.interface import Algorithm, Budget
+from .engine.algorithm.own_data import data_if_read
+from .engine.algorithm.settings import OPTIMIZER_SETTINGS
+from .engine.algorithm.step_spec import hyper_of, spec_of
+from .engine.budget import end_reason, total_steps
+from .engine.controls import EarlyStoppingState
+from .engine.devices.initialization import all_streams
+from .engine.devices.state_holder import UNSET
 from .engine.errors import ConfigError, require
-from .engine.options import Checkpoints, EarlyStopping, Execution, Group, Optimization, Schedule
-from .engine.own_data import data_if_read, data_of, data_or_none
-from .engine.settings import Stored
 from .engine.step.optimizers import Updater, check_optimizer, is_opaque
+from .engine.step.spec import Phase
 from .engine.step.state import Rngs, TrainState
-from .engine.step.trees import Tree, count_parameters, same_leaves
-from .engine.tracing.attribute_reads import Watched, is_tracing
-from .plots.card import Facts
-from .plots.shown import Shown
+from .engine.step.trees import Tree, count_parameters, same_leaves, thaw
+from .engine.tracing.attribute_reads import is_tracing
+from .engine.wiring import Engine
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from .engine.wiring import Engine
+T = TypeVar("T")
 
 
-class Members(Watched, Shown):
+class StateField(Generic[T]):
+    """A field of the training state, as an attribute of the algorithm."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    @overload
+    def __get__(self, algo: None, owner: type) -> "StateField[T]": ...
+    @overload
+    def __get__(self, algo: "AlgorithmAttributes", owner: type) -> T: ...
+
+    def __get__(self, algo: Any, owner: type) -> Any:
+        if algo is None:
+            return self
+        algo._engine.epochs.settle()
+        return algo._engine.run.read(self._name)
+
+    def __set__(self, algo: "AlgorithmAttributes", value: Any) -> None:
+        engine, name = algo._engine, self._name
+        require(
+            not is_tracing(algo),
+            f"self.{name} cannot be assigned inside a compiled function, which must be pure. "
+            "Return the new value, and assign it in run().",
+        )
+        if not engine.call.active:
+            engine.resumption.note_changed([name])
+        if name == "optimizer_state" and value is None:
+            value = UNSET
+        elif name == "rngs":
+            value = all_streams(engine.seed, value)
+        elif name == "state":
+            value = thaw(value or {})
+        elif name == "params":
+            value, holder = algo._adapter.plain(value), engine.run.train
+            holder.weights_given = True
+            if not engine.epochs.looping:
+                holder.forget_old_weights()
+        engine.run.write(**{name: value})
+
+
+class AlgorithmAttributes(Algorithm, NotebookDisplay):
     """The attributes of `TrainingAlgo`. Assigning one takes effect on the next step, or raises."""
 
-    _engine: "Engine"
-    _adapter: Adapter
-    _optimizer_spec: Any
+    _engine: Engine
     _stored = ("step", "epoch", "best_epoch", "best_weights", "seed", "logdir")
 
-    dataset: Any
-    batch_size: int
-    eval_batch_size: int | dict[str, int] | None
-    epochs: int
-    steps: int | None
-    length_buckets: int
-    steps_per_epoch: int | None
-    learning_rate: Any
-    weight_decay: float
-    weight_decay_mask: Tree
-    schedule: Schedule | None
-    groups: tuple[Group, ...]
-    optimization: Optimization
-    early_stopping: EarlyStopping | None
-    checkpoints: Checkpoints
-    execution: Execution
-    callbacks: Sequence[Callable[[Any, dict[str, Any]], Any]]
-    memory: dict[Any, Any]
-    """Yours to fill. It is saved in every checkpoint."""
-    attachments: dict[str, Any]
-    """JSON files, by name, that are written to `logdir` once the run has claimed it."""
+    params = StateField[Tree]()
+    state = StateField[Tree]()
+    optimizer_state = StateField[Tree]()
+    algo_state = StateField[Tree]()
+    rngs = StateField[Rngs]()
 
-    params = Stored[Tree]()
-    state = Stored[Tree]()
-    optimizer_state = Stored[Tree]()
-    algo_state = Stored[Tree]()
-    rngs = Stored[Rngs]()
+    def _assign(self, name: str, value: Any) -> None:
+        """Sets an attribute. If the new value could not take effect, the old one stays."""
+        value = settings.checked(self, name, value)
+        steers_optimizer = name in (*OPTIMIZER_SETTINGS, "groups", "weight_decay_mask")
+        if not (steers_optimizer and self.is_constructed):
+            return object.__setattr__(self, name, value)
+        holder = self._engine.run.train
+        old, chosen = vars(self)[name], holder.chosen
+        vars(self)[name], holder.chosen = value, chosen | ({name} & set(OPTIMIZER_SETTINGS))
+        try:
+            if name == "groups":
+                holder.check_groups()
+            # A hand loop may set the rate at every step; one number is as effective as another.
+            if not (name in chosen and isinstance(value, float) and old):
+                holder.check_effective()
+        except ConfigError:
+            vars(self)[name], holder.chosen = old, chosen
+            raise
+        if name == "groups":
+            holder.rebuild_optimizer(keep_groups=True)
 
-    @overload
-    def as_dataset(self) -> Dataset: ...
-    @overload
-    def as_dataset(self, *, required: bool) -> Dataset | None: ...
-
-    def as_dataset(self, *, required: bool = True) -> Dataset | None:
-        """`dataset` as a `Dataset`, also if it was given as a loader or a dict of splits.
-
-        For an object that only a loop by hand can read, it raises, or gives None if not `required`.
-        """
-        return data_of(self) if required else data_or_none(self)
-
-    @property
-    def run_records(self) -> dict[str, Any]:
-        """What `load_run` needs in order to use the model, such as the task, by the kind of run."""
-        return self.memory
+    if not TYPE_CHECKING:  # it would make assigning to any name valid to mypy
+        __setattr__ = _assign
 
     @property
     def is_constructed(self) -> bool:
@@ -88,16 +116,22 @@ class Members(Watched, Shown):
     @property
     def weights_given(self) -> bool:
         """Whether the weights were passed or assigned, rather than initialised from the seed."""
-        return self._engine.weights_given
+        return self._engine.run.train.weights_given
 
     @property
     def history_rows(self) -> list[dict[str, Any]]:
         """The rows of `history` as dicts. Reading them does not load pandas."""
-        return list(self._engine.epochs.progress.history)
+        return list(self._engine.run.progress.history)
 
     @property
-    def early_stopping_state(self) -> Any:
-        return self._engine
+    def early_stopping_state(self) -> EarlyStoppingState:
+        """The best weights and the patience spent, for a subclass to read or to keep itself."""
+        return self._engine.early_stopping
+
+    @property
+    def is_logging(self) -> bool:
+        """Whether what is sent to `writer` is kept, and so worth computing."""
+        return self._engine.reporter.enabled
 
     @property
     def model(self) -> Any:
@@ -106,10 +140,10 @@ class Members(Watched, Shown):
     @model.setter
     def model(self, model: Any) -> None:
         before, self._adapter = self._adapter, adapt(model, self._adapter.eval_model)
-        # An NNX module brings weights. The first one's again would undo the training.
+        # An NNX module brings weights. Taking the same ones again would undo the training.
         weights = self._adapter.own_weights()
         if weights and not same_leaves(weights, before.own_weights()):
-            self.params, self.state = weights  # type: ignore[arg-type]
+            self.params, self.state = weights
 
     @property
     def eval_model(self) -> Any:
@@ -125,16 +159,18 @@ class Members(Watched, Shown):
         """The Optax transformation that was given, or one for the settings as they are now."""
         if is_opaque(self._optimizer_spec) and not self.groups:
             return self._optimizer_spec
-        updater = Updater(self, self._engine.store.peek("params"))  # type: ignore[arg-type]
-        return optax.GradientTransformationExtraArgs(updater.init, updater.update)
+        spec = spec_of(self, (Phase("main", self._loss),))
+        updater = Updater(spec, spec.phases[0], self._engine.run.train.peek("params"))
+        update = functools.partial(updater.update, hyper_of(self))
+        return optax.GradientTransformationExtraArgs(updater.init, update)
 
     @optimizer.setter
     def optimizer(self, optimizer: Any) -> None:
         check_optimizer(optimizer)
         self._optimizer_spec = optimizer
         if is_opaque(optimizer):
-            self._engine.chosen = set()  # it replaces the earlier rate and decay
-        self._engine.store.rebuild_optimizer(keep_groups=False)
+            self._engine.run.train.chosen = set()  # an Optax transformation brings its own rate
+        self._engine.run.train.rebuild_optimizer(keep_groups=False)
 
     @property
     def writer(self) -> Any:
@@ -147,7 +183,7 @@ class Members(Watched, Shown):
 
     @property
     def logdir(self) -> Path | None:
-        return self._engine.session.logdir
+        return directory.path if (directory := self._engine.directory) else None
 
     @logdir.setter
     def logdir(self, _: Any) -> None:
@@ -164,22 +200,22 @@ class Members(Watched, Shown):
     @property
     def step(self) -> int:
         """Steps taken on the engine, skipped ones included."""
-        return self._engine.store.step
+        return self._engine.run.step
 
     @property
     def epoch(self) -> int:
         """Epochs completed."""
-        return self._engine.epochs.progress.epoch
+        return self._engine.run.progress.epoch
 
     @property
     def finished(self) -> bool:
         """Whether the latest epoch loop reached its end."""
-        return self._engine.epochs.progress.finished
+        return self._engine.run.progress.finished
 
     @property
     def skipped_steps(self) -> int:
         """Steps dropped for a non-finite loss or gradient."""
-        return int(self._engine.store.peek("skipped")) + self._engine.hand.skipped
+        return int(self._engine.run.train.peek("skipped")) + self._engine.manual.skipped
 
     @property
     def history(self) -> "pd.DataFrame":
@@ -187,77 +223,75 @@ class Members(Watched, Shown):
         import pandas as pd
 
         self._engine.epochs.settle()
-        return pd.DataFrame(self._engine.epochs.progress.history)
+        return pd.DataFrame(self._engine.run.progress.history)
 
     @property
     def best_epoch(self) -> int | None:
         """Under early stopping, the "epoch" of the best row of `history` so far."""
-        return self._engine.epochs.progress.early.epoch
+        return self._engine.run.progress.early.epoch
 
     @property
     def best_weights(self) -> tuple[Tree, Tree] | None:
         """That epoch's `(params, state)`."""
-        best = self._engine.epochs.best
+        best = self._engine.run.best
         return (best["params"], best["state"]) if best else None
 
     @property
     def train_state(self) -> TrainState:
         """Everything that a step changes, as one pytree. It holds the last weights."""
-        return self._engine.store.share()
+        return self._engine.run.train.share()
 
     @property
     def _total_steps(self) -> int:
-        return self._engine.epochs.total_steps()
+        return total_steps(self, self._engine.run)
 
     @property
     def _plateau_scale(self) -> float:
-        return self._engine.epochs.progress.plateau_scale
+        return self._engine.run.progress.plateau_scale
 
     def _compared(self) -> dict[str, Any]:
-        weights = self._engine.store.result or vars(self._engine.store.evaluated())
+        run = self._engine.run
+        weights = run.result or vars(run.weights())
         return {"model": self.model, "params": weights["params"], "state": weights["state"]}
 
-    def _facts(self) -> Facts:
+    def _run_summary(self) -> RunSummary:
         # Whatever was read here would count as a setting of the step.
         require(not is_tracing(self), "An algorithm cannot be shown inside a compiled function.")
-        engine = self._engine
-        progress, step = engine.epochs.progress, engine.store.step
-        by_hand = engine.hand.calls
-        unit, limit = engine.epochs.budget
-        done = progress.epoch - progress.cut_short if unit == "epochs" else step
+        run, by_hand = self._engine.run, self._engine.manual.calls
+        progress, step = run.progress, run.step
+        unit, limit = Budget.of(self)
+        done = progress.whole_epochs if unit == "epochs" else step
         share, of = (min(done / limit, 1), f" of {limit:,}") if limit else (None, "")
         words = f"epoch {progress.epoch:,}, step {step:,}{of}"
         if unit == "epochs":
             words = f"epoch {done:,}{of}, step {step:,}"
-        if by_hand and not step and not progress.epoch:  # such a loop has its own budget
+        if by_hand and not step and not progress.epoch:  # a loop by hand has its own budget
             words, share = f"{by_hand:,} updates", None
 
-        if engine.session.token is not None:
+        if self._engine.call.active:
             status = "training"
         elif step or progress.epoch:
-            ended = progress.open is None and engine.epochs.end_reason()
+            ended = progress.open is None and end_reason(self, progress, step)
             status = "unfinished" if not ended else "finished" if done >= limit else "stopped early"
         else:
             status = "trained by hand" if by_hand else "not started"
         details = {}
         if (data := data_if_read(self)) is not None:
             details["Rows"] = ", ".join(
-                f"{name} streamed"
-                if isinstance(data[name], Stream)
-                else f"{name} {data.rows(name):,}"
+                f"{name} {data.rows(name):,}" if data.split(name).seekable else f"{name} streamed"
                 for name in data
             )
-        if skipped := engine.trainer.skipped:
-            details["Skipped"] = f"{skipped:,} steps that were not finite"
-        return Facts(
+        if run.skipped:
+            details["Skipped"] = f"{run.skipped:,} steps that were not finite"
+        return RunSummary(
             name=type(self).__name__,
             model=self.model,
-            parameters=count_parameters(engine.store.peek("params")),
+            parameters=count_parameters(run.train.peek("params")),
             status=status,
             progress=words,
             share=share,
             history=progress.history,
-            kept=progress.early if engine.epochs.best and self.early_stopping else None,
+            kept=progress.early if run.best and self.early_stopping else None,
             logdir=self.logdir,
             details=details,
         )

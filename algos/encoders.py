@@ -11,7 +11,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from .engine.adapters.base import Adapter, adapt, in_mode, with_mode
+from .engine.adapters import adapt
+from .engine.adapters.base import Adapter, with_mode
+from .engine.adapters.linen import in_mode
 from .engine.adapters.sequence_inputs import Wrapper
 from .engine.errors import require
 from .engine.step.state import Context

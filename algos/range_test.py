@@ -1,21 +1,26 @@
 """The learning-rate range test (Smith, 2017)."""
 
+import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 
+from .display.figures import new_figure
+from .engine.algorithm.interface import Algorithm
+from .engine.algorithm.step_spec import hyper_of, spec_of
 from .engine.errors import DivergenceError, require, warn
-from .engine.options import check_amount, check_count
-from .engine.step.optimizers import check_effective
+from .engine.options import Schedule, check_amount, check_count
+from .engine.run_state import RunState
+from .engine.step.optimizer_checks import check_effective
+from .engine.step.step import train_step
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-    from .engine.wiring import Engine
 
 FEWEST_STEPS = 20
 SMOOTHING_SHARE = 1 / 20  # of the steps
@@ -38,8 +43,6 @@ class RangeTest:
 
     def plot(self) -> "Figure":
         """The loss against the rate, with the suggestion marked."""
-        from .plots.figures import new_figure
-
         figure, (axes,) = new_figure(width=5.5, height=3.5)
         rates, losses, smoothed = self.table.to_numpy().T
         axes.plot(rates, losses, color="C0", alpha=0.3)
@@ -54,22 +57,20 @@ class RangeTest:
         return figure
 
 
-def _losses(engine: "Engine", rates: np.ndarray) -> Iterator[float]:
-    algo, settings = engine.algo, vars(engine.algo)
-    train, step, feed = engine.store.share(), algo.get_step_fn(), engine.trainer.feed()
-    kept = {name: settings[name] for name in ("learning_rate", "schedule")}
-    try:
-        for index, rate in enumerate(rates):
-            settings.update(learning_rate=float(rate), schedule=None)
-            if not index:
-                check_effective(algo, train.params, {"learning_rate"})
-            train, metrics = step(train, feed.batch(algo.step + index))
-            yield float(metrics["loss"])
-    finally:
-        settings.update(kept)
+def _losses(algo: Algorithm, run: RunState, rates: np.ndarray) -> Iterator[float]:
+    spec = replace(spec_of(algo), schedule=Schedule(), rate_function=None)
+    hyper, train, feed = hyper_of(algo), run.train.share(), run.feed()
+    check_effective(spec, algo.weight_decay, train.params, ["learning_rate"], type(algo).__name__)
+    step = jax.jit(functools.partial(train_step, spec))
+    for index, rate in enumerate(rates):
+        at_rate = hyper._replace(learning_rate=float(rate))
+        train, report = step(at_rate, train, feed.batch(run.step + index))
+        yield float(report.means()["loss"])
 
 
-def range_test(engine: "Engine", lowest: float, highest: float, steps: int) -> RangeTest:
+def range_test(
+    algo: Algorithm, run: RunState, lowest: float, highest: float, steps: int
+) -> RangeTest:
     import pandas as pd
 
     check_amount("lowest", lowest, positive=True)
@@ -78,15 +79,13 @@ def range_test(engine: "Engine", lowest: float, highest: float, steps: int) -> R
     check_count("steps", steps, least=FEWEST_STEPS)
     rates, span = np.geomspace(lowest, highest, steps), max(round(steps * SMOOTHING_SHARE), 4)
     losses: list[float] = []
-    measured = _losses(engine, rates)
-    for loss in measured:
+    for loss in _losses(algo, run, rates):
         if not math.isfinite(loss):
             break
         losses.append(loss)
         first = np.mean(losses[:span])
         if len(losses) > span and np.mean(losses[-span:]) > first + 3 * abs(first):
             break
-    measured.close()  # type: ignore[attr-defined]
     if not losses:
         raise DivergenceError("The very first loss is not finite. algo.check() can tell more.")
     table = pd.DataFrame({"learning_rate": rates[: len(losses)], "loss": losses})

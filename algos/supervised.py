@@ -11,13 +11,12 @@ import numpy as np
 import optax
 
 from .base import TrainingAlgo
-from .engine.adapters.base import LOSSES, REPORTED
 from .engine.adapters.sequence_inputs import sequence_inputs
 from .engine.errors import listed, require
 from .engine.options import check_amount, check_choice, check_count
 from .engine.step.masks import decay_mask
 from .engine.step.metrics import Collected, Mean, Total, Variance
-from .engine.step.state import Aux, Context
+from .engine.step.state import LOSSES, REPORTED, Aux, Context
 from .engine.step.trees import Batch, Tree, keep, named_leaves
 from .engine.tracing.snapshots import Opaque
 from .runs.predictor import Predicting

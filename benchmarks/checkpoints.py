@@ -16,8 +16,8 @@ import time
 from workloads import WORKLOADS
 
 from trainalgo.algos import SupervisedTraining
-from trainalgo.algos.engine.loop import run_call
-from trainalgo.algos.engine.storage import checkpoints
+from trainalgo.algos.engine.loop import saving
+from trainalgo.algos.engine.storage import admission, checkpoints
 from trainalgo.data import Dataset
 
 spent = collections.Counter()
@@ -39,9 +39,9 @@ def count_time(owner, name: str, label: str) -> None:
 def main(seconds: float) -> None:
     work = dataclasses.replace(WORKLOADS["small-mlp"], steps_per_epoch=4)
     start = time.perf_counter()
-    count_time(run_call, "take_identity", "fingerprinting, with the step's one trace")
-    count_time(run_call.Session, "_save_is_due", "asking whether to save")
-    count_time(run_call.Session, "save", "encoding")
+    count_time(admission, "take_identity", "fingerprinting, with the step's one trace")
+    count_time(saving.Saver, "_save_is_due", "asking whether to save")
+    count_time(saving.Saver, "save", "encoding")
     count_time(checkpoints.CheckpointFolder, "_write", "writing, in the background")
 
     def stop_in_time(algo, row) -> None:

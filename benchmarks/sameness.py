@@ -15,25 +15,25 @@ from workloads import WORKLOADS
 
 from trainalgo.algos import Execution, SupervisedTraining
 from trainalgo.algos.engine import wiring
+from trainalgo.algos.engine.algorithm import interface, reach
 from trainalgo.algos.engine.devices import array_feeds, step_programs
-from trainalgo.algos.engine.loop import evaluation
 from trainalgo.algos.engine.storage import identity
-from trainalgo.algos.engine.tracing import attribute_reads, python_state, reach, sharing
+from trainalgo.algos.engine.tracing import python_state, sharing
 from trainalgo.data import Dataset
 
 TRACING = "tracing each member"
 PARTS = {
-    "following the code": [(reach.Reach, "__init__"), (attribute_reads, "_outer_variables")],
+    "following the code": [(reach.Reach, "__init__"), (interface.Algorithm, "_outer_variables")],
     "hashing data and weights": [
         (identity, "data_digests"),
         (identity, "weights_signature"),
         (array_feeds, "_checksums"),
     ],
     "hashing the trace": [(identity, "trace_digest")],
-    "copying the state": [(python_state.HostState, "capture")],
+    "copying the state": [(python_state.PythonState, "capture")],
     TRACING: [
         (step_programs.StepProgram, "__init__"),
-        (evaluation.EvalProgram, "__init__"),
+        (step_programs.EvalProgram, "__init__"),
         (sharing._SharedJit, "executable"),
     ],
 }

@@ -177,6 +177,3 @@ def select(source: Any, rows: np.ndarray | None, dtype: Any = None, white: int =
     chosen = MappedRows(source, rows, dtype, white)
     # The choice goes by all the rows, so that the splits of one file are of one type.
     return chosen if is_on_disk(MappedRows(source, None, dtype)) else chosen[:]
-
-
-is_streamed = is_on_disk

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trainalgo import algos
-from trainalgo.scripts._shared.parsing import read_arguments
-from trainalgo.scripts._shared.process import as_script
+
+from ._shared.parsing import read_arguments
+from ._shared.process import as_script
 
 
 @dataclass(frozen=True)

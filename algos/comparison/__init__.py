@@ -6,5 +6,3 @@ labels, tuned by `rate_search`, and the `baselines`. `stages` keeps each result 
 that a comparison resumes, and `identity` says whether the folder holds this comparison. `scoring`
 chooses among predictions and gives intervals, and `report` words the results.
 """
-
-RECORD = "comparison.json"  # it marks a comparison's folder

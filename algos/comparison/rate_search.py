@@ -13,7 +13,6 @@ from ..engine.devices.array_feeds import to_device
 from ..engine.step.state import TrainState, make_context
 from ..engine.step.step import train_step
 from ..engine.step.trees import Batch, count_parameters
-from ..engine.tracing.attribute_reads import overriding
 from ..finetuning import FineTuning
 from ..runs.run_info import RunInfo
 
@@ -37,14 +36,14 @@ def held_out_predictions(
         rows are those of `folds`, end to end.
     """
     task, start = RunInfo.of_algorithm(algo).require_task(), algo.train_state
-    split = algo.as_dataset()["train"]
+    split, (spec, hyper) = algo.as_dataset()["train"], algo.describe_step()
 
     def one_round(
         data: Batch, train: TrainState, rate: jax.Array, batches: jax.Array, held: jax.Array
     ) -> tuple[TrainState, jax.Array]:
         def step(train: TrainState, rows: jax.Array) -> tuple[TrainState, None]:
-            with overriding(algo, learning_rate=rate):
-                return train_step(algo, train, {k: v[rows] for k, v in data.items()})[0], None
+            batch = {name: array[rows] for name, array in data.items()}
+            return train_step(spec, hyper._replace(learning_rate=rate), train, batch)[0], None
 
         train = jax.lax.scan(step, train, batches)[0]
         ctx = make_context(train, False, 0)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..engine.errors import listed
+from ..engine.progress import direction
 from ..engine.reporting.reporter import text_table
-from ..engine.run_state import direction
 from .rows import LabelledRows
 from .scoring import Metric
 from .stages import Outcome

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..engine.errors import nearest, require
-from ..engine.run_state import direction
+from ..engine.progress import direction
 from ..tasks.scores import SCORES, brier
 
 Z = 1.959964  # the normal quantile of a 95% interval

@@ -1,5 +1,6 @@
 """The comparison's folder: whose it is, and the results of the stages that have ended."""
 
+import functools
 import itertools
 import json
 import shutil
@@ -12,11 +13,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..engine.errors import DifferentRun, RunPaused, warn
+from ..engine.errors import DifferentRun, RunPaused, warn, writing
 from ..engine.options import Checkpoints, Execution
-from ..engine.reporting.progress_bar import Bar, in_notebook
-from ..engine.storage.run_directory import locked, require_own, sync, write_json, writing
-from . import RECORD
+from ..engine.reporting.progress_bar import Bar
+from ..engine.storage.files import atomic_path
+from ..engine.storage.run_directory import RunDirectory
+from ..runs.trained_run import COMPARISON_FILE
 from .identity import Identity, Record, read_record
 
 T = TypeVar("T")
@@ -50,35 +52,34 @@ class Stages:
     """
 
     def __init__(self, logdir: Path | None, checkpoints: Checkpoints, execution: Execution) -> None:
-        self.logdir = None if execution.debug else logdir
+        self._directory = RunDirectory(logdir) if logdir and not execution.debug else None
         self._checkpoints, self._execution = checkpoints, execution
         self.note = Bar(lambda: execution.progress).note
         self.is_new, self.key = True, ""
         self._started = time.monotonic()
+
+    @property
+    def logdir(self) -> Path | None:
+        return self._directory.path if self._directory else None
 
     def run(self, identity: Identity, names: Collection[str], work: Callable[[], T]) -> T:
         """Calls `work` in the folder, or a numbered one beside it, that is empty or this run's.
 
         `names` are the files and folders that `work` writes there.
         """
-        if (first := self.logdir) is None:
+        if (directory := self._directory) is None:
             return work()
-        policy = self._checkpoints.on_change
-        moves_on = policy == "new" or (policy == "auto" and in_notebook())
-        for number in itertools.count(2):
-            folder = self.logdir or first
-            try:
-                with locked(folder):
-                    self._claim(folder, json.loads(json.dumps(identity)), names)
-                    return work()  # a stage's own run may turn out to be different, too
-            except DifferentRun as different:
-                if not moves_on:
-                    raise
-                self.logdir = first.with_name(f"{first.name}-{number}")
-                warn(f"{different.summary} Trying {self.logdir} instead.")
-        raise AssertionError
+        admit = functools.partial(self._admit, directory, json.loads(json.dumps(identity)), names)
+        with directory.held():
+            directory.claim(admit, self._checkpoints)
+            while True:
+                try:
+                    return work()
+                except DifferentRun as different:  # a stage's own run may turn out to differ, too
+                    directory.move_aside(different, admit, self._checkpoints)
 
-    def _claim(self, folder: Path, identity: Identity, names: Collection[str]) -> None:
+    def _admit(self, directory: RunDirectory, identity: Identity, names: Collection[str]) -> None:
+        folder = directory.path
         if _is_single_run(folder):
             raise DifferentRun(folder, ["it is a single algorithm's run"], False)
         record = read_record(folder, identity)
@@ -86,13 +87,13 @@ class Stages:
         if differences and self._checkpoints.on_change != "continue":
             raise DifferentRun(folder, differences, True)
         if record is None or differences:  # otherwise a stage may yet be refused
-            require_own(folder, [RECORD, "stages", *names])
+            directory.reserve([COMPARISON_FILE, "stages", *names])
         self.is_new = record is None
         self.key = record.key if record and not differences else Record.new(identity).key
         Record(identity, self.key).write(folder)
 
     def checkpoints(self, **changes: Any) -> Checkpoints:
-        """For a stage's algorithm. It never moves aside alone; the whole comparison does."""
+        """The options of a stage's algorithm. Only the whole comparison moves to another folder."""
         policy: Any = "continue" if self._checkpoints.on_change == "continue" else "error"
         return replace(self._checkpoints, on_change=policy, **changes)
 
@@ -110,7 +111,7 @@ class Stages:
         return None
 
     def keep_copy(self, run: Path | None, name: str) -> str | None:
-        """Of another run's checkpoints, since that run may move or train on."""
+        """Copies another run's checkpoints to the folder `name`: that run may move or train on."""
         if not (run and (folder := self.folder(name)) and _is_single_run(run)):
             return None
         if not _is_single_run(folder):
@@ -127,10 +128,8 @@ class Stages:
         return folder.relative_to(self.logdir).as_posix() if folder and self.logdir else None
 
     def attach(self, files: dict[str, Any]) -> None:
-        if self.logdir:
-            require_own(self.logdir, files)
-            for name, content in files.items():
-                write_json(self.logdir / name, content)
+        if self._directory:
+            self._directory.attach(files)
 
     def execution(self, **changes: Any) -> Execution:
         """For a stage's algorithm, which gets what is left of `max_time`."""
@@ -152,18 +151,14 @@ class Stages:
             self.note(f"Tuning and training: {title}.")
         outcome = compute()
         if path:
-            partial = path.with_name(f".{path.name}")
-            with writing(path.parent):
-                path.parent.mkdir(exist_ok=True)
+            with atomic_path(path) as partial:
                 settings = json.dumps(outcome.settings)
                 np.savez(partial, settings=settings, held_out=outcome.held_out, test=outcome.test)
-                sync(partial)
-                partial.replace(path)
         self.pause_if_due()
         return outcome
 
     def pause_if_due(self) -> None:
-        """After a stage rather than before one, so that every start makes some progress."""
+        """Checks `max_time`: after a stage, not before it, so that every start makes progress."""
         limit = self._execution.max_time
         if limit is not None and time.monotonic() - self._started >= limit:
             kept = (

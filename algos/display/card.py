@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.adapters.sequence_inputs import unwrapped
-from ..engine.run_state import Standing
+from ..engine.progress import BestSoFar
 
 Row = Mapping[str, Any]
 COUNTERS = ("epoch", "step", "skipped_steps")
@@ -47,7 +47,7 @@ class RunSummary:
     progress: str
     share: float | None
     history: Sequence[Row]
-    kept: Standing | None
+    kept: BestSoFar | None
     logdir: Path | None
     details: dict[str, str] = field(default_factory=dict)
 
@@ -63,7 +63,7 @@ def scalar_metrics(row: Row) -> dict[str, float]:
     }
 
 
-def best_of(summary: RunSummary) -> Standing | None:
+def best_of(summary: RunSummary) -> BestSoFar | None:
     """Early stopping's choice, or else the best epoch by the most telling metric."""
     if summary.kept and summary.kept.column and summary.kept.best is not None:
         return summary.kept
@@ -72,7 +72,7 @@ def best_of(summary: RunSummary) -> Standing | None:
     held_out.sort(key=lambda name: not name.startswith("validation/"))
     ranked = [n for metric in HEADLINES for n in held_out if n.endswith(f"/{metric}")]
     for column in (*ranked, "train/loss"):
-        best = Standing()
+        best = BestSoFar()
         for row in summary.history:
             if column in row:
                 best.consider(dict(row), column, "auto")

@@ -1,7 +1,10 @@
 """The exceptions that training raises, and helpers for wording them."""
 
+import errno
+import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from trainalgo.data.errors import listed as listed
@@ -60,3 +63,21 @@ def warn(message: str) -> None:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise ConfigError(message)
+
+
+@contextmanager
+def writing(folder: Path, errors: type[Exception] = OSError) -> Iterator[None]:
+    """Turns a failure to write into `folder` into an error that says what to do."""
+    try:
+        yield
+    except errors as error:
+        # Orbax's storage layer reports system errors as text only.
+        text = f"{getattr(error, 'strerror', None) or error}"
+        full = (os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+        if cause := next((message for message in full if message in text), None):
+            text, fix = cause, "Free some space and run again to resume"
+        else:
+            fix = "Make it a writable folder, or choose another logdir"
+        raise RunDirectoryError(
+            f"Cannot write to {folder}: {text[:300]}. {fix}; earlier checkpoints are whole."
+        ) from error

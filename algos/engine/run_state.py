@@ -1,149 +1,177 @@
-"""How far a run has come: its history, and the counters behind early stopping and plateaus."""
+"""`RunState`: all that a checkpoint holds. The loop changes it; storage reads and writes it."""
 
-import math
-import re
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .errors import ConfigError, nearest
+import jax
+import numpy as np
 
-RISING = re.compile(r"accuracy|(^|_)(acc|auc|ari|m?iou|f1|r2|precision|recall|reward)(_|$)")
-FALLING = re.compile(r"loss|error|perplexity|(^|_)(mae|mse|rmse|nll)(_|$)")
+from .devices.feed_cache import FeedCache
+from .devices.feeds import TrainFeed
+from .devices.state_holder import StateHolder, new_containers, refuse_in_prefetch
+from .progress import Progress
+from .step.state import TrainState
+from .step.trees import Tree, as_arrays
+from .tracing.python_state import PythonState, Values
 
-
-def column_name(metric: str) -> str:
-    return metric if "/" in metric else f"validation/{metric}"
-
-
-def direction(metric: str, mode: str) -> int:
-    """1 if the metric should rise, -1 if it should fall."""
-    if mode != "auto":
-        return 1 if mode == "max" else -1
-    name = metric.rpartition("/")[2].lower()
-    if FALLING.search(name):
-        return -1
-    if RISING.search(name):
-        return 1
-    raise ConfigError(f"Is a higher {metric!r} better? Say so with mode 'max', or else 'min'.")
+# The fields of a `TrainState` that evaluation depends on, and that therefore make up a result.
+RESULT_FIELDS = ("params", "state", "algo_state")
+Result = dict[str, Tree]
 
 
-def missing_metric(column: str, known: Any) -> ConfigError:
-    columns = [name for name in known if "/" in name]
-    return ConfigError(f"There is no metric {column!r} to watch. {nearest(column, columns)}")
+def pick_weights(train: Mapping[str, Tree], *preferred: Result | None) -> Result:
+    """The weights to evaluate and return, for a live run and a stored one alike.
 
-
-@dataclass
-class Standing:
-    """The best value of one history column so far, and the epochs waited since."""
-
-    column: str = ""
-    best: float | None = None
-    epoch: int | None = None
-    waited: int = 0
-
-    def consider(
-        self, row: dict[str, Any], metric: str, mode: str, margin: float = 0.0, fit: bool = True
-    ) -> bool:
-        """Counts the epoch of `row`, and tells whether it is the best. NaN never is, nor unfit."""
-        column = column_name(metric)
-        if column not in row:
-            raise missing_metric(column, row)
-        if column != self.column:
-            self.column, self.best, self.epoch, self.waited = column, None, None, 0
-        value, sign = float(row[column]), direction(metric, mode)
-        improved = self.best is None or sign * (value - self.best) > margin
-        if fit and improved and math.isfinite(value):
-            self.best, self.epoch, self.waited = value, row["epoch"], 0
-            return True
-        self.waited += 1
-        return False
+    They are the first of `preferred` that there is, or else the average, or else the last.
+    """
+    last = {name: train[name] for name in RESULT_FIELDS}
+    average = {} if train["ema_params"] is None else {"params": train["ema_params"]}
+    return last | average | next(filter(None, preferred), {})
 
 
 @dataclass
-class OpenEpoch:
-    """An epoch whose body has begun.
+class EpochSums:
+    """The metrics of the epoch in progress: their totals now, and at the last logged step."""
+
+    names: list[str]
+    totals: jax.Array
+    logged: np.ndarray | None = None
+
+
+@dataclass
+class BodyRecord:
+    """What it takes to enter the open epoch's body again. `loop/replay.py` keeps it.
 
     Attributes:
-        row: its history row so far.
-        results: what its finished calls returned, by call. A body that is entered again gets
-            these back instead of repeating the work.
-        in_call: whether a further call was under way.
-        boundary: the step at which the `train_epoch` under way ends.
-        cut_short: whether a budget in steps ended it before that.
+        opening, mark: the Python values when the body began, and at its latest engine call.
+        states: the training state when the body began, and after each finished `train_epoch`.
+            Empty for a body that never looks, such as that of `fit`, which saves the memory. One
+            from a checkpoint is a function that restores it, since the body may first have to make
+            its optimiser.
+        marked_state: the training state that goes with `mark`, if code could have edited it since.
+        arrival: while the body is replayed, what restores the run at the end of the replay.
     """
 
-    row: dict[str, Any] = field(default_factory=dict)
-    results: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    in_call: bool = False
-    boundary: int | None = None
-    cut_short: bool = False
+    opening: Values = field(default_factory=dict)
+    mark: Values = field(default_factory=dict)
+    states: list[TrainState | Callable[[], None]] = field(default_factory=list)
+    marked_state: TrainState | None = None
+    arrival: Callable[[], None] | None = None
+
+
+@dataclass
+class Baseline:
+    """The Python values that the program sets itself. A checkpoint stores what differs from them.
+
+    Attributes:
+        first, start: the values when the first loop began, and when the current one did.
+        altered: the names of those that have ever differed from `first`.
+    """
+
+    first: Values
+    start: Values
+    altered: set[str]
+
+
+@dataclass(eq=False)
+class RunState:
+    """Where a run is.
+
+    Attributes:
+        train: the pytree that steps change.
+        python: the algorithm's attributes, and the variables of the user's loop.
+        feeds: the data. Only a stream has a place that does not follow from the step.
+        best: the weights of the best epoch so far, under early stopping.
+        stops_by_default: whether early stopping is the algorithm's choice and not the user's. A
+            loop by hand may then keep `best` itself.
+        result: the weights that a finished loop chose. They stand in for the last ones until
+            training goes on.
+        plan: how steps are dispatched. It stays, since the two plans may round apart.
+        skipped: the host's latest reading of the skipped steps.
+        baseline: None until a loop has been entered.
+        pins: the epochs that a resume goes through again; see `loop/pins.py`.
+        revisiting: whether the state is one of those, and not yet the checkpoint's.
+        by_hand: what the user changed between calls of `run()`.
+        steered: the changes that `on_change="continue"` let through.
+    """
+
+    train: StateHolder
+    python: PythonState
+    feeds: FeedCache
+    progress: Progress = field(default_factory=Progress)
+    sums: EpochSums | None = None
+    body: BodyRecord = field(default_factory=BodyRecord)
+    best: Result | None = None
+    stops_by_default: bool = False
+    result: Result | None = None
+    plan: str | None = None
+    skipped: int = 0
+    baseline: Baseline | None = None
+    pins: list[dict[str, Any]] = field(default_factory=list)
+    revisiting: bool = False
+    by_hand: dict[str, None] = field(default_factory=dict)
+    steered: list[str] = field(default_factory=list)
 
     @property
-    def has_begun(self) -> bool:
-        """Whether its body has come as far as an engine call."""
-        return self.in_call or bool(self.results)
+    def step(self) -> int:
+        return self.train.step
 
+    @property
+    def is_replaying(self) -> bool:
+        """Whether code runs that has run before, so that nothing is to be logged or saved."""
+        return self.revisiting or self.body.arrival is not None
 
-@dataclass
-class Stretch:
-    """The epochs since their length last changed, as it does with the batch size or the data.
+    def feed(self) -> TrainFeed:
+        """The training batches, from where the run is."""
+        feed = self.feeds.train(self.step)
+        if self.progress.stretch:
+            feed.shift_passes(self.progress.stretch.shift)
+        return feed
 
-    Attributes:
-        epoch_steps, pass_steps: the steps of an epoch, and of a pass; the latter is 0 for a stream.
-        step, epochs: how many were done when it began.
-        shift: added to a step, it makes the passes begin at multiples of `pass_steps`.
-    """
+    def marked_state(self) -> TrainState:
+        """The training state at the open epoch's latest engine call, or else the present one."""
+        epoch, body = self.progress.open, self.body
+        if epoch and body.states and not epoch.has_begun and isinstance(body.states[0], TrainState):
+            return body.states[0]
+        return (body.marked_state if epoch else None) or self.train.share()
 
-    epoch_steps: int
-    pass_steps: int
-    step: int = 0
-    epochs: int = 0
-    shift: int = 0
+    def read(self, name: str) -> Any:
+        """A field of the training state, as the user sees it."""
+        refuse_in_prefetch()
+        return self.result[name] if self.result and name in self.result else self.train.read(name)
 
-    def boundary(self, step: int) -> int:
-        """The end of the epoch that `step` lies in."""
-        return step + self.epoch_steps - (step - self.step) % self.epoch_steps
+    def write(self, **values: Any) -> None:
+        """Assigning a part of the `result` makes training go on from all of it."""
+        if self.result and values.keys() & self.result.keys():
+            values, self.result = self.result | values, None
+        self.train.write(**values)
 
-    def total_steps(self, epochs: int) -> int:
-        return self.step + max(epochs - self.epochs, 0) * self.epoch_steps
+    def weights(self, hold: bool = False) -> TrainState:
+        """The state that evaluation uses. Without `hold`, it is valid until the next step."""
+        train = self.train.placed(hold)
+        result = self.result and self.train.placement.fields(as_arrays(self.result))
+        chosen = pick_weights(vars(train), result)
+        return replace(train, optimizer_state=None, ema_params=None, **chosen)
 
-    def followed_by(self, epoch_steps: int, pass_steps: int, step: int, epochs: int) -> "Stretch":
-        """The stretch of an epoch that begins at `step`. A pass of another length begins anew."""
-        if (epoch_steps, pass_steps) == (self.epoch_steps, self.pass_steps):
-            return self
-        shift = self.shift
-        if pass_steps != self.pass_steps:
-            begun = math.ceil((step + shift) / self.pass_steps) if self.pass_steps else 0
-            shift = begun * pass_steps - step
-        return Stretch(epoch_steps, pass_steps, step, epochs, shift)
+    def held_weights(self) -> Result:
+        weights = self.weights(hold=True)
+        return {name: new_containers(getattr(weights, name)) for name in RESULT_FIELDS}
 
+    def present_result(self, prefer_best: bool) -> None:
+        """Makes the best weights, or else the average, the `params` and `state` that users read."""
+        if prefer_best and self.best is not None:
+            self.result = self.best
+        elif self.train.averaged:
+            self.result = self.held_weights()
 
-@dataclass
-class Progress:
-    """The host's half of a run's state.
-
-    Attributes:
-        epoch: epochs completed.
-        cut_short: those of them that a budget in steps ended early. A budget in epochs omits them.
-        loop: which of the run's `epoch_loop` calls is current.
-        stopped_under: the budget at which `stop()` or `break` ended the loop. Another lifts it.
-        stretch: that of the latest epoch.
-    """
-
-    epoch: int = 0
-    cut_short: int = 0
-    history: list[dict[str, Any]] = field(default_factory=list)
-    open: OpenEpoch | None = None
-    loop: int = 0
-    finished: bool = False
-    stopped_under: list[Any] | None = None
-    early: Standing = field(default_factory=Standing)
-    plateau: Standing = field(default_factory=Standing)
-    plateau_scale: float = 1.0
-    stretch: Stretch | None = None
-
-    @classmethod
-    def from_dict(cls, saved: dict[str, Any]) -> "Progress":
-        kinds = {"early": Standing, "plateau": Standing, "open": OpenEpoch, "stretch": Stretch}
-        nested = {name: kind(**saved[name]) for name, kind in kinds.items() if saved.get(name)}
-        return cls(**saved | nested)
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Whatever happens to the weights and the Python values within the block is undone."""
+        result = self.result
+        try:
+            with self.python.borrowed(), self.train.borrowed():
+                yield
+        finally:
+            self.result = result

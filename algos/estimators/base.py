@@ -17,7 +17,7 @@ from trainalgo.data import DataError, Dataset
 from trainalgo.data.narrowing import check_narrowing
 
 from ..encoders import require_embedding
-from ..engine.adapters.base import adapt
+from ..engine.adapters import adapt
 from ..engine.errors import listed, require
 from ..engine.options import Execution, check_amount, check_count, python_number
 from ..engine.step.trees import Batch, Tree

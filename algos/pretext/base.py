@@ -13,10 +13,10 @@ from trainalgo.data import DataError
 from ..base import TrainingAlgo
 from ..encoders import EMBEDDING, PretextModel, as_linen, embedding_in
 from ..engine.adapters.sequence_inputs import sequence_inputs
+from ..engine.algorithm.settings import reject_keywords
 from ..engine.errors import listed, require, warn
 from ..engine.options import EarlyStopping, Rule, check_count
 from ..engine.reporting.writers import write_embedding
-from ..engine.settings import reject_keywords
 from ..engine.step.state import Context
 from ..engine.step.trees import Tree
 from ..runs.predictor import Predictor
@@ -36,7 +36,7 @@ class _Unset(int):
 _DEFAULT_PATIENCE = _Unset(32)
 
 
-class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
+class PretextTrainingAlgo(StoppingMembers):
     """Self-supervised training. Write `_loss`, and `heads` if `model` is to be a bare encoder.
 
         class Denoising(PretextTrainingAlgo):
@@ -98,8 +98,9 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
             kwargs.setdefault("early_stopping", EarlyStopping(patience=self._patience))
         models = (self._with_heads(model), eval_model and self._with_heads(eval_model))
         super().__init__(logdir, dataset, batch_size, *models, *args, **kwargs)
-        self.early_stopping_state.is_default = not asked
-        self._keep_first_weights()
+        if not asked:
+            self.early_stopping_state.mark_as_default()
+        self.early_stopping_state.note_first_weights()
         if data is not None:
             self._record_inputs()
 
@@ -126,7 +127,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
                 value = self._with_heads(value)
             super().__setattr__(name, value)
             if name in ("params", "state"):  # as by a warm start
-                self._keep_first_weights()
+                self.early_stopping_state.note_first_weights()
 
     def heads(self) -> Mapping[str, nn.Module] | None:
         """Linen modules, by name, to put on the encoder.
@@ -267,8 +268,7 @@ class PretextTrainingAlgo(StoppingMembers, TrainingAlgo):
 
         `labels`, `[rows]`, colour the points; class numbers are shown by their names.
         """
-        reporter = self._engine.reporter
-        if not (reporter.enabled and hasattr(self.writer, "add_embedding")):
+        if not (self.is_logging and hasattr(self.writer, "add_embedding")):
             return
         inputs = features if isinstance(features, Mapping) else {"features": features}
         rows = _spaced(len(inputs["features"]), ROWS_PROJECTED)

@@ -17,10 +17,11 @@ from trainalgo.data.preprocessing import Preprocessing
 
 from ..display.card import RunSummary
 from ..display.notebook_display import NotebookDisplay
-from ..engine.adapters.base import Adapter, adapt
+from ..engine.adapters import adapt
+from ..engine.adapters.base import Adapter
 from ..engine.adapters.precision import stored_precision
 from ..engine.errors import RunDirectoryError, listed, require
-from ..engine.run_state import Standing
+from ..engine.progress import BestSoFar
 from ..engine.step.state import Rngs
 from ..engine.step.trees import Tree, count_parameters
 from ..engine.storage.checkpoints import CheckpointFolder
@@ -70,7 +71,7 @@ class TrainedRun(Predicting, NotebookDisplay):
     run_records: dict[str, Any] = field(kw_only=True)
     _rngs: Rngs = field(kw_only=True)
     _precision: str = field(kw_only=True)
-    _kept: Standing | None = field(default=None, kw_only=True)
+    _kept: BestSoFar | None = field(default=None, kw_only=True)
     _revision: int | None = field(default=None, kw_only=True)
     _encoder: "TrainedRun | None" = field(default=None, kw_only=True)
 
@@ -233,7 +234,7 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
         _rngs=nest(train["rngs"]),
         _precision=stored_precision(described),
         _revision=revision,
-        _kept=Standing(**saved["progress"]["early"])
+        _kept=BestSoFar(**saved["progress"]["early"])
         if saved["best"] and not saved["returned"]
         else None,
     )

@@ -1,6 +1,5 @@
 """The members of a sweep: their settings, their folders, and building each."""
 
-import dis
 import inspect
 import itertools
 import numbers
@@ -11,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ..base import TrainingAlgo
+from ..engine.algorithm.reach import own_attributes
+from ..engine.algorithm.settings import PLAIN
 from ..engine.errors import ConfigError, nearest, require
 from ..engine.options import check_count
-from ..engine.settings import PLAIN
-from ..engine.tracing.reach import own_attributes
-from ..engine.tracing.user_code import own_function
+from ..engine.tracing.methods import constructor_uses
 
 
 @dataclass
@@ -36,7 +35,7 @@ class Member:
 
     @property
     def name(self) -> str:
-        """It depends neither on the order of the settings nor on the other members."""
+        """The folder's name. It depends neither on the settings' order nor on the other members."""
         pairs = [*sorted(self.values.items()), ("seed", self.seed)]
         return ",".join(f"{name}={_spelt(value)}" for name, value in pairs)
 
@@ -138,7 +137,7 @@ class Builder:
         return algo
 
     def advice_on(self, name: str) -> str:
-        """For a setting that had no effect."""
+        """What to tell the user about a setting that had no effect."""
         if name in self._passed:
             return "It was passed to build, so see that build and the algorithm use it."
         return (
@@ -150,7 +149,7 @@ class Builder:
         return list(dict.fromkeys(member.values[name] for member in self._members))
 
     def _check_values(self, algo: TrainingAlgo, names: list[str]) -> None:
-        """All of them now, rather than each when its turn comes."""
+        """Checks every swept value now, rather than each when its member's turn comes."""
         known = {*PLAIN, "optimizer", "patience", *own_attributes(algo)}
         known = {name for name in known if hasattr(type(algo), name) or name in vars(algo)}
         for name in names:
@@ -168,7 +167,7 @@ class Builder:
                 )
                 setattr(algo, name, value)
             require(
-                not _constructor_uses(type(algo), name),
+                not constructor_uses(type(algo), name),
                 f"{type(algo).__name__}.__init__ uses {name}, which the sweep would assign only "
                 f"afterwards. Give build an argument called {name}, and pass that on.",
             )
@@ -178,7 +177,7 @@ class Builder:
     ) -> tuple[str, ...]:
         """Makes swept numbers inputs of the step, unless the loss branches on them.
 
-        A lone value too: a member must stay the same run when others join it.
+        That holds for a lone value too: a member must stay the same run when others join it.
         """
         declared = algo.traced_settings
         for name, value in member.values.items():
@@ -199,25 +198,9 @@ class Builder:
         return algo.traced_settings[len(declared) :]
 
 
-def _constructor_uses(kind: type, name: str) -> bool:
-    """Whether a user's `__init__` does more with `name` than to store it."""
-    for function in (own_function(vars(base).get("__init__")) for base in kind.__mro__):
-        as_argument = 0
-        for step in dis.get_instructions(function) if function else ():
-            names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-            if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
-                as_argument += names.count(name)
-            if as_argument > 1 or (step.opname == "LOAD_ATTR" and name in names):
-                return True
-    return False
-
-
 def _traces(algo: TrainingAlgo) -> bool:
-    engine = algo._engine
     try:
-        engine.trainer.program()
-        for split in algo.default_splits()[:1]:
-            engine.evaluator.program(engine.evaluator.feed(split).spec())
+        algo.controls().trace(*algo.default_splits()[:1])
     except Exception:  # if tracing the number is not the cause, the run raises this again
         return False
     return True

@@ -17,13 +17,13 @@ from ..engine.errors import DivergenceError, RunPaused, listed, require, warn
 from ..engine.options import check_count
 from ..engine.reporting.progress_bar import Bar
 from ..engine.reporting.timings import Stopwatch
-from ..engine.storage.run_directory import local_path, locked, require_own
-from ..engine.tracing.reach import Reach
+from ..engine.storage.run_directory import RunDirectory, local_path
+from ..engine.tracing.methods import mentions
 from ..engine.tracing.sharing import shared_compilation
 from ..engine.tracing.snapshots import snapshot
 from . import table
 from .members import Builder, Member, list_members
-from .vmapped import SHARED_VARIABLES, Gang
+from .vmapped import SHARED_VARIABLES, VmappedGroup
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -116,17 +116,18 @@ class Sweep:
 
     def _start_and_train(self) -> None:
         first = self._build(self._members[0])
-        if self._root:
-            require_own(self._root, [table.RECORD])
+        directory = RunDirectory(self._root) if self._root else None
+        if directory:
+            directory.reserve([table.RECORD])
         lanes, shown = self._lanes(first), first.execution.progress and hosts.leads()
         self.bar = Bar(lambda: shown)
         manner = f"{lanes} at once" if lanes > 1 else "in turn"
-        where = first._engine.placement
+        controls = first.controls()
         runs = f"{len(self._members)} runs, {manner}" if self._members[1:] else "one run"
-        self.bar.note(f"Sweeping {runs}. Devices: {where}.")
-        self.bar.open(0, len(self._members) * first._total_steps)
+        self.bar.note(f"Sweeping {runs}. Devices: {controls.placement}.")
+        self.bar.open(0, len(self._members) * controls.total_steps)
         try:
-            with locked(self._root) if self._root else nullcontext():
+            with directory.held() if directory else nullcontext():
                 self._train_all([first], lanes)
         except (KeyboardInterrupt, RunPaused):
             self.bar.note("Paused. " + "The same call resumes the sweep." * bool(self._root))
@@ -135,8 +136,8 @@ class Sweep:
             self.bar.close()
 
     def _lanes(self, algo: TrainingAlgo) -> int:
-        engine, execution = algo._engine, algo.execution
-        possible = engine.placement.mesh is None and not (
+        controls, execution = algo.controls(), algo.execution
+        possible = controls.placement.count == 1 and not (
             execution.debug or execution.profile_steps
         )
         if self._at_once is not None:
@@ -148,20 +149,19 @@ class Sweep:
             return min(self._at_once, len(self._members))
         if jax.default_backend() == "cpu" or not (possible and self._build.one_program):
             return 1
-        feed = engine.trainer.feed()
-        if not _calls_fit(algo) or not feed.resident or feed.edges:
+        if not (mentions(type(algo), "run", "fit") and controls.has_resident_batches):
             return 1
-        fitting = int(MOST_FLOPS / max(engine.trainer.program()[0].flops, 1))
+        fitting = int(MOST_FLOPS / max(controls.trace(), 1))
         rounds = -(-len(self._members) // max(min(fitting, MOST_LANES), 1))
         return -(-len(self._members) // rounds)
 
     def _train_all(self, built: list[TrainingAlgo], lanes: int) -> None:
-        gang, waiting = Gang(lanes, self._watch), self._members
+        group, waiting = VmappedGroup(lanes, self._watch), self._members
         while waiting and lanes > 1:
             if not (built := self._build_together(waiting[:lanes], built)):
                 break
             pairs = zip(waiting, built, strict=False)
-            gang.run([(a._engine, functools.partial(self._train, m, a)) for m, a in pairs])
+            group.run([(a.controls(), functools.partial(self._train, m, a)) for m, a in pairs])
             waiting, built = waiting[lanes:], []
         for member in waiting:
             algo = built.pop() if built else self._build(member)
@@ -171,10 +171,10 @@ class Sweep:
     def _build_together(
         self, members: list[Member], built: list[TrainingAlgo]
     ) -> list[TrainingAlgo]:
-        """Nothing if building one changes a variable that another reads, as a global can be."""
+        """The members' algorithms; none if building one changes a variable that another reads."""
         algos, seen = [], []
         for algo in itertools.chain(built, map(self._build, members[len(built) :])):
-            variables = Reach(algo, True, [], {}, hashing=False).outer_variables()
+            variables = algo.controls().outer_variables()
             algos.append(algo)
             seen += [(variable, snapshot(variable.get())) for variable in variables]
         moved = {variable.name for variable, was in seen if snapshot(variable.get()) != was}
@@ -182,36 +182,28 @@ class Sweep:
         return [] if moved else algos
 
     def _train(self, member: Member, algo: TrainingAlgo) -> None:
-        engine = algo._engine
-        if (limit := algo.execution.max_time) is not None:  # it is the whole sweep's
+        if (limit := algo.execution.max_time) is not None:  # the limit is the whole sweep's
             left = limit - (time.monotonic() - self._started)
-            if left <= 0 and self.has_trained:  # or requeueing could make no progress
+            if left <= 0 and self.has_trained:  # a requeued job must make some progress
                 raise RunPaused("max_time")
             algo.execution = replace(algo.execution, max_time=max(left, 1e-9))
-        share = engine.reporter.bar = _Share(self)
+        share, controls = _Share(self), algo.controls()
         try:
-            algo.run()
-            history = engine.epochs.progress.history
-            require(
-                history, "A sweep needs a run() that uses fit(), epoch_loop() or train_epoch()."
-            )
-            member.scores = table.scores_of(history, algo.best_epoch)
-            self._after(algo)
+            with controls.progress_to(share):
+                algo.run()
+                require(
+                    algo.history_rows,
+                    "A sweep needs a run() that uses fit(), epoch_loop() or train_epoch().",
+                )
+                member.scores = table.scores_of(algo.history_rows, algo.best_epoch)
+                self._after(algo)
         except DivergenceError as error:
             member.error = str(error)
-        finally:
-            engine.reporter.bar = Bar(lambda: algo.execution.progress and hosts.leads())
         member.run = algo.logdir or algo
-        self._watch.add(engine.stopwatch)
+        self._watch.add(algo.timings)
         losses = [name for name in ("validation/loss", "train/loss") if name in member.scores]
         outcome = f"{losses[0]} {member.scores[losses[0]]:.4g}" if losses else "done"
         self.bar.note(f"{member.name}: {'diverged' if member.error else outcome}")
         if self._root:
             table.write_record(self._root, self._members)
-        share.count_up_to(algo._total_steps)
-
-
-def _calls_fit(algo: TrainingAlgo) -> bool:
-    runs = [vars(kind)["run"] for kind in type(algo).__mro__ if "run" in vars(kind)]
-    codes = (getattr(getattr(run, "__wrapped__", run), "__code__", None) for run in runs)
-    return any(code and "fit" in code.co_names for code in codes)
+        share.count_up_to(controls.total_steps)

@@ -9,22 +9,20 @@ import functools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..engine.devices.array_feeds import Window
+from ..engine.controls import RunControls
+from ..engine.devices.feeds import Window
+from ..engine.devices.step_programs import Inputs, StepProgram
 from ..engine.errors import RunPaused, listed, require, warn
 from ..engine.loop.signals import Signals
 from ..engine.reporting.timings import TRAINING, Stopwatch
 from ..engine.step.state import TrainState
 from ..engine.step.trees import same_leaves
-
-if TYPE_CHECKING:
-    from ..engine.devices.step_programs import StepProgram
-    from ..engine.wiring import Engine
 
 SHARED_VARIABLES = (
     "The members change {}, which they share, so they cannot train at once. Pass at_once=1, or "
@@ -34,8 +32,8 @@ SHARED_VARIABLES = (
 
 @dataclass
 class _Request:
-    program: "StepProgram"
-    inputs: Any
+    program: StepProgram
+    inputs: Inputs
     window: Window
     count: int
     carried: tuple[Any, ...]
@@ -45,22 +43,22 @@ class _Request:
 def _in_lanes(many: Callable[..., Any], lanes: list[Any], data: Any, count: jax.Array) -> list[Any]:
     """Each lane is `(inputs, state, totals, window)`. `data` serves windows that have none."""
 
-    def lane(inputs: Any, train: TrainState, totals: Any, window: Window) -> Any:
+    def lane(inputs: Inputs, train: TrainState, totals: Any, window: Window) -> Any:
         return many(inputs, train, totals, window._replace(data=window.data or data), count)
 
     stacked = jax.vmap(lane)(*jax.tree.map(lambda *leaves: jnp.stack(leaves), *lanes))
     return [jax.tree.map(lambda leaf, i=i: leaf[i], stacked) for i in range(len(lanes))]
 
 
-class Seat:
-    """One run's place in the gang, and its thread.
+class Lane:
+    """One run's place in the group, and its thread.
 
     Attributes:
         pace: the length of the next chunk, which is the same for all so that they stay abreast.
     """
 
-    def __init__(self, engine: "Engine", job: Callable[[], None]) -> None:
-        self.engine, self.pace = engine, 1
+    def __init__(self, controls: RunControls, job: Callable[[], None]) -> None:
+        self.controls, self.pace = controls, 1
         self.request: _Request | None = None
         self.error: BaseException | None = None
         self.done = False
@@ -87,59 +85,64 @@ class Seat:
             self._idle.wait()
 
     def advance(
-        self, program: "StepProgram", inputs: Any, train: Any, totals: Any, window: Any, count: int
+        self,
+        program: StepProgram,
+        inputs: Inputs,
+        train: TrainState,
+        totals: jax.Array,
+        window: Window,
+        count: int,
     ) -> Any:
         """`StepProgram.advance`, called on the run's thread."""
         request = self.request = _Request(program, inputs, window, count, (train, totals))
-        with self.engine.stopwatch.doing(None):
-            self._idle.set()
-            self._go.acquire()
+        self._idle.set()
+        self._go.acquire()
         self.request = None
         if self.error is not None:
             raise self.error
         return request.carried
 
 
-class Gang:
-    """`lanes` is fixed, so that runs can end or join without a compilation or a change of bits."""
+class VmappedGroup:
+    """Its `width` is fixed, so that runs can end or join with no compilation or change of bits."""
 
-    def __init__(self, lanes: int, stopwatch: Stopwatch) -> None:
-        self._lanes, self._stopwatch = lanes, stopwatch
+    def __init__(self, width: int, stopwatch: Stopwatch) -> None:
+        self._width, self._stopwatch = width, stopwatch
         self._vmapped: dict[Any, Any] = {}
 
-    def run(self, jobs: Sequence[tuple["Engine", Callable[[], None]]]) -> None:
-        """Runs up to `lanes` jobs to their ends. If one raises, the others save and stop."""
-        seats, signals = [Seat(*job) for job in jobs], Signals()
+    def run(self, jobs: Sequence[tuple[RunControls, Callable[[], None]]]) -> None:
+        """Runs up to `width` jobs to their ends. If one raises, the others save and stop."""
+        lanes, signals = [Lane(*job) for job in jobs], Signals()
         try:
             with signals.installed(), signals.deferred():
-                for seat in seats:
-                    seat.engine.trainer.seat = seat
-                while live := [seat for seat in seats if not seat.done]:
-                    for seat in live:
-                        failed = any(not isinstance(s.error, RunPaused | None) for s in seats)
-                        own = seat.engine.session.signals
-                        own.requested = own.requested or signals.requested
-                        own.requested = own.requested or ("SIGINT" if failed else None)
-                        if seat.request is None or not seat.request.count:
-                            with self._stopwatch.doing(None):  # the run has its own
-                                seat.resume()
+                for lane in lanes:
+                    lane.controls.delegate_steps(lane)
+                while live := [lane for lane in lanes if not lane.done]:
+                    for lane in live:
+                        failed = any(not isinstance(s.error, RunPaused | None) for s in lanes)
+                        lane.controls.request_stop(
+                            signals.requested or ("SIGINT" if failed else None)
+                        )
+                        if lane.request is None or not lane.request.count:
+                            with self._stopwatch.doing(None):  # the run has its own stopwatch
+                                lane.resume()
                     with self._stopwatch.doing(TRAINING):
-                        self._serve([seat for seat in live if not seat.done])
+                        self._serve([lane for lane in live if not lane.done])
         finally:
-            for seat in seats:
-                while not seat.done:  # a second Ctrl-C, or a step that failed
-                    seat.error = seat.error or KeyboardInterrupt()
-                    seat.resume()
-                seat.engine.trainer.seat = None
-        errors = [seat.error for seat in seats if seat.error is not None]
+            for lane in lanes:
+                while not lane.done:  # a second Ctrl-C, or a step that failed
+                    lane.error = lane.error or KeyboardInterrupt()
+                    lane.resume()
+                lane.controls.delegate_steps(None)
+        errors = [lane.error for lane in lanes if lane.error is not None]
         if errors:
             raise next((error for error in errors if isinstance(error, Exception)), errors[0])
 
-    def _serve(self, seats: list[Seat]) -> None:
+    def _serve(self, lanes: list[Lane]) -> None:
         groups: dict[Any, list[_Request]] = {}
-        for seat in seats:
-            seat.pace = min(other.engine.trainer.pace for other in seats)
-            if request := seat.request:
+        for lane in lanes:
+            lane.pace = min(other.controls.pace for other in lanes)
+            if request := lane.request:
                 moved = request.program.variant.changed_outside()
                 require(not moved, SHARED_VARIABLES.format(listed(moved)))
                 arguments: Any = (request.inputs, *request.carried[:2], request.window)
@@ -155,7 +158,7 @@ class Gang:
         shared = all(same_leaves(request.window.data, data) for request in group)
         lanes = [
             (r.inputs, *r.carried[:2], r.window._replace(data={}) if shared else r.window)
-            for r in group + group[:1] * (self._lanes - len(group))
+            for r in group + group[:1] * (self._width - len(group))
         ]
         arguments = (lanes, data if shared else {}, np.int32(count))
         if key not in self._vmapped:

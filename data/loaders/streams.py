@@ -353,6 +353,3 @@ class StreamSplit(Split):
         if self._repeatable is None:
             self._repeatable = self.source.is_repeatable()
         return self._repeatable
-
-
-Stream = StreamSplit

@@ -123,14 +123,15 @@ def test_both_rates_warm_up_fall_to_one_floor_and_share_plateaus():
     algo = with_groups(schedule=schedule, steps=10)
 
     def rates(count):
-        found = Updater(algo, algo.params).rates({"count": count})
+        spec, hyper = algo.describe_step()
+        found = Updater(spec, spec.phases[0], algo.params).rates(hyper, {"count": count})
         return float(found["default"]), float(found["ssm"])
 
     assert rates(0) == pytest.approx((0.004, 0.001))
     assert rates(6) == pytest.approx((0.0045, 0.0015))
     assert min(rates(9)) > 0.00101
     assert rates(10) == pytest.approx((0.001, 0.001))
-    algo._engine.epochs.progress.plateau_scale = 0.2
+    algo._engine.run.progress.plateau_scale = 0.2
     assert rates(2) == pytest.approx((0.0016, 0.001))
 
 

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from support import Crash, assert_same_run, differ, until_done
 
 from trainalgo.algos import Checkpoints, Execution, SupervisedTraining, load_run
-from trainalgo.algos.engine.devices import array_feeds
+from trainalgo.algos.engine.devices import array_feeds, feeds
 from trainalgo.algos.engine.devices.placement import Placement
 from trainalgo.algos.engine.loop import evaluation
 from trainalgo.algos.tasks.augmentation import crop_and_flip
@@ -29,7 +29,7 @@ LABELS = np.arange(60, dtype=np.int32) // 30
 def everything_streams(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(lazy_rows, "MOST_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr(array_feeds, "WINDOW_STEPS", 2)
+    monkeypatch.setattr(feeds, "WINDOW_STEPS", 2)
 
 
 def write(kind, folder):
@@ -74,13 +74,14 @@ def test_a_stream_that_crashes_ends_as_the_run_in_memory(tmp_path, at_steps, mon
     streamed, stops = until_done(
         lambda: build(load_dataset(tmp_path / kind), tmp_path / "run", **options)
     )
-    assert len(stops) == 1 and not streamed._engine.trainer.feed().resident
+    assert len(stops) == 1 and not streamed._engine.run.feed().resident
     assert max(rows for name, rows in reads if name.startswith("trainalgo-prefetch")) == 16
     assert_same_run(streamed, in_memory)
 
 
 def test_the_shuffle_is_the_released_one():
-    order = array_feeds.TrainFeed({"features": np.arange(50)}, 5, 1, Placement(), seed=3)._order(10)
+    settings = feeds.FeedSettings(5, 1, Placement())
+    order = array_feeds.ArrayTrainFeed({"features": np.arange(50)}, settings, 3, {})._order(10)
     assert order.ravel().tolist() == np.random.RandomState([3, 1]).permutation(50).tolist()
 
 

@@ -25,7 +25,7 @@ def _await_interrupts(algo):
     for number, path in enumerate(glob.glob("interrupt-*")):
         os.remove(path)
         print("interrupt me", flush=True)
-        while number or not algo._engine.session.signals.requested:
+        while number or not algo._engine.signals.requested:
             time.sleep(0.01)
 
 def outcome(algo):

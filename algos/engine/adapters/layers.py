@@ -9,6 +9,10 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 
+from ..options import Group
+from ..step.groups import frozen_state
+from ..step.trees import Tree, named_leaves
+
 STATISTICS = "batch_stats"
 # The value that each of these arguments takes in training.
 MODE_FLAGS = {
@@ -103,3 +107,11 @@ def in_evaluation_mode(paths: Collection[str]) -> AbstractContextManager[None]:
         return call(*args, **kwargs)
 
     return intercepting(switch if paths else None)
+
+
+def frozen_statistics(
+    groups: tuple[Group, ...], params: Tree, state: Tree
+) -> AbstractContextManager[None]:
+    """A context in which layers with frozen batch statistics normalise by them in training too."""
+    held = frozen_state(groups, params, state).get(STATISTICS, {}) if groups else {}
+    return in_evaluation_mode({p.rpartition("/")[0] for p, on in named_leaves(held).items() if on})

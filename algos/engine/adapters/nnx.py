@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from ..step.state import Context, Rngs, fold_name
+from ..step.state import Context, Rngs, fold_name, lasting
 from ..step.trees import Tree, is_key
-from .base import Adapter, Inputs, lasting, with_mode
+from .base import Adapter, Inputs, with_mode
 from .convolutions import convolve
 from .layers import intercept_nnx, is_intercepting
 

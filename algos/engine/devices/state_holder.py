@@ -4,35 +4,34 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
+from ..algorithm.interface import Algorithm
+from ..algorithm.step_spec import spec_of
 from ..errors import require
-from ..step.optimizers import by_phase, join_phases, make_updaters
-from ..step.state import Rngs, TrainState, fold_name
+from ..step.optimizer_checks import check_effective, check_groups
+from ..step.optimizers import by_phase, init_optimizer, make_updaters
+from ..step.state import TrainState, fold_name
 from ..step.transformations import has_evaluation_weights
 from ..step.trees import Tree, as_arrays, copy_tree, shapes, thaw
-from .placement import Placement
+from ..tracing.programs import ProgramCache
+from .placement import Placement, placement_for
 
-if TYPE_CHECKING:
-    from ...base import TrainingAlgo
-
-# These wait for first use: their hooks may read attributes that a subclass's __init__ sets last.
+# Marks a field that is made on first use: its hook may read what a subclass's __init__ sets last.
 UNSET: Any = object()
 Weights = tuple[Tree, Tree]
-# The fields of the state that evaluation depends on, and that therefore make up a result.
-RESULT_FIELDS = ("params", "state", "algo_state")
 PREFETCH_THREAD = "trainalgo-prefetch"
 
 
-def _new_containers(tree: Tree) -> Tree:
-    """The user may assign into the dicts that they are handed."""
+def new_containers(tree: Tree) -> Tree:
+    """The same leaves in new dicts, since the user may assign into those that they are handed."""
     return jax.tree.map(lambda leaf: leaf, tree)
 
 
-def _refuse_in_prefetch() -> None:
+def refuse_in_prefetch() -> None:
     require(
         not threading.current_thread().name.startswith(PREFETCH_THREAD),
         "The function that yields the data uses the algorithm's weights, but it runs ahead of "
@@ -41,48 +40,58 @@ def _refuse_in_prefetch() -> None:
     )
 
 
-def _initial_optimizer_states(algo: "TrainingAlgo", params: Tree, placement: Placement) -> Tree:
-    return placement.weights([updater.init(params) for updater in make_updaters(algo, params)])
+def _placed_optimizer_state(algo: Algorithm, params: Tree, placement: Placement) -> Tree:
+    return placement.weights(init_optimizer(spec_of(algo), params))
 
 
-class Store:
-    """The current `TrainState`, copied before donation if anyone else may hold it.
+class StateHolder:
+    """The current `TrainState`. A step donates its buffers, so they are copied first if shared.
 
     Attributes:
         step: the host's copy of the step, so that reading it never waits for the device.
-        result: the `RESULT_FIELDS` that a finished run chose. They stand in for the last ones
-            until training goes on.
+        weights_given: whether the weights came from the user rather than from the seed.
+        chosen: the optimiser settings that the user set, and that must therefore have an effect.
     """
 
-    def __init__(self, algo: "TrainingAlgo", params: Tree, state: Tree, rngs: Rngs) -> None:
-        self._algo = algo
+    def __init__(self, algo: Algorithm) -> None:
+        self._algo, self._programs = algo, ProgramCache(algo, lambda: ())
         zero = jax.device_put(np.int32(0))
-        self._train = TrainState(zero, rngs, params, state, UNSET, UNSET, None, zero, zero)
+        self._train = TrainState(zero, {}, {}, {}, UNSET, UNSET, None, zero, zero)
         self._outdated_optimizer_state: Tree = None
         self._keep_groups = self._optimizer_averages = False
-        self._shared = True
+        self._shared = True  # whether anyone else may hold, or have edited, the state
         self._placed: Placement | None = None
-        self.step = 0
-        self.result: dict[str, Tree] | None = None
+        self.step, self.weights_given = 0, False
+        self.chosen: set[str] = set()
+
+    @property
+    def placement(self) -> Placement:
+        return placement_for(self._algo.execution)
 
     def read(self, name: str) -> Any:
-        _refuse_in_prefetch()
-        if self.result is not None and name in self.result:
-            return self.result[name]
+        """A field, which stays valid however long it is held."""
+        refuse_in_prefetch()
         if getattr(self._train, name) is UNSET:
             self._initialize(name)
         self._shared = True
         return getattr(self._train, name)
 
-    def write(self, **values: Any) -> None:
-        if self.result is not None and values.keys() & self.result.keys():
-            values, self.result = self.result | values, None
-        self._train = replace(self._train, **values)
-        self._shared = True
-
     def peek(self, name: str) -> Any:
-        """For a look at shapes, or a use that ends before the next step."""
+        """A field, for a look at its shapes or a use that ends before the next step."""
         return getattr(self._train, name)
+
+    def write(self, **values: Any) -> None:
+        self._train, self._shared = replace(self._train, **values), True
+
+    def check_groups(self) -> None:
+        algo, train = self._algo, self._train
+        check_groups(algo.groups, train.params, train.state, algo._adapter.aliases())
+
+    def check_effective(self) -> None:
+        algo = self._algo
+        chosen = [name for name in self.chosen if name == "learning_rate" or getattr(algo, name)]
+        owner = type(algo).__name__
+        check_effective(spec_of(algo), algo.weight_decay, self._train.params, chosen, owner)
 
     def rebuild_optimizer(self, keep_groups: bool) -> None:
         """Schedules keep their place; with `keep_groups`, unchanged groups keep their moments."""
@@ -92,7 +101,8 @@ class Store:
         self._keep_groups = keep_groups
 
     def _initialize(self, name: str) -> None:
-        # First use may come from inside a trace. Elsewhere, this would make each array whole first.
+        # First use may come from inside a trace. Outside one, `ensure_compile_time_eval` would
+        # build each array unsharded before it is placed.
         tracing = isinstance(jax.device_put(0), jax.core.Tracer)
         with jax.ensure_compile_time_eval() if tracing else nullcontext():
             if name == "algo_state":
@@ -103,31 +113,25 @@ class Store:
                 self.write(optimizer_state=self._fresh_optimizer_state(tracing))
 
     def _fresh_optimizer_state(self, tracing: bool) -> Tree:
-        engine = self._algo._engine
-        engine.check_effective()
-        params = engine.placement.weights(as_arrays(self._train.params))
-        updaters = make_updaters(self._algo, params)
-        if tracing:  # the compiler's inputs would be that trace's
-            states = _initial_optimizer_states(self._algo, params, engine.placement)
+        self.check_effective()
+        algo, placement = self._algo, self.placement
+        params = placement.weights(as_arrays(self._train.params))
+        if tracing:  # a compiled call would be handed the outer trace's tracers
+            state = _placed_optimizer_state(algo, params, placement)
         else:
-            states = engine.start_compiler.call(_initial_optimizer_states, params, engine.placement)
+            state = self._programs.call(_placed_optimizer_state, params, placement)
         outdated, self._outdated_optimizer_state = self._outdated_optimizer_state, None
-        if outdated is not None:
-            for new, old in zip(states, by_phase(updaters, outdated), strict=True):
-                if all(isinstance(s, dict) and s.keys() == {"count", "groups"} for s in (new, old)):
-                    new["count"] = old["count"]
-                    for group, fresh in new["groups"].items():
-                        used = old["groups"].get(group)
-                        if self._keep_groups and used is not None and shapes(used) == shapes(fresh):
-                            new["groups"][group] = used
-        return join_phases(updaters, states)
-
-    def complete(self) -> TrainState:
-        """The whole state as device arrays. It is only valid until the next step."""
-        if self._train.optimizer_state is UNSET:
-            self._initialize("optimizer_state")
-        self._settle()
-        return self._train
+        if outdated is None:
+            return state
+        updaters = make_updaters(spec_of(algo), params)
+        for new, old in zip(by_phase(updaters, state), by_phase(updaters, outdated), strict=True):
+            if all(isinstance(s, dict) and s.keys() == {"count", "groups"} for s in (new, old)):
+                new["count"] = old["count"]
+                for group, fresh in new["groups"].items():
+                    used = old["groups"].get(group)
+                    if self._keep_groups and used is not None and shapes(used) == shapes(fresh):
+                        new["groups"][group] = used
+        return state
 
     @property
     def averaged(self) -> bool:
@@ -143,28 +147,38 @@ class Store:
             self.rebuild_optimizer(keep_groups=False)
         self.write(ema_params=None)
 
-    def _settle(self) -> None:
-        _refuse_in_prefetch()
+    def placed(self, hold: bool = False) -> TrainState:
+        """The state on its devices; the optimiser's may be `UNSET`.
+
+        It is valid until the next step or, with `hold`, for good.
+        """
+        refuse_in_prefetch()
         if self._train.algo_state is UNSET:
             self._initialize("algo_state")
         averaged = self.averaged
         if averaged != (self._train.ema_params is not None):
             self.write(ema_params=self._train.params if averaged else None)
-        placement = self._algo._engine.placement
-        if self._shared or placement != self._placed:  # the dicts may hold anything now
+        placement = self.placement
+        if self._shared or placement != self._placed:  # the user may have put anything in a dict
             fields = {name: v for name, v in vars(self._train).items() if v is not UNSET}
             self._train = replace(self._train, **placement.fields(as_arrays(thaw(fields))))
             self._placed, self._shared = placement, True
+        self._shared |= hold
+        return self._train
+
+    def complete(self, hold: bool = False) -> TrainState:
+        """`placed`, with the optimiser's state."""
+        if self._train.optimizer_state is UNSET:
+            self._initialize("optimizer_state")
+        return self.placed(hold)
 
     def share(self) -> TrainState:
         """The whole state, which stays valid however long it is held."""
-        train = self.complete()
-        self._shared = True
-        return _new_containers(train)
+        return new_containers(self.complete(hold=True))
 
     def restore(self, train: TrainState) -> None:
         """Goes back, or on, to a state from `share`."""
-        self.put(_new_containers(train), int(train.step), shared=True)
+        self.put(new_containers(train), int(train.step), shared=True)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -177,24 +191,8 @@ class Store:
 
     def take(self) -> TrainState:
         """The state to donate to a step, whose result must go to `put`."""
-        train, self.result = self.complete(), None
+        train = self.complete()
         return copy_tree(train) if self._shared else train
 
     def put(self, train: TrainState, step: int, shared: bool = False) -> None:
         self._train, self.step, self._shared = train, step, shared
-
-    def evaluated(self) -> TrainState:
-        """The state with the weights that evaluation uses: the result, the average or the last."""
-        self._settle()
-        train = self._train
-        params = train.params if train.ema_params is None else train.ema_params
-        chosen = {"params": params}
-        if self.result:
-            chosen = self._algo._engine.placement.fields(as_arrays(self.result))
-        return replace(train, optimizer_state=None, ema_params=None, **chosen)
-
-    def hold_evaluated(self) -> dict[str, Tree]:
-        """Its `RESULT_FIELDS`, which stay valid however long they are held."""
-        weights = self.evaluated()
-        self._shared = True
-        return {name: _new_containers(getattr(weights, name)) for name in RESULT_FIELDS}

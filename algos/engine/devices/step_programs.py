@@ -1,4 +1,4 @@
-"""The training step as programs that the device runs: one step, or a loop of many."""
+"""The steps as programs that the device runs: one training step, a loop of many, and evaluation."""
 
 from typing import Any
 
@@ -6,22 +6,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..step.metrics import Layout, add_tallies
+from ..algorithm.interface import Algorithm
+from ..algorithm.step_spec import eval_step_of, traced_numbers, train_step_of
+from ..step.metrics import MetricLayout, add_tallies
 from ..step.state import TrainState
-from ..step.step import train_step
-from ..tracing.attribute_reads import Variant
+from ..step.trees import Batch
 from ..tracing.jaxprs import choose_loop, count_flops
-from .array_feeds import TrainFeed, Window, take_batch
+from ..tracing.programs import ProgramCache, TracedVariant
+from ..tracing.recompiles import Recompiles
+from .feeds import TrainFeed, Window, take_batch
 from .length_buckets import cut_to_fit
-from .placement import unplaced
+from .placement import Placement, unplaced
+
+Inputs = dict[str, Any]
+"""By attribute name, the values that a program takes as arguments rather than as constants."""
 
 
 class StepProgram:
-    """The traced step, and the executable of each plan, compiled when it is first used."""
+    """The traced training step, and the executable of each plan, compiled when first used.
 
-    def __init__(self, variant: Variant, train: TrainState, feed: TrainFeed) -> None:
+    Attributes:
+        plan: "compiled" to loop over steps on the device, or "python" to dispatch each.
+    """
+
+    def __init__(self, variant: TracedVariant, train: TrainState, feed: TrainFeed) -> None:
         self.variant = variant
-        step = jax.jit(variant.watch(train_step))
+        step = jax.jit(variant.watch(train_step_of))
         traced = step.trace(*unplaced((variant.inputs(), train)), feed.spec())
         edges, placement = feed.edges, feed.placement
         report = traced.out_info[1]
@@ -29,10 +39,10 @@ class StepProgram:
         self.flops, self.plan = count_flops(self.jaxpr), choose_loop(self.jaxpr)
         # The tiniest steps come thousands to the second, and logging would be a real share of them.
         self.log_every_steps = 1000 if self.flops < 1e7 else 100
-        self.layout = Layout(report.tallies)
+        self.layout = MetricLayout(report.tallies)
         self.gauge_names = names = sorted(report.gauges)
 
-        def single(inputs: Any, train: TrainState, totals: Any, window: Window) -> Any:
+        def single(inputs: Inputs, train: TrainState, totals: jax.Array, window: Window) -> Any:
             def update(batch: Any) -> Any:
                 new, report = step(inputs, train, batch)
                 gauges = jnp.stack(
@@ -44,7 +54,9 @@ class StepProgram:
 
             return cut_to_fit(update, take_batch(window, train.step, placement), edges)
 
-        def many(inputs: Any, train: TrainState, totals: Any, window: Window, count: Any) -> Any:
+        def many(
+            inputs: Inputs, train: TrainState, totals: jax.Array, window: Window, count: Any
+        ) -> Any:
             start = (train, totals, jnp.zeros(len(names), jnp.float32))
             return jax.lax.fori_loop(
                 0, count, lambda _, carry: single(inputs, carry[0], carry[1], window), start
@@ -55,16 +67,80 @@ class StepProgram:
         self._many = variant.jit(many, donated=1)
         self.plans_compiled: set[str] = set()
 
-    def shared_with(self, inputs: Any, train: TrainState, totals: Any, window: Window) -> Any:
-        """Equal for the programs of a sweep whose loops, on such arguments, are the same."""
+    def shared_with(
+        self, inputs: Inputs, train: TrainState, totals: jax.Array, window: Window
+    ) -> Any:
+        """The loop's executable, which is one object for the members of a sweep that share it."""
         loop: Any = self._many
         return loop.executable(inputs, train, totals, window, np.int32(0))[0]
 
     def advance(
-        self, plan: str, inputs: Any, train: TrainState, totals: Any, window: Window, count: int
+        self,
+        plan: str,
+        inputs: Inputs,
+        train: TrainState,
+        totals: jax.Array,
+        window: Window,
+        count: int,
     ) -> tuple[TrainState, jax.Array, jax.Array]:
         if plan == "compiled":
             return self._many(inputs, train, totals, window, np.int32(count))
         for _ in range(count):
             train, totals, gauges = self._single(inputs, train, totals, window)
         return train, totals, gauges
+
+
+class EvalProgram:
+    """Evaluation of batches of one size."""
+
+    def __init__(
+        self, variant: TracedVariant, weights: TrainState, batch: Batch, placement: Placement
+    ) -> None:
+        self.variant = variant
+        step = jax.jit(variant.watch(eval_step_of))
+        traced = step.trace(*unplaced((variant.inputs(), weights)), batch, np.int32(0))
+        tallies, self.collected = traced.out_info
+        self.jaxpr = traced.jaxpr
+        self.layout = MetricLayout(tallies)
+
+        def add(
+            inputs: Inputs, weights: TrainState, batch: Batch, first_row: Any, totals: Any
+        ) -> Any:
+            tallies, collected = step(inputs, weights, batch, first_row)
+            return placement.whole((add_tallies(totals, tallies), collected))
+
+        self.add = variant.jit(add)
+
+
+class Programs:
+    """All that one algorithm compiles.
+
+    Attributes:
+        training, evaluation, by_hand: a cache each, so that a change retraces only its readers.
+    """
+
+    def __init__(self, algo: Algorithm) -> None:
+        def numbers() -> tuple[str, ...]:
+            return traced_numbers(algo)
+
+        self.recompiles = Recompiles()
+        self.training = ProgramCache(algo, numbers, self.recompiles)
+        self.evaluation = ProgramCache(algo, numbers)
+        self.by_hand = ProgramCache(algo, numbers, self.recompiles, ("rngs",))
+
+    def step(self, feed: TrainFeed, train: TrainState) -> tuple[StepProgram, Inputs]:
+        """The training step for the algorithm's attributes as they are now, and its inputs."""
+        self.recompiles.traced("the training step", feed.spec(), rows_vary=False)
+        return self.training.get(
+            (*feed.spec().items(), feed.edges, feed.placement),
+            lambda variant: StepProgram(variant, train, feed),
+        )
+
+    def evaluate(
+        self, batch: Batch, weights: TrainState, placement: Placement
+    ) -> tuple[EvalProgram, Inputs]:
+        """`batch` holds shapes and types."""
+        return self.evaluation.get(
+            (*batch.items(), placement),
+            lambda variant: EvalProgram(variant, weights, batch, placement),
+        )

@@ -7,28 +7,32 @@ import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, thread
-from typing import TYPE_CHECKING, Any, NamedTuple
+from concurrent.futures import thread
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import xxhash
 
 from trainalgo.data import DataError
-from trainalgo.data.loaders.streams import Stream, rows_in
-from trainalgo.data.narrowing import check_narrowing
+from trainalgo.data.loaders.streams import StreamSplit, rows_in
 
 from .. import hosts
+from ..algorithm.interface import Algorithm
 from ..errors import RunDirectoryError, require, warn
 from ..step.trees import Batch
 from ..tracing.digests import digest
-from . import array_feeds
-from .array_feeds import EvalFeed, Feed, TrainFeed, Window, checked
-from .placement import Placement
-from .state_holder import PREFETCH_THREAD
-
-if TYPE_CHECKING:
-    from ..wiring import Engine
+from .feeds import (
+    EvalFeed,
+    Feed,
+    FeedSettings,
+    Prefetch,
+    TrainFeed,
+    Window,
+    check_precision,
+    checked,
+    steps_in_window,
+)
 
 # A slow source fills a window only in part, so that signals are answered. No result depends on it.
 WINDOW_SECONDS = 0.25
@@ -73,7 +77,7 @@ class Seen(NamedTuple):
 
 
 def _hashes(batches: Iterable[Batch], row: int) -> Iterator[int]:
-    """One for each of some batches that start at `row`, which depends on its place too."""
+    """A hash of each of some batches that start at `row`, and of its place."""
     for batch in batches:
         hasher = xxhash.xxh3_64(seed=row)
         for key in sorted(batch):
@@ -93,74 +97,84 @@ class Loaded(NamedTuple):
     hashes: list[int]  # of each step's batch, in the first pass
 
 
-class StreamFeed(Feed):
-    def _start(
-        self, algo: Any, stream: Stream, size: int, device_mb: float, placement: Placement
-    ) -> None:
+class _StreamFeed(Feed):
+    def __init__(self, algo: Algorithm, stream: StreamSplit, settings: FeedSettings) -> None:
         require(
             not hosts.several(),
             f"Split {stream.name!r} is streamed, and several hosts could not agree on its rows. "
             "Pass arrays, files, a Hugging Face Dataset or a Grain MapDataset without batch().",
         )
         _let_workers_exit()
-        self.split, self._settings = dict(stream), (size, device_mb, placement)
-        self.stream, self.placement, self.resident = stream, placement, False
-        self.batch_size = min(size, rows_in(stream.head(size)))
-        self._check_rows = getattr(algo, "check_streamed", lambda name, rows: None)
+        super().__init__(stream, settings)
+        self.stream, self._algo = stream, algo
+        self.batch_size = min(settings.batch_size, rows_in(stream.head(settings.batch_size)))
         self._accepted(stream.sample)  # before anything is compiled
-        self._pool = ThreadPoolExecutor(1, thread_name_prefix=PREFETCH_THREAD)
 
     def _accepted(self, rows: Batch) -> Batch:
-        self._check_rows(self.stream.name, rows)
-        if jax.dtypes.canonicalize_dtype(np.float64) == np.float32:
-            check_narrowing(rows, f" of split {self.stream.name!r}")
+        self._algo.check_streamed(self.stream.name, rows)
+        check_precision(rows, f" of split {self.stream.name!r}")
         return checked(rows)
 
     def _send(self, batch: Batch) -> Batch:
         return self.placement.rows(jax.device_put(batch))
 
 
-class StreamTrainFeed(StreamFeed, TrainFeed):
-    """The source's rows in its own order, pass after pass. A pass's last batch is filled up.
+class StreamTrainFeed(_StreamFeed, TrainFeed):
+    """The source's rows in its own order. The last batch of a pass is filled up."""
 
-    Only the pool's one thread touches `_reader`.
-    """
+    # The next step, its place and its batches. Only the feed's thread touches it.
+    _reader: tuple[int, Place, Iterator[Batch]] | None
 
-    _reader: tuple[int, Place, Iterator[Batch]] | None  # the next step, its place and its batches
-
-    def __init__(self, algo: Any, step: int, stream: Stream, size: int, *where: Any) -> None:
-        self._start(algo, stream, size, *where)
+    def __init__(
+        self, algo: Algorithm, stream: StreamSplit, settings: FeedSettings, step: int
+    ) -> None:
+        super().__init__(algo, stream, settings)
         require(
-            algo.length_buckets == 1,
+            settings.length_buckets == 1,
             "length_buckets regroups the rows, and those of a streamed split come in their own "
             "order. Leave it at 1, or pass arrays.",
         )
-        if self.batch_size == size:
-            self.placement.check_batch(size)
-        self._seed, self.length_buckets, self.edges = algo.seed, 1, ()
-        self._algo = algo
+        if self.batch_size == settings.batch_size:
+            self.placement.check_batch(self.batch_size)
+        self._seed, self._coming = algo.seed, Prefetch[Loaded](self._thread)
         batch_bytes = sum(array[:1].nbytes for array in stream.sample.values()) * self.batch_size
         stated = np.ceil((stream.source.stated_rows or np.inf) / self.batch_size)
-        fitting = min(array_feeds.WINDOW_BYTES // batch_bytes, array_feeds.WINDOW_STEPS)
-        self._window_steps = max(fitting if not stated < fitting else int(stated), 1)
-        self.go_to(step, [0, 0, None], Seen())
+        self._window_steps = int(min(steps_in_window(batch_bytes), stated))
+        self._go_to(step, [0, 0, None], Seen())
 
     @property
-    def steps_per_pass(self) -> int:  # type: ignore[override]
+    def steps_per_pass(self) -> int:
         return -(-self.stream.rows() // self.batch_size)
 
-    def go_to(self, step: int, mark: list[Any], seen: Seen, filled: bool = True) -> None:
-        """Makes `step` read the batch of `mark`, which is what `mark()` returned.
+    def position(self, step: int) -> dict[str, Any]:
+        mark, seen = self._mark(step), self._seen_before(step)
+        return {
+            "stream": mark,
+            "stream_filled": self._filled,
+            "stream_seen": [list(map(list, seen.runs)), f"{seen.digest:016x}"],
+        }
+
+    def seek(self, step: int, position: dict[str, Any]) -> None:
+        if "stream" in position:
+            filled = position.get("stream_filled", False)
+            self._go_to(step, position["stream"], _saved_seen(position), filled)
+
+    def take_over(self, old: "StreamTrainFeed", step: int) -> None:
+        """Goes on where a feed of the same stream, with other settings, has come to."""
+        self._go_to(step, [*old._mark(step)[:2], None], old._seen_before(step), old._filled)
+
+    def _go_to(self, step: int, mark: list[Any], seen: Seen, filled: bool = True) -> None:
+        """Makes `step` read the batch of `mark`, which is what `_mark` returned.
 
         `filled` is false for a run of release 0.1, which left out the remainder of each pass.
         """
         self._places, self._expected = {step: Place(*mark[:2])}, (step, mark[2])
-        self._saved_mark, self._seen, self.filled = mark, seen, filled
+        self._saved_mark, self._seen, self._filled = mark, seen, filled
         self._held: Loaded | None = None
-        self._next: tuple[int, Future[Loaded]] | None = None
-        self._pool.submit(setattr, self, "_reader", None).result()
+        self._coming.forget()
+        self._thread.submit(setattr, self, "_reader", None).result()
 
-    def mark(self, step: int) -> list[Any]:
+    def _mark(self, step: int) -> list[Any]:
         """The pass, first row and digest of the batch of `step`; no digest beyond the horizon."""
         with contextlib.suppress(Exception):  # a broken source must not cost the checkpoint
             if step < self.horizon:
@@ -172,8 +186,8 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
             return [*self._place_in(self._held, step), None]
         return [*self._nearest(step)[1], None]
 
-    def seen(self, step: int) -> Seen:
-        """Of the steps before `step`."""
+    def _seen_before(self, step: int) -> Seen:
+        """The record of the first pass's batches before `step`."""
         if held := self._held:
             known, odd = divmod(self._seen.rows - held.place.row, self.batch_size)
             new = held.hashes[known : max(step - held.first, 0)]
@@ -218,7 +232,7 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
             )
 
     def _fill(self, first: int) -> Loaded:
-        # Left unset while it is in use, so that after an exception the pass is opened again.
+        # `_reader` stays unset while it is in use, so an exception makes the pass open again.
         reader, self._reader = self._reader, None
         if reader is None or reader[0] != first:
             place = self._nearest(first)[1]
@@ -255,20 +269,17 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
 
     def _holding(self, step: int) -> Loaded:
         if not (self._held and self._held.first <= step < self._held.end):
-            self.seen(step)  # before the window goes
-            self._request(step)
-            assert self._next is not None
-            (_, loading), self._next = self._next, None
-            self._held = loading.result()
+            self._seen_before(step)  # notes the held window's hashes before it is dropped
+            self._held = self._coming.take(step, self._fill)
         if self._expected[0] == step:
             self._check_resume(self._held, step)
-            self._expected, self.filled = (-1, None), True
+            self._expected, self._filled = (-1, None), True
         return self._held
 
     def _check_resume(self, loaded: Loaded, step: int) -> None:
         if self._algo.checkpoints.on_change == "continue":
             return
-        if not self.filled and (self.stream.counted_rows() or 0) % self.batch_size:
+        if not self._filled and (self.stream.counted_rows() or 0) % self.batch_size:
             cause = "The saved run left out the last rows of each pass, which are now trained on"
         elif self._expected[1] in (None, self._digest(loaded, step)):
             return
@@ -288,16 +299,11 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
 
     def prefetch(self, step: int) -> None:
         if step < self.horizon:
-            self._request(step)
-
-    def _request(self, step: int) -> None:
-        if self._next is None or self._next[0] != step:
-            self._next = (step, self._pool.submit(self._fill, step))
+            self._coming.request(step, self._fill)
 
     def is_ready(self, step: int) -> bool:
-        if self._held and self._held.first <= step < self._held.end:
-            return True
-        return self._next is not None and self._next[0] == step and self._next[1].done()
+        is_held = self._held and self._held.first <= step < self._held.end
+        return bool(is_held) or self._coming.is_ready(step)
 
     def window(self, step: int) -> tuple[Window, int]:
         loaded = self._holding(step)
@@ -311,56 +317,11 @@ class StreamTrainFeed(StreamFeed, TrainFeed):
         return (self._send(self._accepted(rows)) for rows in self._full_batches(Place(index, 0)))
 
 
-class StreamEvalFeed(StreamFeed, EvalFeed):
-    def __init__(self, algo: Any, stream: Stream, *settings: Any) -> None:
-        self._start(algo, stream, *settings)
-
-    def __iter__(self) -> Iterator[tuple[jax.Array, Batch]]:
-        batches = enumerate(self.stream.every_row(self.batch_size))
-
-        def load() -> tuple[jax.Array, Batch] | None:
-            for number, batch in batches:
-                first_row = jax.device_put(np.int32(number * self.batch_size))
-                return first_row, self._send(self._accepted(batch))
-            return None
-
-        coming = self._pool.submit(load)
-        while ready := coming.result():
-            coming = self._pool.submit(load)
-            yield ready
-
-
-def train_feed(engine: "Engine", old: TrainFeed | None, split: Batch, *settings: Any) -> TrainFeed:
-    """`settings` are the batch size, device memory and placement. A stream keeps its place."""
-    algo, step = engine.algo, engine.store.step
-    if not isinstance(split, Stream):
-        size, device_mb, placement = settings
-        return TrainFeed(
-            split, size, device_mb, placement, algo.seed, algo.length_buckets, engine.pool
-        )
-    feed = StreamTrainFeed(algo, step, split, *settings)
-    if step and isinstance(old, StreamTrainFeed) and old.stream is split:
-        feed.go_to(step, [*old.mark(step)[:2], None], old.seen(step), old.filled)
-    return feed
-
-
-def eval_feed(engine: "Engine", split: Batch, *settings: Any) -> EvalFeed:
-    if isinstance(split, Stream):
-        return StreamEvalFeed(engine.algo, split, *settings)
-    return EvalFeed(split, *settings)
-
-
-def pack_place(engine: "Engine") -> dict[str, Any]:
-    """The entry that a checkpoint needs if the training split is streamed."""
-    if not isinstance(engine.split("train"), Stream) or not engine.store.step:
-        return {}
-    feed: Any = engine.trainer.feed()
-    mark, seen = feed.mark(engine.store.step), feed.seen(engine.store.step)
-    return {
-        "stream": mark,
-        "stream_filled": feed.filled,
-        "stream_seen": [list(map(list, seen.runs)), f"{seen.digest:016x}"],
-    }
+class StreamEvalFeed(_StreamFeed, EvalFeed):
+    def _load_each(self) -> Iterator[tuple[jax.Array, Batch]]:
+        for number, batch in enumerate(self.stream.every_row(self.batch_size)):
+            first_row = jax.device_put(np.int32(number * self.batch_size))
+            yield first_row, self._send(self._accepted(batch))
 
 
 def _saved_seen(saved: dict[str, Any]) -> Seen:
@@ -368,23 +329,15 @@ def _saved_seen(saved: dict[str, Any]) -> Seen:
     return Seen(tuple(map(tuple, runs)), int(digest, 16))
 
 
-def gives_seen_rows(engine: "Engine", saved: dict[str, Any]) -> bool | None:
+def gives_seen_rows(stream: StreamSplit, seed: int, saved: dict[str, Any]) -> bool | None:
     """Whether the training stream starts with the batches that the saved run trained on.
 
     They are all read again. None if there is no record of them, or the source is random.
     """
-    stream, seen, found = engine.split("train"), _saved_seen(saved), Seen()
-    if not (seen.runs and isinstance(stream, Stream) and stream.is_repeatable()):
+    seen, found = _saved_seen(saved), Seen()
+    if not (seen.runs and stream.is_repeatable()):
         return None
     for size, count in seen.runs:
-        batches = itertools.islice(
-            stream.full_batches(size, 0, engine.algo.seed, found.rows), count
-        )
+        batches = itertools.islice(stream.full_batches(size, 0, seed, found.rows), count)
         found = found.followed_by(size, list(_hashes(batches, found.rows)))
     return found == seen
-
-
-def unpack_place(engine: "Engine", saved: dict[str, Any]) -> None:
-    if "stream" in saved and isinstance(feed := engine.trainer.feed(), StreamTrainFeed):
-        filled = saved.get("stream_filled", False)
-        feed.go_to(engine.store.step, saved["stream"], _saved_seen(saved), filled)

@@ -2,24 +2,23 @@
 
 import inspect
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
+from ..algorithm.interface import Algorithm
+from ..algorithm.step_spec import gradients_of, phases_of
 from ..errors import ConfigError, listed
+from ..run_state import RunState
 from ..step.gradients import call_loss
 from ..step.metrics import Mean
 from ..step.state import TrainState, make_context
 from ..step.step import joined
 from ..step.trees import Batch, Tree, fill, keep, named_leaves, row_count, same_leaves, to_host
-from .non_finite import phase_gradients
-
-if TYPE_CHECKING:
-    from ...base import TrainingAlgo
-    from ..wiring import Engine
+from ..tracing.programs import ProgramCache
 
 ROWS = 8
 STEPS = 300
@@ -50,14 +49,14 @@ class CheckReport:
         return "\n".join(lines + [f"PROBLEM  {name}: {p}" for name, p in self.problems.items()])
 
 
-def _per_example(algo: "TrainingAlgo", weights: TrainState, batch: Batch) -> dict[str, jax.Array]:
+def _per_example(algo: Algorithm, weights: TrainState, batch: Batch) -> dict[str, jax.Array]:
     """Whatever evaluation computes row by row: the model's outputs, and per-example metrics."""
     outputs: list[Any] = []
     reported: dict[str, Any] = {}
     ctx = make_context(weights, False, 0)
     with algo._adapter.spying(outputs):
-        for phase in algo.phases():
-            aux = call_loss(algo, phase.loss, weights.params, weights.state, batch, ctx)[1]
+        for phase in phases_of(algo):
+            aux = call_loss(phase.loss, weights.params, weights.state, batch, ctx)[1]
             reported[phase.name] = aux.metrics
     metrics = joined(reported)
     values = {
@@ -70,13 +69,13 @@ def _per_example(algo: "TrainingAlgo", weights: TrainState, batch: Batch) -> dic
     return {name: x for name, x in values.items() if getattr(x, "shape", ())[:1] == (rows,)}
 
 
-def _leaks(engine: "Engine", batch: Batch) -> str | None:
-    """Keeps the first row, then the last, and overwrites all the others with it."""
-    weights, leaking = engine.store.evaluated(), set()
-    original = engine.hand_compiler.call(_per_example, weights, batch)
+def _leaks(programs: ProgramCache, weights: TrainState, batch: Batch) -> str | None:
+    """Whether one row's outputs change when all the other rows are replaced by copies of it."""
+    leaking = set()
+    original = programs.call(_per_example, weights, batch)
     for row in (0, row_count(batch) - 1):
         copies = {name: np.broadcast_to(array[row], array.shape) for name, array in batch.items()}
-        for name, values in engine.hand_compiler.call(_per_example, weights, copies).items():
+        for name, values in programs.call(_per_example, weights, copies).items():
             a, b = to_host(values)[row], to_host(original[name])[row]
             if not np.allclose(a, b, rtol=1e-3, atol=1e-4, equal_nan=True):
                 leaking.add(name.removesuffix(" 0"))
@@ -89,7 +88,7 @@ def _leaks(engine: "Engine", batch: Batch) -> str | None:
     )
 
 
-def _dropped_state(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> list[str]:
+def _dropped_state(algo: Algorithm, train: TrainState, batch: Batch) -> list[str]:
     """Collections that the model updates, and that no loss hands back."""
     updated: set[str] = set()
     kept: set[str] = set()
@@ -101,8 +100,8 @@ def _dropped_state(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> lis
         calls: list[Any] = []
         ctx = make_context(train, True, train.step)
         with algo._adapter.spying(calls):
-            for phase in algo.phases():
-                aux = call_loss(algo, phase.loss, train.params, train.state, batch, ctx)[1]
+            for phase in phases_of(algo):
+                aux = call_loss(phase.loss, train.params, train.state, batch, ctx)[1]
                 kept.update(changed(train.state, aux.state))
         for _, state in calls:
             updated.update(changed(train.state, train.state | state))
@@ -112,10 +111,10 @@ def _dropped_state(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> lis
 
 
 def _adam_step(
-    algo: "TrainingAlgo", train: TrainState, batch: Batch, moments: Tree, rate: float
+    algo: Algorithm, train: TrainState, batch: Batch, moments: Tree, rate: float
 ) -> tuple[TrainState, Tree, jax.Array, dict[str, jax.Array]]:
     """A plain optimiser with fixed keys, so that warm-up and noise cannot hide the answer."""
-    results = phase_gradients(algo, train, batch)
+    results = gradients_of(algo, train, batch)
     gradients = jax.tree.map(jnp.zeros_like, train.params)
     reached: dict[str, jax.Array] = {}
     for _, own in results:
@@ -128,18 +127,18 @@ def _adam_step(
     return replace(train, params=fill(train.params, moved)), moments, loss, reached
 
 
-def run_checks(engine: "Engine") -> CheckReport:
-    algo, report = engine.algo, CheckReport()
+def run_checks(algo: Algorithm, run: RunState, programs: ProgramCache) -> CheckReport:
+    report = CheckReport()
     parts = algo.optimization.microbatches
     rows = -(-ROWS // parts) * parts
-    batch = {name: to_host(x)[:rows] for name, x in engine.trainer.feed().batch(0).items()}
-    start = replace(engine.store.complete(), optimizer_state=None, ema_params=None)
+    batch = {name: to_host(x)[:rows] for name, x in run.feed().batch(0).items()}
+    start = replace(run.train.complete(), optimizer_state=None, ema_params=None)
     try:
         inspect.signature(algo._loss).bind(*range(4))
     except TypeError:
         raise ConfigError("check() needs the signature _loss(params, state, batch, ctx).") from None
     try:
-        results = engine.hand_compiler.call(phase_gradients, start, batch)
+        results = programs.call(gradients_of, start, batch)
     except ConfigError as error:
         report._add("loss", str(error))
         return report
@@ -157,9 +156,7 @@ def run_checks(engine: "Engine") -> CheckReport:
     for rate in RATES:
         train, moments = start, optax.adam(rate).init(start.params)
         for step in range(STEPS):
-            train, moments, loss, now = engine.hand_compiler.call(
-                _adam_step, train, batch, moments, rate
-            )
+            train, moments, loss, now = programs.call(_adam_step, train, batch, moments, rate)
             lowest = min(lowest, float(loss))
             reached = {name: reached.get(name, False) or bool(now[name]) for name in now}
             # Phases may be adversaries, whose losses are not meant to fall.
@@ -183,7 +180,7 @@ def run_checks(engine: "Engine") -> CheckReport:
         if dropped
         else None,
     )
-    report._add("independent examples", _leaks(engine, batch))
+    report._add("independent examples", _leaks(programs, run.weights(), batch))
     if len(results) == 1:
         report._add(
             "overfitting",

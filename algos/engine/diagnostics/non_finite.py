@@ -2,47 +2,28 @@
 
 import sysconfig
 import traceback
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..devices.array_feeds import TrainFeed
+from ..algorithm.interface import Algorithm
+from ..algorithm.step_spec import gradients_of, train_step_of
 from ..errors import DivergenceError, listed
-from ..step.gradients import loss_and_gradients
-from ..step.metrics import Layout, add_tallies
-from ..step.optimizers import make_updaters
-from ..step.state import TrainState, make_context
-from ..step.step import train_step
+from ..run_state import RunState
+from ..step.state import TrainState
+from ..step.step import Report
 from ..step.trees import Batch, Tree, global_norm, named_leaves
-
-if TYPE_CHECKING:
-    from ...base import TrainingAlgo
-    from ..wiring import Engine
-
-
-def phase_gradients(
-    algo: "TrainingAlgo", train: TrainState, batch: Batch
-) -> list[tuple[Any, Tree]]:
-    """Each phase's loss and gradients, all at the current weights."""
-    ctx = make_context(train, True, train.step)
-    return [
-        loss_and_gradients(algo, u.phase.loss, u.trainable, train.params, train.state, batch, ctx)[
-            :2
-        ]
-        for u in make_updaters(algo, train.params)
-    ]
+from ..tracing.programs import ProgramCache
 
 
 def _non_finite(tree: Tree) -> list[str]:
     return [name for name, leaf in named_leaves(tree).items() if not jnp.isfinite(leaf).all()]
 
 
-def _what_failed(results: list[tuple[Any, Tree]], params: Tree) -> str:
+def _what_failed(results: list[tuple[jax.Array, Tree]], params: Tree) -> str:
     losses = ", ".join(f"{float(loss):g}" for loss, _ in results)
     if names := _non_finite(params):
         return f"These parameters are themselves not finite: {listed(names)}."
@@ -60,16 +41,15 @@ def _what_failed(results: list[tuple[Any, Tree]], params: Tree) -> str:
     return f"The loss is {losses}, and the gradient is largest for: {shown}."
 
 
-def divergence_error(engine: "Engine", feed: TrainFeed) -> DivergenceError:
+def divergence_error(run: RunState, programs: ProgramCache) -> DivergenceError:
     """Repeats the streak's first step, whose weights are still in place, to see what failed."""
-    store = engine.store
-    train = store.share()
+    feed, train = run.feed(), run.train.share()
     last, streak = int(train.step), int(train.streak)
     # The device stopped counting at the limit. Clearing the streak lets the user fix and go on.
-    store.put(replace(train, streak=jnp.zeros_like(train.streak)), last, shared=True)
+    run.train.put(replace(train, streak=jnp.zeros_like(train.streak)), last, shared=True)
     first = last - streak
     at_first = replace(train, step=train.step - streak)
-    results = engine.hand_compiler.call(phase_gradients, at_first, feed.batch(first))
+    results = programs.call(gradients_of, at_first, feed.batch(first))
     return DivergenceError(
         f"Training stopped at step {last}: the {streak} steps from step {first + 1} on all had a "
         f"non-finite loss or gradient. {_what_failed(results, train.params)} The weights are those "
@@ -93,16 +73,16 @@ def _users_line(error: BaseException) -> str:
     return f" at {places[-1].filename}:{places[-1].lineno}, `{places[-1].line}`"
 
 
-def _locate(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> DivergenceError:
+def _locate(algo: Algorithm, train: TrainState, batch: Batch) -> DivergenceError:
     step = int(train.step) + 1
-    results = phase_gradients(algo, train, batch)
+    results = gradients_of(algo, train, batch)
     # NaNs first, since an infinity may be deliberate, as in an attention mask. But an infinite
     # loss is itself the cause of any NaN in its gradient.
     traps = [("NaN", jax.debug_nans), ("infinity", jax.debug_infs)]
     for kind, trap in traps[any(np.isinf(loss) for loss, _ in results) :]:
         try:
             with trap(True):
-                train_step(algo, train, batch)
+                train_step_of(algo, train, batch)
         except FloatingPointError as cause:
             operation = str(cause).splitlines()[0]
             error = DivergenceError(
@@ -113,21 +93,10 @@ def _locate(algo: "TrainingAlgo", train: TrainState, batch: Batch) -> Divergence
     return DivergenceError(f"Step {step} is not finite. {_what_failed(results, train.params)}")
 
 
-def train_eagerly(
-    engine: "Engine", feed: TrainFeed, end: int, pause: Callable[[], None]
-) -> dict[str, Any]:
-    """Steps without compiling, so that `print` and `pdb` see values. Returns their metrics."""
-    store, layout, totals = engine.store, None, None
-    while store.step < end:
-        train, batch = store.share(), feed.batch(store.step)
-        with jax.disable_jit():
-            new, report = train_step(engine.algo, train, batch)
-            if new.skipped > train.skipped:
-                raise _locate(engine.algo, train, batch)
-        store.result = None
-        store.put(new, store.step + 1, shared=True)
-        layout = layout or Layout(report.tallies)
-        totals = add_tallies(layout.zeros if totals is None else totals, report.tallies)
-        engine.reporter.bar.advance(store.step)
-        pause()
-    return layout.read(totals) if layout else {}
+def eager_step(algo: Algorithm, train: TrainState, batch: Batch) -> tuple[TrainState, Report]:
+    """A step without compiling, so that `print` and `pdb` see values. It raises if not finite."""
+    with jax.disable_jit():
+        new, report = train_step_of(algo, train, batch)
+        if new.skipped > train.skipped:
+            raise _locate(algo, train, batch)
+    return new, report

@@ -1,351 +1,333 @@
-"""The epoch loop: the budget, the history, callbacks, early stopping and plateaus."""
+"""The epoch loop: opening and closing epochs around the body that `run` supplies."""
 
+import enum
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet
 
-from trainalgo.data.loaders.streams import Stream
-
-from ..devices.array_feeds import Feed
+from ..algorithm.interface import Algorithm, Budget, only_evaluates
+from ..budget import end_reason, steps_per_epoch, total_steps
+from ..devices.feeds import Feed
 from ..errors import require
-from ..own_data import data_of
-from ..reporting.timings import EVALUATING, TRAINING
-from ..run_state import OpenEpoch, Progress, Stretch, column_name
+from ..progress import EpochLengths, OpenEpoch
+from ..reporting.reporter import Reporter
+from ..reporting.timings import EVALUATING, TRAINING, Stopwatch
+from ..run_state import RunState
 from ..step.metrics import scalars
+from ..storage.run_state_format import check_memory
+from .evaluation import Evaluator
+from .pins import pin_epoch
 from .replay import TRAIN_EPOCH, Replay
+from .resumption import Resumption
+from .saving import Saver
+from .signals import Signals
+from .training import Trainer
+from .watched_metrics import judge, watched_columns
 
-if TYPE_CHECKING:
-    from ..wiring import Engine
+Metrics = dict[str, Any]
+
+
+class LoopPhase(enum.Enum):
+    IDLE = enum.auto()
+    BETWEEN_BODIES = enum.auto()  # callbacks run here
+    IN_BODY = enum.auto()
+    ABANDONED = enum.auto()  # left by a `break` or an exception; `settle` tells which
 
 
 class Epochs:
-    """Opens and closes epochs around the body that `run` supplies.
+    """One algorithm's epochs: their history rows, callbacks and end.
 
     Attributes:
-        best: the weights of the best epoch so far, when early stopping is on.
+        opened_by_loop: whether the open epoch is a loop's, and not a lone `train_epoch`'s.
     """
 
-    def __init__(self, engine: "Engine") -> None:
-        self._engine, self._algo = engine, engine.algo
-        self.progress = Progress()
-        self.replay = Replay(engine)
-        self.best: dict[str, Any] | None = None
-        self.looping = self.opened_by_loop = False
+    def __init__(
+        self,
+        algo: Algorithm,
+        run: RunState,
+        trainer: Trainer,
+        evaluator: Evaluator,
+        resumption: Resumption,
+        saver: Saver,
+        reporter: Reporter,
+        stopwatch: Stopwatch,
+        signals: Signals,
+    ) -> None:
+        self._algo, self._run, self._trainer, self._evaluator = algo, run, trainer, evaluator
+        self._resumption, self._saver, self._reporter = resumption, saver, reporter
+        self._stopwatch, self._signals = stopwatch, signals
+        self._replay, self._phase = Replay(run), LoopPhase.IDLE
+        self._call = object()  # replaced when a call of `run` ends, which outdates its generators
+        self.opened_by_loop = self._own_body = False
         self._refreshed: WeakSet[Feed] = WeakSet()
-        self._in_body = self._own_body = False
-        self._abandoned = False
-        self._closing_row: dict[str, Any] | None = None
-
-    def steps_per_epoch(self) -> int:
-        return self._algo.steps_per_epoch or self._engine.trainer.feed().steps_per_pass
-
-    def total_steps(self) -> int:
-        return self.budget_in_steps(self.progress.stretch)
-
-    def budget_in_steps(self, stretch: Stretch | None) -> int:
-        algo = self._algo
-        if algo.steps is not None:
-            return algo.steps
-        return stretch.total_steps(algo.epochs) if stretch else algo.epochs * self.steps_per_epoch()
-
-    def _next_boundary(self) -> int:
-        """Where an epoch that begins now will end."""
-        engine, progress = self._engine, self.progress
-        streamed = isinstance(engine.split("train"), Stream)  # it keeps its own place
-        lengths = (self.steps_per_epoch(), 0 if streamed else engine.trainer.feed().steps_per_pass)
-        before, done = progress.stretch or Stretch(*lengths), progress.epoch - progress.cut_short
-        progress.stretch = before.followed_by(*lengths, engine.store.step, done)
-        if progress.stretch is not before:
-            engine.reporter.bar.resize(self.total_steps())
-        return progress.stretch.boundary(engine.store.step)
+        self._closing_row: dict[str, Any] | None = None  # the row that evaluations now go into
 
     @property
-    def budget(self) -> list[Any]:
-        algo = self._algo
-        return ["epochs", algo.epochs] if algo.steps is None else ["steps", algo.steps]
+    def looping(self) -> bool:
+        return self._phase in (LoopPhase.BETWEEN_BODIES, LoopPhase.IN_BODY)
 
-    @property
-    def only_evaluates(self) -> bool:
-        return self.budget[1] == 0
-
-    def end_reason(self) -> str | None:
-        """Why no further epoch should start, if so."""
-        return self.reason_to_end(self.progress, self._engine.store.step)
-
-    def reason_to_end(self, progress: Progress, step: int) -> str | None:
-        stopping = self._algo.early_stopping
-        patience = stopping.patience if stopping else None
-        if patience is not None and progress.early.waited >= max(patience, 1):
-            return f"{progress.early.column} has not improved for {progress.early.waited} epochs"
-        if progress.stopped_under == self.budget:
-            return "it was asked to stop"
-        unit, limit = self.budget
-        done = progress.epoch - progress.cut_short if unit == "epochs" else step
-        if done >= limit:
-            return f"its budget of {limit} {unit} is spent"
-        return None
+    def _end_reason(self) -> str | None:
+        return end_reason(self._algo, self._run.progress, self._run.step)
 
     def stop(self) -> None:
-        self.progress.stopped_under = self.budget
+        self._run.progress.stopped_under = list(Budget.of(self._algo))
+
+    def start_call(self, arguments: Any) -> None:
+        self._resumption.start_call(arguments, self._replay.resumable_values)
+
+    def end_call(self, failed: bool) -> bool:
+        """A call of `run` is over. Returns whether the state had reached its checkpoint's."""
+        has_arrived = self._resumption.abandon_goal()
+        self._phase, self._call = LoopPhase.IDLE, object()
+        self._run.python.leave_frames()
+        if self._run.progress.open is not None:
+            self._replay.leave(failed)
+        self._resumption.end_call()
+        return has_arrived
 
     def loop(self, own_body: bool) -> Iterator[int]:
         """`own_body` says that the user's code runs between the engine's calls."""
-        session = self._engine.session
-        self.settle()
-        require(not self.looping, "An epoch loop is already running; they cannot be nested.")
-        with session.running() as token:
-            # An exception raised while JAX traces can be swallowed by its garbage collection hook.
-            with session.signals.deferred():
-                self._engine.check_watched_metrics(will_compute_all=not own_body)
-                if not session.enter_loop(own_body):
-                    return
-            self._own_body, self._refreshed = own_body, WeakSet()
-            self.looping = session.signals.deferring = True
-            try:
-                while self._engine.resumption.revisit():
-                    self._open()
-                    yield self.progress.epoch
-                    self._close()
-                if self._engine.resumption.arrive():
-                    yield from self._evaluate_once() if self.only_evaluates else self._each_epoch()
-            except GeneratorExit:
-                # A `break` and an exception look alike from here; `settle` tells them apart.
-                self._abandoned = session.token is token
-                raise
-            finally:
-                if session.token is token:
-                    self.looping = session.signals.deferring = False
-                    if not self._abandoned:
-                        self._engine.host.leave_frames()
+        call, ending = self._call, LoopPhase.IDLE
+        self._own_body, self._refreshed = own_body, WeakSet()
+        self._phase, self._signals.deferring = LoopPhase.BETWEEN_BODIES, True
+        try:
+            while self._resumption.revisit():
+                self._open()
+                yield self._run.progress.epoch
+                self._close()
+            if self._arrive():
+                yield from (
+                    self._evaluate_once() if only_evaluates(self._algo) else self._train_all()
+                )
+        except GeneratorExit:
+            ending = LoopPhase.ABANDONED
+            raise
+        finally:
+            if self._call is call:
+                self._phase, self._signals.deferring = ending, False
+                if ending is LoopPhase.IDLE:
+                    self._run.python.leave_frames()
 
-    def _each_epoch(self) -> Iterator[int]:
-        engine, progress = self._engine, self.progress
-        if progress.open is None and (reason := self.end_reason()):
-            engine.reporter.bar.note(f"Nothing to train: {reason}.")
+    def _arrive(self) -> bool:
+        with self._signals.deferred():
+            if has_arrived := self._resumption.arrive():
+                self._saver.count_from_here()
+        return has_arrived
+
+    def _train_all(self) -> Iterator[int]:
+        run, progress = self._run, self._run.progress
+        if progress.open is None and (reason := self._end_reason()):
+            self._reporter.note(f"Nothing to train: {reason}.")
         else:
-            engine.store.result, progress.finished = None, False
-            engine.reporter.bar.open(engine.store.step, self.total_steps())
-        while progress.open is not None or not self.end_reason():
-            first_step, resumed = engine.store.step, progress.open is not None
+            run.result, progress.finished = None, False
+            self._reporter.bar.open(run.step, total_steps(self._algo, run))
+        while progress.open is not None or not self._end_reason():
+            first_step, resumed = run.step, progress.open is not None
             self._open()
             yield progress.epoch
             require(
-                self._algo.steps is None or resumed or engine.store.step > first_step,
+                self._algo.steps is None or resumed or run.step > first_step,
                 "The budget is in steps, but the loop's body took none. Call train_epoch() in "
                 "it, or give the budget in epochs.",
             )
             self._close()
-            if not self.end_reason():
-                engine.session.pause_point()
+            if not self._end_reason():
+                self._saver.pause_point()
         self._finish()
 
     def _evaluate_once(self) -> Iterator[int]:
         self._present_result()
-        row = self._new_row()
-        self._closing_row = row
+        row = self._closing_row = self._new_row()
         try:
-            yield self.progress.epoch
+            yield self._run.progress.epoch
         finally:
             self._closing_row = None
-        self.progress.history.append(row)
-        self._engine.reporter.epoch(row)
+        self._run.progress.history.append(row)
+        self._reporter.epoch(row)
 
     def _new_row(self) -> dict[str, Any]:
-        return {"epoch": self.progress.epoch, "step": self._engine.store.step}
+        return {"epoch": self._run.progress.epoch, "step": self._run.step}
 
     def _open(self) -> None:
-        keep_states = self._own_body and self.looping
-        if self.progress.open is None:
-            self.progress.open = OpenEpoch()
-            self.replay.start(keep_states)
-        else:
-            self.replay.restart(self.progress.open, keep_states)
-        self._in_body, self.opened_by_loop = True, self.looping
-
-    def train_epoch(self) -> dict[str, Any]:
-        self.settle()
+        progress = self._run.progress
+        progress.open = progress.open or OpenEpoch()
+        self._replay.enter(progress.open, keep_states=self._own_body and self.looping)
+        self.opened_by_loop = self.looping
         if self.looping:
-            if self.only_evaluates:
+            self._phase = LoopPhase.IN_BODY
+
+    def train_epoch(self) -> Metrics:
+        """In a loop, a call of its body. Outside one, an epoch of its own."""
+        if self.looping:
+            if only_evaluates(self._algo):
                 return {}
-            require(self._in_body, "train_epoch() cannot be called from a callback.")
+            in_body = self._phase is LoopPhase.IN_BODY
+            require(in_body, "train_epoch() cannot be called from a callback.")
             return self._recorded(TRAIN_EPOCH, "train", self._train)
-        # Outside a loop, each call is an epoch of its own.
-        session = self._engine.session
-        with session.running(), session.signals.deferred():
-            session.begin_without_loop()
-            if self.progress.open is None:
-                self._open()
-            else:
-                self.replay.skip(self.progress.open)
-            metrics = self._recorded(TRAIN_EPOCH, "train", self._train)
-            self._close()
+        if self._run.progress.open is None:
+            self._open()
+        else:
+            self._replay.skip(self._run.progress.open)
+        metrics = self._recorded(TRAIN_EPOCH, "train", self._train)
+        self._close()
         return metrics
 
-    def _train(self) -> dict[str, Any]:
-        engine, epoch = self._engine, self.progress.open
+    def _next_boundary(self) -> int:
+        """Where an epoch that begins now will end."""
+        run, progress = self._run, self._run.progress
+        lengths = (steps_per_epoch(self._algo, run), run.feed().shuffled_steps)
+        before = progress.stretch or EpochLengths(*lengths)
+        progress.stretch = before.followed_by(*lengths, run.step, progress.whole_epochs)
+        if progress.stretch is not before:
+            self._reporter.bar.resize(total_steps(self._algo, run))
+        return progress.stretch.boundary(run.step)
+
+    def _train(self) -> Metrics:
+        run, epoch = self._run, self._run.progress.open
         assert epoch is not None
         end = boundary = epoch.boundary = epoch.boundary or self._next_boundary()
         if self.looping and self._algo.steps is not None:
             end = min(end, self._algo.steps)
-        idle = end <= engine.store.step and engine.trainer.partial is None
-        with engine.stopwatch.doing(TRAINING):
-            self._refresh(engine.trainer.feed())
-            metrics = {} if idle else engine.trainer.train_until(end, engine.session.pause_point)
+        idle = end <= run.step and run.sums is None
+        with self._stopwatch.doing(TRAINING):
+            self._refresh(run.feed())
+            metrics = {} if idle else self._trainer.train_until(end, self._is_left_alone)
         epoch.boundary, epoch.cut_short = None, end < boundary
         return metrics
 
+    @property
+    def _is_left_alone(self) -> bool:
+        """Whether no code of the user's can change the data between the engine's calls."""
+        return self.looping and not self._run.python.steerable
+
     def _refresh(self, feed: Feed) -> None:
-        """Only the user's code can have changed the arrays."""
-        if not self.looping or self._engine.resumption.steerable or feed not in self._refreshed:
+        if not (self._is_left_alone and feed in self._refreshed):
             feed.refresh()
         self._refreshed.add(feed)
 
-    def evaluate(self, split: str) -> dict[str, Any]:
+    def evaluate(self, split: str) -> Metrics:
         self.settle()
-        with self._engine.stopwatch.doing(EVALUATING):
+        with self._stopwatch.doing(EVALUATING):
             return self._evaluate(split)
 
-    def _evaluate(self, split: str) -> dict[str, Any]:
-        engine = self._engine
-        self._refresh(engine.evaluator.feed(split))
+    def _evaluate(self, split: str) -> Metrics:
+        run, evaluate = self._run, self._evaluator.evaluate
+        self._refresh(run.feeds.evaluated(split))
         # "train/" is taken by the means over the epoch's steps, which early stopping may watch.
         prefix = "train_evaluated" if split == "train" else split
-        if self._in_body and self.looping:
-            return self._recorded(
-                f"evaluate/{split}",
-                prefix,
-                lambda: engine.evaluator.evaluate(split, engine.session.stop_if_due),
-            )
-        metrics = engine.evaluator.evaluate(split, lambda: None)
+        if self._phase is LoopPhase.IN_BODY:
+            poll = self._saver.stop_if_due
+            return self._recorded(f"evaluate/{split}", prefix, lambda: evaluate(split, poll))
+        metrics = evaluate(split, lambda: None)
         if self._closing_row is not None:
             self._closing_row |= scalars(prefix, metrics)
-        elif engine.session.owns_log:
-            logged = self.progress.history[-1] if self.progress.history else {}
+        elif self._reporter.owns_log:
+            logged = run.progress.history[-1] if run.progress.history else {}
             fresh = {k: v for k, v in scalars(prefix, metrics).items() if k not in logged}
-            engine.reporter.scalars(engine.store.step, fresh)
-            engine.reporter.matrices(prefix, metrics, engine.store.step)
+            self._reporter.scalars(run.step, fresh)
+            self._reporter.matrices(prefix, metrics, run.step)
         return metrics
 
-    def _recorded(self, call: str, prefix: str, work: Callable[[], Any]) -> dict[str, Any]:
-        epoch = self.progress.open
+    def _recorded(self, call: str, prefix: str, work: Callable[[], Metrics]) -> Metrics:
+        """An engine call of the body, which is done once however often the body is entered."""
+        epoch = self._run.progress.open
         assert epoch is not None
 
-        def record() -> dict[str, Any]:
+        def record() -> Metrics:
             metrics = work()
             epoch.row |= scalars(prefix, metrics)
             return metrics
 
-        return self.replay.call(epoch, call, record)
-
-    def watched_columns(self) -> list[str]:
-        stopping, schedule = self._algo.early_stopping, self._algo.schedule
-        metrics = [stopping.metric] if stopping else []
-        if schedule and schedule.plateau_patience is not None:
-            metrics.append(schedule.plateau_metric)
-        return [column_name(metric) for metric in metrics]
+        return self._replay.call(epoch, call, record)
 
     def _close(self) -> None:
         """Ends the open epoch. If a callback raises, the epoch is left open as it was."""
-        engine, progress, epoch = self._engine, self.progress, self.progress.open
+        run, progress, epoch = self._run, self._run.progress, self._run.progress.open
         assert epoch is not None
-        self.replay.catch_up()
-        self._in_body = False
+        self._replay.catch_up()
+        if self.looping:
+            self._phase = LoopPhase.BETWEEN_BODIES
         progress.epoch += 1
-        row = self._closing_row = self._new_row() | epoch.row
-        row["skipped_steps"] = engine.trainer.skipped
+        row = self._closing_row = self._new_row() | epoch.row | {"skipped_steps": run.skipped}
         progress.history.append(row)
         try:
-            for split in {column.partition("/")[0] for column in self.watched_columns()}:
-                if f"{split}/loss" not in row and split in data_of(engine.algo):
-                    self.evaluate(split)
-            with engine.stopwatch.doing(EVALUATING):
-                row |= self._algo.epoch_metrics()
-            for callback in self._algo.callbacks:
-                callback(self._algo, row)
-            if engine.session.saving:
-                engine.resumption.check_state(replace(progress, epoch=progress.epoch - 1))
-            engine.reporter.epoch(row)
-            self._judge(row)
+            self._complete(row)
         except BaseException:
             progress.epoch -= 1
             progress.history.pop()
             raise
         finally:
             self._closing_row = None
-        progress.open, self.replay.states = None, []
+        progress.open, run.body.states = None, []
         progress.cut_short += epoch.cut_short
-        # A table is dear to write, so only for the epoch whose weights may be returned.
+        # Matrices are slow to log, so only the epoch whose weights may be returned has them.
         is_best = progress.early.epoch == progress.epoch
-        if is_best or (self.best is None and self.end_reason()):
+        if is_best or (run.best is None and self._end_reason()):
             for call, results in epoch.results.items():
                 if split := call.partition("/")[2]:
-                    engine.reporter.matrices(split, results[-1], row["step"])
+                    self._reporter.matrices(split, results[-1], row["step"])
 
-    def _judge(self, row: dict[str, Any]) -> None:
-        progress, stopping, schedule = self.progress, self._algo.early_stopping, self._algo.schedule
-        early, plateau = replace(progress.early), replace(progress.plateau)
-        is_best = stopping and early.consider(
-            row, stopping.metric, stopping.mode, stopping.min_delta, self._algo.can_be_best(row)
-        )
-        if schedule and schedule.plateau_patience is not None:
-            plateau.consider(row, schedule.plateau_metric, schedule.plateau_mode)
-            if plateau.waited > schedule.plateau_patience:
-                plateau.waited = 0
-                progress.plateau_scale *= schedule.plateau_factor
-        progress.early, progress.plateau = early, plateau
-        if is_best:
-            self.best = self._engine.store.hold_evaluated()
+    def _complete(self, row: dict[str, Any]) -> None:
+        """Fills in the history row, and hands it to callbacks, writer and early stopping."""
+        algo, run = self._algo, self._run
+        for split in {column.partition("/")[0] for column in watched_columns(algo)}:
+            if f"{split}/loss" not in row and split in algo.as_dataset():
+                self.evaluate(split)
+        with self._stopwatch.doing(EVALUATING):
+            row |= algo.epoch_metrics()
+        for callback in algo.callbacks:
+            callback(algo, row)
+        # What a checkpoint cannot hold is refused now, not at a save that may be a long while off.
+        if self._saver.enabled and run.baseline and not run.revisiting:
+            if run.progress.epoch == 1:
+                check_memory(algo.memory)
+            if run.python.steerable and self.looping:
+                pin_epoch(algo, run, replace(run.progress, epoch=run.progress.epoch - 1))
+        self._reporter.epoch(row)
+        judge(algo, run, row)
 
     def _present_result(self) -> None:
-        store = self._engine.store
-        if self._algo.early_stopping and self.best is not None:
-            store.result = self.best
-        elif store.averaged:
-            store.result = store.hold_evaluated()
+        self._run.present_result(prefer_best=self._algo.early_stopping is not None)
 
     def _finish(self) -> None:
-        progress, early, engine = self.progress, self.progress.early, self._engine
-        engine.reporter.bar.close()
+        progress, early = self._run.progress, self._run.progress.early
+        self._reporter.bar.close()
         ends_now, progress.finished = not progress.finished, True
         self._present_result()
-        engine.trainer.report_skipped()
-        if ends_now or engine.session.unsaved:
-            engine.session.save()
+        self._trainer.report_skipped()
+        if ends_now or self._saver.unsaved:
+            self._saver.save()
         if ends_now and self._algo.early_stopping and early.epoch is not None:
-            engine.reporter.bar.note(
-                f"Stopped after epoch {progress.epoch}: {self.end_reason()}. "
+            self._reporter.note(
+                f"Stopped after epoch {progress.epoch}: {self._end_reason()}. "
                 f"Keeping epoch {early.epoch}, with {early.column} {early.best:.4g}."
             )
 
-    def settle(self, returned: bool = False) -> None:
-        """Ends a loop that was left by `break` or `return`, once it is plain that it was.
+    def settle(self) -> None:
+        """Ends a loop that was left by `break`: one that is abandoned with no exception in flight.
 
-        `returned` says that `run` has come back without an exception.
+        Whatever reads the run's outcome calls it first.
         """
-        if returned:
-            left, self.looping = self._abandoned or self.looping, False
-        else:
-            left = self._abandoned and sys.exc_info()[0] is None
-        if left:
-            self._abandoned = False
-            if self.progress.open is not None:
-                self._close()
-                if not self._engine.resumption.is_revisiting:
-                    self.stop()
-                    self._finish()
-                elif self._engine.resumption.arrive():
-                    self._present_result()
-            self._engine.host.leave_frames()
-        elif returned and self.progress.open is None and self.progress.epoch:
-            untouched = not self.progress.finished and self._engine.store.result is None
-            if untouched:  # the epochs came from train_epoch() alone
-                self._present_result()
+        if self._phase is LoopPhase.ABANDONED and sys.exc_info()[0] is None:
+            self._end_early()
 
-    def leave(self, failed: bool) -> None:
-        """The run is over, however it ended."""
-        self.looping = self._in_body = self._abandoned = False
-        self._engine.host.leave_frames()
-        if self.progress.open is not None:
-            self.replay.leave(self.progress.open, failed)
+    def returned(self) -> None:
+        """`run` has come back without an exception, perhaps from inside its loop."""
+        progress = self._run.progress
+        if self._phase is not LoopPhase.IDLE:
+            self._end_early()
+        elif progress.epoch and not (progress.open or progress.finished or self._run.result):
+            self._present_result()  # the epochs came from train_epoch() alone
+
+    def _end_early(self) -> None:
+        self._phase = LoopPhase.IDLE
+        if self._run.progress.open is not None:
+            self._close()
+            if not self._run.revisiting:
+                self.stop()
+                self._finish()
+            elif self._arrive():
+                self._present_result()
+        self._run.python.leave_frames()

@@ -1,26 +1,21 @@
 """Metrics over a whole split, summed on the device."""
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
-from trainalgo.data.lazy_rows import is_streamed
+from trainalgo.data.split import Split
 
 from .. import hosts
-from ..devices.array_feeds import EvalFeed
-from ..devices.placement import Placement, unplaced
-from ..devices.stream_feeds import eval_feed
+from ..algorithm.interface import Algorithm
+from ..algorithm.step_spec import eval_step_of
+from ..devices.step_programs import EvalProgram, Inputs, Programs
 from ..errors import listed, require
-from ..step.metrics import Layout, add_tallies, computed
-from ..step.state import TrainState
-from ..step.step import eval_step
-from ..step.trees import Batch, row_count
-from ..tracing.attribute_reads import Variant
-
-if TYPE_CHECKING:
-    from ..wiring import Engine
+from ..run_state import RunState
+from ..step.metrics import Collected, MetricLayout, add_tallies, computed
+from ..step.trees import row_count
 
 # The host waits for the device this often, so that an interrupt finds little work queued.
 BATCHES_IN_FLIGHT = 16
@@ -28,27 +23,9 @@ BATCHES_IN_FLIGHT = 16
 MOST_COLLECTED_ROWS = 100_000
 
 
-class EvalProgram:
-    """Evaluation of batches of one size."""
-
-    def __init__(
-        self, variant: Variant, weights: TrainState, batch: Batch, placement: Placement
-    ) -> None:
-        self.variant = variant
-        step = jax.jit(variant.watch(eval_step))
-        traced = step.trace(*unplaced((variant.inputs(), weights)), batch, np.int32(0))
-        tallies, self.collected = traced.out_info
-        self.jaxpr = traced.jaxpr
-        self.layout = Layout(tallies)
-
-        def add(inputs: Any, weights: TrainState, batch: Batch, first_row: Any, totals: Any) -> Any:
-            tallies, collected = step(inputs, weights, batch, first_row)
-            return placement.whole((add_tallies(totals, tallies), collected))
-
-        self.add = variant.jit(add)
-
-
-def _sampled(collected: Any, first: int, rows: int, share: float) -> Any:
+def _sampled(
+    collected: dict[str, Collected], first: int, rows: int, share: float
+) -> dict[str, Collected]:
     """A `share` of a batch's rows, chosen by their numbers alone and without a period."""
     kept = np.arange(first, first + rows) * (np.sqrt(5) - 1) / 2 % 1 < share
     if any(array.shape[:1] != (rows,) for array in jax.tree.leaves(collected)):
@@ -57,53 +34,31 @@ def _sampled(collected: Any, first: int, rows: int, share: float) -> Any:
 
 
 class Evaluator:
-    def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
-        self._feeds: dict[str, EvalFeed] = {}
+    def __init__(self, algo: Algorithm, run: RunState, programs: Programs) -> None:
+        self._algo, self._run, self._programs = algo, run, programs
 
-    def batch_size(self, split: str | None = None) -> int:
-        algo = self._engine.algo
-        size = algo.eval_batch_size
-        return (size.get(split or "") if isinstance(size, Mapping) else size) or algo.batch_size
-
-    def feed(self, split: str) -> EvalFeed:
-        device_mb = self._engine.algo.execution.device_data_mb
-        wanted = (
-            self._engine.split(split),
-            self.batch_size(split),
-            device_mb,
-            self._engine.placement,
-        )
-        if split not in self._feeds or not self._feeds[split].serves(*wanted):
-            self._feeds[split] = eval_feed(self._engine, *wanted)
-        return self._feeds[split]
-
-    def program(self, batch: Batch) -> tuple[EvalProgram, dict[str, Any]]:
-        """`batch` holds shapes and types."""
-        store, placement = self._engine.store, self._engine.placement
-        return self._engine.eval_compiler.get(
-            (*batch.items(), placement),
-            lambda variant: EvalProgram(variant, store.evaluated(), batch, placement),
-        )
+    def program(self, split: str, rows: int | None = None) -> tuple[EvalProgram, Inputs]:
+        """For batches of `rows`. Default: the split's batch size."""
+        feed = self._run.feeds.evaluated(split)
+        return self._programs.evaluate(feed.spec(rows), self._run.weights(), feed.placement)
 
     def evaluate(self, split: str, poll: Callable[[], None]) -> dict[str, Any]:
         """`poll` is called between batches, and may raise to stop."""
-        engine, feed = self._engine, self.feed(split)
-        weights = engine.store.evaluated()
-        programs: dict[int, tuple[EvalProgram, Any]] = {}
+        feed, weights = self._run.feeds.evaluated(split), self._run.weights()
+        programs: dict[int, tuple[EvalProgram, Inputs]] = {}
         totals, pieces = None, []
-        on_disk = split == "train" and any(map(is_streamed, feed.split.values()))
-        share = MOST_COLLECTED_ROWS / feed.rows if on_disk else 1.0
+        on_disk = split == "train" and Split.of(self._algo.fed_split(split)).on_disk
+        share = MOST_COLLECTED_ROWS / row_count(feed.split) if on_disk else 1.0
         for index, (first_row, batch) in enumerate(feed):
-            if engine.algo.execution.debug:
+            if self._algo.execution.debug:
                 with jax.disable_jit():
-                    tallies, collected = eval_step(engine.algo, weights, batch, first_row)
-                layout = Layout(tallies)
+                    tallies, collected = eval_step_of(self._algo, weights, batch, first_row)
+                layout = MetricLayout(tallies)
                 totals = add_tallies(layout.zeros if totals is None else totals, tallies)
             else:
                 rows = row_count(batch)
                 if rows not in programs:
-                    programs[rows] = self.program(feed.spec(rows))
+                    programs[rows] = self.program(split, rows)
                 program, inputs = programs[rows]
                 layout = program.layout
                 totals = feed.placement.whole(layout.zeros) if totals is None else totals

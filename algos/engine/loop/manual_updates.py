@@ -1,44 +1,40 @@
 """The jitted pieces from which a subclass can write its own loop."""
 
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.core import FrozenDict, freeze
 
+from ..adapters.layers import frozen_statistics
+from ..algorithm.interface import Algorithm
+from ..algorithm.step_spec import hyper_of, spec_of, train_step_of
+from ..devices.step_programs import Programs
 from ..errors import DivergenceError, listed, require, warn
+from ..run_state import RunState
 from ..step.gradients import require_scalar
-from ..step.optimizers import frozen_statistics, make_updaters
+from ..step.optimizers import make_updaters
+from ..step.state import TrainState
 from ..step.transformations import has_evaluation_weights
-from ..step.trees import Tree, named_leaves, thaw
-
-if TYPE_CHECKING:
-    from ...base import TrainingAlgo
-    from ..wiring import Engine
+from ..step.trees import Batch, Tree, named_leaves, thaw
+from ..tracing.snapshots import Opaque
+from .signals import Signals
 
 
-def call_own_loss(algo: "TrainingAlgo", *args: Any, **kwargs: Any) -> tuple[jax.Array, Any]:
-    store = algo._engine.store
-    with frozen_statistics(algo.groups, store.peek("params"), store.peek("state")):
-        result = algo._loss(*args, **kwargs)
-    algo._engine.recompiles.traced_call("_loss", algo._loss, args, kwargs)
-    require(
-        isinstance(result, tuple) and len(result) == 2,
-        "_loss must return a pair, (loss, aux). Use None for aux if there is nothing to add.",
-    )
-    require_scalar(result[0])
-    return result
-
-
-def own_gradients(algo: "TrainingAlgo", params: Tree, *args: Any, **kwargs: Any) -> Any:
-    return jax.grad(lambda free: call_own_loss(algo, free, *args, **kwargs), has_aux=True)(params)
+def _step_with_means(
+    algo: Algorithm, train: TrainState, batch: Batch
+) -> tuple[TrainState, dict[str, jax.Array]]:
+    train, report = train_step_of(algo, train, batch)
+    return train, report.means()
 
 
 def _guarded_update(
-    algo: "TrainingAlgo", params: Tree, gradients: Tree, state: Tree, counts: jax.Array
+    algo: Algorithm, params: Tree, gradients: Tree, state: Tree, counts: jax.Array
 ) -> tuple[Tree, Tree, jax.Array]:
-    updaters = make_updaters(algo, params)
+    updaters = make_updaters(spec_of(algo), params)
     require(len(updaters) == 1, "update_model serves one optimiser; phases need train_epoch().")
     require(
         algo.optimization.ema_decay is None and algo.optimization.microbatches == 1,
@@ -50,48 +46,84 @@ def _guarded_update(
         "This optimiser steps through other weights than those to evaluate, and update_model "
         "returns only one set. Train with train_epoch(), which keeps both.",
     )
-    stepped = updaters[0].step(params, gradients, state)
+    stepped = updaters[0].step(hyper_of(algo), params, gradients, state)
     counts = jnp.where(stepped.applied, counts * np.array([1, 0], np.int32), counts + 1)
     return stepped.params, stepped.optimizer_state, counts
 
 
-class HandUpdates:
-    """`update_model`, with the engine's guard against non-finite gradients."""
+class ManualUpdates(Opaque):
+    """The user's own `_loss`, its gradient and one update, each compiled.
 
-    def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
+    Attributes:
+        calls: how often `update` has been called.
+    """
+
+    def __init__(
+        self, algo: Algorithm, run: RunState, programs: Programs, signals: Signals
+    ) -> None:
+        self._algo, self._run, self._programs, self._signals = algo, run, programs, signals
         self._counts: Any = np.zeros(2, np.int32)  # skipped in all, and in a row
-        self._calls = self._reported = 0
+        self._passes = itertools.count()
+        self.calls = self._reported = 0
 
     @property
     def skipped(self) -> int:
         return int(np.asarray(self._counts)[0])
 
-    @property
-    def calls(self) -> int:
-        return self._calls
+    def _own_loss(self, algo: Algorithm, *args: Any, **kwargs: Any) -> tuple[jax.Array, Any]:
+        holder = self._run.train
+        with frozen_statistics(algo.groups, holder.peek("params"), holder.peek("state")):
+            result = algo._loss(*args, **kwargs)
+        self._programs.recompiles.traced_call("_loss", algo._loss, args, kwargs)
+        require(
+            isinstance(result, tuple) and len(result) == 2,
+            "_loss must return a pair, (loss, aux). Use None for aux if there is nothing to add.",
+        )
+        require_scalar(result[0])
+        return result
+
+    def _own_gradients(self, algo: Algorithm, params: Tree, *args: Any, **kwargs: Any) -> Any:
+        return jax.grad(lambda p: self._own_loss(algo, p, *args, **kwargs), has_aux=True)(params)
+
+    def batches(self, split: str, looping: bool) -> Iterator[Batch]:
+        if split != "train":
+            (feed := self._run.feeds.evaluated(split)).refresh()
+            return (batch for _, batch in feed)
+        # Inside epoch_loop() the order follows the epoch, so that a resumed run repeats none.
+        return self._run.feed().one_pass(
+            self._run.progress.epoch if looping else next(self._passes)
+        )
+
+    def loss(self, *args: Any, **kwargs: Any) -> tuple[jax.Array, Any]:
+        return self._programs.by_hand.call(self._own_loss, *args, **kwargs)
+
+    def gradients(self, *args: Any, **kwargs: Any) -> tuple[Tree, Any]:
+        return self._programs.by_hand.call(self._own_gradients, *args, **kwargs)
+
+    def step(self, train: TrainState, batch: Batch) -> tuple[TrainState, dict[str, jax.Array]]:
+        return self._programs.training.call(_step_with_means, train, batch)
 
     def update(self, params: Tree, gradients: Tree, state: Tree) -> tuple[Tree, Tree]:
-        engine = self._engine
-        new_params, new_state, counts = engine.hand_compiler.call(
+        """One optimiser step, with the engine's guard against non-finite gradients."""
+        new_params, new_state, counts = self._programs.by_hand.call(
             _guarded_update, thaw(params), thaw(gradients), state, self._counts
         )
-        if not isinstance(counts, jax.core.Tracer):  # it is one inside the user's own jit
-            self._counts, self._calls = counts, self._calls + 1
-            # Looking waits for the device, so it is not done at every call.
-            if self._calls % engine.algo.optimization.max_skipped == 0:
+        if not isinstance(counts, jax.core.Tracer):  # as it is inside the user's own jit
+            self._counts, self.calls = counts, self.calls + 1
+            # Reading the counts waits for the device, so not every call does.
+            if self.calls % self._algo.optimization.max_skipped == 0:
                 self._check_streak(gradients)
-            engine.session.signals.raise_if_requested()
+            self._signals.raise_if_requested()
         return freeze(new_params) if isinstance(params, FrozenDict) else new_params, new_state
 
     def _check_streak(self, gradients: Tree) -> None:
         skipped, streak = np.asarray(self._counts).tolist()
-        if streak >= self._engine.algo.optimization.max_skipped:
+        if streak >= self._algo.optimization.max_skipped:
             self._counts = np.array([skipped, 0], np.int32)
             leaves = named_leaves(gradients).items()
             names = [name for name, leaf in leaves if not np.isfinite(np.square(leaf).sum())]
             raise DivergenceError(
-                f"Training stopped at step {self._calls}: the last {streak} gradients were not "
+                f"Training stopped at step {self.calls}: the last {streak} gradients were not "
                 f"finite, most recently for: {listed(names)}. Lower the learning rate or check "
                 "the loss."
             )
@@ -100,6 +132,6 @@ class HandUpdates:
         if self.skipped > self._reported:
             self._reported = self.skipped
             warn(
-                f"update_model skipped {self.skipped} of {self._calls} steps, whose gradient was "
+                f"update_model skipped {self.skipped} of {self.calls} steps, whose gradient was "
                 "not finite."
             )

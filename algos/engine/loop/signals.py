@@ -46,6 +46,10 @@ class Signals:
         if first and not self.deferring:
             self.raise_if_requested()
 
+    def request(self, name: str | None) -> None:
+        """Asks for a stop as the signal `name` would, unless another came first."""
+        self.requested = self.requested or name
+
     def raise_if_requested(self) -> None:
         if self.requested == "SIGINT":
             raise KeyboardInterrupt

@@ -1,0 +1,6 @@
+"""What a run shows of itself. Nothing here changes a result.
+
+`reporter` decides what is logged, and sends it through `writers` to the user's writer or to the
+default one in `tensorboard`. It also holds the `progress_bar`. `text_tables` lays out the parameter
+table, `timings` divides a run's seconds by activity, and `profiler` records a JAX trace.
+"""

@@ -1,32 +1,29 @@
 """A JAX profiler trace of the steps in `Execution.profile_steps`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import jax
 
-from ..errors import require, warn
-from ..storage.run_directory import writing
-
-if TYPE_CHECKING:
-    from ..wiring import Engine
+from ..algorithm.interface import Algorithm
+from ..devices.state_holder import StateHolder
+from ..errors import require, warn, writing
 
 
 class Profiler:
-    def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
-        self._first: int | None = None  # of the trace that is open
+    def __init__(self, algo: Algorithm, train: StateHolder, note: Callable[[str], None]) -> None:
+        self._algo, self._train, self._note = algo, train, note
+        self._first: int | None = None  # the first step of the trace that is open
         self._taken: range | None = None
 
     @property
     def steps(self) -> range:
-        return range(*(self._engine.algo.execution.profile_steps or (0, 0)))
+        return range(*(self._algo.execution.profile_steps or (0, 0)))
 
     def check(self) -> None:
         require(
-            not self.steps or self._engine.session.logdir,
+            not self.steps or self._algo.logdir,
             "profile_steps writes its trace to the run directory, so it needs a logdir.",
         )
 
@@ -41,31 +38,30 @@ class Profiler:
         if step not in self.steps:
             yield
             return
-        store = self._engine.store
         if self._first is None:
-            jax.block_until_ready(store.peek("step"))
+            jax.block_until_ready(self._train.peek("step"))
             options = jax.profiler.ProfileOptions()
             options.python_tracer_level = 0  # Python's own calls would dwarf the step's
-            logdir = str(self._engine.session.logdir)
+            logdir = str(self._algo.logdir)
             jax.profiler.start_trace(logdir, create_perfetto_trace=True, profiler_options=options)
             self._first, self._taken = step, self.steps
         with jax.profiler.StepTraceAnnotation("train", step_num=step):
             yield
-            jax.block_until_ready(store.peek("step"))
-        if store.step not in self.steps:
+            jax.block_until_ready(self._train.peek("step"))
+        if self._train.step not in self.steps:
             self.close()
 
     def close(self) -> None:
-        engine, first, self._first = self._engine, self._first, None
-        if first is not None and (logdir := engine.session.logdir):
+        first, self._first = self._first, None
+        if first is not None and (logdir := self._algo.logdir):
             with writing(logdir):
                 jax.profiler.stop_trace()
             folder = logdir / "plugins" / "profile"
-            engine.reporter.bar.note(f"Profiled steps {first} to {engine.store.step}: {folder}")
+            self._note(f"Profiled steps {first} to {self._train.step}: {folder}")
 
     def warn_if_missed(self) -> None:
         if self.steps and self._taken != self.steps:
             warn(
                 f"Nothing was profiled: this call took none of the steps from {self.steps.start} "
-                f"to {self.steps.stop} on the engine. The run is at step {self._engine.store.step}."
+                f"to {self.steps.stop} on the engine. The run is at step {self._train.step}."
             )

@@ -8,13 +8,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ..notebooks import in_notebook
+
 SECONDS_BETWEEN_LINES = 10.0
 METRICS_SHOWN = 3
-
-
-def in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return hasattr(ipython and ipython.get_ipython(), "kernel")
 
 
 class Bar:

@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 
 from trainalgo.data.files.tfrecords import as_record
 
-from ..storage.run_directory import writing
+from ..errors import writing
 from . import writers
 
 PREFIX = "events.out.tfevents."

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -63,7 +63,7 @@ class Stopwatch:
 
     @contextmanager
     def doing(self, activity: str | None) -> Iterator[None]:
-        """None pauses the watch."""
+        """Counts the block's time for `activity`. None pauses the stopwatch."""
         before = self._activity
         self._switch(before and activity)  # outside `running`, nothing is counted
         try:
@@ -71,8 +71,8 @@ class Stopwatch:
         finally:
             self._switch(before)
 
-    def add(self, other: "Stopwatch") -> None:
-        for activity, seconds in other.seconds.items():
+    def add(self, timings: Mapping[str, float]) -> None:
+        for activity, seconds in timings.items():
             self.seconds[activity] += seconds
 
     def __str__(self) -> str:

@@ -1,29 +1,21 @@
 """A phase's loss and gradient on one batch, whole or accumulated over micro-batches."""
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from ..adapters.base import lasting
-from ..adapters.remat import rematerializing
 from ..errors import require
-from ..tracing.attribute_reads import overriding
 from .metrics import Tally, tally_all
-from .optimizers import frozen_statistics
-from .state import Aux, Context
+from .optimizers import Updater, make_updaters
+from .spec import LossFn, StepSpec
+from .state import Aux, Context, TrainState, lasting, make_context
 from .trees import Batch, Tree, conform, fill, keep, row_count, thaw
 
-if TYPE_CHECKING:
-    from ...base import TrainingAlgo
 
-LossFn = Callable[..., Any]
-
-
-class Outcome(NamedTuple):
+class Differentiated(NamedTuple):
     loss: jax.Array
     gradients: Tree
     aux: Aux
@@ -39,20 +31,17 @@ def require_scalar(loss: Any) -> None:
 
 
 def call_loss(
-    algo: "TrainingAlgo", loss_fn: LossFn, params: Tree, state: Tree, batch: Batch, ctx: Context
+    loss_fn: LossFn, params: Tree, state: Tree, batch: Batch, ctx: Context
 ) -> tuple[jax.Array, Aux]:
     """Calls a standard loss, checks its result, and fills in the aux's state and weight."""
-    current = {"params": params, "state": state, "step": ctx.step, "algo_state": ctx.algo_state}
-    frozen = frozen_statistics(algo.groups if ctx.training else (), params, state)
-    with overriding(algo, rngs=ctx._streams(), **jax.lax.stop_gradient(current)), frozen:
-        try:
-            result = loss_fn(params, state, dict(batch), replace(ctx))  # a fresh count of calls
-        except (TypeError, AttributeError) as error:
-            error.add_note(
-                "The engine calls _loss(params, state, batch, ctx), where batch is a dict. A _loss "
-                "with other arguments serves only a loop by hand."
-            )
-            raise
+    try:
+        result = loss_fn(params, state, dict(batch), replace(ctx))  # the copy counts calls from 0
+    except (TypeError, AttributeError) as error:
+        error.add_note(
+            "The engine calls _loss(params, state, batch, ctx), where batch is a dict. A _loss "
+            "with other arguments serves only a loop by hand."
+        )
+        raise
     require(
         isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Aux),
         "On the engine, _loss must return a pair: `return loss, Aux(state, metrics={...})`. "
@@ -77,29 +66,23 @@ def call_loss(
 
 
 def _whole_batch(
-    algo: "TrainingAlgo",
-    loss_fn: LossFn,
-    trainable: Tree,
-    params: Tree,
-    state: Tree,
-    batch: Batch,
-    ctx: Context,
-) -> Outcome:
+    spec: StepSpec, updater: Updater, params: Tree, state: Tree, batch: Batch, ctx: Context
+) -> Differentiated:
     def objective(free: Tree) -> tuple[jax.Array, tuple[Aux, dict[str, Tally]]]:
-        with rematerializing() if algo.optimization.rematerialize else nullcontext():
-            loss, aux = call_loss(algo, loss_fn, fill(params, free), state, batch, ctx)
+        with spec.differentiating():
+            loss, aux = call_loss(updater.phase.loss, fill(params, free), state, batch, ctx)
         tallies = tally_all({**aux.metrics, "loss": loss}, aux.weight)
         return loss, (replace(aux, metrics=_arrays_only(aux.metrics)), tallies)
 
     (loss, (aux, tallies)), gradients = jax.value_and_grad(objective, has_aux=True)(
-        keep(params, trainable)
+        keep(params, updater.trainable)
     )
     if isinstance(aux.weight, jax.Array):
         # A mean over an empty mask is 0/0. It carries no information, and is no divergence.
         loss, gradients = jax.tree.map(
             lambda x: jnp.where(aux.weight != 0, x, 0), (loss, gradients)
         )
-    return Outcome(loss, gradients, aux, tallies)
+    return Differentiated(loss, gradients, aux, tallies)
 
 
 def _arrays_only(metrics: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,18 +90,12 @@ def _arrays_only(metrics: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def loss_and_gradients(
-    algo: "TrainingAlgo",
-    loss_fn: LossFn,
-    trainable: Tree,
-    params: Tree,
-    state: Tree,
-    batch: Batch,
-    ctx: Context,
-) -> Outcome:
-    """The gradients hold None where `trainable` is false."""
-    parts, rows = algo.optimization.microbatches, row_count(batch)
+    spec: StepSpec, updater: Updater, params: Tree, state: Tree, batch: Batch, ctx: Context
+) -> Differentiated:
+    """The gradients hold None for the parameters that the phase does not train."""
+    parts, rows = spec.optimization.microbatches, row_count(batch)
     if parts == 1:
-        return _whole_batch(algo, loss_fn, trainable, params, state, batch, ctx)
+        return _whole_batch(spec, updater, params, state, batch, ctx)
     fitting = max(rows // parts, 1) * parts
     require(
         rows % parts == 0,
@@ -129,16 +106,14 @@ def loss_and_gradients(
     def accumulate(carry: Any, piece: Any) -> tuple[Any, Any]:
         (state, total), (index, rows) = carry, piece
         own_ctx = replace(ctx, _position=(*ctx._position, index))
-        outcome = _whole_batch(algo, loss_fn, trainable, params, state, rows, own_ctx)
-        weight = jnp.asarray(outcome.aux.weight, jnp.float32)
-        total = jax.tree.map(
-            lambda t, g: t + (weight * g).astype(t.dtype), total, outcome.gradients
-        )
-        handed_on = (outcome.aux.metrics, outcome.aux.extras)
-        return (outcome.aux.state, total), (outcome.loss, weight, outcome.tallies, handed_on)
+        found = _whole_batch(spec, updater, params, state, rows, own_ctx)
+        weight = jnp.asarray(found.aux.weight, jnp.float32)
+        total = jax.tree.map(lambda t, g: t + (weight * g).astype(t.dtype), total, found.gradients)
+        handed_on = (found.aux.metrics, found.aux.extras)
+        return (found.aux.state, total), (found.loss, weight, found.tallies, handed_on)
 
     pieces = jax.tree.map(lambda x: x.reshape(parts, rows // parts, *x.shape[1:]), batch)
-    zeros = jax.tree.map(jnp.zeros_like, keep(params, trainable))
+    zeros = jax.tree.map(jnp.zeros_like, keep(params, updater.trainable))
     (new_state, total), (losses, weights, tallies, handed_on) = jax.lax.scan(
         accumulate, (state, zeros), (jnp.arange(parts), pieces)
     )
@@ -146,7 +121,7 @@ def loss_and_gradients(
     divisor = jnp.where(weight != 0, weight, 1)
 
     def whole_shapes() -> Any:
-        aux = call_loss(algo, loss_fn, params, state, batch, ctx)[1]
+        aux = call_loss(updater.phase.loss, params, state, batch, ctx)[1]
         return _arrays_only(aux.metrics), aux.extras
 
     def join(stacked: jax.Array, whole: Any) -> jax.Array:
@@ -166,9 +141,20 @@ def loss_and_gradients(
 
     if jax.tree.leaves(handed_on):
         handed_on = jax.tree.map(join, handed_on, jax.eval_shape(whole_shapes))
-    return Outcome(
+    return Differentiated(
         (losses * weights).sum() / divisor,
         jax.tree.map(lambda t: (t / divisor).astype(t.dtype), total),
         Aux(new_state, handed_on[0], weight, handed_on[1]),
         {name: stacked.summed() for name, stacked in tallies.items()},
     )
+
+
+def phase_gradients(
+    spec: StepSpec, train: TrainState, batch: Batch
+) -> list[tuple[jax.Array, Tree]]:
+    """Each phase's loss and gradients, all at the weights of `train`."""
+    ctx = make_context(train, True, train.step)
+    return [
+        loss_and_gradients(spec, updater, train.params, train.state, batch, ctx)[:2]
+        for updater in make_updaters(spec, train.params)
+    ]

@@ -172,7 +172,7 @@ def add_tallies(totals: jax.Array, tallies: Mapping[str, Tally]) -> jax.Array:
     return jnp.stack([high, totals[1] + jnp.where(jnp.isfinite(error), error, 0)])
 
 
-class Layout:
+class MetricLayout:
     """Where each metric lies in the totals. Built from the tallies' shapes alone."""
 
     def __init__(self, tallies: Mapping[str, Tally]) -> None:
@@ -184,9 +184,6 @@ class Layout:
             self._places[name] = slice(self.size, self.size + tallies[name].sums.size)
             self.size = self._places[name].stop
         self.zeros = jax.device_put(np.zeros((2, self.size)))
-
-    def finishes(self) -> list[Any]:
-        return [self._tallies[name].finish for name in self.names]
 
     def read(self, totals: Any, since: Any = None) -> dict[str, Any]:
         """The value of each metric, the loss first; with `since`, over the batches after it."""

@@ -10,6 +10,7 @@ import numpy as np
 from .trees import Tree
 
 Rngs = dict[str, jax.Array]
+LOSSES, REPORTED = "losses", "reported"  # collections into which a model sows, in any mode
 
 
 @jax.tree_util.register_dataclass
@@ -105,6 +106,12 @@ class Context:
 
     def _streams(self) -> Rngs:
         return {name: self.rng(name) for name in self._roots}
+
+
+def lasting(state: Tree) -> Tree:
+    """The collections that carry over to the next step."""
+    passing = ("intermediates", LOSSES, REPORTED)
+    return {name: value for name, value in state.items() if name not in passing}
 
 
 def make_context(train: TrainState, training: bool, *position: Any) -> Context:

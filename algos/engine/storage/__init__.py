@@ -1,0 +1,9 @@
+"""What is on disk, and whether it belongs to this run.
+
+`run_directory` locks and claims a folder, and holds its `checkpoints`: numbered folders of
+`json_values` and `array_files`, written through `files`. `run_state_format` turns a `RunState` into
+their entries and back, with `saved_values` for the part that lives in Python. `identity` records
+what makes a run this run, `differences` compares two records, and `admission` decides on a resume.
+`saved_weights` finds a run before `run()` is called, and `trained_rows` notes which rows it saw.
+`older_formats` and `older_identity` read what earlier releases wrote.
+"""

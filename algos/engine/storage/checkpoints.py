@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from .. import hosts
-from ..errors import RunDirectoryError, warn
+from ..errors import RunDirectoryError, warn, writing
 from .array_files import load_arrays, save_arrays
+from .files import sync
 from .json_values import Unencodable, decode, encode
-from .run_directory import sync, writing
+from .older_formats import with_run_records
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST, STATE, HISTORY = "manifest.json", "state.json", "history.jsonl"
 
 
@@ -151,13 +152,14 @@ class CheckpointFolder:
         return None
 
     def _read(self, folder: Path) -> dict[str, Any]:
-        expected, found = _read_manifest(folder)["files"], _checksums(folder)
-        for name, digest in expected.items():
+        manifest, found = _read_manifest(folder), _checksums(folder)
+        for name, digest in manifest["files"].items():
             if found.get(name) != digest:
                 raise Damaged(f"{name} is {'truncated or altered' if name in found else 'missing'}")
-        # On the thread, since Orbax runs an event loop and a notebook's main thread has one.
+        # Not on the main thread: Orbax runs an event loop, and a notebook has one there.
         self.background.start(lambda: load_arrays(folder))
         contents = decode(json.loads((folder / STATE).read_bytes()), self.background.wait())
+        contents = contents if manifest["format"] > 3 else with_run_records(contents)
         lines = (folder / HISTORY).read_bytes().splitlines()
         return contents | {"history": [decode(json.loads(line), {}) for line in lines]}
 
@@ -176,14 +178,14 @@ class CheckpointFolder:
         manifest = {"format": FORMAT, "step": contents["step"], "best": is_best}
         if not hosts.several():
             return self.background.start(lambda: self._write(manifest, files, arrays, keep))
-        # On this thread, because hosts must reach their collective operations in one order.
+        # Several hosts save on this thread, as they must reach collective operations in one order.
         self.background.wait()
         if hosts.leads():
             self._write(manifest, files, arrays, keep)
         else:
             with writing(self.path, Exception):
                 save_arrays(self.path / "partial", arrays)
-        hosts.greatest([0])  # none goes on, or exits, before the checkpoint is whole
+        hosts.greatest([0])  # no host goes on, or exits, before the checkpoint is whole
 
     def _write(
         self, manifest: dict[str, Any], files: dict[str, list[bytes]], arrays: Any, keep: int

@@ -1,26 +1,20 @@
 """How a saved run differs from the one about to start, and where that cannot be told."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ..algorithm.interface import Algorithm
 from ..devices.stream_feeds import gives_seen_rows
-from ..tracing.digests import UNCOMPARED, array_digest, weights_signature
-from ..tracing.reach import own_attributes
-from .identity import ARGUMENTS, TRACING, data_digests, described, first_weights, streams_of
-
-if TYPE_CHECKING:
-    from ..wiring import Engine
-
-Identity = dict[str, Any]
-FORMAT_2_HASHED_BYTES = 1 << 30
-RELEASE_0_1 = "322de0cbee8e94b4"  # the digest of its source
+from ..tracing.digests import UNCOMPARED
+from .identity import ARGUMENTS, Identity, streams_of
+from .older_identity import is_of_format_2
 
 
 @dataclass
 class Differences:
-    """In sentences.
+    """The findings of `compare`, as sentences for the user.
 
     Attributes:
         certain: the saved run is another run.
@@ -37,51 +31,17 @@ class Differences:
     weights_fit: bool = True
 
 
-def is_of_format_2(saved: dict[str, Any]) -> bool:
-    """Or of format 1, which release 0.1 also wrote."""
-    return "passes" not in saved["identity"]
-
-
 def _change(name: str, before: Any, now: Any) -> str:
     return f"{name} was {before!r:.70} and is now {now!r:.70}"
 
 
 def _changed(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """Over shared names only, so that an option added by a later release strands nothing."""
+    """Compares shared names only, so that an option from a later release refuses no resume."""
     return [_change(n, saved[n], now[n]) for n in now if n in saved and saved[n] != now[n]]
 
 
-def _as_format_2(
-    engine: "Engine", saved: dict[str, Any], now: Identity
-) -> tuple[Identity, Identity]:
-    """Both sides, in the terms that the older record allows."""
-    before, algo = saved["identity"], engine.algo
-
-    def sampled(array: Any) -> str:
-        return array_digest(array, getattr(array, "nbytes", 0) // FORMAT_2_HASHED_BYTES + 1)
-
-    numbers = {
-        name: repr(value)
-        for name, value in now["code"].items()
-        if name in before["numbers"] | before["traced_numbers"]
-    }
-    traced = {name: v for name, v in own_attributes(algo).items() if name in before["settings"]}
-    attributes = described(engine.session.question.attributes | traced)
-    now = now | {
-        "settings": numbers | attributes | now["settings"],
-        "data": data_digests(engine, sampled),
-        "initial": weights_signature(first_weights(engine), sampled=True),
-    }
-    settings = before["numbers"] | before["traced_numbers"] | before["others"] | before["settings"]
-    classes = saved["description"]["classes"]
-    before = before | {"settings": settings, "code": None, "passes": {}, "given": {}}
-    tracing = "1" if before["versions"]["trainalgo"] == RELEASE_0_1 else "0"
-    versions = before["versions"] | {TRACING: tracing}
-    return before | {"classes": classes and list(classes), "versions": versions}, now
-
-
 def _compare_data(
-    engine: "Engine", saved: dict[str, Any], before: Identity, now: Identity, found: Differences
+    algo: Algorithm, saved: dict[str, Any], before: Identity, now: Identity, found: Differences
 ) -> None:
     for name in sorted(before["data"].keys() | now["data"].keys()):
         if name not in before["data"] or name not in now["data"]:
@@ -91,17 +51,21 @@ def _compare_data(
     if before["classes"] != now["classes"]:
         found.certain.append(_change("the list of classes", before["classes"], now["classes"]))
     is_recoded = before["preprocessing"] != now["preprocessing"]
-    if is_of_format_2(saved):  # it describes an encoding in other terms, so equal features decide
+    if is_of_format_2(saved):  # format 2 describes encodings in other terms: features decide
         is_recoded &= before["data"] != now["data"]
     found.weights_fit = not is_recoded and before["shapes"] == now["shapes"]
     if is_recoded and not found.certain:
         found.certain.append("the data's columns have other names, categories or scales")
-    for name, stream in streams_of(engine).items() if not found.certain else ():
+    for name, stream in streams_of(algo.as_dataset()).items() if not found.certain else ():
         old, new = before["passes"].get(name), now["passes"][name]
         if old and (new or (new := stream.pass_digest())) == old:
             continue
         is_random = UNCOMPARED in now["data"][f"data {name!r}"]
-        same = None if is_random or old or name != "train" else gives_seen_rows(engine, saved)
+        same = (
+            None
+            if is_random or old or name != "train"
+            else gives_seen_rows(stream, algo.seed, saved)
+        )
         if same is False or (old and new == stream.pass_digest(again=True)):
             found.certain.append(f"the data {name!r} is different")
         elif not same:
@@ -145,18 +109,13 @@ def has_same_start(before: Identity, now: Identity) -> bool:
     return len(a) == len(b) and np.allclose(a, b, rtol=1e-4, atol=1e-4)
 
 
-def comparable(engine: "Engine", saved: dict[str, Any], now: Identity) -> tuple[Identity, Identity]:
-    return _as_format_2(engine, saved, now) if is_of_format_2(saved) else (saved["identity"], now)
-
-
 def compare(
-    engine: "Engine", saved: dict[str, Any], now: Identity, before_run: bool = False
+    algo: Algorithm, saved: dict[str, Any], before: Identity, now: Identity, before_run: bool
 ) -> Differences:
-    """Of the checkpoint `saved`, and the identity that `engine` has `now`.
+    """The identity `before`, of the checkpoint `saved`, against the one that `algo` has `now`.
 
-    `before_run`, neither the loop nor what `run` sets before it is known yet.
+    With `before_run`, neither the loop nor what `run` sets before it is known yet.
     """
-    before, now = comparable(engine, saved, now)
     if before_run:
         before = before | {"settings": before["settings"] | before["given"]}
         now = now | {"initial": before["initial"]}
@@ -167,7 +126,7 @@ def compare(
     first = {n: 1 for n, v in now["settings"].items() if n.endswith(".revision") and v}
     found = Differences(_changed(first | before["settings"], now["settings"]))
     found.upgraded = _changed(before["versions"], now["versions"])
-    _compare_data(engine, saved, before, now, found)
+    _compare_data(algo, saved, before, now, found)
     if before["shapes"] != now["shapes"]:
         found.certain.append("the model's parameters have other names or shapes")
     can_tell = not found.certain and (not found.upgraded or now["initial_given"])

@@ -1,18 +1,23 @@
-"""Writing to a run directory: its lock, whole-or-nothing files, and errors that say what to do."""
+"""`RunDirectory`: claiming, locking and writing to the folder of a run, comparison or sweep."""
 
-import errno
+import itertools
 import json
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import hosts
-from ..errors import RunDirectoryError, listed, require
+from ..errors import DifferentRun, RunDirectoryError, listed, require, warn, writing
+from ..notebooks import in_notebook
+from ..options import Checkpoints, OnChange
+from .checkpoints import CheckpointFolder
+from .files import atomic_path
 
+T = TypeVar("T")
 SUMMARY_FORMAT = 1  # of summary.json, whichever kind of run writes it
 OWNED = ".trainalgo"  # lists the names in a folder that runs may replace, one to a line
 # What shows that a folder without that list is a run's, and a key that such a file holds.
@@ -35,25 +40,8 @@ def local_path(logdir: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def writing(folder: Path, errors: type[Exception] = OSError) -> Iterator[None]:
-    try:
-        yield
-    except errors as error:
-        # Orbax's storage layer reports system errors as text only.
-        text = f"{getattr(error, 'strerror', None) or error}"
-        full = (os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
-        if cause := next((message for message in full if message in text), None):
-            text, fix = cause, "Free some space and run again to resume"
-        else:
-            fix = "Make it a writable folder, or choose another logdir"
-        raise RunDirectoryError(
-            f"Cannot write to {folder}: {text[:300]}. {fix}; earlier checkpoints are whole."
-        ) from error
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The operating system drops the lock with its process, so a dead run blocks nobody."""
+def _locked(folder: Path) -> Iterator[None]:
+    """An exclusive lock. The operating system drops it with its process, so none goes stale."""
     import filelock
 
     if not hosts.leads():
@@ -87,8 +75,7 @@ def _is_taken(path: Path) -> bool:
     return any(path.iterdir()) if path.is_dir() else os.path.lexists(path)
 
 
-def require_own(folder: Path, names: Iterable[str]) -> None:
-    """Reserves these files and sub-folders for a run. Raises if one is there and is no run's."""
+def _reserve(folder: Path, names: Iterable[str]) -> None:
     if not hosts.leads():
         return
     with writing(folder):
@@ -103,25 +90,12 @@ def require_own(folder: Path, names: Iterable[str]) -> None:
                 f"Nothing was changed. Choose another logdir, such as {folder / 'runs' / 'first'}."
             )
         if not wanted <= owned:
-            folder.mkdir(parents=True, exist_ok=True)
-            partial = folder / f"{OWNED}.partial"
-            partial.write_text("\n".join(sorted(owned | wanted)), encoding="utf-8")
-            sync(partial)
-            partial.replace(listing)
-
-
-def sync(path: Path) -> None:
-    """Forces a file, or a folder's entries, onto the disk."""
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+            with atomic_path(listing) as partial:
+                partial.write_text("\n".join(sorted(owned | wanted)), encoding="utf-8")
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN, and knows nothing of NumPy."""
+    """`value` with None for NaN and infinity, and plain values for NumPy's."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
@@ -132,16 +106,81 @@ def _strict(value: Any) -> Any:
 
 
 def write_json(path: Path, value: Any) -> None:
-    """None removes the file. Of several hosts, one writes."""
+    """A `value` of None removes the file. Of several hosts, one writes."""
     if not hosts.leads():
         return
-    require_own(path.parent, [path.name])
+    _reserve(path.parent, [path.name])
     if value is None:
         with writing(path.parent):
             return path.unlink(missing_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
     text = json.dumps(_strict(value), indent=2, ensure_ascii=False)
-    with writing(path.parent):
+    with atomic_path(path) as partial:
         partial.write_text(text + "\n", encoding="utf-8")
-        sync(partial)
-        partial.replace(path)
+
+
+def policy_of(checkpoints: Checkpoints) -> OnChange:
+    """What to do about a different run in the folder: "error", "new" or "continue"."""
+    policy = checkpoints.on_change
+    if policy == "auto":
+        policy = "new" if in_notebook() else "error"
+    # Each host would look for a free folder by itself.
+    return "error" if policy == "new" and hosts.several() else policy
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """The folders beside `path` in which the policy "new" looks."""
+    return (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
+
+
+class RunDirectory:
+    """The folder of one job. `claim` may move it to a numbered folder beside the first."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.checkpoints = path, CheckpointFolder(path)
+        self._siblings = numbered(path)
+
+    @contextmanager
+    def held(self, lock: bool = True) -> Iterator[None]:
+        """Keeps other jobs out of the folder, and of any that it moves to, within the block."""
+        with ExitStack() as self._locks:
+            if lock:
+                self._locks.enter_context(_locked(self.path))
+            yield
+
+    def claim(self, admit: Callable[[], T], checkpoints: Checkpoints) -> T:
+        """The result of `admit`, which raises `DifferentRun` if the folder holds another job."""
+        try:
+            return admit()
+        except DifferentRun as different:
+            return self.move_aside(different, admit, checkpoints)
+
+    def move_aside(
+        self, different: DifferentRun, admit: Callable[[], T], checkpoints: Checkpoints
+    ) -> T:
+        """Under the policy "new", goes to the first free folder that `admit` accepts."""
+        if policy_of(checkpoints) != "new":
+            raise different
+        while True:
+            self.path = next(self._siblings)
+            self.checkpoints = CheckpointFolder(self.path)
+            with ExitStack() as attempt:
+                try:
+                    attempt.enter_context(_locked(self.path))
+                    admitted = admit()
+                except RunDirectoryError as error:
+                    if isinstance(error.__cause__, OSError):  # the next folder would fail alike
+                        raise
+                    continue
+                self._locks.enter_context(attempt.pop_all())
+            warn(f"{different.summary} Using {self.path} instead.")
+            return admitted
+
+    def reserve(self, names: Iterable[str]) -> None:
+        """Raises if one of these files or sub-folders is there, and no run wrote it."""
+        _reserve(self.path, names)
+
+    def attach(self, files: Mapping[str, Any]) -> None:
+        """Writes JSON files by name: all of them, or none if one may not be replaced."""
+        self.reserve(files)
+        for name, content in files.items():
+            write_json(self.path / name, content)

@@ -1,27 +1,26 @@
-"""Everything that a run needs to carry on from one moment, and its form in a checkpoint."""
+"""Serialising a `RunState` into the entries of a checkpoint, and restoring it from them."""
 
 import functools
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
+from ..algorithm.interface import Algorithm, only_evaluates
 from ..devices.state_holder import UNSET
-from ..devices.stream_feeds import pack_place, unpack_place
 from ..errors import ConfigError, RunDirectoryError, listed, warn
-from ..loop.training import Partial
-from ..run_state import Progress
+from ..progress import Progress
+from ..run_state import BodyRecord, EpochSums, RunState, pick_weights
 from ..step.state import TrainState
 from ..step.trees import Tree, as_arrays, path_parts, same_leaves, with_leaves
-from ..tracing.python_state import LOCAL, Values, changes
+from ..tracing.python_state import LOCAL, OUTER, Values, changes
+from ..tracing.recompiles import ATTRIBUTES
+from ..tracing.user_code import UserCode
 from .json_values import Unencodable, encode
-from .saved_values import Packer, Unpacker
+from .saved_values import STANDALONE, Packer, Unpacker
 
-if TYPE_CHECKING:
-    from ..wiring import Engine
-
+# The starts of the paths of values that the program need not have made again.
 ONLY_FOR_TRAINING = ("_optimizer_spec", "learning_rate", "groups", "weight_decay_mask", LOCAL)
 ANYTHING = ("",)
 Packed = list[dict[str, Any]]
@@ -49,7 +48,7 @@ def _shapes(packed: Packed) -> list[tuple[int, ...]]:
 
 
 def _unpack_like(name: str, packed: Packed, like: Tree) -> Tree:
-    """By order and shape rather than by path: Optax may rename the fields of its states."""
+    """Matches leaves by order and shape, not by path: Optax may rename its states' fields."""
     if _shapes(packed) != _shapes(pack_tree(like)):
         raise RunDirectoryError(
             f"The checkpoint's {name} does not fit this algorithm's. Construct the algorithm with "
@@ -69,23 +68,12 @@ def check_memory(memory: Any) -> None:
             ) from None
 
 
-@dataclass
-class Baseline:
-    """What a checkpoint's variables are stored against, since the program sets them again.
-
-    Attributes:
-        first, start: the variables when the first loop began, and when the current one did.
-        altered: the names of those that have ever differed from `first`.
-    """
-
-    first: Values
-    start: Values
-    altered: set[str]
-
-    def packer(self, engine: "Engine", values: Values) -> Packer:
-        self.altered |= {"memory", *changes(values, self.first)}
-        stored = {name: value for name, value in values.items() if name in self.altered}
-        return Packer(stored, self.first, self.start, engine.host.classes)
+def _pack_values(run: RunState, values: Values) -> dict[str, Any]:
+    baseline = run.baseline
+    assert baseline is not None
+    baseline.altered |= {*STANDALONE, *changes(values, baseline.first)}
+    stored = {name: value for name, value in values.items() if name in baseline.altered}
+    return Packer(stored, baseline.first, baseline.start, run.python.classes).packed()
 
 
 def _pack_fields(values: dict[str, Tree]) -> dict[str, Packed]:
@@ -103,35 +91,65 @@ def _unpack_fields(packed: dict[str, Packed], like: TrainState) -> dict[str, Tre
     return {name: unpack_field(name) for name in packed}
 
 
-def pack(engine: "Engine", baseline: Baseline, progress: Progress) -> dict[str, Any]:
-    """Inside an epoch, the moment is that of the body's latest engine call."""
-    epochs, trainer, replay = engine.epochs, engine.trainer, engine.epochs.replay
-    check_memory(engine.algo.memory)
-    counters = {name: getattr(v, "__dict__", v) for name, v in vars(progress).items()}
-    del counters["history"]  # it has a file of its own
-    best = epochs.best if engine.algo.early_stopping or engine.is_default else None
-    epoch = progress.open
-    values = replay.mark if epoch else engine.host.capture()
-    baseline.altered |= changes(engine.host.capture(), baseline.first).keys() if epoch else set()
+def pack_position(algo: Algorithm, run: RunState, progress: Progress) -> dict[str, Any]:
+    """The run at one moment. Inside an epoch, that is the body's latest engine call."""
+    check_memory(algo.memory)
+    assert run.baseline is not None
+    best = run.best if algo.early_stopping or run.stops_by_default else None
+    epoch, now = progress.open, run.python.capture()
+    run.baseline.altered |= changes(now, run.baseline.first).keys()
     return {
-        "train": _pack_fields(vars(replay.marked_state(epoch) if epoch else engine.store.share())),
+        "train": _pack_fields(vars(run.marked_state())),
         "best": best and _pack_fields(best),
         "returned": None,
-        "progress": counters,
-        "partial": trainer.partial and vars(trainer.partial),
-        "plan": trainer.plan,
-        "opening": epoch and baseline.packer(engine, replay.opening).packed(),
-        "attributes": baseline.packer(engine, values).packed(),
-        "states": [_pack_fields(vars(state)) for state in replay.states],
-        **pack_place(engine),
+        "progress": progress.to_dict(),
+        "partial": run.sums and vars(run.sums),
+        "plan": run.plan,
+        "opening": epoch and _pack_values(run, run.body.opening),
+        "attributes": _pack_values(run, run.body.mark if epoch else now),
+        "states": [_pack_fields(vars(state)) for state in run.body.states],
+        **(run.feed().position(run.step) if run.step and run.feeds.has_own_place() else {}),
     }
 
 
+def pack(algo: Algorithm, run: RunState) -> dict[str, Any]:
+    """The present position, and how the run came to it."""
+    position = pack_position(algo, run, run.progress)
+    assert run.baseline is not None
+    live, code = run.python.live(), UserCode()
+    moved = [name for name in run.baseline.altered if name.startswith(OUTER) and name in live]
+    return position | {
+        "pins": run.pins,
+        "left": {name.removeprefix(OUTER): code.mark(live[name]) for name in moved},
+        "by_hand": list(run.by_hand),
+        "steered": run.steered,
+        "step": run.step,
+    }
+
+
+def describe(algo: Algorithm) -> dict[str, Any]:
+    """What `load_run` needs beside the weights, in place of the data and the program."""
+    from trainalgo.models.revisions import revision_of
+
+    data = algo.as_dataset()
+    return {
+        "model": algo._adapter.recipe(),
+        "revision": revision_of(algo._adapter.model),
+        "precision": algo.optimization.precision,
+        "classes": data.classes,
+        "preprocessing": data.preprocessing and data.preprocessing.to_dict(),
+    }
+
+
+def stored_records(saved: dict[str, Any]) -> dict[str, Any]:
+    """The algorithm's `run_records`, from a checkpoint."""
+    return saved["attributes"]["values"].get("run_records", {})
+
+
 def final_weights(saved: dict[str, Any]) -> dict[str, Packed]:
-    """The "params" and "state" that the saved run returned, or would return if it ended there."""
-    train = saved["train"]
-    last = {"params": train["ema_params"] or train["params"], "state": train["state"]}
-    return saved["returned"] or saved["best"] or last
+    """The weights that the saved run returned, or would return if it ended there."""
+    train = saved["train"] | {"ema_params": saved["train"]["ema_params"] or None}
+    return pick_weights(train, saved["returned"], saved["best"])
 
 
 def with_returned(saved: dict[str, Any], result: Any) -> dict[str, Any] | None:
@@ -150,95 +168,72 @@ def with_returned(saved: dict[str, Any], result: Any) -> dict[str, Any] | None:
     return None if same else saved | {"returned": returned}
 
 
-def restore_values(engine: "Engine", packed: dict[str, Any], needless: tuple[str, ...]) -> None:
+def restore_values(
+    algo: Algorithm, run: RunState, packed: dict[str, Any], needless: tuple[str, ...]
+) -> None:
     """What the program has not made again is an error, unless its name starts with a `needless`."""
-    host = engine.host
-    found = Unpacker(packed, host.capture(), host.classes)
+    found = Unpacker(packed, run.python.capture(), run.python.classes)
     missing = [path for path in found.missing if not path.startswith(needless)]
-    if missing and engine.algo.checkpoints.on_change != "continue":
+    if missing and algo.checkpoints.on_change != "continue":
         raise RunDirectoryError(
             f"The saved run had changed {shown(missing)} to something that only its own code can "
             "make, and that has not been made again. Nothing was lost. Call run() with the run's "
             "own budget, open it with load_run, or pass "
             "checkpoints=Checkpoints(on_change='continue') to go on with the present value."
         )
-    host.restore(found.values)
+    run.python.restore(found.values)
 
 
 def shown(paths: list[str]) -> str:
-    names = {"_optimizer_spec": "optimizer", "_adapter": "model", "_converted": "dataset"}
+    """The paths' attributes, by the names that users know."""
     roots = (path.partition("[")[0] for path in paths)
-    return listed(dict.fromkeys(names.get(root, root) for root in roots))
+    return listed(dict.fromkeys(ATTRIBUTES.get(root, root) for root in roots))
 
 
-def restore_train(engine: "Engine", packed: dict[str, Packed], exact: bool) -> None:
+def restore_train(run: RunState, packed: dict[str, Packed], exact: bool) -> None:
     """Unless `exact`, an optimiser of another kind than the saved one starts afresh."""
-    store = engine.store
-    store.result = None
-    weights = {n: _unpack_weights(packed[n], store.peek(n)) for n in ("params", "state")}
-    store.write(**weights, optimizer_state=UNSET, ema_params=None)
-    like = store.complete()  # with the structure that the restored settings call for
+    holder, run.result = run.train, None
+    weights = {n: _unpack_weights(packed[n], holder.peek(n)) for n in ("params", "state")}
+    holder.write(**weights, optimizer_state=UNSET, ema_params=None)
+    like = holder.complete()  # with the structure that the restored settings call for
     fresh = pack_tree(like.optimizer_state)
     if not exact and _shapes(fresh) != _shapes(packed["optimizer_state"]):
         packed = packed | {"optimizer_state": fresh}
-    store.restore(TrainState(**_unpack_fields(packed, like)))
+    holder.restore(TrainState(**_unpack_fields(packed, like)))
 
 
-def present_result(engine: "Engine", saved: dict[str, Any]) -> None:
-    """Has evaluation use the weights that `load_run` gives."""
-    like = engine.store.evaluated()
-    engine.store.result = {"algo_state": like.algo_state} | _unpack_fields(
-        final_weights(saved), like
-    )
+def unpack_result(algo: Algorithm, run: RunState, saved: dict[str, Any]) -> None:
+    """Restores only what evaluation needs, with the weights that `load_run` gives."""
+    restore_values(algo, run, saved["attributes"], ONLY_FOR_TRAINING)
+    restore_train(run, saved["train"], exact=False)
+    run.result = _unpack_fields(final_weights(saved), run.weights())
 
 
-def unpack(engine: "Engine", saved: dict[str, Any], pinned: bool = False) -> None:
-    """Of a body that has begun, the rest follows once `Replay` has gone over it again."""
-    epochs, trainer = engine.epochs, engine.trainer
-    progress = epochs.progress = Progress.from_dict(
-        saved["progress"] | {"history": saved["history"]}
-    )
-    trainer.partial, trainer.plan = saved["partial"] and Partial(**saved["partial"]), saved["plan"]
-    training = not epochs.only_evaluates
+def unpack(algo: Algorithm, run: RunState, saved: dict[str, Any], pinned: bool = False) -> None:
+    """Restores a position. If an epoch's body had begun, `run` is left at that body's opening.
+
+    The rest then follows once the body has been replayed.
+    """
+    progress = run.progress = Progress.from_dict(saved["progress"] | {"history": saved["history"]})
+    run.sums, run.plan = saved["partial"] and EpochSums(**saved["partial"]), saved["plan"]
+    training = not only_evaluates(algo)
     if training and (lost := saved["attributes"].get("lost")):
         warn(f"Release 0.1 did not save {shown(lost)}. Unless run() sets it, the run will differ.")
 
-    def settle(values: dict[str, Any], needless: tuple[str, ...]) -> None:
-        restore_values(engine, values, needless)
-        restore_train(engine, saved["train"], exact=not needless)
-        epochs.best = saved["best"] and _unpack_fields(saved["best"], engine.store.complete())
-        trainer.skipped = int(engine.store.peek("skipped"))
+    def restore(values: dict[str, Any], needless: tuple[str, ...]) -> None:
+        restore_values(algo, run, values, needless)
+        restore_train(run, saved["train"], exact=not needless)
+        run.best = saved["best"] and _unpack_fields(saved["best"], run.train.complete())
+        run.skipped = int(run.train.peek("skipped"))
 
     def arrive() -> None:
-        settle(saved["attributes"], ANYTHING if pinned else () if training else ONLY_FOR_TRAINING)
-        if not pinned:
-            unpack_place(engine, saved)
+        restore(saved["attributes"], ANYTHING if pinned else () if training else ONLY_FOR_TRAINING)
+        if "stream" in saved and not pinned:
+            run.feed().seek(run.step, saved)
 
     if not (progress.open and progress.open.has_begun and training):
         return arrive()
-    settle(saved["opening"], ANYTHING)  # a replay takes no step, and its end is checked
-    states = [functools.partial(restore_train, engine, s, False) for s in saved["states"]]
-    epochs.replay.expect(list(states), arrive)
-
-
-@dataclass
-class Bookmark:
-    """The same for an object that runs again: it undoes what `run` does before its loop."""
-
-    values: Values
-    train: TrainState
-
-    @classmethod
-    def of(cls, engine: "Engine") -> "Bookmark":
-        interrupted = engine.epochs.progress.open is not None
-        values = engine.epochs.replay.resumable_values() if interrupted else engine.host.capture()
-        return cls(values, engine.store.share())
-
-    def restore(self, engine: "Engine") -> None:
-        engine.host.restore(self.values)
-        engine.store.restore(self.train)
-
-
-def stored_records(saved: dict[str, Any]) -> dict[str, Any]:
-    """The algorithm's `run_records`, from a checkpoint."""
-    return saved["attributes"]["values"]["memory"]
+    restore(saved["opening"], ANYTHING)  # a replay takes no step, and `arrive` checks its end
+    values = run.python.capture()
+    states = (functools.partial(restore_train, run, state, False) for state in saved["states"])
+    run.body = BodyRecord(values, values, list(states), arrival=arrive)

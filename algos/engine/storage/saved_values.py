@@ -33,8 +33,11 @@ from ..tracing.value_copies import (
     put_back,
 )
 from .json_values import RECORDS, is_encodable
+from .older_formats import LEAVES, values_of_format_2
 
-LIVE, LEAVES, MEMORY = "<live>", "<leaves>", "memory["
+LIVE, MEMORY = "<live>", "memory["
+# `load_run` reads these attributes without the program, so they are always stored in full.
+STANDALONE = ("memory", "run_records")
 BUILT_IN = (dict, list, tuple, set, np.ndarray)
 LIBRARY_CLASSES = (Counter, OrderedDict, Namespace, SimpleNamespace, *RECORDS.values())
 LIBRARY_GENERATORS = (random.Random, np.random.RandomState)
@@ -72,10 +75,9 @@ class Packer:
         self.made: dict[str, Any] = {}
         self.stuck: list[str] = []
         self._values = {
-            # `load_run` reads the memory without the program, so none of it is left to that.
             name: self._plain(
                 value,
-                MISSING if name == "memory" else first.get(name, MISSING),
+                MISSING if name in STANDALONE else first.get(name, MISSING),
                 start.get(name, MISSING),
                 name,
             )
@@ -155,14 +157,14 @@ class Packer:
 
 
 class Unpacker:
-    """Makes copies that `HostState.restore` takes, on the structure of the `live` values.
+    """Makes copies that `PythonState.restore` takes, on the structure of the `live` values.
 
     Attributes:
         missing: the paths of what the program should have made again, and has not.
     """
 
     def __init__(self, packed: dict[str, Any], live: Values, classes: list[type]) -> None:
-        self._packed = packed if "kinds" in packed else _from_format_2(packed, live)
+        self._packed = packed if "kinds" in packed else values_of_format_2(packed, live)
         self._classes, self._in_place = _by_name(classes), set(self._packed["in_place"])
         self.missing: list[str] = []
         found = {
@@ -219,22 +221,3 @@ def _blank(kind: type, like: Any, value: Any) -> Any:
     if type(like) is kind:
         return copy.deepcopy(like) if has_state(like) else copy.copy(like)
     return kind() if kind in LIBRARY_GENERATORS else kind.__new__(kind)  # type: ignore[call-overload]
-
-
-def _from_format_2(packed: dict[str, Any], live: Values) -> dict[str, Any]:
-    """It named no classes, and refilled each dict, list, record and generator in place."""
-    values = packed["values"] | packed["fields"] | packed["leaves"]
-    kinds, in_place = dict.fromkeys(packed["leaves"], LEAVES), []
-
-    def visit(value: Any, held: Any, path: str) -> None:
-        if not isinstance(held, Copy) or held.kind is np.ndarray or path in kinds:
-            return
-        in_place.append(path)
-        if type(value) is dict and type(held.parts) is dict:
-            kinds[path] = held.kind.__qualname__
-            for key, item in value.items():
-                visit(item, part_of(held, key), f"{path}[{key!r}]")
-
-    for name, value in values.items():
-        visit(value, live.get(name), name)
-    return {"values": values, "kinds": kinds, "in_place": in_place, "marks": {}}

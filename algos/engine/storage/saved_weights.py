@@ -1,75 +1,50 @@
 """Evaluating an algorithm that has not run yet, on a folder that holds its run."""
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from pathlib import Path
+from typing import Any
 
+from ..algorithm.interface import Algorithm
 from ..errors import DifferentRun
-from ..step.trees import same_leaves
-from ..tracing.reach import Reach
-from . import run_state_format
-from .admission import admit, numbered, policy_of
+from ..run_state import RunState
+from ..step.trees import Tree, same_leaves
+from .admission import Admission
 from .checkpoints import CheckpointFolder
-from .differences import comparable, has_same_start
-from .identity import Question, first_weights, take_identity
-
-if TYPE_CHECKING:
-    from ..wiring import Engine
-
-_found: WeakKeyDictionary[Any, tuple[Any, Any, dict[str, Any] | None]] = WeakKeyDictionary()
+from .identity import first_weights
+from .run_directory import numbered, policy_of
 
 
-def _own_run(engine: "Engine") -> dict[str, Any] | None:
-    session = engine.session
-    assert session.logdir is not None
-    identity = take_identity(engine, session.question, traced=False)
-    for logdir in itertools.chain([session.logdir], numbered(session.logdir)):
-        if (saved := CheckpointFolder(logdir).load()) is None:
-            break
-        if engine.weights_given and not has_same_start(*comparable(engine, saved, identity)):
-            break  # the user's own weights are the ones to look at
-        try:
-            admit(engine, logdir, saved, identity, before_run=True)
-        except DifferentRun:
-            if policy_of(engine) != "new":
-                raise
-        else:
-            return saved
-    return None
+class SavedRun:
+    """Finds the checkpoint that `run()` would resume, without locking or changing anything."""
 
+    def __init__(self, algo: Algorithm, run: RunState) -> None:
+        self._algo, self._run, self._admission = algo, run, Admission(algo, run)
+        # The latest answer, with the question and the first weights that it was for.
+        self._known: tuple[Any, Tree, dict[str, Any] | None] | None = None
 
-def _saved_run(engine: "Engine") -> dict[str, Any] | None:
-    session = engine.session
-    is_fresh = not (session.token or session.has_begun or engine.store.step or engine.hand.calls)
-    if not (is_fresh and session.logdir and (held := CheckpointFolder(session.logdir).listing())):
+    def find(self) -> dict[str, Any] | None:
+        logdir = self._algo.logdir
+        if not (logdir and (listing := CheckpointFolder(logdir).listing())):
+            return None
+        self._admission.ask(True, [], {})
+        question, weights, known = self._admission.question, first_weights(self._run), self._known
+        key = (listing, question.settings, question.code)
+        if not (known and known[0] == key and same_leaves(known[1], weights)):
+            known = self._known = key, weights, self._search(logdir)
+        return known[2]
+
+    def _search(self, first: Path) -> dict[str, Any] | None:
+        self._admission.identify(trace=list)
+        for logdir in itertools.chain([first], numbered(first)):
+            if (saved := CheckpointFolder(logdir).load()) is None:
+                break
+            if self._run.train.weights_given and not self._admission.starts_like(saved):
+                break  # the user's own weights are the ones to look at
+            try:
+                self._admission.admit(logdir, saved, before_run=True)
+            except DifferentRun:
+                if policy_of(self._algo.checkpoints) != "new":
+                    raise
+            else:
+                return saved
         return None
-    session.question = Question.of(engine, Reach(engine.algo, True, [], {}, hashing=True))
-    key, weights = (held, session.question.settings, session.question.code), first_weights(engine)
-    known = _found.get(engine)
-    if not (known and known[0] == key and same_leaves(known[1], weights)):
-        known = _found[engine] = key, weights, _own_run(engine)
-    return known[2]
-
-
-@contextmanager
-def saved_weights(engine: "Engine") -> Iterator[None]:
-    """Within the block the algorithm is as its saved run ended; `run` still finds it unchanged."""
-    if (saved := _saved_run(engine)) is None:
-        yield
-        return
-    engine.resumption.watch_variables(None, own_body=False)
-    values = engine.host.capture()
-    try:
-        with engine.store.borrowed():
-            run_state_format.restore_values(
-                engine, saved["attributes"], run_state_format.ONLY_FOR_TRAINING
-            )
-            run_state_format.restore_train(engine, saved["train"], exact=False)
-            run_state_format.present_result(engine, saved)
-            yield
-    finally:
-        engine.host.restore(values)
-        for name in engine.host.capture().keys() - values.keys():
-            vars(engine.algo).pop(name, None)

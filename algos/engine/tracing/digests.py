@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from trainalgo.data.lazy_rows import LazyRows, is_streamed, lazily
+from trainalgo.data.lazy_rows import LazyRows, is_on_disk, lazily
 from trainalgo.data.loaders.streams import StreamedColumn
 
 from ..step.trees import Tree, is_key, to_host
@@ -35,7 +35,7 @@ def array_digest(array: Any, stride: int = 1) -> str:
     """Shape, type and a hash of every `stride`-th row. Of a stream, its first rows stand in."""
     if isinstance(array, StreamedColumn):
         return _stream_digest(array)
-    if is_streamed(array):
+    if is_on_disk(array):
         rows = lazily(array)
     else:
         array = to_host(jax.random.key_data(array) if is_key(array) else array)

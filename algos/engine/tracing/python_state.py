@@ -1,17 +1,13 @@
 """The state of a run that lives in Python: attributes, outer variables and the locals of `run`."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from .snapshots import MISSING, Same
 from .user_code import Variable
 from .value_copies import Copier, Copy, Held, are_equal, put_back
 
-# The caller states these anew for each run, so a checkpoint never brings back the old ones.
-PER_RUN = frozenset(
-    {"_engine", "attachments", "callbacks", "checkpoints", "execution", "epochs", "steps"}
-    | {"eval_batch_size"}
-)
 OUTER, LOCAL = "the variable ", "the local "
 
 Values = dict[str, Any]
@@ -33,15 +29,17 @@ def for_next_call(values: Values) -> Values:
     return {n: v for n, v in values.items() if not n.startswith(LOCAL) or _is_data(v)}
 
 
-class HostState:
-    """Takes copies of it, and goes back to them.
+class PythonState:
+    """Takes copies of an object's attributes and of watched variables, and goes back to them.
 
     Attributes:
         classes: those of the user's whose instances a checkpoint may name.
+        steerable: whether code of the user's that could change the run is part of the loop.
     """
 
-    def __init__(self, algo: Any) -> None:
-        self._algo, self._copier = algo, Copier()
+    def __init__(self, owner: object, ignored: Collection[str]) -> None:
+        self._owner, self._ignored, self._copier = owner, ignored, Copier()
+        self.steerable = False
         self._variables: dict[str, Variable] = {}
         self._latest: Values = {}
         self._last_locals: Values = {}
@@ -60,7 +58,7 @@ class HostState:
         self._variables = {n: v for n, v in self._variables.items() if not n.startswith(LOCAL)}
 
     def live(self) -> dict[str, Any]:
-        values = {name: v for name, v in vars(self._algo).items() if name not in PER_RUN}
+        values = {name: v for name, v in vars(self._owner).items() if name not in self._ignored}
         values |= {name: variable.get() for name, variable in self._variables.items()}
         return {name: value for name, value in values.items() if value is not MISSING}
 
@@ -86,4 +84,15 @@ class HostState:
                 if name in self._variables:
                     self._variables[name].set(value)
                 else:
-                    vars(self._algo)[name] = value
+                    vars(self._owner)[name] = value
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Whatever is assigned or changed within the block is undone after it."""
+        values = self.capture()
+        try:
+            yield
+        finally:
+            self.restore(values)
+            for name in self.capture().keys() - values.keys():
+                vars(self._owner).pop(name, None)

@@ -18,7 +18,7 @@ import numpy as np
 from trainalgo.data import Dataset
 from trainalgo.data.files.reading import is_frame
 from trainalgo.data.lazy_rows import LazyRows
-from trainalgo.data.loaders.streams import Stream
+from trainalgo.data.loaders.streams import StreamSplit
 
 from .origins import is_array, is_code, is_resource
 from .snapshots import (
@@ -34,7 +34,7 @@ from .snapshots import (
     snapshot,
 )
 
-BY_IDENTITY = (Opaque, Dataset, Stream, LazyRows)
+BY_IDENTITY = (Opaque, Dataset, StreamSplit, LazyRows)
 PLAIN_TYPES = frozenset({type(None), bool, int, float, str, np.float32, np.float64})
 # A larger array is copied again only once it has changed; a huge one to a file, to spare memory.
 SMALL_BYTES, HUGE_BYTES = 1 << 16, 1 << 28

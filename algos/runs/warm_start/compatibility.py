@@ -9,7 +9,8 @@ import numpy as np
 
 from trainalgo.data.preprocessing import Preprocessing
 
-from ...engine.adapters.base import Adapter, adapt
+from ...engine.adapters import adapt
+from ...engine.adapters.base import Adapter
 from ...engine.adapters.sequence_inputs import unwrapped
 from ...engine.errors import require
 from ...engine.step.state import seeded_rngs

@@ -10,7 +10,8 @@ import numpy as np
 
 from trainalgo.data.split import Split
 
-from ...engine.adapters.base import Adapter, adapt
+from ...engine.adapters import adapt
+from ...engine.adapters.base import Adapter
 from ...engine.devices.array_feeds import to_device
 from ...engine.options import Group
 from ...engine.step.state import Context, seeded_rngs

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import flax.linen as nn
 
-from ...engine.adapters.base import adapt, lasting
+from ...engine.adapters import adapt
+from ...engine.adapters.base import lasting
 from ...engine.adapters.layers import STATISTICS
 from ...engine.errors import require
 from ...engine.step.trees import Tree, thaw

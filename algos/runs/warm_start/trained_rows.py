@@ -32,8 +32,8 @@ from trainalgo.data.splitting import split_by_group, split_by_time, split_rows
 
 from ...engine.errors import RunDirectoryError
 from ...engine.storage.checkpoints import CheckpointFolder
+from ...engine.storage.trained_rows import read_trained_rows
 from ...engine.tracing.digests import array_digest
-from ..trained_rows import read_trained_rows
 from ..trained_run import TrainedRun, load_run
 
 

@@ -68,7 +68,7 @@ def test_logging_evaluating_and_saving_never_change_the_result(net, tmp_path, mo
 
 @pytest.mark.parametrize("loop", ["compiled", "python"])
 def test_data_that_is_prefetched_trains_like_data_on_the_device(loop, monkeypatch):
-    monkeypatch.setattr("trainalgo.algos.engine.devices.array_feeds.WINDOW_STEPS", 3)
+    monkeypatch.setattr("trainalgo.algos.engine.devices.feeds.WINDOW_STEPS", 3)
     resident = make(epochs=3, learning_rate=0.1)
     streamed = make(epochs=3, learning_rate=0.1, execution=Execution(loop, device_data_mb=0))
     assert_close(resident.run(), streamed.run(), 1e-6)

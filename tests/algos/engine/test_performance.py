@@ -17,8 +17,8 @@ from flax import nnx
 from support import ROOT, Regression, assert_close, assert_same, make, regression_data
 
 from trainalgo.algos import ConfigError, Execution, TrainingAlgo, compilation_cache
-from trainalgo.algos.engine.adapters.base import adapt
-from trainalgo.algos.engine.devices import array_feeds
+from trainalgo.algos.engine.adapters import adapt
+from trainalgo.algos.engine.devices import array_feeds, feeds
 from trainalgo.algos.engine.reporting import timings
 from trainalgo.algos.engine.step.state import Context, seeded_rngs
 from trainalgo.algos.engine.step.trees import SMALL_LEAF, global_norm
@@ -85,18 +85,15 @@ def test_rows_beyond_the_caches_are_gathered_ahead_with_the_same_result(layout, 
     resident = make(data=data, epochs=3)
     resident.run()
     batch_bytes = 16 * 5 * 4
-    for name, value in (
-        ("CACHED_BYTES", 0),
-        ("WINDOW_STEPS", 2),
-        ("SMALL_WINDOW_BYTES", 6 * batch_bytes),
-    ):
-        monkeypatch.setattr(array_feeds, name, value)
+    monkeypatch.setattr(feeds, "WINDOW_STEPS", 2)
+    monkeypatch.setattr(array_feeds, "CACHED_BYTES", 0)
+    monkeypatch.setattr(array_feeds, "SMALL_WINDOW_BYTES", 6 * batch_bytes)
     ahead = make(data=data, epochs=3)
     assert_close(ahead.run(), (resident.params, resident.state), 1e-6)
-    feed = ahead._engine.trainer.feed()
+    feed = ahead._engine.run.feed()
     if jax.default_backend() == "cpu":
         assert [feed.window(step)[1] for step in (0, 4, 7)] == [4, 7, 11]
-        assert make(data=data, batch_size=64)._engine.trainer.feed().resident  # too few would fit
+        assert make(data=data, batch_size=64)._engine.run.feed().resident  # too few would fit
 
 
 def test_a_window_is_queued_while_the_device_is_still_busy():

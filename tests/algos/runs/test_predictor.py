@@ -9,7 +9,7 @@ from sklearn import metrics
 from support import ROOT, assert_close
 
 from trainalgo.algos import ConfigError, load_run
-from trainalgo.algos.engine.adapters.base import adapt
+from trainalgo.algos.engine.adapters import adapt
 from trainalgo.algos.runs.forward import compile_forward, in_batches, map_batches
 from trainalgo.algos.runs.run_info import RunInfo
 from trainalgo.algos.tasks.scores import SCORES, scores_of_choices

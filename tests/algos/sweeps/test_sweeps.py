@@ -283,7 +283,7 @@ def test_members_share_a_program_although_build_makes_new_functions(compiled):
 
 def test_an_accelerator_vmaps_a_run_that_calls_fit(monkeypatch):
     sizes = []
-    monkeypatch.setattr(vmapped.Gang, "run", lambda self, jobs: sizes.append(len(jobs)))
+    monkeypatch.setattr(vmapped.VmappedGroup, "run", lambda self, jobs: sizes.append(len(jobs)))
     sweep(builder(), seeds=2)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     sweep(builder(), seeds=2, learning_rate=[0.1, 0.2])

@@ -10,7 +10,7 @@ from support import LinenNet, NNXNet, assert_close, assert_same, make, regressio
 
 from trainalgo.algos import Group
 from trainalgo.algos.encoders import as_linen
-from trainalgo.algos.engine.adapters.base import adapt
+from trainalgo.algos.engine.adapters import adapt
 from trainalgo.algos.engine.adapters.precision import stored_precision
 from trainalgo.algos.engine.step.state import Context, seeded_rngs
 from trainalgo.models import S5

@@ -35,10 +35,10 @@ def test_the_program_gathers_no_rows_and_never_visits_the_host(device_data_mb):
     algo = build("supervised", execution=Execution(device_data_mb=device_data_mb))
     algo.mixup = 0.0  # which blends rows of different devices
     engine = algo._engine
-    (program, inputs), feed = engine.trainer.program(), engine.trainer.feed()
+    (program, inputs), feed = engine.trainer.program(), engine.run.feed()
     arguments = (
         inputs,
-        engine.store.complete(),
+        engine.run.train.complete(),
         feed.placement.whole(program.layout.zeros),
         feed.window(0)[0],
         np.int32(3),
@@ -142,5 +142,5 @@ def test_a_stream_is_divided_among_the_devices():
     )
     assert_close(one.run(), eight.run())
     assert_close(one.evaluate(), eight.evaluate())
-    window = eight._engine.trainer.feed().window(10)[0]
+    window = eight._engine.run.feed().window(10)[0]
     assert window.data["features"].addressable_shards[0].data.shape == (5, 2, 4)

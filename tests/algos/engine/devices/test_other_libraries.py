@@ -15,7 +15,7 @@ from slot_support import PLAIN, random_params, tiny
 from support import assert_same, assert_same_run, curves, events, make, until_done
 
 from trainalgo.algos import Aux, PretextTrainingAlgo, SlotAttentionTraining, SupervisedTraining
-from trainalgo.algos.slots.summaries import write_pictures
+from trainalgo.algos.slots.tensorboard_pictures import write_pictures
 from trainalgo.data import DataError, Dataset, lazy_rows
 from trainalgo.data.loaders import streams
 from trainalgo.models import MLP

@@ -207,7 +207,7 @@ def test_every_row_that_an_endless_stream_gave_is_recorded(tmp_path, at_steps, m
         algo, _ = until_done(lambda: make(logdir=logdir, data=source, steps_per_epoch=3))
         algo.batch_size, algo.epochs = 7, 3
         algo.run()
-        return stream_feeds.pack_place(algo._engine)
+        return algo._engine.run.feed().position(algo.step)
 
     saved = trained(None)
     monkeypatch.setattr(stream_feeds, "WINDOW_SECONDS", 0)
@@ -216,7 +216,7 @@ def test_every_row_that_an_endless_stream_gave_is_recorded(tmp_path, at_steps, m
     last = 6 * 16 + 3 * 7 - 1
     for changed, same in {30: False, 95: False, last: False, last + 1: True}.items():
         other = make(data=functools.partial(source, changed), steps_per_epoch=3)
-        assert stream_feeds.gives_seen_rows(other._engine, saved) is same
+        assert stream_feeds.gives_seen_rows(other.fed_split("train"), other.seed, saved) is same
 
 
 def test_a_resume_on_other_rows_of_a_later_pass_is_refused(tmp_path):

@@ -30,7 +30,8 @@ from trainalgo.algos import (
     RunPaused,
     Schedule,
 )
-from trainalgo.algos.engine.loop import run_call, training
+from trainalgo.algos.engine.loop import training
+from trainalgo.algos.engine.storage.checkpoints import CheckpointFolder
 
 pytestmark = pytest.mark.optimised  # bits must repeat in the programs that users get
 
@@ -208,7 +209,7 @@ def test_a_finished_run_returns_at_once_and_a_larger_budget_continues(net, tmp_p
     first, _ = until_done(lambda: build(tmp_path, 2))
     with monkeypatch.context() as patch:
         patch.delattr(training.Trainer, "train_until")
-        patch.delattr(run_call.CheckpointFolder, "save")
+        patch.delattr(CheckpointFolder, "save")
         assert_same_run(until_done(lambda: build(tmp_path, 2))[0], first)
         looked, _ = until_done(lambda: build(tmp_path, 0))
         assert_same(looked.params, first.params)
@@ -219,7 +220,7 @@ def test_the_plan_is_kept_across_a_resume(tmp_path):
     make(logdir=tmp_path, execution=Execution(loop="python")).run()
     algo = make(logdir=tmp_path, epochs=3)
     algo.run()
-    assert algo._engine.trainer.plan == "python"
+    assert algo._engine.run.plan == "python"
 
 
 def test_memory_holds_plain_values_and_arrays(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from support import Regression, make
 
 from trainalgo.algos import Aux, Optimization, Variance
-from trainalgo.algos.engine.step.metrics import Layout, add_tallies, tally
+from trainalgo.algos.engine.step.metrics import MetricLayout, add_tallies, tally
 from trainalgo.data import Dataset
 
 VALUES = (1e5 + np.linspace(-2, 2, 64)).astype(np.float32)  # each batch has a mean of its own
@@ -31,7 +31,7 @@ def test_it_is_that_of_the_whole_split_in_any_batches(microbatches):
 
 def test_it_can_be_read_for_the_batches_since_a_log_step():
     batches = [{"spread": tally("spread", Variance(part), 1)} for part in VALUES.reshape(4, 16)]
-    layout = Layout(batches[0])
+    layout = MetricLayout(batches[0])
     totals = [jnp.asarray(layout.zeros)]
     for batch in batches:
         totals.append(add_tallies(totals[-1], batch))

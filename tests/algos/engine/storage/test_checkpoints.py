@@ -101,9 +101,10 @@ def test_with_no_whole_checkpoint_the_run_does_not_start_over(logdir):
 
 
 def test_a_newer_format_is_refused(logdir):
-    replace_text(logdir / "checkpoints/000003/manifest.json", '"format": 3', '"format": 4')
+    manifest = logdir / "checkpoints/000003/manifest.json"
+    replace_text(manifest, f'"format": {checkpoints.FORMAT}', '"format": 99')
     for action in (make(logdir=logdir, epochs=3).run, lambda: load_run(logdir)):
-        with pytest.raises(RunDirectoryError, match=r"has format 4.*Upgrade"):
+        with pytest.raises(RunDirectoryError, match=r"has format 99.*Upgrade"):
             action()
 
 

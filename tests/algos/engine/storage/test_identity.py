@@ -20,7 +20,7 @@ from trainalgo.algos import (
     RunPaused,
     load_run,
 )
-from trainalgo.algos.engine.storage import admission, identity
+from trainalgo.algos.engine.storage import identity, run_directory
 
 SHIFT = {"by": 0.0}
 
@@ -135,7 +135,7 @@ def test_an_unfinished_run_goes_on_under_edited_code_only_if_asked_to(tmp_path):
 
 
 def test_a_changed_notebook_cell_trains_beside_the_old_run(logdir, monkeypatch):
-    monkeypatch.setattr(admission, "in_notebook", lambda: True)
+    monkeypatch.setattr(run_directory, "in_notebook", lambda: True)
     before, names = contents(logdir), []
     for rate in (0.5, 0.25, 0.5):
         algo = again(logdir, learning_rate=rate)

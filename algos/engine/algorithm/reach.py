@@ -7,12 +7,12 @@ from typing import Any
 
 from trainalgo.data import Dataset
 
-from ..own_data import data_if_read
-from .bytecode import ATTRIBUTE, ITEM, read, read_loop
-from .frames import Locals, carried_names
-from .observers import is_observer
-from .python_state import PER_RUN
-from .user_code import UserCode, Variable, own_function
+from ..tracing.bytecode import ATTRIBUTE, ITEM, read, read_loop
+from ..tracing.frames import Locals, carried_names
+from ..tracing.observers import is_observer
+from ..tracing.user_code import UserCode, Variable, own_function
+from .interface import PER_RUN, Algorithm, Budget
+from .own_data import data_if_read
 
 SETTINGS = (
     *("seed", "batch_size", "steps_per_epoch", "learning_rate", "weight_decay"),
@@ -20,14 +20,15 @@ SETTINGS = (
     *("model", "eval_model", "length_buckets"),
 )
 HOOKS = ("train_epoch", "evaluate", "epoch_metrics", "can_be_best")
-# Either recorded in another way, or no setting at all.
+# Attributes that the identity records in another way, or that are no settings at all.
 NOT_SETTINGS = PER_RUN | frozenset(
     {"dataset", "memory", "params", "state", "rngs", "writer", "logdir", "traced_settings"}
-    | {"decay_scope", "_adapter", "_converted", "_optimizer_spec", "_stored"}
+    | {"run_records", "is_pretext", "decay_scope"}
+    | {"_adapter", "_converted", "_optimizer_spec", "_stored"}
 )
 
 
-def own_attributes(algo: Any) -> dict[str, Any]:
+def own_attributes(algo: Algorithm) -> dict[str, Any]:
     """The public values that a subclass adds, on its class or on the instance."""
     values: dict[str, Any] = {}
     for kind in reversed(type(algo).__mro__):
@@ -46,7 +47,7 @@ def _names_in(kind: type) -> frozenset[str]:
     return frozenset({*names, *vars(kind), *getattr(kind, "__annotations__", ())})
 
 
-def library_attributes(algo: Any) -> dict[str, Any]:
+def library_attributes(algo: Algorithm) -> dict[str, Any]:
     """Those of `own_attributes` that a built-in algorithm knows, such as its `temperature`."""
     kinds = [kind for kind in type(algo).__mro__ if kind.__module__.startswith("trainalgo")]
     known = frozenset().union(*map(_names_in, kinds))
@@ -62,12 +63,12 @@ class Reach:
         values: further ones to follow, by name, such as the arguments of `run`.
 
     Attributes:
-        steering: the callbacks that do more than to look.
+        steering: the callbacks that can change the run, rather than only look at it.
     """
 
     def __init__(
         self,
-        algo: Any,
+        algo: Algorithm,
         through_run: bool,
         loops: list[FrameType],
         values: dict[str, Any],
@@ -75,8 +76,8 @@ class Reach:
     ) -> None:
         self._algo = algo
         skipped = {*SETTINGS, *NOT_SETTINGS, *([] if through_run else ["run"])} - {"memory"}
-        code = self.code = UserCode(algo, skipped, hashing, algo._engine.epochs.budget[1])
-        # The trace tells what a setting computes, but not once a library has been upgraded.
+        code = self.code = UserCode(algo, skipped, hashing, Budget.of(algo).limit)
+        # Code in the settings counts too, since traces cannot be compared across an upgrade.
         settings = [getattr(algo, name) for name in (*SETTINGS, "_optimizer_spec")]
         code.follow(*settings, *library_attributes(algo).values())
         for name, value in values.items():
@@ -85,7 +86,7 @@ class Reach:
             body = read_loop(frame.f_code, frame.f_lasti) or read(frame.f_code)
             code.follow_loop(body, frame.f_globals, Locals(frame), carried_names(frame))
         self.steering: list[Callable[..., Any]] = []
-        for _ in algo.callbacks:  # one may steer through what another reads
+        for _ in algo.callbacks:  # a callback may steer through a variable that another reads
             shared = {id(algo), *code.touched, *map(id, self._arrays())}
             self.steering = [
                 callback
@@ -119,6 +120,6 @@ class Reach:
         return found
 
 
-def has_own_hooks(algo: Any) -> bool:
+def has_own_hooks(algo: Algorithm) -> bool:
     """Whether `fit` calls a method of the user's between its steps."""
     return any(own_function(getattr(algo, name)) for name in HOOKS)

@@ -4,10 +4,10 @@ import functools
 from typing import Any
 
 from trainalgo.data import Dataset
-from trainalgo.data.foreign import as_dataset
+from trainalgo.data.as_dataset import as_dataset
 
-from .errors import ConfigError
-from .tracing.snapshots import Opaque
+from ..errors import ConfigError
+from ..tracing.snapshots import Opaque
 
 
 class _Converted(Opaque):

@@ -1,14 +1,13 @@
-"""What may be assigned to an algorithm, and what follows from assigning it."""
+"""What may be assigned to an algorithm, or passed to its constructor."""
 
 import difflib
 import inspect
 from collections.abc import Collection, Mapping
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import Any
 
-from .devices.state_holder import UNSET
-from .errors import ConfigError, listed, nearest, require
-from .options import (
+from ..errors import listed, nearest, require
+from ..options import (
     Checkpoints,
     EarlyStopping,
     Execution,
@@ -19,14 +18,9 @@ from .options import (
     check_count,
     python_number,
 )
+from .interface import Algorithm
 from .own_data import take_dataset
-from .step.trees import thaw
-from .tracing.attribute_reads import is_tracing
 
-if TYPE_CHECKING:
-    from ..base import TrainingAlgo
-
-T = TypeVar("T")
 OPTIMIZER_SETTINGS = ("learning_rate", "weight_decay", "schedule")
 REQUIRED_OPTIONS = {
     "optimization": Optimization,
@@ -67,7 +61,7 @@ def reject_keywords(kind: type, unknown: Mapping[str, Any], own: Collection[str]
         raise TypeError(f"{kind.__name__} has no keyword {name!r}. {hint}")
 
 
-def checked(algo: "TrainingAlgo", name: str, value: Any) -> Any:
+def checked(algo: Algorithm, name: str, value: Any) -> Any:
     """`value` in its usual form, if `name` is one of the engine's settings."""
     value = python_number(value) if name in PLAIN else value
     match name:
@@ -85,7 +79,7 @@ def checked(algo: "TrainingAlgo", name: str, value: Any) -> Any:
             for split, size in value.items() if isinstance(value, Mapping) else [(None, value)]:
                 check_count(name, size, optional=True)
                 if split is not None:
-                    algo._engine.split(split)
+                    algo.fed_split(split)
             if isinstance(value, Mapping):
                 return {split: python_number(size) for split, size in value.items()}
         case "learning_rate" | "weight_decay":
@@ -118,68 +112,3 @@ def checked(algo: "TrainingAlgo", name: str, value: Any) -> Any:
                 f"{name} must be a trainalgo.algos.{kind}(...); got {value!r:.80}.{hint}",
             )
     return value
-
-
-def assign(algo: "TrainingAlgo", name: str, value: Any) -> None:
-    """Sets an attribute. If the new value could not take effect, the old one stays."""
-    value = checked(algo, name, value)
-    if name not in (*OPTIMIZER_SETTINGS, "groups", "weight_decay_mask") or "_engine" not in vars(
-        algo
-    ):
-        object.__setattr__(algo, name, value)
-        return
-    engine, old = algo._engine, vars(algo)[name]
-    chosen = engine.chosen
-    vars(algo)[name], engine.chosen = value, chosen | ({name} & set(OPTIMIZER_SETTINGS))
-    try:
-        if name == "groups":
-            engine.check_groups()
-        # A hand loop may set the rate at every step; one number is as effective as another.
-        if not (name in chosen and isinstance(value, float) and old):
-            engine.check_effective()
-    except ConfigError:
-        vars(algo)[name], engine.chosen = old, chosen
-        raise
-    if name == "groups":
-        engine.store.rebuild_optimizer(keep_groups=True)
-
-
-class Stored(Generic[T]):
-    """A field of the training state, as an attribute of the algorithm."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    @overload
-    def __get__(self, algo: None, owner: type) -> "Stored[T]": ...
-    @overload
-    def __get__(self, algo: "TrainingAlgo", owner: type) -> T: ...
-
-    def __get__(self, algo: Any, owner: type) -> Any:
-        if algo is None:
-            return self
-        algo._engine.epochs.settle()
-        return algo._engine.store.read(self._name)
-
-    def __set__(self, algo: "TrainingAlgo", value: T) -> None:
-        engine, name = algo._engine, self._name
-        require(
-            not is_tracing(algo),
-            f"self.{name} cannot be assigned inside a compiled function, which must be pure. "
-            "Return the new value, and assign it in run().",
-        )
-        if engine.session.token is None:
-            engine.resumption.note_changed([name])
-        values: dict[str, Any] = {name: value}
-        if name == "optimizer_state":
-            values[name] = UNSET if value is None else value
-        elif name == "rngs":
-            values[name] = engine.all_streams(value)
-        elif name == "state":
-            values[name] = thaw(value or {})
-        elif name == "params":
-            values[name] = algo._adapter.plain(value)
-            engine.weights_given = True
-            if not engine.epochs.looping:
-                engine.store.forget_old_weights()
-        engine.store.write(**values)

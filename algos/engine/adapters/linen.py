@@ -1,0 +1,89 @@
+"""Flax Linen modules as functions of their variables."""
+
+import json
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import flax.linen as nn
+from flax.core import DenyList
+from flax.errors import ModifyScopeVariableError
+
+from ..step.state import LOSSES, REPORTED, Context, Rngs, lasting
+from ..step.trees import Tree, thaw
+from ..tracing.sharing import active_pool, shared_jit
+from . import convolutions
+from .base import Adapter, Inputs, with_mode
+from .layers import MODE_FLAGS
+
+
+def _recipe(model: Any) -> dict[str, Any]:
+    """A module's class and fields, but for those marked `"recipe": False`, as for training only."""
+    if not isinstance(model, nn.Module):
+        raise TypeError
+    fields = {
+        name: getattr(model, name)
+        for name, field in model.__dataclass_fields__.items()
+        if name not in ("parent", "name") and field.metadata.get("recipe", True)
+    }
+    kind = type(model)
+    return {"package": kind.__module__.partition(".")[0], "class": kind.__name__, "fields": fields}
+
+
+def in_mode(model: nn.Module, training: bool) -> dict[str, bool]:
+    """The fields to change in a model that takes its mode as a field."""
+    fields = model.__dataclass_fields__.keys() & MODE_FLAGS.keys()
+    return {n: MODE_FLAGS[n] == training for n in fields if isinstance(getattr(model, n), bool)}
+
+
+class LinenAdapter(Adapter):
+    def __init__(self, model: nn.Module, eval_model: nn.Module | None) -> None:
+        super().__init__(model, eval_model)
+        self._trained, self._evaluated = model, eval_model or model
+        if eval_model is None:
+            modes: Any = (in_mode(model, training) for training in (True, False))
+            self._trained, self._evaluated = (model.clone(**mode) for mode in modes)
+
+    def init(self, rngs: Rngs, inputs: Inputs, place: Callable[[Tree], Tree]) -> tuple[Tree, Tree]:
+        args, named = inputs()
+        mode = with_mode(self._trained.__call__, True, args, {})
+
+        def init(rngs: Rngs, args: Any, named: Any) -> tuple[Tree, Tree]:
+            variables = thaw(self._trained.init(rngs, *args, **named, **mode))
+            return place(variables.pop("params", {})), lasting(variables)
+
+        return shared_jit(init, active_pool())(rngs, args, named)
+
+    def recipe(self) -> dict[str, Any] | None:
+        try:
+            return json.loads(json.dumps(self._evaluated, default=_recipe))
+        except TypeError:
+            return None
+
+    def bind(self, params: Tree, state: Tree) -> nn.Module:
+        return self._evaluated.bind({"params": params, **state})
+
+    def _call(
+        self, params: Tree, state: Tree, ctx: Context, args: Any, kwargs: Any, method: Any
+    ) -> tuple[Any, Tree]:
+        model = self._trained if ctx.training else self._evaluated
+        bound = getattr(model, method if isinstance(method, str) else method.__name__, None)
+        if bound is not None:
+            kwargs = with_mode(bound, ctx.training, args, kwargs)
+
+        variables, rngs = {"params": params, **state}, ctx._streams() | kwargs.pop("rngs", {})
+
+        def call(mutable: Any) -> tuple[Any, Tree]:
+            out, changed = model.apply(
+                variables, *args, rngs=rngs, mutable=mutable, method=method, **kwargs
+            )
+            return out, state | thaw(changed)
+
+        if not ctx.training:
+            # Some models tell their mode from what is mutable; others always write.
+            try:
+                return call([LOSSES, REPORTED])
+            except ModifyScopeVariableError:
+                pass
+        with nn.intercept_methods(convolutions.intercept) if ctx.training else nullcontext():
+            return call(DenyList(["params", "intermediates"]))

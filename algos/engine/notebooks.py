@@ -1,0 +1,8 @@
+"""Whether this process is a notebook's kernel."""
+
+import sys
+
+
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return hasattr(ipython and ipython.get_ipython(), "kernel")

@@ -1,5 +1,0 @@
-"""Old names, until their users have switched."""
-
-from ..display.card import RunSummary
-
-Facts = RunSummary

@@ -1,1 +1,0 @@
-from .as_dataset import as_dataset as as_dataset
