@@ -356,7 +356,7 @@ class TrainingAlgo(AlgorithmAttributes):
         self._engine.epochs.settle()
         with self._engine.saved_weights():
             run = self._engine.run
-            weights = run.train.placement.whole(run.held_weights())
+            weights = run.train.placement.replicated(run.held_weights())
             return self._adapter.bind(weights["params"], weights["state"])
 
     def warm_start(

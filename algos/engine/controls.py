@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from .algorithm.interface import Algorithm
 from .algorithm.reach import Reach
@@ -58,20 +59,16 @@ class EarlyStoppingState(Opaque):
         run.best = (run.best or run.held_weights()) | {field: value}
 
 
+@dataclass(eq=False, repr=False)
 class RunControls(Opaque):
     """For a program that runs several algorithms together, as `sweep` does."""
 
-    def __init__(
-        self,
-        algo: Algorithm,
-        run: RunState,
-        trainer: Trainer,
-        evaluator: Evaluator,
-        reporter: Reporter,
-        signals: Signals,
-    ) -> None:
-        self._algo, self._run, self._trainer, self._evaluator = algo, run, trainer, evaluator
-        self._reporter, self._signals = reporter, signals
+    _algo: Algorithm
+    _run: RunState
+    _trainer: Trainer
+    _evaluator: Evaluator
+    _reporter: Reporter
+    _signals: Signals
 
     @property
     def placement(self) -> Placement:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 
 from ..options import Group
-from ..step.groups import frozen_state
+from ..step.masks import frozen_state
 from ..step.trees import Tree, named_leaves
 
 STATISTICS = "batch_stats"

@@ -177,7 +177,7 @@ class ArrayTrainFeed(_ArrayFeed, TrainFeed):
         split, key, data = self._pool.get("rows", ({}, None, None))
         self._contents = _checksums(self.split)
         if key != (self.placement, self._contents) or not same_arrays(split, self.split):
-            data = self.placement.whole(jax.device_put(self._read(slice(None))))
+            data = self.placement.replicated(jax.device_put(self._read(slice(None))))
             self._pool["rows"] = (self.split, (self.placement, self._contents), data)
         return data
 
@@ -185,11 +185,13 @@ class ArrayTrainFeed(_ArrayFeed, TrainFeed):
         order = self._order(first)
         if self.resident:
             data = self._data = self._data or self._resident_rows()
-            return Window(data, *self.placement.whole(jax.device_put((order, np.int32(first)))))
+            return Window(
+                data, *self.placement.replicated(jax.device_put((order, np.int32(first))))
+            )
         # A pass's last window wraps around, so that all windows have one shape.
         steps = self._offset(first) + np.arange(self._window_steps)
         data = self._rows(order[steps % self.steps_per_pass])
-        put = jax.device_put if self.placement.mesh is None else self.placement.whole
+        put = jax.device_put if self.placement.mesh is None else self.placement.replicated
         return Window(data, None, put(np.array(first, np.int32)))
 
     def _span(self, step: int) -> tuple[int, int]:

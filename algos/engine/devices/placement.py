@@ -1,4 +1,4 @@
-"""Where arrays live: a batch's rows across the devices, and the state on each or divided."""
+"""Where arrays live: batches are sharded by row, and the state is replicated or sharded."""
 
 import functools
 import os
@@ -49,7 +49,7 @@ class Placement:
         )
 
     def _along(self, shape: tuple[int, ...], axis: int | None) -> NamedSharding:
-        """Divided along `axis` if the devices divide it, and otherwise whole on each."""
+        """Sharded along `axis` if the devices divide it, and otherwise replicated."""
         assert self.mesh is not None
         if axis is None or shape[axis] % self.count:
             return NamedSharding(self.mesh, PartitionSpec())
@@ -66,41 +66,43 @@ class Placement:
         if isinstance(leaf, jax.Array) and leaf.sharding.is_equivalent_to(sharding, leaf.ndim):
             return leaf
         if is_key(leaf):
-            return _for_key(self.whole, leaf)
+            return _for_key(self.replicated, leaf)
         if sharding.is_fully_addressable:
             return jax.device_put(leaf, sharding)
         # Every host has the same values. device_put would make them compare those.
         values = to_host(leaf)
         return jax.make_array_from_callback(values.shape, sharding, lambda index: values[index])
 
-    def whole(self, tree: Tree) -> Tree:
-        """All of every array on each device. Like `weights`, it also works inside a trace."""
+    def replicated(self, tree: Tree) -> Tree:
+        """Every array replicated. Like `weights`, it also works inside a trace."""
         if self.mesh is None:
             return tree
         return jax.tree.map(lambda leaf: self._put(leaf, self._along((), None)), tree)
 
     def rows(self, tree: Tree) -> Tree:
-        """Arrays `[rows, ...]` divided by rows."""
+        """Arrays `[rows, ...]` sharded by row."""
         if self.mesh is None:
             return tree
         return jax.tree.map(lambda leaf: self._put(leaf, self._along(leaf.shape, 0)), tree)
 
     def weights(self, tree: Tree) -> Tree:
-        """With `shard_parameters`, each array divided along its longest axis that allows it."""
+        """With `shard_parameters`, each array sharded along its longest axis that allows it."""
         if self.mesh is None:
             return jax.tree.map(_on_one_device, tree) if jax.device_count() > 1 else tree
         return jax.tree.map(lambda leaf: self._put(leaf, self._of_weights(leaf)), tree)
 
     def fields(self, values: dict[str, Tree]) -> dict[str, Tree]:
-        """Some fields of a `TrainState`, by name."""
-        whole = replace(self, shard_parameters=False)
-        return {n: (self if n in DIVISIBLE_FIELDS else whole).weights(v) for n, v in values.items()}
+        """Places some fields of a `TrainState`, given by name."""
+        unsharded = replace(self, shard_parameters=False)
+        return {
+            n: (self if n in DIVISIBLE_FIELDS else unsharded).weights(v) for n, v in values.items()
+        }
 
     def state(self, train: TrainState) -> TrainState:
         return train if self.mesh is None else TrainState(**self.fields(vars(train)))
 
     def load(self, read: Callable[[np.ndarray], dict[str, np.ndarray]], rows: np.ndarray) -> Any:
-        """The `rows` `[..., batch]` as arrays `[..., batch, ...]`, divided along `batch`.
+        """The `rows` `[..., batch]` as arrays `[..., batch, ...]`, sharded along `batch`.
 
         `read` is asked only for those that go to this host's devices.
         """

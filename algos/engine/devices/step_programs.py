@@ -48,7 +48,7 @@ class StepProgram:
                 gauges = jnp.stack(
                     [jnp.asarray(report.gauges[name], jnp.float32) for name in names]
                 )
-                return placement.state(new), *placement.whole(
+                return placement.state(new), *placement.replicated(
                     (add_tallies(totals, report.tallies), gauges)
                 )
 
@@ -107,7 +107,7 @@ class EvalProgram:
             inputs: Inputs, weights: TrainState, batch: Batch, first_row: Any, totals: Any
         ) -> Any:
             tallies, collected = step(inputs, weights, batch, first_row)
-            return placement.whole((add_tallies(totals, tallies), collected))
+            return placement.replicated((add_tallies(totals, tallies), collected))
 
         self.add = variant.jit(add)
 

@@ -253,7 +253,7 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
             rows[key] = np.zeros((self._window_steps, *like.shape), like.dtype)
             np.stack([batch[key] for batch in taken], out=rows[key][: len(taken)])
         self._accepted({key: a[: len(taken)].reshape(-1, *a.shape[2:]) for key, a in rows.items()})
-        start = self.placement.whole(jax.device_put(np.int32(first)))
+        start = self.placement.replicated(jax.device_put(np.int32(first)))
         hashes = [] if place.index else list(_hashes(taken, place.row))
         window = Window(self._put(rows), None, start)
         loaded = Loaded(first, first + len(taken), place, rows, window, hashes)

@@ -3,7 +3,7 @@
 import enum
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakSet
 
@@ -36,6 +36,7 @@ class LoopPhase(enum.Enum):
     ABANDONED = enum.auto()  # left by a `break` or an exception; `settle` tells which
 
 
+@dataclass(eq=False, repr=False)
 class Epochs:
     """One algorithm's epochs: their history rows, callbacks and end.
 
@@ -43,22 +44,18 @@ class Epochs:
         opened_by_loop: whether the open epoch is a loop's, and not a lone `train_epoch`'s.
     """
 
-    def __init__(
-        self,
-        algo: Algorithm,
-        run: RunState,
-        trainer: Trainer,
-        evaluator: Evaluator,
-        resumption: Resumption,
-        saver: Saver,
-        reporter: Reporter,
-        stopwatch: Stopwatch,
-        signals: Signals,
-    ) -> None:
-        self._algo, self._run, self._trainer, self._evaluator = algo, run, trainer, evaluator
-        self._resumption, self._saver, self._reporter = resumption, saver, reporter
-        self._stopwatch, self._signals = stopwatch, signals
-        self._replay, self._phase = Replay(run), LoopPhase.IDLE
+    _algo: Algorithm
+    _run: RunState
+    _trainer: Trainer
+    _evaluator: Evaluator
+    _resumption: Resumption
+    _saver: Saver
+    _reporter: Reporter
+    _stopwatch: Stopwatch
+    _signals: Signals
+
+    def __post_init__(self) -> None:
+        self._replay, self._phase = Replay(self._run), LoopPhase.IDLE
         self._call = object()  # replaced when a call of `run` ends, which outdates its generators
         self.opened_by_loop = self._own_body = False
         self._refreshed: WeakSet[Feed] = WeakSet()

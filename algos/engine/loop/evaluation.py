@@ -61,7 +61,7 @@ class Evaluator:
                     programs[rows] = self.program(split, rows)
                 program, inputs = programs[rows]
                 layout = program.layout
-                totals = feed.placement.whole(layout.zeros) if totals is None else totals
+                totals = feed.placement.replicated(layout.zeros) if totals is None else totals
                 totals, collected = program.add(inputs, weights, batch, first_row, totals)
             if share < 1:
                 collected = _sampled(collected, index * feed.batch_size, row_count(batch), share)

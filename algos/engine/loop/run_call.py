@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
@@ -21,6 +22,7 @@ from .signals import Signals
 from .startup import Startup
 
 
+@dataclass(eq=False, repr=False)
 class RunCall:
     """The ways into the loop: `run`, and `epoch_loop` or `train_epoch` called without it.
 
@@ -28,25 +30,18 @@ class RunCall:
         active: whether a call is in progress.
     """
 
-    def __init__(
-        self,
-        algo: Algorithm,
-        run: RunState,
-        directory: RunDirectory | None,
-        startup: Startup,
-        epochs: Epochs,
-        manual: ManualUpdates,
-        saver: Saver,
-        reporter: Reporter,
-        profiler: Profiler,
-        stopwatch: Stopwatch,
-        signals: Signals,
-    ) -> None:
-        self._algo, self._run, self._directory = algo, run, directory
-        self._startup, self._epochs, self._manual, self._saver = startup, epochs, manual, saver
-        self._reporter, self._profiler = reporter, profiler
-        self._stopwatch, self._signals = stopwatch, signals
-        self.active = False
+    _algo: Algorithm
+    _run: RunState
+    _directory: RunDirectory | None
+    _startup: Startup
+    _epochs: Epochs
+    _manual: ManualUpdates
+    _saver: Saver
+    _reporter: Reporter
+    _profiler: Profiler
+    _stopwatch: Stopwatch
+    _signals: Signals
+    active: bool = False
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Calls a subclass's `run`, and returns its result."""

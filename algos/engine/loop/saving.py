@@ -4,6 +4,7 @@ import contextlib
 import signal
 import sys
 import time
+from dataclasses import dataclass
 from typing import Any
 
 from .. import hosts
@@ -23,6 +24,7 @@ def next_multiple(step: int, every: int) -> int:
     return (step // every + 1) * every
 
 
+@dataclass(eq=False, repr=False)
 class Saver:
     """Answers the loop at its safe points. It saves between `enable` and `disable`.
 
@@ -30,17 +32,14 @@ class Saver:
         unsaved: whether the latest save is not known to have succeeded.
     """
 
-    def __init__(
-        self,
-        algo: Algorithm,
-        run: RunState,
-        directory: RunDirectory | None,
-        reporter: Reporter,
-        stopwatch: Stopwatch,
-        signals: Signals,
-    ) -> None:
-        self._algo, self._run, self._directory = algo, run, directory
-        self._reporter, self._stopwatch, self._signals = reporter, stopwatch, signals
+    _algo: Algorithm
+    _run: RunState
+    _directory: RunDirectory | None
+    _reporter: Reporter
+    _stopwatch: Stopwatch
+    _signals: Signals
+
+    def __post_init__(self) -> None:
         self._identity: Identity = {}
         self._final: dict[str, Any] | None = None  # the checkpoint at the end of this call's loop
         self.unsaved = False

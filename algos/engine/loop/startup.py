@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -29,25 +30,22 @@ from .watched_metrics import check_columns_exist, check_directions
 MOST_OWN_HYPERPARAMETERS = 100
 
 
+@dataclass(eq=False, repr=False)
 class Startup:
     """Takes one algorithm from a call of `run` to the first epoch of each of its loops."""
 
-    def __init__(
-        self,
-        algo: Algorithm,
-        run: RunState,
-        directory: RunDirectory | None,
-        rows: TrainedRows,
-        trainer: Trainer,
-        evaluator: Evaluator,
-        resumption: Resumption,
-        saver: Saver,
-        reporter: Reporter,
-    ) -> None:
-        self._algo, self._run, self._directory, self._rows = algo, run, directory, rows
-        self._trainer, self._evaluator = trainer, evaluator
-        self._resumption, self._saver, self._reporter = resumption, saver, reporter
-        self._admission = Admission(algo, run)
+    _algo: Algorithm
+    _run: RunState
+    _directory: RunDirectory | None
+    _rows: TrainedRows
+    _trainer: Trainer
+    _evaluator: Evaluator
+    _resumption: Resumption
+    _saver: Saver
+    _reporter: Reporter
+
+    def __post_init__(self) -> None:
+        self._admission = Admission(self._algo, self._run)
         self._caller: FrameType | None = None
         # The folder's checkpoints when this object last read or wrote one; while they stay the
         # same, nothing need be loaded. None after a save that was left running.

@@ -76,6 +76,7 @@ class Stepper(Protocol):
         """As `StepProgram.advance`."""
 
 
+@dataclass(eq=False, repr=False)
 class Trainer:
     """One algorithm's training steps.
 
@@ -84,25 +85,20 @@ class Trainer:
         stepper: set while another object takes the steps.
     """
 
-    def __init__(
-        self,
-        algo: Algorithm,
-        run: RunState,
-        programs: Programs,
-        saver: Saver,
-        reporter: Reporter,
-        profiler: Profiler,
-        stopwatch: Stopwatch,
-        signals: Signals,
-    ) -> None:
-        self._algo, self._run, self._programs, self._saver = algo, run, programs, saver
-        self._reporter, self._profiler = reporter, profiler
-        self._stopwatch, self._signals = stopwatch, signals
-        self._skipped_reported = 0
-        self._gradient_seen = False
+    _algo: Algorithm
+    _run: RunState
+    _programs: Programs
+    _saver: Saver
+    _reporter: Reporter
+    _profiler: Profiler
+    _stopwatch: Stopwatch
+    _signals: Signals
+
+    def __post_init__(self) -> None:
         self.pace = 1
         self.stepper: Stepper | None = None
-        self._clock, self._batch_size = 0.0, 0
+        self._skipped_reported, self._gradient_seen = 0, False
+        self._clock = 0.0
         self._unlogged = [0, 0.0]  # steps, and the seconds that they took
 
     def program(self) -> tuple[StepProgram, Inputs]:
@@ -133,7 +129,7 @@ class Trainer:
         if run.sums is None or run.sums.names != program.layout.names:
             run.sums = EpochSums(program.layout.names, program.layout.zeros)
 
-        run.sums.totals = feed.placement.whole(run.sums.totals)
+        run.sums.totals = feed.placement.replicated(run.sums.totals)
         log_every = execution.log_every_steps or program.log_every_steps
         self._clock, self._batch_size = time.perf_counter(), feed.batch_size
         running: deque[Chunk] = deque()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..step.groups import group_name, group_of
+from ..step.masks import group_name, group_of
 from ..step.optimizers import make_updaters
 from ..step.spec import StepSpec
 from ..step.trees import Tree, count_parameters, named_leaves

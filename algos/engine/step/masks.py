@@ -1,4 +1,4 @@
-"""Boolean trees that pick parameters by their path."""
+"""Picking parameters by their path: patterns, boolean trees and groups."""
 
 import re
 from collections.abc import Callable
@@ -7,9 +7,10 @@ from fnmatch import fnmatchcase
 import jax
 
 from ..errors import ConfigError, listed
-from ..options import Rule
+from ..options import Group, Rule
 from .trees import Tree, named_leaves, path_parts, thaw
 
+DEFAULT_GROUP = "default"
 NORM_LAYER = re.compile(r"(^|_|batch|layer|group|instance|rms)norm(_?\d+)?$", re.IGNORECASE)
 
 
@@ -75,3 +76,28 @@ def decay_mask(
             f"their top levels), or a function that returns one. It has "
             f"{listed(named_leaves(chosen))}; the parameters are {listed(named_leaves(params))}."
         ) from error
+
+
+def group_name(group: Group) -> str:
+    if group.name or isinstance(group.match, str):
+        return group.name or str(group.match)
+    return "+".join(group.match) if isinstance(group.match, tuple) else group.match.__name__
+
+
+def group_of(groups: tuple[Group, ...], path: str) -> Group | None:
+    return next((group for group in groups if matches(group.match, path)), None)
+
+
+def frozen_state(groups: tuple[Group, ...], params: Tree, state: Tree) -> Tree:
+    """True for the leaves of the collections that belong to frozen layers."""
+
+    def is_frozen(path: str) -> bool:
+        return getattr(group_of(groups, path), "frozen", False)
+
+    layers: dict[str, bool] = {}
+    for path in named_leaves(params):
+        layer = path.rpartition("/")[0]
+        layers[layer] = layers.get(layer, True) and is_frozen(path)
+    return mask_by_path(
+        state, lambda p: is_frozen("/".join(p[1:])) or layers.get("/".join(p[1:-1]), False)
+    )

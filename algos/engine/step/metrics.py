@@ -96,7 +96,7 @@ class Tally:
         return self.finish is not None and self.sums.shape[-1] == 3
 
     def summed(self) -> "Tally":
-        """Of tallies that are stacked along a first axis."""
+        """The sum of tallies that are stacked along a first axis."""
         sums = self.sums.sum(0)
         if self.is_variance:
             totals, counts, _ = self.sums.T

@@ -6,8 +6,7 @@ import jax
 
 from ..errors import require
 from ..options import Group
-from .groups import DEFAULT_GROUP, group_name, group_of
-from .masks import matches, require_match
+from .masks import DEFAULT_GROUP, group_name, group_of, matches, require_match
 from .optimizers import check_optimizer, is_opaque, make_updaters
 from .spec import StepSpec
 from .trees import Tree, keep, named_leaves

@@ -11,8 +11,15 @@ import optax
 
 from ..errors import ConfigError, nearest, require
 from ..options import Group
-from .groups import DEFAULT_GROUP, group_name, group_of
-from .masks import decay_mask, mask_by_path, matches, require_match
+from .masks import (
+    DEFAULT_GROUP,
+    decay_mask,
+    group_name,
+    group_of,
+    mask_by_path,
+    matches,
+    require_match,
+)
 from .schedules import scheduled_rate
 from .spec import Hyper, Phase, StepSpec
 from .transformations import decayed, first_state, transform

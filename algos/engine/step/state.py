@@ -97,7 +97,7 @@ class Context:
         return key
 
     def _next_call(self) -> "Context":
-        """The context of one more call of the model, so that two views get two dropout masks."""
+        """The context for a further call of the model, so that two views get two dropout masks."""
         earlier = vars(self).get("_calls", 0)
         vars(self)["_calls"] = earlier + 1  # counted while tracing, and no part of the pytree
         if not earlier:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from ..errors import listed, require
 from .gradients import call_loss, loss_and_gradients
-from .groups import DEFAULT_GROUP, frozen_state
+from .masks import DEFAULT_GROUP, frozen_state
 from .metrics import Collected, Tally, tally, tally_all
 from .optimizers import Stepped, Updater, by_phase, join_phases, make_updaters
 from .spec import Hyper, Phase, StepSpec

@@ -38,7 +38,7 @@ class WithSlowWeights(NamedTuple):
 
 
 def _states(tree: Tree, kind: type) -> list[Any]:
-    """The outermost nodes of that type."""
+    """The outermost nodes of `tree` that are of type `kind`."""
     nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
 
@@ -54,7 +54,7 @@ def _made_from_rate(make: Factory, params: Tree) -> list[bool]:
 
 
 def _at_rate(make: Factory, state: WithRate, rate: Any, params: Tree) -> Tree:
-    """A copy of the rate is replaced. What has adapted since, as Rprop's steps do, is rescaled."""
+    """The state at a new rate. Leaves that copy the rate follow it; adapted ones are rescaled."""
 
     def follow(depends: bool, leaf: jax.Array, was: jax.Array, now: jax.Array) -> jax.Array:
         if not depends:
@@ -83,8 +83,8 @@ def first_state(make: Factory, params: Tree, may_hold_rate: bool) -> Tree:
 
 
 def _taken(state: Tree, extra: dict[str, Any]) -> dict[str, Any]:
-    """Of what the step offers about its loss, what this optimiser takes, under its names."""
-    if _states(state, SAMState):  # it rejects any other
+    """Those of the `extra` arguments that this optimiser takes, under its names for them."""
+    if _states(state, SAMState):  # SAM rejects any other argument
         return {name: extra[name] for name in extra.keys() & {"grad_fn"}}
     if _states(state, HutchinsonState) and "value_fn" in extra:
         return {"obj_fn": extra["value_fn"]} | extra
@@ -132,7 +132,7 @@ def decayed(updates: Tree, old: Tree, new: Tree, weights: Tree, shrink: Any) -> 
         if not isinstance(node, ScheduleFreeState):
             return node
         last = next(before)
-        stepped = shrink * (node.step_count > last.step_count)  # not so while it accumulates
+        stepped = shrink * (node.step_count > last.step_count)  # no step while it accumulates
         newest = 1 - last.weight_sum / jnp.where(node.weight_sum > 0, node.weight_sum, 1)
         own = {path: whole.pop(path) for path in named_leaves(node.z) if path in whole}
         updates = lessened(updates, stepped * (node.b1 * newest + 1 - node.b1), own)
@@ -149,7 +149,7 @@ def _holds_weights(node: Any) -> bool:
 
 
 def has_evaluation_weights(optimizer_state: Tree) -> bool:
-    """Whether the optimiser takes its gradients at other weights than those that it finds."""
+    """Whether the weights to evaluate differ from those at which gradients are taken."""
     return any(map(_holds_weights, jax.tree.leaves(optimizer_state, is_leaf=_holds_weights)))
 
 
@@ -164,7 +164,7 @@ def _evaluated(node: Any, params: Tree) -> Tree:
 
 
 def _merged(params: Tree, held: Tree, merge: Callable[[Any, Any], Any]) -> Tree:
-    """By path, since an optimiser holds only the leaves of its own group."""
+    """Merges `held` into `params` by path, since an optimiser holds only its group's leaves."""
     own = named_leaves(held)
 
     def pick(path: Any, leaf: jax.Array) -> jax.Array:

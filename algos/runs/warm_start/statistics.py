@@ -8,7 +8,7 @@ import numpy as np
 
 from ...engine.adapters.layers import STATISTICS
 from ...engine.errors import ConfigError, listed, require
-from ...engine.step.groups import frozen_state
+from ...engine.step.masks import frozen_state
 from ...engine.step.state import Context, seeded_rngs
 from ...engine.step.trees import Tree, named_leaves, to_host
 from .probes import Inputs, Probe, Recipient, Weights, map_paths

@@ -39,7 +39,7 @@ def test_the_program_gathers_no_rows_and_never_visits_the_host(device_data_mb):
     arguments = (
         inputs,
         engine.run.train.complete(),
-        feed.placement.whole(program.layout.zeros),
+        feed.placement.replicated(program.layout.zeros),
         feed.window(0)[0],
         np.int32(3),
     )
