@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trainalgo import algos
-
-from ._shared.parsing import read_arguments
-from ._shared.process import as_script
+from trainalgo.scripts._shared.parsing import read_arguments
+from trainalgo.scripts._shared.process import as_script
 
 
 @dataclass(frozen=True)

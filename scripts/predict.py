@@ -8,10 +8,9 @@ from trainalgo import algos
 from trainalgo.algos.engine.errors import require
 from trainalgo.data import ReadOptions
 from trainalgo.data.options import CellOptions
-
-from ._shared.flags import FLAT
-from ._shared.parsing import read_arguments
-from ._shared.process import as_script, prepare_process
+from trainalgo.scripts._shared.flags import FLAT
+from trainalgo.scripts._shared.parsing import read_arguments
+from trainalgo.scripts._shared.process import as_script, prepare_process
 
 
 @dataclass(frozen=True)

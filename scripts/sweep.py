@@ -17,13 +17,12 @@ from trainalgo.algos.engine.progress import column_name, direction
 from trainalgo.algos.runs.result_files import check_replaceable, replacing
 from trainalgo.algos.user_files import load_from_file
 from trainalgo.data import Dataset
-
-from . import train_sequence, train_slot_video, train_supervised
-from ._shared.command import Command
-from ._shared.config import with_settings
-from ._shared.flags import SingleRunFlags
-from ._shared.parsing import keyword_values
-from ._shared.process import as_script, new_logdir, prepare_process
+from trainalgo.scripts import train_sequence, train_slot_video, train_supervised
+from trainalgo.scripts._shared.command import Command
+from trainalgo.scripts._shared.config import with_settings
+from trainalgo.scripts._shared.flags import SingleRunFlags
+from trainalgo.scripts._shared.parsing import keyword_values
+from trainalgo.scripts._shared.process import as_script, new_logdir, prepare_process
 
 if TYPE_CHECKING:
     import pandas as pd

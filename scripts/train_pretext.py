@@ -17,11 +17,10 @@ from trainalgo.algos.recipes.pretext import EncoderName
 from trainalgo.algos.recipes.shared import Settings
 from trainalgo.data import Dataset, ReadOptions, TablePreprocessing, load_pool
 from trainalgo.data.loading import BUILT_IN, POOL_OPTIONS
-
-from ._shared.command import run_command, say_how_to_resume
-from ._shared.config import to_config
-from ._shared.flags import FLAT, CommonFlags, ScheduleFlags
-from ._shared.parsing import keyword_values, parse, with_full_paths
+from trainalgo.scripts._shared.command import run_command, say_how_to_resume
+from trainalgo.scripts._shared.config import to_config
+from trainalgo.scripts._shared.flags import FLAT, CommonFlags, ScheduleFlags
+from trainalgo.scripts._shared.parsing import keyword_values, parse, with_full_paths
 
 DIGITS_LABELS = 100
 DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=WARMUP_STEPS)

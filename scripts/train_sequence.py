@@ -15,12 +15,17 @@ from trainalgo.algos.recipes.sequence_models import ModelName, input_layout
 from trainalgo.algos.s5_training import OptConfig, strided_scores
 from trainalgo.data import Dataset, SequenceOptions, load_sequences
 from trainalgo.data.sequences.reader import BUILT_IN
-
-from ._shared.command import Command, attachments, filled_in, read_labelled, recipe_keywords
-from ._shared.config import to_config
-from ._shared.flags import FLAT, LabelFlags, ScheduleFlags
-from ._shared.parsing import keyword_values, parse
-from ._shared.summary import summarize
+from trainalgo.scripts._shared.command import (
+    Command,
+    attachments,
+    filled_in,
+    read_labelled,
+    recipe_keywords,
+)
+from trainalgo.scripts._shared.config import to_config
+from trainalgo.scripts._shared.flags import FLAT, LabelFlags, ScheduleFlags
+from trainalgo.scripts._shared.parsing import keyword_values, parse
+from trainalgo.scripts._shared.summary import summarize
 
 PAPERS = ("s5-smnist", "s5-listops", "s5-retrieval", "s5-speech", "fnet-base", "adatape-parity")
 FOLLOW = {

@@ -9,10 +9,15 @@ from trainalgo.algos.recipes import supervised as recipe
 from trainalgo.algos.recipes.earlier_runs import as_first_encoded
 from trainalgo.data import Dataset, ReadOptions, load_dataset
 from trainalgo.data.loading import BUILT_IN
-
-from ._shared.command import Command, attachments, filled_in, read_labelled, recipe_keywords
-from ._shared.flags import FLAT, LabelFlags, ScheduleFlags
-from ._shared.parsing import parse
+from trainalgo.scripts._shared.command import (
+    Command,
+    attachments,
+    filled_in,
+    read_labelled,
+    recipe_keywords,
+)
+from trainalgo.scripts._shared.flags import FLAT, LabelFlags, ScheduleFlags
+from trainalgo.scripts._shared.parsing import parse
 
 PAPERS = ("adatape-imagenet",)
 DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=recipe.WARMUP_STEPS)
