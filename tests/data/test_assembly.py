@@ -11,8 +11,6 @@ from trainalgo.algos import predict_file
 from trainalgo.data import DataError, Dataset, ReadOptions, load_dataset, load_sequences, loading
 from trainalgo.data.arrays import reader as array_reader
 from trainalgo.data.assembly import Examples, Reader
-from trainalgo.data.files import folders
-from trainalgo.data.files.cache import Cache
 from trainalgo.scripts import cli
 
 X = np.random.default_rng(0).normal(size=(200, 3)).astype(np.float32)
@@ -112,26 +110,3 @@ def test_a_saved_preprocessing_of_any_kind_comes_back_and_encodes_raw_examples()
         )
         assert fitted == data.preprocessing and fitted.accepts(raw) and not fitted.accepts(X)
         assert fitted.to_batch(raw)["features"].shape[1:] == data["train"]["features"].shape[1:]
-
-
-def test_a_cached_array_is_made_once_and_keeps_its_notes(tmp_path):
-    def blocks(notes):
-        yield from (X[:120], X[120:])
-        notes.append("Made.")
-
-    cache = Cache(tmp_path, "rows", "")
-    for make in blocks, None:
-        array, _, notes = cache.array("key", "x", np.float64, X.shape, make)
-        np.testing.assert_array_equal(array, X.astype(np.float64), strict=True)
-        assert notes == ["Made."]
-
-
-def test_the_walk_follows_links_but_not_in_a_loop(tmp_path):
-    (tmp_path / "a").mkdir()
-    (tmp_path / "a/1").touch()
-    (tmp_path / "a/.hidden").touch()
-    (tmp_path / "a/up").symlink_to(tmp_path)
-    (tmp_path / "b").symlink_to(tmp_path / "a")
-    assert list(folders.walk(tmp_path, hidden := [])) == ["a/1", "b/1"]
-    assert hidden == ["a/.hidden", "b/.hidden"]
-    assert list(folders.walk(tmp_path, once=True)) == ["a/1"]

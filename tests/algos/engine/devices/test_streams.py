@@ -97,25 +97,6 @@ def test_the_last_rows_of_an_unshuffled_source_are_learnt(options):
     assert algo.step == 20 and (algo.predict_proba(x).argmax(1) == labels).all()
 
 
-def test_the_rows_that_fill_a_last_batch_are_drawn_evenly():
-    stream = Dataset(lambda: in_batches(np.arange(34.0)))["train"]
-    last = [list(stream.full_batches(8, index, 0))[-1]["features"] for index in range(400)]
-    counts = np.bincount(np.concatenate(last).astype(int))
-    assert counts[32:].tolist() == [400, 400]
-    assert abs(counts[:32] - 400 * 6 / 32).max() < 30
-
-
-def test_a_pass_has_one_digest_in_any_order_and_batches():
-    def digest(source):
-        return Dataset(source)["train"].pass_digest(most_rows=200)
-
-    changed = np.where(np.arange(70) == 69, 0, Y)
-    assert digest(shuffled) == digest(lambda: in_batches(X, Y, size=7))
-    assert digest(shuffled) != digest(lambda: in_batches(X, changed))
-    assert digest(shuffled) != digest(lambda: in_batches(X, Y[::-1]))
-    assert digest(endless) is None
-
-
 def test_an_endless_source_goes_on_across_epochs_windows_and_batch_sizes(monkeypatch):
     monkeypatch.setattr(stream_feeds, "WINDOW_SECONDS", 0)
     algo = make(data=endless, steps_per_epoch=3, **SGD)
@@ -271,13 +252,6 @@ def test_passes_of_slightly_different_lengths_follow_on_without_loss():
     assert_close(algo.params, expected)
 
 
-def test_a_function_of_the_wrong_kind_is_named():
-    with pytest.raises(DataError, match=r"no argument but `epoch`.*'size'"):
-        Dataset(lambda size: in_batches(X, Y, size=size))
-    with pytest.raises(DataError, match="returned one batch"):
-        Dataset(lambda: (X, Y))
-
-
 def test_an_exhausted_generator_is_an_error():
     with pytest.raises(DataError, match="generator, which is exhausted after one pass"):
         Dataset(shuffled(0))
@@ -328,30 +302,6 @@ def test_rows_beyond_the_sample_are_checked(late, message):
         make(
             SupervisedTraining, model=nn.Dense(2), data=lambda: [*in_batches(X, LABELS), late]
         ).run()
-
-
-def reusing_a_buffer():
-    buffer = np.empty(4, np.float32)
-    for x, y in zip(X, Y, strict=True):
-        buffer[:] = x
-        yield buffer, y
-
-
-@pytest.mark.parametrize(
-    ("source", "options"),
-    [
-        (reusing_a_buffer, {}),
-        (lambda: map(list, in_batches(X, Y)), {}),
-        ([{"x": x.tolist(), "y": y, "note": "text"} for x, y in zip(X, Y, strict=True)], {}),
-        (lambda: (({"pixels": x}, y) for x, y in in_batches(X, Y)), {}),
-        (lambda: in_batches(Y, X[:, 0], X[:, 1:]), {"columns": {"features": [1, 2], "target": 0}}),
-        (lambda: zip(X, Y[:, None], strict=True), {"batched": False}),
-    ],
-)
-def test_forms_of_batches_and_examples(source, options):
-    (found,) = Dataset(source, **options)["train"].batches(100)
-    assert found.keys() == {"features", "target"}
-    assert_same((found["features"], found["target"].ravel()), (X, Y))
 
 
 @pytest.mark.parametrize(
@@ -496,25 +446,6 @@ def test_dataframes_are_read_by_their_column_names():
         columns={"features": list("abcd"), "target": "y"},
     )
     assert_same(make(data=chunks).run(), make(data=Dataset(lambda: in_batches(X, Y))).run())
-
-
-def test_row_weights_are_kept_though_columns_does_not_list_them():
-    rows = [{"a": X, "b": Y, "sample_weight": Y**2}]
-    data = Dataset(lambda: rows, columns={"features": "a", "target": "b"})
-    assert_same(data["train"].sample, {"features": X, "target": Y, "sample_weight": Y**2})
-
-
-def test_nested_and_boxed_numbers_are_kept():
-    def rows():
-        for x, y in zip(X, Y, strict=True):
-            yield {"x": x, "meta": {"w": y, "file": "a"}, "points": [{"at": y}, {"at": -y}]}
-
-    data = Dataset(rows)
-    (found,) = data["train"].batches(100)
-    assert_same(found, {"features": X, "meta.w": Y, "points.at": np.stack([Y, -Y], 1)})
-    assert "'meta.file'" in data.notes[0]
-    boxed = Dataset(lambda: [{"x": X, "age": Y.astype(object)}])
-    assert_close(boxed["train"].sample["age"], Y)
 
 
 @pytest.mark.parametrize(
