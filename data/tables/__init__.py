@@ -1,8 +1,8 @@
 """Tables: one file or DataFrame (`reader.py`), or a folder of Parquet shards (`shards/`).
 
 `formats/` turns a file into a DataFrame, and `sources.py` matches a later table to the first.
-`column_reader.py` is the part of the reader that sequences share: labels (`target_column.py`,
-`label_sets.py`) and holding out by group or time (`splits.py`, `times.py`). `preprocessing.py` is
-fitted with `columns/`, applied by `encoding.py`, and gives the compact table of `features.py`.
+`column_reader.py` is the part of the reader that sequences share: labels (`target_column.py`)
+and holding out by group or time (`times.py`). `preprocessing.py` is fitted with `columns/`,
+applied by `encoding.py`, and gives the compact table of `features.py`.
 `copies.py` and `leaks.py` keep scores honest, and `notes.py` tells the user what was understood.
 """

@@ -1,17 +1,34 @@
-"""`ColumnReader`: the labels, groups and times of examples that a table's rows describe."""
+"""`ColumnReader`: takes labels from a table's column, and holds out rows by a group or a time."""
 
 import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..assembly import Chosen, Examples, Part, Parts, Reader
+from ..copies import copy_groups
 from ..dataset import Holdout
+from ..errors import DataError, counted, listing
 from ..files.reading import about
 from ..labels import Labels
-from ..splitting import RowsBySplit
-from .splits import Rule, divide_by_column, find_rule, holdout_of, rows_apart
+from ..spelling import find_column, match_column, real_spellings, tidy
+from ..splitting import RowsBySplit, split_by_group, split_by_time
+from .columns.cell_parsing import category_keys, locate
 from .target_column import fit_target, has_labels, note_skipped, read_target
+from .times import read_times, time_orders
+
+LARGEST_JOINED_GROUP = 0.1  # the share of the rows that shared copies may chain into one group
+
+
+class Rule(NamedTuple):
+    """What the rows are held out by. Without a column, they are drawn at random."""
+
+    column: pd.Series | None = None  # as the file has it
+    groups: np.ndarray | None = None  # int64 [rows]
+    times: np.ndarray | None = None  # float64 [rows]; NaN where unknown
+    found_in: pd.DataFrame | None = None  # the time columns, if no flag named them
 
 
 class ColumnReader(Reader):
@@ -26,14 +43,11 @@ class ColumnReader(Reader):
     def fit_labels(self, train: Examples) -> Labels:
         with about(train.source, self.notes) as found:
             labels = fit_target(self.label_frame(train), train.labels.name, self.options, found)
-            self.note_unlabelled_rows(train, labels.keep, found)
+            note_skipped(train.labels, labels.keep, found)
         return labels
 
-    def note_unlabelled_rows(self, train: Examples, keep: np.ndarray, notes: list[str]) -> None:
-        note_skipped(train.labels, keep, notes)
-
     def must_have_labels(self, split: str) -> bool:
-        """A test file that the user named must. One found in the folder may be for a contest."""
+        """True for --test-data. A test file found in a folder may be a contest's, unlabelled."""
         return split == "test" and self.request.test_path is not None
 
     def encode_labels(self, examples: Examples, split: str, train: Part) -> Labels | None:
@@ -52,36 +66,138 @@ class ColumnReader(Reader):
             return pd.DataFrame(index=range(len(part.labels.values)))
         return columns if keep.all() else columns[keep]
 
-    def target_of(self, examples: Examples) -> str | None:
-        return None if examples.labels is None else examples.labels.name
-
     def keep_apart(self, part: Part) -> None:
         """Finds the `rule` in the training file, and applies it to the others."""
         with about(part.examples.source, self.notes) as found:
             if part.split != "train":
-                rows = rows_apart(self.rule, self.columns_of(part), self.options, found)
-                part.labels = part.labels.take(rows)
+                part.labels = part.labels.take(self._rows_apart(self.columns_of(part), found))
             elif part.labels.present:
-                target = self.target_of(part.examples)
-                self.rule = find_rule(self.columns_of(part), target, self.options, found)
+                self.rule = self._find_rule(self.columns_of(part), part.examples.labels.name, found)
             elif self.options.group_by or self.options.time_by:
                 found.append(
                     "With no labels there is nothing for --group-by or --time-by to split."
                 )
 
+    def _find_rule(self, frame: pd.DataFrame, target: str, notes: list[str]) -> Rule:
+        """The rule that the flags name, or else that of a file in time order."""
+        options = self.options
+        if options.group_by is not None:
+            column = frame[find_column(options.group_by, frame.columns, "--group-by")]
+            return Rule(column, groups=_groups(column, options.not_missing, notes))
+        if options.time_by is not None:
+            name = find_column(options.time_by, frame.columns, "--time-by")
+            return Rule(frame[name], times=read_times(frame, name, options, "--time-by"))
+        if options.split == "auto" and (order := next(time_orders(frame, target, options), None)):
+            names, times = order
+            notes.append(
+                f"The rows are in the order of {listing(names)}, so the latest are held out "
+                "(--split random overrides this)."
+            )
+            return Rule(frame[names[0]], times=times, found_in=frame[list(names)])
+        return Rule()
+
+    def _rows_apart(self, frame: pd.DataFrame, notes: list[str]) -> np.ndarray:
+        """The positions of those rows of a held-out file that --group-by or --time-by allow."""
+        options, column = self.options, self.rule.column
+        name = options.time_by and match_column(options.time_by, frame.columns)
+        if column is not None and options.group_by:
+            shared = in_groups_of(column, frame)
+            flag, fault = "--group-by", "in groups that the training file has too"
+        elif column is not None and name:
+            both = pd.concat([column.astype(object), frame[name].astype(object)]).to_frame(name)
+            times = read_times(both, name, options, "--time-by")
+            shared = times[len(column) :] < np.nanmax(times[: len(column)])
+            flag, fault = "--time-by", "from before the end of the training file"
+        else:
+            return np.arange(len(frame))
+        if shared.all():
+            raise DataError(f"All its rows are {fault}. Give other rows, or leave out {flag}.")
+        if shared.any():
+            notes.append(f"Not scored: {counted(int(shared.sum()), 'row')} {fault}.")
+        return np.flatnonzero(~shared)
+
     def divide(self, parts: Parts, copies: np.ndarray | None, notes: list[str]) -> RowsBySplit:
-        """A group or a time decides before `copies` do. Copies that it parts are not scored."""
-        train, shares = parts["train"], self.shares(parts)
-        with about(train.examples.source, notes) as found:
-            if self.rule.column is None:
+        """Splits by the `rule`, if any. Held-out `copies` of training rows are dropped later."""
+        rule, labels, shares = self.rule, parts["train"].labels, self.shares(parts)
+        with about(parts["train"].examples.source, notes) as found:
+            if rule.column is None:
                 return super().divide(parts, copies, found if any(shares.values()) else [])
-            return divide_by_column(self.rule, train.labels, shares, self.request.seed, found)
+            if (groups := rule.groups) is not None:
+                seed = self.request.seed
+                drawn = split_by_group(groups, seed=seed, strata=labels.strata, **shares)
+                sizes = (f"{len(np.unique(groups[rows])):,} {name}" for name, rows in drawn.items())
+                found.append(f"Split by the groups of {rule.column.name!r}: {', '.join(sizes)}.")
+            else:
+                assert rule.times is not None
+                drawn = split_by_time(rule.times, **shares)
+                columns = rule.column.to_frame() if rule.found_in is None else rule.found_in
+                spans = "; ".join(_spans(columns, rule.times, drawn))
+                found.append(f"Split by {listing(columns.columns)}: {spans}.")
+                if (unknown := np.isnan(rule.times)).any():
+                    where = locate(rule.column, unknown)
+                    found.append(f"Rows with no time are for training: {where}.")
+            for split, rows in drawn.items() if labels.classes else ():
+                if absent := [name for name, n in labels.take(rows).counts().items() if not n]:
+                    found.append(f"The {split} split has no row of {listing(absent)}.")
+        return drawn
 
     def holdout(self, parts: Parts, chosen: Chosen) -> Holdout | None:
-        """Groups and times are known only of the training file, and copies of all the files."""
-        covered = parts if self.rule.column is None else {"train": parts["train"]}
+        """Copies count as groups, and times become ranks. A rule covers only the training file."""
+        rule = self.rule
+        covered = parts if rule.column is None else {"train": parts["train"]}
         sizes = (len(part.labels.values) for part in covered.values())
         starts = dict(zip(covered, itertools.accumulate(sizes, initial=0), strict=False))
         rows = {n: starts[p.split] + some for n, (p, some) in chosen.items() if p.split in covered}
+
+        def by_split(numbers: np.ndarray) -> dict[str, np.ndarray]:
+            return {name: numbers[some].astype(np.int64) for name, some in rows.items()}
+
         keys = [part.keys for part in covered.values() if part.keys is not None]
-        return holdout_of(self.rule, np.concatenate(keys) if keys else None, rows)
+        groups = copy_groups(np.concatenate(keys)) if keys else None
+        if rule.groups is not None:
+            groups = rule.groups if groups is None else _joined(rule.groups, groups)
+        # An unknown time has the rank -1.
+        ranks = {} if rule.times is None else by_split(pd.factorize(rule.times, sort=True)[0])
+        if groups is None:
+            return Holdout({}, ranks) if ranks else None
+        return Holdout(by_split(groups), ranks)
+
+
+def _joined(groups: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    """`groups` `[rows]`, merged where they share a copy, unless that chains too many together."""
+    from scipy.sparse import coo_array, csgraph
+
+    size = groups.max() + copies.max() + 2
+    links = coo_array((np.ones(len(groups)), (groups, groups.max() + 1 + copies)), (size, size))
+    joined = csgraph.connected_components(links, directed=False)[1][groups]
+    most = max(LARGEST_JOINED_GROUP * len(groups), 2 * int(np.bincount(groups).max()))
+    return joined if np.bincount(joined).max() <= most else groups
+
+
+def _groups(column: pd.Series, not_missing: tuple[str, ...], notes: list[str]) -> np.ndarray:
+    """A number for each row's group, `[rows]`."""
+    keys = category_keys(column, real_spellings(not_missing))
+    if (blank := keys == "").all():
+        raise DataError(f"--group-by {column.name!r} is empty. Name another column.")
+    groups = pd.factorize(keys)[0]
+    if blank.any():
+        notes.append(f"Rows with no group each count as one: {locate(column, blank)}.")
+        groups[blank] = groups.max() + 1 + np.arange(blank.sum())
+    return groups
+
+
+def _spans(columns: pd.DataFrame, times: np.ndarray, parts: RowsBySplit) -> Iterator[str]:
+    for split, rows in parts.items():
+        ends = rows[[np.nanargmin(times[rows]), np.nanargmax(times[rows])]]
+        first, last = (
+            "-".join(tidy(str(columns[name].iloc[end])) for name in columns) for end in ends
+        )
+        yield f"{split} from {first} to {last}"
+
+
+def in_groups_of(known: pd.Series, frame: pd.DataFrame) -> np.ndarray:
+    """Which rows of `frame` are in a group that the column `known` has: bool `[rows]`."""
+    if (name := match_column(str(known.name), frame.columns)) is None:
+        return np.zeros(len(frame), bool)
+    groups = set(category_keys(known).tolist()) - {""}
+    return pd.Series(category_keys(frame[name])).isin(groups).to_numpy()

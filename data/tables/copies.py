@@ -27,7 +27,7 @@ def joined(tables: Sequence[EncodedTable]) -> EncodedTable:
 
 
 def column_digests(table: EncodedTable, chosen: Sequence[int]) -> np.ndarray:
-    """uint64 `[rows]` of the `chosen` columns, the same if they were once saved as float32."""
+    """uint64 `[rows]`: a digest of the `chosen` columns, which rounding to float32 keeps."""
     digests = np.zeros(len(table), np.uint64)
     numeric = np.array([table.columns[index].kind == "numeric" for index in chosen])
     step = max(BLOCK_ROWS, BLOCK_CELLS // len(chosen))
@@ -42,11 +42,11 @@ def column_digests(table: EncodedTable, chosen: Sequence[int]) -> np.ndarray:
 def key_columns(
     table: EncodedTable, own: int, target: np.ndarray, notes: list[str]
 ) -> tuple[list[int], np.ndarray] | None:
-    """The columns that tell copies and their `column_digests`, or None if rows repeat by nature.
+    """The columns in which copies are equal, and their `column_digests`.
 
-    The first `own` rows are the training table's. Rows repeat by nature only if they do among
-    those too. `target` is that of the first rows, `own` or more. Serial numbers that no name gave
-    away are left out, and so are columns that say when or from where a row was exported.
+    None if equal rows are different cases; see `repeats_by_nature`. Serial numbers are not
+    compared, nor are columns that say when or from where a row was exported. The first `own` rows
+    are the training table's, which is also judged alone. `target` covers at least those rows.
     """
     every = list(range(len(table.values)))
     unnumbered = [index for index in every if not _is_serial(table.values[index][:own])]

@@ -79,7 +79,9 @@ class ColumnEncoder:
         cells = self.reader.numbers(name, chosen(self._options.decimal), unit)
         if cells.unreadable.any() and not column.edges and column.centre in (0, 0.5, 1):
             cells = _with_truth_values(cells, category_keys(self.reader.column(name)))
-        trained = self.ranges.get(column.name) or ranges.implied_range(column)
+        trained = self.ranges.get(column.name)
+        if trained is None and column.edges:  # release 0.1 stored only the edges of the bins
+            trained = column.edges[0], column.edges[-1]
         if trained and unit in (HOURS, MINUTES):
             cells = self._clock_that_fits(name, cells, unit, trained)
         if trained and not unit:

@@ -27,14 +27,15 @@ class EncodedTable:
     def take(self, rows: np.ndarray | None = None) -> Any:
         """The features of `rows` `[count]`, or of all: an array, or `WidenedRows` if large."""
         rows = np.arange(len(self)) if rows is None else rows
-        # The choice goes by all the rows, so that the splits of one table are of one type.
+        # The size of the whole table decides, so that all its splits are of one type.
         wide, compact = 4 * len(self) * self.width, sum(column.nbytes for column in self.values)
         if wide > max(MOST_BYTES_WIDENED, LEAST_SAVING * compact):
             return WidenedRows(self, rows)
         return self.widen(rows)
 
-    def widen(self, rows: np.ndarray) -> np.ndarray:
-        """The features of `rows` `[count]`: float32 `[count, width]`."""
+    def widen(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """The features of `rows` `[count]`, or of all: float32 `[count, width]`."""
+        rows = np.arange(len(self)) if rows is None else rows
         if len(rows) * self.width > MAX_VALUES:
             raise DataError(
                 f"{len(rows):,} rows of {self.width:,} features are more than the {MAX_VALUES:,} "

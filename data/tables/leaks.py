@@ -23,7 +23,7 @@ ERRORS_LEFT = 0.03  # a leak's errors, as a share of those of guessing the commo
 LEAST_CORRELATION = 0.995
 CHANCE = 1e-3  # the chance of a false warning of each kind, over all of a table's columns
 STRONG_AUC, BINS, MOST_RANKED = 0.75, 16, 200
-OTHER = "\0"  # for the categories that share one feature
+OTHER = "\0"  # the key of the rare categories, which share one feature
 
 
 def without_leaks(
@@ -80,9 +80,10 @@ def without_leaks(
 
 def _warnings(leaks: dict[str, str], strengths: dict[str, float]) -> Iterator[str]:
     for name, reason in list(leaks.items())[:MOST_WARNINGS]:
+        argument = name if name.replace(".", "_").isidentifier() else f'"{name}"'
         yield (
             f"Warning: {name!r} gives the target away: {reason}. Unless it is known before the "
-            f"target is, add --ignore {_as_argument(name)}."
+            f"target is, add --ignore {argument}."
         )
     if len(leaks) > MOST_WARNINGS:
         yield f"Warning: the same holds for {counted(len(leaks) - MOST_WARNINGS, 'more column')}."
@@ -93,10 +94,6 @@ def _warnings(leaks: dict[str, str], strengths: dict[str, float]) -> Iterator[st
             f"The strongest single column is {best!r} (AUC {strengths[best]:.2f}; next {second!r}, "
             f"{strengths[second]:.2f}). If it is only known after the target, --ignore it."
         )
-
-
-def _as_argument(name: str) -> str:
-    return name if name.replace(".", "_").isidentifier() else f'"{name}"'
 
 
 def _log_chance(target: np.ndarray, chosen: np.ndarray) -> float:
@@ -164,7 +161,7 @@ def _decides_class(
         if (in_order[1:] != in_order[:-1]).sum() > 0.7 * guessing:  # the classes are mixed
             continue
         errors = int((_looked_up(values[rows], ordered, truth) != truth).sum())
-        # One more error than was seen, so that few rows are not enough for a near miss.
+        # An extra error is counted, so that a near miss needs many rows to be a leak.
         if guessing > -chance and (not errors or errors + 1 <= ERRORS_LEFT * guessing):
             right = len(truth) - errors
             return f"alone it tells the class of {right:,} of the {len(truth):,} {which} checked"
@@ -200,6 +197,7 @@ def _others_mean(codes: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
+    """Ranks from 1, averaged among ties; NaN stays NaN."""
     _, at, counts = np.unique(values, return_inverse=True, return_counts=True)
     return np.where(np.isnan(values), np.nan, (np.cumsum(counts) - (counts - 1) / 2)[at])
 

@@ -38,12 +38,12 @@ def describe_columns(fitted: TablePreprocessing, frame: pd.DataFrame) -> Iterato
         cycles = f", and gives the {', '.join(dates.cycles)}" if dates.cycles else ""
         yield f"Column {dates.name!r} runs from {first} to {last} in training{cycles}."
 
-    gaps: dict[str, None] = dict.fromkeys(column.name for column in numeric if column.flag_missing)
-    spellings: set[str] = set()
     categorical = [column for column in fitted.columns if isinstance(column, CategoricalColumn)]
-    gaps |= dict.fromkeys(column.name for column in categorical if "" in column.categories)
+    gaps = [column.name for column in numeric if column.flag_missing]
+    gaps += [column.name for column in categorical if "" in column.categories]
+    spellings: set[str] = set()
     kept = {column.name: real_spellings(column.categories) for column in categorical}
-    for name in list(gaps)[:MOST_WITH_GAPS]:
+    for name in gaps[:MOST_WITH_GAPS]:
         cells = distinct_text(frame[name])[1].str.strip()
         spellings.update(cells[cells.str.lower().isin(MISSING - kept.get(name, frozenset()))])
     if gaps:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +14,7 @@ from ..options import ReadOptions
 from ..preprocessing import restoring
 from ..spelling import find_column, match_column
 from ..split import Batch
-from .columns import calendars
-from .columns.encoders import CategoricalColumn, Column, DateColumn, NumericColumn
+from .columns.encoders import CYCLE_WIDTHS, CategoricalColumn, Column, DateColumn, NumericColumn
 from .features import EncodedTable
 
 if TYPE_CHECKING:
@@ -61,14 +60,16 @@ class TablePreprocessing:
         Sentences on what was guessed are appended to `notes`.
         """
         from .columns.kinds import fit_columns
+        from .formats.frames import with_plain, with_text_names
 
-        frame = _with_text_names(frame)
-        frame = _with_plain(frame, frame.columns, ())
+        frame = with_text_names(frame)
+        frame = with_plain(frame, frame.columns, ())
         if target is not None:
             target = find_column(target, frame.columns, "--target")
-        fitted = fit_columns(frame, target, options, [] if notes is None else notes)
+        notes = [] if notes is None else notes
+        columns, ignored, ranges, units = fit_columns(frame, target, options, notes)
         classes = None if classes is None else tuple(classes)
-        return cls(target=target, classes=classes, **fitted._asdict())
+        return cls(columns, ignored, target, classes, ranges, units)
 
     @property
     def width(self) -> int:
@@ -103,8 +104,7 @@ class TablePreprocessing:
                 its range there, unless `options.extrapolate`. Dates may run on.
         """
         check = options is None or not options.extrapolate
-        table = self.encode(frame, notes=notes, options=options, check=check)
-        return table.widen(np.arange(len(table)))
+        return self.encode(frame, notes=notes, options=options, check=check).widen()
 
     def encode(
         self,
@@ -117,21 +117,19 @@ class TablePreprocessing:
         """As `transform`, but with one value for each cell. `check` compares units and ranges."""
         from .columns.cell_parsing import CellReader
         from .encoding import ColumnEncoder
+        from .formats.frames import with_plain, with_text_names
 
-        frame = self._as_in_training(_with_text_names(frame))
+        # The index and nested columns are spread out, where fitted columns came from them.
+        frame, wanted = with_text_names(frame), {column.name for column in self.columns}
+        if wanted.intersection(frame.index.names).difference(frame.columns):
+            frame = frame.reset_index()
+        parents = {name[:at] for name in wanted for at, mark in enumerate(name) if mark == "."}
+        frame = with_plain(frame, parents | wanted, wanted)
         sources = self.find_columns(list(frame.columns))
         styles = {sources[c.name]: c.style for c in self.columns if isinstance(c, NumericColumn)}
         reader = CellReader(frame, styles, format_1=self.format == 1)
         encoder = ColumnEncoder(reader, sources, self.ranges, self.units, notes, options, check)
         return EncodedTable(self.columns, [encoder.values(column) for column in self.columns])
-
-    def _as_in_training(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """`frame` with its index and nested columns spread out, where fitted columns need them."""
-        wanted = {column.name for column in self.columns}
-        if wanted.intersection(frame.index.names).difference(frame.columns):
-            frame = frame.reset_index()
-        parents = {name[:at] for name in wanted for at, mark in enumerate(name) if mark == "."}
-        return _with_plain(frame, parents | wanted, wanted)
 
     def find_columns(self, names: list[str]) -> dict[str, str]:
         """Which of a table's `names` each fitted column is read from."""
@@ -186,22 +184,6 @@ class TablePreprocessing:
         )
 
 
-def _with_plain(frame: pd.DataFrame, used: Container[str], whole: Collection[str]) -> pd.DataFrame:
-    """The `used` columns of objects as `load_dataset` reads them; see `plain_columns`."""
-    import pandas as pd
-
-    from .formats.frames import holds_objects, plain_columns
-
-    typed = {name for name, kind in frame.dtypes.items() if name in used and holds_objects(kind)}
-    if not typed or frame.empty:
-        return frame
-    parts = [
-        plain_columns(frame[[name]], whole, []) if name in typed else frame[[name]]
-        for name in frame.columns
-    ]
-    return _with_text_names(pd.concat(parts, axis="columns"))
-
-
 def _column_from_dict(saved: Mapping[str, Any]) -> Column:
     if saved["kind"] == "categorical":
         return CategoricalColumn(**{**saved, "categories": tuple(saved["categories"])})
@@ -209,19 +191,7 @@ def _column_from_dict(saved: Mapping[str, Any]) -> Column:
     column = (DateColumn if "cycles" in saved else NumericColumn)(**fields)
     finite = np.isfinite([column.centre, column.scale, *column.edges]).all()
     ordered = column.scale > 0 and (np.diff(column.edges) > 0).all()
-    known = set(saved.get("cycles", ())) <= set(calendars.WIDTHS)
+    known = set(saved.get("cycles", ())) <= set(CYCLE_WIDTHS)
     if column.kind not in ("numeric", "date") or not (finite and ordered and known):
         raise ValueError(f"column {column.name}")
     return column
-
-
-def _with_text_names(frame: pd.DataFrame) -> pd.DataFrame:
-    import pandas as pd
-
-    if not isinstance(frame, pd.DataFrame):
-        raise DataError(f"Expected a pandas DataFrame, not a {type(frame).__name__}.")
-    if frame.columns.dtype != "str":
-        frame = frame.rename(columns=str)
-    if repeated := frame.columns[frame.columns.duplicated()].tolist():
-        raise DataError(f"The table has several columns named {listing(repeated)}; rename them.")
-    return frame

@@ -16,15 +16,15 @@ from ..spelling import IDENTIFIER_NAME, find_column, match_column, real_spelling
 from ..split import Batch
 from ..splitting import SAME_DATA, RowsBySplit
 from . import sources
-from .column_reader import ColumnReader
+from .column_reader import ColumnReader, Rule, in_groups_of
 from .columns.cell_parsing import category_keys, locate
 from .copies import column_digests, joined, key_columns
 from .features import EncodedTable
+from .formats.rows import Table
 from .leaks import without_leaks
 from .notes import describe_columns
 from .preprocessing import TablePreprocessing
-from .sources import Source, Table
-from .splits import in_groups_of, rule_with_copies
+from .target_column import fit_target
 
 
 class TableReader(ColumnReader):
@@ -54,14 +54,10 @@ class TableReader(ColumnReader):
         self.options = dataclasses.replace(self.options, not_missing=real)
 
     def find_splits(self) -> dict[str, Any]:
-        """Only `train`: `find_copies` adds a test file later, so that the fit has its memory."""
+        """Only `train`. To save memory, `find_copies` reads a test file after the fit."""
         return {"train": self.request.path}
 
     def read(self, source: Any, split: str | None) -> Examples:
-        if split is None:
-            known = list(self.fitted.column_slices)
-            table = sources.read_source(source, "data", known, self.options, self.notes, True)
-            return self.as_new(table)
         if split == "train":
             return self._read_first(source)
         table = sources.read_another(source, "test_data", self._first, self.options, self.notes)
@@ -74,7 +70,7 @@ class TableReader(ColumnReader):
             found.append(f"Read {counted(len(table.frame), 'row')} to test on.")
         return Examples(table.source, table.frame, table.frame[target], table.frame)
 
-    def _read_first(self, source: Source) -> Examples:
+    def _read_first(self, source: sources.Source) -> Examples:
         request = self.request
         known = [] if request.target is None else [str(request.target)]
         self._first = table = sources.read_first(source, known, self.options, self.notes)
@@ -97,23 +93,12 @@ class TableReader(ColumnReader):
         except DataError as error:
             raise DataError(f"{error}{hint}") from None
 
-    def target_of(self, examples: Examples) -> str | None:
-        return self.target
-
     def label_frame(self, examples: Examples) -> pd.DataFrame:
         return examples.raw
 
     def fit_labels(self, train: Examples) -> Labels:
-        pool, labels = self.request.pool, Labels.absent(len(train.raw))
-        if self.target is not None:
-            real = real_spellings(self.options.not_missing)
-            if pool is None or (category_keys(train.labels, real) != "").any():
-                labels = super().fit_labels(train)
-            else:
-                self.notes.append(
-                    f"{train.source.name}: The target {self.target!r} is empty, so all rows are "
-                    "unlabelled."
-                )
+        pool = self.request.pool
+        labels = super().fit_labels(train) if pool is None else self._pool_labels(train)
         for source in pool or ():
             table = sources.read_another(
                 source, "unlabelled", self._first, self.options, self.notes, self.target
@@ -124,19 +109,27 @@ class TableReader(ColumnReader):
         self._labelled = train.raw if labels.keep.all() else train.raw[labels.keep]
         return labels
 
+    def _pool_labels(self, train: Examples) -> Labels:
+        """For pre-training, where rows without a label are kept, and there may be no labels."""
+        if self.target is None:
+            return Labels.absent(len(train.raw))
+        with about(train.source, self.notes) as found:
+            if (category_keys(train.labels, real_spellings(self.options.not_missing)) == "").all():
+                found.append(f"The target {self.target!r} is empty, so all rows are unlabelled.")
+                return Labels.absent(len(train.raw))
+            labels = fit_target(train.raw, self.target, self.options, found)
+            if not labels.keep.all():
+                found.append(f"Unlabelled: {locate(train.labels, ~labels.keep)}.")
+                self._unlabelled.append(self._first._replace(frame=train.raw[~labels.keep]))
+        return labels
+
     def columns_of(self, part: Part) -> pd.DataFrame:
         return self._labelled if part.split == "train" else super().columns_of(part)
 
-    def note_unlabelled_rows(self, train: Examples, keep: np.ndarray, notes: list[str]) -> None:
-        if self.request.pool is None or keep.all():
-            return super().note_unlabelled_rows(train, keep, notes)
-        notes.append(f"Unlabelled: {locate(train.labels, ~keep)}.")
-        self._unlabelled.append(self._first._replace(frame=train.raw[~keep]))
-
     def split_and_fit(self, parts: Parts) -> RowsBySplit:
-        """Copies are told by the columns in use, which are known only after a split and a fit.
+        """Splits and fits; and if that reveals copies, does both again with the copies together.
 
-        So if there are copies, the rows are split and fitted again, with those kept together.
+        Copies cannot be found sooner: they are equal in the columns in use, which the fit decides.
         """
 
         def attempt(copies: np.ndarray | None) -> tuple[RowsBySplit, list[str]]:
@@ -146,8 +139,12 @@ class TableReader(ColumnReader):
 
         drawn, notes = attempt(None)
         if (keys := parts["train"].keys) is not None and len(pd.unique(keys)) < len(keys):
-            with about(parts["train"].examples.source, self.notes) as found:
-                self.rule = rule_with_copies(self.rule, keys, drawn, found)
+            if self.rule.found_in is not None and _holds_out_only_copies(keys, drawn):
+                self.rule = Rule()
+                self.notes.append(
+                    f"{parts['train'].examples.source.name}: The latest rows only repeat earlier "
+                    "ones, so the split is random after all."
+                )
             if self.rule.column is None:
                 drawn, notes = attempt(keys)
         self.notes += notes
@@ -168,7 +165,7 @@ class TableReader(ColumnReader):
                 self.fitted = self.reuse_earlier(labels, found)
             table = self.fitted.encode(frame, notes=later)
             if labels.present:
-                # Leaks decide which columns are used, so the test rows may not show them.
+                # Leaking columns are dropped, and the test rows must have no say in that.
                 seen = np.concatenate([rows for name, rows in drawn.items() if name != "test"])
                 options = None if self.earlier else self.options
                 self.fitted, table = without_leaks(
@@ -196,7 +193,7 @@ class TableReader(ColumnReader):
         return dataclasses.replace(earlier, target=target, classes=labels.classes)
 
     def find_copies(self, parts: Parts) -> None:
-        """Reads and encodes a test file, and tells the copies in both files together."""
+        """Reads and encodes a test file, and sets `keys` that compare across both files."""
         if self.request.test_path is None or not parts["train"].labels.present:
             return
         examples = self.read(self.request.test_path, "test")
@@ -223,8 +220,7 @@ class TableReader(ColumnReader):
                 if "test" in chosen:
                     frame = frame[~self._shares_with_test(frame, chosen, found)]
                 if len(frame):
-                    encoded = self.fitted.encode(frame, notes=found)
-                    pooled.append(encoded.widen(np.arange(len(frame))))
+                    pooled.append(self.fitted.encode(frame, notes=found).widen())
         return splits | ({"unlabelled": {"features": np.concatenate(pooled)}} if pooled else {})
 
     def _shares_with_test(
@@ -261,11 +257,14 @@ class TableReader(ColumnReader):
         return {}  # the test file has notes of its own
 
     def read_new(self) -> Iterator[NewRows]:
-        yield self.new_rows(self.read(self.request.path, None))
+        path, known = self.request.path, list(self.fitted.column_slices)
+        yield self.new_rows(
+            sources.read_source(path, "data", known, self.options, self.notes, True)
+        )
 
-    def as_new(self, table: Table) -> Examples:
-        """A table to predict for, with its columns named as in training."""
-        fitted, frame, readable = self.fitted, table.frame, table.readable
+    def new_rows(self, table: Table) -> NewRows:
+        """The features, identifiers and any labels of a table to predict for."""
+        fitted, options, frame, readable = self.fitted, self.options, table.frame, table.readable
         with about(table.source, self.notes) as found:
             sources.name_as_in_training(frame, fitted, found)
             wanted = [name for name, why in fitted.ignored.items() if why == "identifier"]
@@ -273,22 +272,22 @@ class TableReader(ColumnReader):
             target = fitted.target and match_column(fitted.target, frame.columns)
             names += [n for n in frame.columns if IDENTIFIER_NAME.search(n) and n != target]
             names += [find_column(name, frame.columns, "--keep") for name in self.request.keep]
-        labels = frame[target][readable] if target else None
+            identifiers, frame = {name: frame[name] for name in names if name}, frame[readable]
+            del table  # frees the copy that has the ragged rows
+            encoded = fitted.encode(
+                frame, notes=found, options=options, check=not options.extrapolate
+            )
+        labels = frame[target] if target else None
         predicts_percent = fitted.format == 1 and not fitted.classes  # 5 for 5%, and not 0.05
         if labels is not None and predicts_percent and labels.dtype == "str":
             labels = labels.str.replace("%", "")
-        identifiers = {name: frame[name] for name in names if name}
-        return Examples(
-            table.source, frame[readable], labels, identifiers=identifiers, readable=readable
-        )
+        return NewRows({"features": encoded.take()}, identifiers, labels, readable)
 
-    def new_rows(self, new: Examples) -> NewRows:
-        options = self.options
-        with about(new.source, self.notes) as found:
-            table = self.fitted.encode(
-                new.raw, notes=found, options=options, check=not options.extrapolate
-            )
-        return NewRows({"features": table.take()}, new.identifiers or {}, new.labels, new.readable)
+
+def _holds_out_only_copies(keys: np.ndarray, drawn: RowsBySplit) -> bool:
+    """Whether some held-out split has nothing but copies of training rows. `keys` are `[rows]`."""
+    held_out = (keys[rows] for name, rows in drawn.items() if name != "train")
+    return any(np.isin(some, keys[drawn["train"]]).all() for some in held_out)
 
 
 def _targets(parts: Iterable[Part]) -> np.ndarray:
@@ -298,7 +297,7 @@ def _targets(parts: Iterable[Part]) -> np.ndarray:
 def _copy_keys(
     tables: list[EncodedTable], target: np.ndarray, notes: list[str]
 ) -> np.ndarray | None:
-    """A key for each row of the tables in turn; None if their rows repeat by nature."""
+    """A key for each row of the tables in turn, equal for copies. See `key_columns` for None."""
     table, own = joined(tables), len(tables[0])
     if (found := key_columns(table, own, target, notes)) is not None:
         return found[1]

@@ -2,30 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from ..errors import DataError, counted
 from ..files.reading import about
 from ..options import ReadOptions
 from ..spelling import match_column
-from .columns.kinds import is_declared_categorical
-from .formats.detect import has_header, name_columns, note_unused, parse_table
+from .formats.detect import name_columns, note_unused, parse_table
 from .formats.frames import cell_text, from_frame
-from .formats.parsed_table import ParsedTable
+from .formats.rows import Table
 from .preprocessing import TablePreprocessing
 
 Source = Path | pd.DataFrame
-
-
-class Table(NamedTuple):
-    source: Path  # the file, or for a DataFrame the name of the argument that gave it
-    frame: pd.DataFrame
-    readable: np.ndarray  # bool [rows]: false for a ragged line that is kept as an empty row
-    named: bool = True  # whether it has a header
-    not_missing: Sequence[str] = ()  # values that the file declares, and that look like gaps
 
 
 def read_source(
@@ -36,16 +25,12 @@ def read_source(
     notes: list[str],
     keep_ragged: bool = False,
 ) -> Table:
-    """The rows as they are. See `parse_table`; `argument` names a DataFrame in messages."""
+    """Reads a file as `parse_table` does, or a DataFrame, which messages call `argument`."""
     if isinstance(source, Path):
-        parsed = parse_table(source, options, known, notes, keep_ragged=keep_ragged)
-    else:
-        with about(Path(argument), notes) as found:
-            note_unused("a DataFrame", options, found)
-            parsed = ParsedTable(from_frame(source, known, found))
-        source = Path(argument)
-    frame = parsed.frame
-    return Table(source, frame, parsed.readable, has_header(frame), parsed.not_missing)
+        return parse_table(source, options, known, notes, keep_ragged=keep_ragged)
+    with about(Path(argument), notes) as found:
+        note_unused("a DataFrame", options, found)
+        return Table(from_frame(source, known, found), source=Path(argument))
 
 
 def read_first(
@@ -93,9 +78,9 @@ def match_columns(
     verb: str = "had",
     advice: str = "",
 ) -> None:
-    """Gives `frame` the training file's `columns` by position, for when either has no header.
+    """Names the columns of `frame` by position, for when it or the training file has no header.
 
-    `frame` may lack the `target`, or have only the columns `fewest`.
+    `frame` may have all of training's `columns`, all but the `target`, or only those in `fewest`.
     """
     for names in columns, [name for name in columns if name != target], fewest:
         if len(names) == frame.shape[1]:
@@ -136,5 +121,5 @@ def stacked(first: pd.DataFrame, others: Sequence[pd.DataFrame]) -> pd.DataFrame
         column = pd.concat(parts)
         if column.dtype == object:  # numbers in one table and text in another
             column = column.map(cell_text).astype("str")
-        columns[name] = column.astype("category") if is_declared_categorical(parts[0]) else column
+        columns[name] = column.astype("category") if parts[0].dtype == "category" else column
     return pd.DataFrame({name: c.array for name, c in columns.items()}, index=column.index)

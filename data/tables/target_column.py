@@ -9,7 +9,7 @@ import pandas as pd
 
 from .. import labels
 from ..array_checks import FLOAT32_MAX
-from ..errors import DataError, counted, listing, shorten
+from ..errors import DataError, counted, listed, listing, shorten
 from ..labels import NEEDS_LABELS, Labels
 from ..options import ReadOptions
 from ..spelling import (
@@ -22,17 +22,21 @@ from ..spelling import (
     tidy,
 )
 from .columns import ranges
-from .columns.cell_parsing import CellReader, category_keys, locate
-from .columns.kinds import chosen, is_declared_categorical, is_numeric, padded_codes, several_units
+from .columns.cell_parsing import CellReader, category_keys, locate, locate_first
+from .columns.kinds import chosen, is_numeric, padded_codes, several_units
 from .columns.quantities import HOURS, MINUTES
-from .columns.strings import distinct_text
-from .label_sets import check_one_label
+from .columns.strings import distinct_strings, distinct_text, matches
+
+SEPARATORS = ("|", ";", ",", "+", " ")
+BRACKETED = r"\[.*\]|\{.*\}|\(.*,.*\)"
+FIGURES = re.compile("[0-9]+(?:,[0-9]+| [0-9]{3})+")  # decimals or thousands
+MOST_VALUES = 10_000  # the most distinct cells to look at
 
 
 def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list[str]) -> Labels:
     """Decides the task from column `name`, and reads that column."""
     column = frame[name]
-    check_one_label(column, options)
+    _check_one_label(column, options)
     guessed = options.task == "auto"
     if options.task == "regression" or (guessed and _is_quantity(frame, name, options)):
         target = _quantities(frame, name, chosen(options.decimal), None, notes)
@@ -71,10 +75,56 @@ def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list
     return target
 
 
+def _check_one_label(column: pd.Series, options: ReadOptions) -> None:
+    """Raises if the cells of the target `column` are lists of labels."""
+    if column.dtype.kind in "biuf" or options.task == "regression":
+        return
+    codes, text = distinct_text(column)
+    text = text.head(MOST_VALUES).str.strip()
+    bracketed = matches(text, BRACKETED).mean() > 0.5
+    bare = text.str.replace(r"""[\[\]{}()'"]""", "", regex=True) if bracketed else text
+    cells = bare.str.lower().tolist()
+    for separator in SEPARATORS:
+        lists = [tuple(filter(None, map(str.strip, cell.split(separator)))) for cell in cells]
+        several = [labels for labels in lists if len(labels) > 1]
+        figures = separator in ", " and all(FIGURES.fullmatch(separator.join(s)) for s in several)
+        if not several or (figures and _are_numbers(several, options)):
+            continue
+        alone = {labels[0] for labels in lists if len(labels) == 1}
+        reordered = len(set(several)) > len({tuple(sorted(labels)) for labels in several})
+        # "Portland, OR" is one label, since its parts are not labels too.
+        made_up = sum(alone.issuperset(labels) for labels in several)
+        combined = made_up >= 2 and (
+            made_up == len(several) if figures else 2 * made_up >= len(several)
+        )
+        uneven = (bracketed or separator == "|") and len(set(map(len, lists))) > 1
+        if options.task == "classification" and not reordered:
+            return
+        if combined or uneven or (reordered and not figures and (alone or separator != " ")):
+            first = np.isin(codes, lists.index(several[0]))
+            raise DataError(
+                f"The target {column.name!r} has several labels in a row, such as "
+                f"{locate_first(column, first)}, and a model learns one. Make a column of yes and "
+                "no for each label, and train on each. "
+                + (
+                    "If these are decimals, add --decimal comma."
+                    if figures
+                    else "To make a class of each combination, write its labels in one order and "
+                    "add --task classification."
+                )
+            )
+
+
+def _are_numbers(several: list[tuple[str, ...]], options: ReadOptions) -> bool:
+    """Whether cells like 1,3 are decimals. Lists of labels have no repeats, and end variously."""
+    repeats = any(len(set(labels)) < len(labels) for labels in several)
+    return options.decimal != "auto" or repeats or len({labels[-1] for labels in several}) < 2
+
+
 def describe_target(name: str, target: Labels, options: ReadOptions) -> Iterator[str]:
     task = labels.task_name(target, options.task)
     if target.classes is None:
-        digits = 15 if target.values.dtype == np.float64 else 6  # those that float32 would lose
+        digits = 15 if target.values.dtype == np.float64 else 6  # float32 holds about 6
         low, high = target.values.min(), target.values.max()
         yield f"{task}: {name!r} runs from {low:.{digits}g} to {high:.{digits}g}."
         return
@@ -105,7 +155,7 @@ def has_labels(column: pd.Series, fitted: Labels) -> bool:
 
 def _is_quantity(frame: pd.DataFrame, name: str, options: ReadOptions) -> bool:
     real = real_spellings(options.not_missing)
-    if is_declared_categorical(frame[name]) or (
+    if frame[name].dtype == "category" or (
         real and real.intersection(category_keys(frame[name], real).tolist())
     ):
         return False
@@ -136,9 +186,9 @@ def _quantities(
 
 def _class_names(column: pd.Series, real: frozenset[str]) -> tuple[str, ...]:
     """The commonest spelling of each label; in numeric order if all are whole numbers."""
-    codes, text = distinct_text(column)
+    codes, text = distinct_strings(column)
     counts: Counter[str] = Counter()
-    for cell, count in zip(text.tolist(), np.bincount(codes).tolist(), strict=True):
+    for cell, count in zip(text, np.bincount(codes).tolist(), strict=True):
         counts[tidy(cell)] += count
     names: dict[str, str] = {}
     real |= padded_twins(counts)
@@ -153,7 +203,7 @@ def _class_names(column: pd.Series, real: frozenset[str]) -> tuple[str, ...]:
 def class_numbers(column: pd.Series, classes: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Which rows have a label, and its position in `classes` or -1: both `[rows]`.
 
-    Beside classes that are numbered from 0, the label -1 is none, as in Hugging Face's files.
+    Beside classes that are numbered from 0, -1 means no label, as in Hugging Face's files.
     """
     real = real_spellings(classes)
     position = key_positions([category_key(label, real) for label in classes])
@@ -174,17 +224,13 @@ def _labels(column: pd.Series, classes: tuple[str, ...], notes: list[str]) -> La
         )
     if not keep.any():
         raise DataError(f"The target {column.name!r} has no labels; {NEEDS_LABELS}")
-    spellings = sorted({tidy(cell) for cell in distinct_text(column[keep])[1].tolist()})
-    respelt = [
-        f"{shorten(spelling)!r} as {shorten(classes[code])!r}"
-        for spelling, code in zip(
-            spellings, class_numbers(pd.Series(spellings), classes)[1], strict=True
-        )
-        if classes[code] != spelling
-    ]
-    if respelt:
-        more = f" and {len(respelt) - 8:,} more alike" if len(respelt) > 8 else ""
-        notes.append(f"Read the labels {', '.join(respelt[:8])}{more}.")
+    spellings = sorted({tidy(cell) for cell in distinct_strings(column[keep])[1]})
+    meant = [classes[code] for code in class_numbers(pd.Series(spellings), classes)[1]]
+    pairs = zip(spellings, meant, strict=True)
+    if respelt := [
+        f"{shorten(cell)!r} as {shorten(name)!r}" for cell, name in pairs if cell != name
+    ]:
+        notes.append(f"Read the labels {listed(respelt)}.")
     return Labels(keep, codes[keep], classes)
 
 
@@ -197,7 +243,7 @@ def note_skipped(column: pd.Series, keep: np.ndarray, notes: list[str]) -> None:
 
 def _keeping(skipped: pd.Series) -> str:
     """Advice on --not-missing, if a cell among `skipped` could be a label that reads as missing."""
-    for cell in map(tidy, distinct_text(skipped)[1].tolist()):
+    for cell in map(tidy, distinct_strings(skipped)[1]):
         if cell[:1].isalpha() and cell.casefold() in NO_NUMBER:
             return f" If {cell!r} is a class, add --not-missing {cell}."
     return ""

@@ -7,16 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ...spelling import NO_NUMBER
-from .strings import (
-    distinct_text,
-    first_cells,
-    lowered,
-    matches,
-    regex_groups,
-    replace_patterns,
-    to_floats,
-)
+from .strings import distinct_cells, first_cells, matches, regex_groups, replace_patterns, to_floats
 
 TIME = r"(?:[t ,]+[0-9]{1,2}(?::[0-9]{2}| ?[ap]m).*)?"
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -108,7 +99,7 @@ def iso_timestamps(column: pd.Series) -> np.ndarray | None:
         return None
     text = pa.array(column.mask(column == "").array)
     if not all(map(_ISO_WITHOUT_ZONE.fullmatch, filter(None, first_cells(text)))):
-        return None  # without trying, since a cast that fails is slow
+        return None  # the first cells spare a cast that would fail, which is slow
     try:
         return np.asarray(text.cast(pa.timestamp("us")))
     except pa.ArrowInvalid:
@@ -132,7 +123,7 @@ class DateCells:
     """A column's distinct values, and which of them have the shape of a date.
 
     Attributes:
-        codes: `[rows]`, each row's position among the distinct values. The others are `[values]`.
+        codes: `[rows]`, each row's position among the distinct values. Other arrays are `[values]`.
         written, text: The values respelt for pandas, with and without their time zone.
         offsets: Minutes from UTC; NaN for a value that names no zone.
         shaped: Which values have the shape of a date.
@@ -141,9 +132,7 @@ class DateCells:
     """
 
     def __init__(self, column: pd.Series, format_1: bool = False) -> None:
-        self.codes, text = distinct_text(column)
-        text = lowered(text)
-        self.missing = text.isin(NO_NUMBER).to_numpy(bool)
+        self.codes, text, self.missing = distinct_cells(column)
         if not (self.missing | matches(text, ISO)).all():
             newer = () if format_1 else RESPELLINGS_SINCE_FORMAT_2
             text = replace_patterns(text, newer + RESPELLINGS)
@@ -217,8 +206,7 @@ class DateCells:
             return stamps
         years = stamps.astype("datetime64[Y]").astype(int) + 1970
         if first_year is None:
-            full = years[known & ~short]
-            first_year = _century_around(full) if full.size else _shortest_century(years[short])
+            first_year = _first_year(years[known & ~short], years[short])
         moves = np.where(short, first_year + (years - first_year) % 100 - years, 0)
         for move in np.unique(moves[moves != 0]).tolist():
             moved = pd.DatetimeIndex(stamps[moves == move]) + pd.DateOffset(years=move)
@@ -226,14 +214,11 @@ class DateCells:
         return stamps
 
 
-def _century_around(years: np.ndarray) -> int:
-    """The first of the hundred years that have `years` in their middle."""
-    return (int(years.min()) + int(years.max())) // 2 - 49
-
-
-def _shortest_century(years: np.ndarray) -> int:
-    """The first of the hundred years in which two-digit `years` lie closest together."""
-    endings = np.unique(years % 100)
+def _first_year(full: np.ndarray, short: np.ndarray) -> int:
+    """The start of the century for the two-digit years `short`, beside the four-digit `full`."""
+    if full.size:
+        return (int(full.min()) + int(full.max())) // 2 - 49
+    endings = np.unique(short % 100)
     gaps = np.diff(endings, prepend=endings[-1] - 100)
     start, span = int(endings[gaps.argmax()]), 100 - int(gaps.max())
     return start + 100 * ((LATEST_MIDDLE - start - span // 2) // 100)

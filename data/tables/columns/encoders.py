@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...spelling import code_digits, distinct_meanings, key_positions
-from . import calendars
 
 MAX_CATEGORIES = 100
 QUARTILES = np.array([0.25, 0.5, 0.75])
@@ -16,6 +15,19 @@ BOUND = 3.0  # standardised values are squashed smoothly into -BOUND to BOUND
 SUMMER_TIME = 60  # minutes
 LONGEST_SEASON = 240  # the most days between two changes of the clocks
 HUGE = 1e100  # infinities are clipped to this, which leaves room to square them
+# The features of each calendar cycle. Width 2 is a sine and a cosine; the others are one-hot.
+CYCLE_WIDTHS = {
+    "time of day": 2,
+    "hour": 24,
+    "weekday": 7,
+    "day of month": 2,
+    "time of year": 2,
+    "month": 12,
+}
+# The days that training must span for a cycle to be used, so that it has seen the whole cycle.
+LEAST_SPAN = {"time of day": 0, "hour": 0, "weekday": 7, "day of month": 60}
+LEAST_SPAN |= {"time of year": 330, "month": 700}
+ROWS_PER_FEATURE = 10  # the training rows that each feature of a cycle needs
 
 
 @dataclass(frozen=True)
@@ -34,11 +46,11 @@ class NumericColumn:
     def fit(
         cls, name: str, kind: str, style: str | None, values: np.ndarray, bins: int
     ) -> NumericColumn:
-        """`values`: float `[rows]`, NaN where missing."""
+        """Fits on the training `values`: float `[rows]`, NaN where missing."""
         finite = np.sort(values[np.isfinite(values)]).clip(-HUGE, HUGE)
         if not finite.size:
             finite = np.zeros(1)
-        # This equals numpy.quantile, whose overhead would show with thousands of columns.
+        # Interpolating equals numpy.quantile, whose overhead would show in very wide tables.
         low, median, high = np.interp(QUARTILES * (len(finite) - 1), np.arange(len(finite)), finite)
         away = np.abs(finite - median)
         # If one value fills both quartiles, the scale is the spread of the other values.
@@ -60,7 +72,7 @@ class NumericColumn:
         if self.edges:
             low, span = np.array(self.edges[:-1]), np.diff(self.edges)
             ramps = np.clip(values[:, None] - low, 0, span) / span
-            # Zero at the median, so that many ramps do not add up to a large constant input.
+            # Each ramp is zero at the median, so that the ramps do not add up to a large constant.
             out[:, 1 : len(self.edges)] = ramps - np.clip(self.centre - low, 0, span) / span
         if self.flag_missing:
             out[:, -1] = missing
@@ -76,9 +88,17 @@ class DateColumn(NumericColumn):
 
     @classmethod
     def around(cls, trend: NumericColumn, days: np.ndarray, zones: tuple[float, ...]) -> DateColumn:
-        """`days`: float `[rows]`, NaN where missing, on which `trend` was fitted."""
-        span = float(np.nanmin(days)), float(np.nanmax(days))
-        return cls(**vars(trend), cycles=calendars.cycles_of(days), span=span, zones=zones)
+        """Adds to `trend` the cycles that its training `days` `[rows]`, NaN if missing, show."""
+        days = days[np.isfinite(days)]
+        cycles = tuple(
+            cycle
+            for cycle, width in CYCLE_WIDTHS.items()
+            if len(days) >= ROWS_PER_FEATURE * width
+            and np.ptp(days) >= LEAST_SPAN[cycle]
+            and np.ptp(_cycle_positions(days, cycle)) > 0
+        )
+        span = float(days.min()), float(days.max())
+        return cls(**vars(trend), cycles=cycles, span=span, zones=zones)
 
     @property
     def first_year(self) -> int:
@@ -96,13 +116,38 @@ class DateColumn(NumericColumn):
 
     @property
     def width(self) -> int:
-        return super().width + sum(calendars.WIDTHS[cycle] for cycle in self.cycles)
+        return super().width + sum(CYCLE_WIDTHS[cycle] for cycle in self.cycles)
 
     def encode(self, values: np.ndarray, out: np.ndarray) -> None:
-        trend = super().width
+        """Writes the days `values` `[rows]` into the zeros `out` `[rows, width]`."""
+        start, rows = super().width, np.flatnonzero(np.isfinite(values))
         # Dates are clipped to the training span, since a trend beyond that span is unknown.
-        super().encode(np.clip(values, *self.span), out[:, :trend])
-        calendars.encode(values, self.cycles, out[:, trend:])
+        super().encode(np.clip(values, *self.span), out[:, :start])
+        for cycle in self.cycles:
+            positions = _cycle_positions(values[rows], cycle)
+            if CYCLE_WIDTHS[cycle] == 2:
+                angles = 2 * np.pi * positions
+                out[rows, start], out[rows, start + 1] = np.sin(angles), np.cos(angles)
+            else:
+                out[rows, start + positions] = 1
+            start += CYCLE_WIDTHS[cycle]
+
+
+def _cycle_positions(days: np.ndarray, cycle: str) -> np.ndarray:
+    """Where finite `days` `[rows]` since 1970 fall: a share of the circle, or a one-hot index."""
+    stamps = np.rint(days * 86_400).astype("int64").astype("datetime64[s]")
+    dates = stamps.astype("datetime64[D]")
+    if cycle in ("time of day", "hour"):
+        seconds = (stamps - dates).astype(int)
+        return seconds // 3600 if cycle == "hour" else seconds / 86_400
+    if cycle == "weekday":
+        return (dates.astype(int) + 3) % 7  # Monday is 0
+    if cycle == "month":
+        return dates.astype("datetime64[M]").astype(int) % 12
+    length = np.timedelta64(1, "M") if cycle == "day of month" else np.timedelta64(1, "Y")
+    period = dates.astype("datetime64[M]" if cycle == "day of month" else "datetime64[Y]")
+    start, end = period.astype("datetime64[D]"), (period + length).astype("datetime64[D]")
+    return (dates - start) / (end - start)
 
 
 def _bin_edges(values: np.ndarray, bins: int) -> np.ndarray:
@@ -135,7 +180,7 @@ class CategoricalColumn:
 
     @classmethod
     def fit(cls, name: str, keys: np.ndarray) -> CategoricalColumn:
-        """`keys`: strings `[rows]`."""
+        """Fits on the training cells' `category_key`s, `[rows]`."""
         counts = Counter(keys.tolist())
         ranked = distinct_meanings(sorted(counts, key=lambda key: (-counts[key], key)))
         return cls(name, tuple(sorted(ranked[:MAX_CATEGORIES])), len(ranked) > MAX_CATEGORIES)

@@ -25,7 +25,6 @@ from ...spelling import (
 from .cell_parsing import CellReader, Parsed, category_keys, column_has, locate, locate_first
 from .dates import DATE_NAME, numbers_are_dates
 from .encoders import MAX_CATEGORIES, CategoricalColumn, Column, DateColumn, NumericColumn
-from .ranges import range_of
 from .strings import as_text, distinct_strings, matches
 
 ROWS_PER_BIN = 100
@@ -40,19 +39,10 @@ class ColumnKind(NamedTuple):
     codes: frozenset[str] = frozenset()  # the categories that keep their leading zeros
 
 
-class FittedColumns(NamedTuple):
-    """`TablePreprocessing` documents these fields."""
-
-    columns: tuple[Column, ...]
-    ignored: dict[str, str]
-    ranges: dict[str, tuple[float, float]]
-    units: dict[str, str]
-
-
 def fit_columns(
     frame: pd.DataFrame, target: str | None, options: ReadOptions, notes: list[str]
-) -> FittedColumns:
-    """The encoders of the columns worth using, and the reason for ignoring each of the others."""
+) -> tuple[tuple[Column, ...], dict[str, str], dict[str, tuple[float, float]], dict[str, str]]:
+    """The `columns`, `ignored`, `ranges` and `units` of a `TablePreprocessing`."""
     forced = _forced_kinds(list(frame.columns), target, options)
     reader, real = CellReader(frame), real_spellings(options.not_missing)
     kinds = {
@@ -74,7 +64,8 @@ def fit_columns(
             columns.append(_fit_dates(name, cells, bins))
         elif cells is not None:
             columns.append(NumericColumn.fit(name, kind, cells.style, cells.values, bins))
-            ranges[name] = range_of(cells.values)
+            finite = cells.values[np.isfinite(cells.values)]
+            ranges[name] = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
             if used := cells.units_by_use():
                 units[name] = used[0]
         elif kind == "categorical":
@@ -97,7 +88,7 @@ def fit_columns(
             f"No column is left to learn from ({reasons or 'there is only the target'}). Keep one "
             "with --numeric or --categorical, or check --separator."
         )
-    return FittedColumns(tuple(columns), ignored, ranges, units)
+    return tuple(columns), ignored, ranges, units
 
 
 def _has_three_values(values: np.ndarray) -> bool:
@@ -141,7 +132,7 @@ def _kind_of(reader: CellReader, name: str, forced: str | None, options: ReadOpt
     column = reader.column(name)
     if forced == "categorical":
         return _as_categories(column, options)._replace(kind=forced)
-    if not forced and is_declared_categorical(column):
+    if not forced and column.dtype == "category":
         return _as_categories(column, options)
     kind, cells = _numbers_or_dates(reader, name, bool(forced), options)
     present = cells.values[~np.isnan(cells.values)]
@@ -205,7 +196,7 @@ def padded_codes(column: pd.Series, cells: Parsed) -> frozenset[str]:
 
 
 def _are_padded_measures(name: str, values: np.ndarray, kind_as_text: str) -> bool:
-    """Whether numbers like 0824 are times of day, or repeat and yet are too varied for codes."""
+    """Whether numbers like 0824 are no codes: times of day, or too many values for categories."""
     if values.max() > 9999 or CODE_NAME.search(name) or IDENTIFIER_NAME.search(name):
         return False
     distinct = np.unique(values)
@@ -258,10 +249,6 @@ def chosen(option: str) -> str | None:
     return None if option == "auto" else option
 
 
-def is_declared_categorical(column: pd.Series) -> bool:
-    return isinstance(column.dtype, pd.CategoricalDtype)
-
-
 def is_numeric(column: pd.Series, cells: Parsed) -> bool:
     """Whether a column is numbers with at most some stray text, rather than codes or names."""
     numbers = cells.values[~np.isnan(cells.values)]
@@ -279,7 +266,7 @@ def _are_identifiers(name: str, values: np.ndarray) -> bool:
         return False
     if IDENTIFIER_NAME.search(name):
         return 2 * len(np.unique(values)) > len(values)
-    # A row number, with gaps where rows were held out. Measurements this dense would repeat.
+    # Row numbers are dense and distinct, with gaps for held-out rows. Measurements would repeat.
     dense = 0.5 <= len(values) / (np.ptp(values) + 1) <= 1 and len(np.unique(values)) == len(values)
     return bool(dense and (len(values) >= 50 or (np.diff(values) > 0).all()))
 

@@ -11,10 +11,9 @@ import pyarrow.compute as pc
 
 from ...spelling import NO_NUMBER, tidy
 from .strings import (
+    distinct_cells,
     distinct_strings,
-    distinct_text,
     first_cells,
-    lowered,
     matches,
     regex_groups,
     replace_patterns,
@@ -30,7 +29,7 @@ WITH_MARK = {
 }
 EITHER_MARK = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 may have decimals or thousands
 DASHES = "[\N{MINUS SIGN}\N{EN DASH}]"
-# These drop currency and percent signs, and respell the negatives (5) and 5- and Swiss 1'000.
+# Rewrites that drop currency and percent signs, and respell (5), 5- and the Swiss 1'000.
 REWRITES = (
     (r"^([(+-]?)[$€£¥] ?", r"\1"),
     (r" ?[%$€£]$", ""),
@@ -39,7 +38,7 @@ REWRITES = (
     ("([0-9])['\N{RIGHT SINGLE QUOTATION MARK}]([0-9])", r"\1 \2"),
 )
 
-# Only these may stand before a number. Other letters there make it a code, such as C85.
+# Only a currency may stand before a number. Other letters there make it a code, such as C85.
 CURRENCY = (
     r"[a-z]{0,3}\p{Sc}|(?:rs|rp|kr|rm)\.?"
     "|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|brl|mxn|rub|sek|nok|dkk|pln|czk|zar|aed|sgd|hkd"
@@ -185,16 +184,14 @@ class NumberCells:
         format_1: Parses as a run of release 0.1 did, which drops `$€£¥%` and no other unit.
 
     Attributes:
-        codes: `[rows]`, each row's position among the distinct values. The others are `[values]`.
+        codes: `[rows]`, each row's position among the distinct values. Other arrays are `[values]`.
         units: The unit that each value is written in, or empty; None if no value has a unit.
         fits: For "point" and for "comma", which values are numbers with that decimal mark.
         numbers, ambiguous: Which values fit either mark, and which mean something else with each.
     """
 
     def __init__(self, column: pd.Series, unit: str | None = None, format_1: bool = False):
-        self.codes, text = distinct_text(column)
-        text = lowered(text)
-        self.missing = text.isin(NO_NUMBER).to_numpy(bool)
+        self.codes, text, self.missing = distinct_cells(column)
         self.units: np.ndarray | None = None
         self._factors = np.ones(len(text))
         if not (self.missing | (plain := matches(text, PLAIN))).all():
@@ -246,21 +243,20 @@ class NumberCells:
         """Drops currencies, percent signs, and the unit that most values or training have."""
         found = regex_groups(text.mask(plain, ""), QUANTITY)
         before, after = (_unit_names(found[side]) for side in ("before", "after"))
-        if not (endings := set(after.tolist())) - {""} and (before == "").all():
+        suffixes = set(after.tolist()) - {""}
+        if not suffixes and (before == "").all():
             return text
-        if pair := _opposites(endings, found["figure"], trained):
+        if pair := _opposites(suffixes, found["figure"], trained):
             self._factors = np.where(np.isin(after, [pair[1], "°" + pair[1]]), -1.0, 1.0)
             after[after != ""] = "/".join(pair)
         # On its own, "m" is a unit. Beside a currency or "k" it is a million.
-        multiples = {"", *MULTIPLES} - ({"cr"} if pair or set(before) - {"", "₹"} else set())
-        multiplied = endings <= multiples and (
-            trained not in endings - {""}
-            if trained is not None
-            else (before != "").any()
-            or len(endings - {""}) > 1
-            or _has_k_among_plain(text, endings)
-        )
-        if multiplied:
+        multiples = set(MULTIPLES) - ({"cr"} if pair or set(before) - {"", "₹"} else set())
+        if trained is not None:
+            may_multiply = trained not in suffixes
+        else:
+            k_among_plain = "k" in suffixes and matches(text, FIGURE).any()  # 950 and 1.2k
+            may_multiply = (before != "").any() or len(suffixes) > 1 or bool(k_among_plain)
+        if suffixes <= multiples and may_multiply:
             self._factors = np.array([MULTIPLES.get(ending, 1.0) for ending in after.tolist()])
             after[:] = ""
         self.units = units = before + after
@@ -317,7 +313,7 @@ class NumberCells:
 def _opposites(
     endings: set[str], figures: pd.Series, trained: str | None
 ) -> tuple[str, str] | None:
-    """The pair of `OPPOSITES` that `endings` are, unless they end codes such as apartment 4N."""
+    """The pair of `OPPOSITES` that all `endings` belong to; None for codes like apartment 4N."""
     letters = {ending.lstrip("°") for ending in endings} - {""}
     for pair in OPPOSITES:
         if letters and letters <= set(pair):
@@ -325,11 +321,6 @@ def _opposites(
             both = len(letters) == 2 and ("cr" in pair or figures.str.contains("[.,]").any())
             return pair if known or both else None
     return None
-
-
-def _has_k_among_plain(text: pd.Series, endings: set[str]) -> bool:
-    """Whether thousands stand among bare figures, as in 950 and 1.2k."""
-    return "k" in endings and bool(matches(text, FIGURE).any())
 
 
 def _unit_names(written: pd.Series) -> np.ndarray:
@@ -340,7 +331,7 @@ def _unit_names(written: pd.Series) -> np.ndarray:
 
 
 def _with_percent(values: np.ndarray, has_sign: np.ndarray) -> np.ndarray:
-    """Divides percentages by 100. Values without a % sign count too, if of a similar size."""
+    """Divides percentages by 100, and values without a % sign too if they are of similar size."""
     sizes = np.abs(values)
     with_sign, without = sizes[has_sign & (sizes > 0)], sizes[~has_sign & (sizes > 0)]
     if with_sign.size and without.size and np.median(without) > np.median(with_sign) / 10:

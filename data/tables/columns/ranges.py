@@ -7,7 +7,6 @@ import pandas as pd
 
 from ...errors import DataError, listing
 from .cell_parsing import Parsed, locate_first
-from .encoders import NumericColumn
 
 # A value is far from the training range if it lies MARGIN lengths of that range outside. Fewer than
 # FEW rows may just be extreme ones, so they get a wider margin.
@@ -26,24 +25,13 @@ OR_EXTRAPOLATE = (
 )
 
 
-def range_of(values: np.ndarray) -> tuple[float, float]:
-    """The least and greatest of the finite `values` `[rows]`."""
-    finite = values[np.isfinite(values)]
-    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
-
-
-def implied_range(column: NumericColumn) -> tuple[float, float] | None:
-    """The training range in a run of release 0.1, which stored only the edges of the bins."""
-    return (column.edges[0], column.edges[-1]) if column.edges else None
-
-
 def percent_as_in_training(parsed: Parsed, trained: tuple[float, float]) -> Parsed:
     """Reads 5% as 0.05 or as 5, whichever suits a `trained` range that had no % sign."""
     if "%" not in parsed.units_by_use():
         return parsed
     figures = np.where(parsed.in_unit("%"), 100 * parsed.values, parsed.values)
     size, reach = np.nanmax(np.abs(figures)), max(map(abs, trained))
-    # Training held shares if it stayed near 1, or at a tenth of these percentages at most.
+    # Training held fractions if its values stayed near 1, or below a tenth of these percentages.
     return parsed._replace(values=figures) if reach > max(LARGEST_SHARE, size / 10) else parsed
 
 
@@ -80,7 +68,7 @@ def check_categories(cells: pd.Series, keys: np.ndarray, trained: tuple[str, ...
     """Raises if `keys` `[rows]`, none of which is among the `trained`, look like a respelling."""
     filled = keys != ""
     new, old = (set(some) - {""} for some in (keys.tolist(), trained))
-    # New customers, batches and months keep coming.
+    # Columns of customers, batches or months are open: they are expected to gain new values.
     numbered = all(re.search(r"\d", key) for key in new | old)
     is_open = len(old) > MOST_FIXED_CATEGORIES or numbered or _names_a_counter(str(cells.name))
     if filled.sum() >= FEW and len(new) > 1 and not is_open:

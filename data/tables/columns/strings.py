@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...spelling import tidy
+from ...spelling import NO_NUMBER, tidy
 
 FIRST_CELLS = 16
 
@@ -63,13 +63,18 @@ def replace_patterns(text: pd.Series, replacements: Iterable[tuple[str, str]]) -
     return pd.Series(pd.array(cells, "str"), text.index)
 
 
-def lowered(text: pd.Series) -> pd.Series:
-    """`text` in lower case, without stray spaces or typographic variants."""
+def distinct_cells(column: pd.Series) -> tuple[np.ndarray, pd.Series, np.ndarray]:
+    """`distinct_text` ready for parsing, and which of the values are missing: bool `[values]`.
+
+    The text is in lower case, without stray spaces or typographic variants.
+    """
+    codes, text = distinct_text(column)
     text = text.str.strip()
     odd = ~matches(text, "[ -~€£₹°]*")
-    if odd.any():  # these steps run in Python, so plain text skips them
+    if odd.any():  # normalising runs in Python, so plain text skips it
         text = text.mask(odd, text[odd].str.normalize("NFKC").map(tidy))
-    return text.str.lower()
+    text = text.str.lower()
+    return codes, text, text.isin(NO_NUMBER).to_numpy(bool)
 
 
 def to_floats(text: pd.Series, numbers: np.ndarray | None = None) -> np.ndarray:

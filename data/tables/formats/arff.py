@@ -18,8 +18,7 @@ from ..columns.strings import matches
 from . import header, limits
 from .frames import floats_if_fractional
 from .header import TextRow
-from .parsed_table import ParsedTable, ParseRequest
-from .rows import note_ragged, rows_of_width, with_empty_rows
+from .rows import ParseRequest, Table, note_ragged, rows_of_width, with_empty_rows
 
 MAX_SPARSE_CELLS = 200_000_000
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -40,7 +39,7 @@ class Attribute(NamedTuple):
     details: list[str]  # the nominal values, or the date's format
 
 
-def read_arff(text: str, request: ParseRequest, notes: list[str]) -> ParsedTable:
+def read_arff(text: str, request: ParseRequest, notes: list[str]) -> Table:
     """The rows below `@data`, indexed by line."""
     source, keep = content_lines(text), request.keep_ragged
     attributes = list(read_header(source))

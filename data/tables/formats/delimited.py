@@ -11,18 +11,17 @@ from ...errors import DataError, lines
 from ...files.reading import text_lines
 from . import limits
 from .header import TextRow
-from .parsed_table import ParsedTable, ParseRequest
-from .rows import SAMPLE_ROWS, note_empty, tabulate
+from .rows import SAMPLE_ROWS, ParseRequest, Table, note_empty, tabulate
 
 # In order of preference: a semicolon file has commas in its numbers, seldom the reverse.
 SEPARATORS = ("\t", ";", ",", "|")
 SAMPLE_CHARACTERS = 1 << 20
 
 
-def read_delimited(text: str, request: ParseRequest, notes: list[str]) -> ParsedTable:
+def read_delimited(text: str, request: ParseRequest, notes: list[str]) -> Table:
     """The data rows of `text`, as strings."""
 
-    def parse(strict: bool) -> ParsedTable:
+    def parse(strict: bool) -> Table:
         found: list[str] = []
         table = tabulate(_split(text, separator, strict, request, found), separator, request, found)
         notes.extend(found)

@@ -12,7 +12,7 @@ from ...options import ReadOptions, flag
 from .arff import read_arff
 from .delimited import read_delimited
 from .json_records import read_json
-from .parsed_table import ParsedTable, ParseRequest
+from .rows import ParseRequest, Table
 from .workbooks import read_workbook
 
 ARROW_MAGIC = (b"PAR1\x15", b"ARROW1\0", b"FEA1\0", b"\xff\xff\xff\xff")
@@ -49,7 +49,7 @@ def parse_table(
     notes: list[str],
     *,
     keep_ragged: bool = False,
-) -> ParsedTable:
+) -> Table:
     """Reads the data rows of a table file.
 
     Args:
@@ -79,7 +79,7 @@ def parse_table(
         if content.startswith(ARROW_MAGIC):
             from .arrow import read_arrow  # Parquet is slow to import
 
-            kind, table = "Parquet or Feather", ParsedTable(read_arrow(content, known_names, found))
+            kind, table = "Parquet or Feather", Table(read_arrow(content, known_names, found))
         elif content.startswith(WORKBOOK_MAGIC):
             kind, table = "a workbook", read_workbook(content, request, found)
         elif content and suffix in (".parquet", ".feather", ".arrow", ".xlsx", ".xlsm", ".ods"):
@@ -92,12 +92,12 @@ def parse_table(
             del content
             kind, table = _read_text(text, suffix, request, found)
         note_unused(kind, options, found)
-    return table
+    return table._replace(source=path, named=isinstance(table.frame.columns[0], str))
 
 
 def _read_text(
     text: str, suffix: str, request: ParseRequest, notes: list[str]
-) -> tuple[str, ParsedTable]:
+) -> tuple[str, Table]:
     if MARKUP_START.match(text):
         raise DataError(
             "it is a web page or XML, not a table. Download the raw file, or export it as CSV."
@@ -116,13 +116,9 @@ def note_unused(kind: str, options: ReadOptions, notes: list[str]) -> None:
             notes.append(f"{flag(name)} has no effect on {kind}.")
 
 
-def has_header(frame: pd.DataFrame) -> bool:
-    return isinstance(frame.columns[0], str)
-
-
 def name_columns(frame: pd.DataFrame, notes: list[str]) -> bool:
     """Names a headerless table's columns column_1 and so on. Returns whether it had a header."""
-    if has_header(frame):
+    if isinstance(frame.columns[0], str):
         return True
     frame.columns = pd.Index([f"column_{i + 1}" for i in range(frame.shape[1])])
     notes.append(

@@ -7,7 +7,7 @@ import datetime
 import decimal
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,7 @@ def _as_json(value: object) -> object:
 
 
 def with_fractions_typed(text: pd.Series) -> pd.Series:
-    """`floats_if_fractional` for a column that `cell_text` wrote."""
+    """A column that `cell_text` wrote, as floats again if it held fractions."""
     numbers = matches(text, NUMBER_REPR) & ~matches(text, EITHER_MARK)
     return floats_if_fractional(text, numbers, missing=[""])
 
@@ -77,16 +77,39 @@ def from_frame(frame: pd.DataFrame, known_names: Collection[str], notes: list[st
     for level, name in reversed(list(enumerate(frame.index.names))):
         if name is not None and str(name) not in frame.columns:
             frame.insert(0, str(name), frame.index.get_level_values(level))
-    frame = plain_columns(frame.reset_index(drop=True), known_names, notes)
+    frame = _plain_columns(frame.reset_index(drop=True), known_names, notes)
     return frame.set_axis(header.distinct_names(list(frame.columns), notes), axis="columns")
 
 
-def holds_objects(dtype: np.dtype | ExtensionDtype) -> bool:
+def with_text_names(frame: pd.DataFrame) -> pd.DataFrame:
+    """A user's `frame` with its column names as text. Raises if a name repeats."""
+    if not isinstance(frame, pd.DataFrame):
+        raise DataError(f"Expected a pandas DataFrame, not a {type(frame).__name__}.")
+    if frame.columns.dtype != "str":
+        frame = frame.rename(columns=str)
+    if repeated := frame.columns[frame.columns.duplicated()].tolist():
+        raise DataError(f"The table has several columns named {listing(repeated)}; rename them.")
+    return frame
+
+
+def with_plain(frame: pd.DataFrame, used: Container[str], whole: Collection[str]) -> pd.DataFrame:
+    """`frame` with those `used` columns that hold objects converted as `from_frame` would."""
+    typed = {name for name, kind in frame.dtypes.items() if name in used and _holds_objects(kind)}
+    if not typed or frame.empty:
+        return frame
+    parts = [
+        _plain_columns(frame[[name]], whole, []) if name in typed else frame[[name]]
+        for name in frame.columns
+    ]
+    return with_text_names(pd.concat(parts, axis="columns"))
+
+
+def _holds_objects(dtype: np.dtype | ExtensionDtype) -> bool:
     """Whether a column may hold nested values, Python objects or durations."""
     return dtype.type in (list, dict, np.object_) or dtype.kind == "m"
 
 
-def plain_columns(frame: pd.DataFrame, whole: Collection[str], notes: list[str]) -> pd.DataFrame:
+def _plain_columns(frame: pd.DataFrame, whole: Collection[str], notes: list[str]) -> pd.DataFrame:
     """`frame` with nested columns, other than those named in `whole`, spread over several."""
     columns: list[pd.Series] = []
     for name, column in frame.items():
@@ -102,7 +125,7 @@ def _spread(
     name: str, column: pd.Series, whole: Collection[str], depth: int
 ) -> Iterator[tuple[str, pd.Series]]:
     """Yields a column for each key of records, or each position of equally long numeric lists."""
-    if isinstance(column.dtype, pd.ArrowDtype) and holds_objects(column.dtype):
+    if isinstance(column.dtype, pd.ArrowDtype) and _holds_objects(column.dtype):
         column = pd.Series(column.tolist(), column.index, dtype=object)
     if column.dtype != object or name in whole:
         yield name, column

@@ -12,8 +12,7 @@ from ...spelling import name_key
 from . import limits
 from .frames import cell_text, from_frame
 from .header import TextRow
-from .parsed_table import ParsedTable, ParseRequest
-from .rows import EMPTY_FILE, note_ragged, tabulate
+from .rows import EMPTY_FILE, ParseRequest, Table, note_ragged, tabulate
 
 MAX_JSON_CELLS = 200_000_000
 LINE = re.compile(r"([^\r\n]*)(?:\r*\n|\r|\Z)")  # str.splitlines also splits within strings
@@ -26,7 +25,7 @@ COMMENT_OR_TRAILING_COMMA = re.compile(
 BROKEN = object()  # stands for a row that cannot be parsed
 
 
-def read_json(text: str, request: ParseRequest, notes: list[str]) -> ParsedTable:
+def read_json(text: str, request: ParseRequest, notes: list[str]) -> Table:
     """The records in `text`, indexed by line, or by position from 1 within one document."""
     repeated: set[str] = set()
     numbered, noun = _top_level_values(text, _decoder(repeated), notes), "line"
@@ -56,7 +55,7 @@ def read_json(text: str, request: ParseRequest, notes: list[str]) -> ParsedTable
     objects = [value if isinstance(value, dict) else {} for _, value in numbered]
     frame = pd.DataFrame(_columns(objects, notes), dtype=object)
     frame = from_frame(frame, request.known_names, notes).set_axis(index)
-    return ParsedTable(frame, index[[not isinstance(v, dict) for _, v in numbered]].tolist())
+    return Table(frame, index[[not isinstance(v, dict) for _, v in numbered]].tolist())
 
 
 def _decoder(repeated: set[str]) -> json.JSONDecoder:

@@ -1,18 +1,20 @@
-"""Builds a table from rows of text cells. A row is ragged if it has the wrong number of cells."""
+"""`Table`, which parsers return, and building one from rows of text cells."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from ...errors import DataError, counted, lines
+from ...options import ReadOptions
 from ...spelling import name_key
 from . import header, limits
 from .header import TextRow
-from .parsed_table import ParsedTable, ParseRequest
 
 SAMPLE_ROWS = 1000
 BLOCK_CELLS = 1 << 20
@@ -21,9 +23,40 @@ MAX_RAGGED_SHARE = 0.05
 EMPTY_FILE = "the file is empty. Export or download it again."
 
 
+class ParseRequest(NamedTuple):
+    """The arguments of `detect.parse_table` that every parser shares."""
+
+    options: ReadOptions
+    known_names: Sequence[str]
+    keep_ragged: bool
+
+    @property
+    def known_keys(self) -> set[str]:
+        return set(map(name_key, self.known_names))
+
+
+class Table(NamedTuple):
+    """The data rows of a file or DataFrame. A row is ragged if it has too few or too many cells.
+
+    The `frame` is indexed by line, or by position if there are no lines. Its columns are text, or
+    numbers or categories where the file says so. Without a header they are labelled 0, 1 and so on.
+    """
+
+    frame: pd.DataFrame
+    ragged: Sequence[int] = ()  # the index of each unreadable row that is kept with empty cells
+    not_missing: tuple[str, ...] = ()  # declared categories that look missing, such as "none"
+    source: Path = Path()  # the file, or for a DataFrame the name of the argument that gave it
+    named: bool = True  # whether it has a header
+
+    @property
+    def readable(self) -> np.ndarray:
+        """Which rows are not ragged: bool `[rows]`."""
+        return ~self.frame.index.isin(self.ragged)
+
+
 def tabulate(
     rows: Iterator[TextRow], separator: str | None, request: ParseRequest, notes: list[str]
-) -> ParsedTable:
+) -> Table:
     """The data among `rows`, indexed by line. `separator` is what they were split at, if any."""
     head, keep_ragged = list(islice(rows, SAMPLE_ROWS)), request.keep_ragged
     if not head:
@@ -100,9 +133,9 @@ def note_empty(empty: list[int], notes: list[str]) -> None:
         notes.append(f"Skipped the empty {lines(empty)}; no output row stands for an empty row.")
 
 
-def with_empty_rows(frame: pd.DataFrame, ragged: list[int]) -> ParsedTable:
+def with_empty_rows(frame: pd.DataFrame, ragged: list[int]) -> Table:
     """`frame`, of strings and indexed by line, with an empty row on each of the lines `ragged`."""
     if ragged:
         empty = pd.DataFrame("", pd.Index(ragged, name="line"), frame.columns, dtype="str")
         frame = pd.concat([frame, empty]).sort_index(kind="stable")
-    return ParsedTable(frame, ragged)
+    return Table(frame, ragged)

@@ -21,8 +21,7 @@ from ...spelling import match_column, name_key
 from . import header, limits
 from .frames import cell_text, with_fractions_typed
 from .header import TextRow
-from .parsed_table import ParsedTable, ParseRequest
-from .rows import note_empty, tabulate
+from .rows import ParseRequest, Table, note_empty, tabulate
 
 MAX_ROWS = 1 << 20  # Excel's own limit
 MAX_SHEET_CELLS = 50_000_000
@@ -45,7 +44,7 @@ class Sheet(NamedTuple):
     unsaved: Callable[[], list[tuple[int, int, str]]] = list
 
 
-def read_workbook(content: bytes, request: ParseRequest, notes: list[str]) -> ParsedTable:
+def read_workbook(content: bytes, request: ParseRequest, notes: list[str]) -> Table:
     """The table on the sheet that --sheet names, or else on the likeliest sheet."""
     options, known_names, keep_ragged = request
     try:
@@ -66,7 +65,7 @@ def read_workbook(content: bytes, request: ParseRequest, notes: list[str]) -> Pa
     choice = f"; --sheet picks another of {listing(others)}" if others else ""
     notes.append(f"Read the sheet {name!r}{choice}.")
 
-    # Empty margins and gaps are not columns, even if a lone title stands in one.
+    # A column counts only if it shares a row with another, so a margin with a title does not.
     used = sorted({position for _, cells in rows if len(cells) > 1 for position in cells})
     if not rows and not unsaved:
         raise DataError(f"the sheet {name!r} is empty{choice}. Save the workbook with its table.")
@@ -92,10 +91,10 @@ def read_workbook(content: bytes, request: ParseRequest, notes: list[str]) -> Pa
         for at, column in zip(used, frame.columns, strict=False)
         if column not in ignored and (not keep_ragged or name_key(column) in needed)
     }
-    skipped = {line for line, _ in rows}.difference(frame.index)  # such as a row of totals
+    filled = {line for line, _ in rows}
+    skipped = filled.difference(frame.index)  # such as a row of totals
     _refuse_unsaved([cell for line, at, cell in unsaved if at in positions and line not in skipped])
     if keep_ragged:
-        filled = {line for line, _ in rows}
         note_empty([n for n in range(frame.index[0], frame.index[-1]) if n not in filled], notes)
     for column in frame.columns:
         frame[column] = with_fractions_typed(frame[column])

@@ -1,5 +1,5 @@
 """A folder of Parquet shards, read as one table would be but never held whole.
 
-`reader.py` is the `Reader`. `files.py` finds the shards and reads their rows in batches,
-`target_column.py` reads the labels, and `encoded_rows.py` keeps features and digests in the cache.
+`reader.py` is the `Reader`. `files.py` finds the shards and reads their rows in batches, and
+`encoded_rows.py` keeps features and digests in the cache.
 """

@@ -25,21 +25,21 @@ def batches(
 ) -> Iterator[tuple[Shard, EncodedTable, list[str]]]:
     """Every row in order, a batch at a time, with its shard and the notes on its cells."""
     known = list(fitted.column_slices)
-    for shard, frame in files.frames(shards, known, most_rows=most_rows):
+    for shard, frame in files.frames(shards, known, most_rows):
         with about(shard.path, []) as found:
             table = fitted.encode(frame, notes=found)
         yield shard, table, found
 
 
 def _cache_and_key(shards: Sequence[Shard], fitted: TablePreprocessing) -> tuple[Cache, list]:
-    """The key starts with the fingerprint of the files."""
+    """The cache of encoded rows, and a key that starts with the fingerprint of the files."""
     content = fingerprint(lambda: (shard.path for shard in shards))
     key = [content, [shard.partition for shard in shards], fitted.to_dict()]
     return Cache(cache_folder(None, "tables"), "rows", CACHE_ADVICE), key
 
 
 def features(shards: Sequence[Shard], fitted: TablePreprocessing, notes: list[str]) -> np.ndarray:
-    """A memory map, float32 `[rows, width]`."""
+    """The features of every row, as a memory map: float32 `[rows, width]`."""
     rows = files.count_rows(shards)
 
     def blocks(kept: list[str]) -> Iterator[np.ndarray]:
@@ -47,7 +47,7 @@ def features(shards: Sequence[Shard], fitted: TablePreprocessing, notes: list[st
         most_rows = max(ENCODED_BYTES // (4 * fitted.width), 1)
         with tqdm(None, "Encoding", rows, unit=" rows", delay=2, leave=False, disable=None) as bar:
             for shard, table, found in batches(shards, fitted, most_rows):
-                yield table.widen(np.arange(len(table)))
+                yield table.widen()
                 for note in found:  # the first note of each kind on a column stands for the rest
                     topic = f"{note.split(' has ')[0]} {note.partition(';')[2]}"
                     by_topic.setdefault(topic, f"{shard.path.name}: {note}")

@@ -30,7 +30,7 @@ class Shard(NamedTuple):
     rows: int
     columns: tuple[str, ...]
     partition: dict[str, str]  # the further columns that folders such as year=2024 stand for
-    row_bytes: int  # an estimate, once unpacked
+    row_bytes: int  # the estimated size of a row in memory
 
 
 def find_shards(location: Path, notes: list[str]) -> dict[str, list[Shard]]:
@@ -53,8 +53,7 @@ def find_shards(location: Path, notes: list[str]) -> dict[str, list[Shard]]:
     if not by_split:
         raise DataError(f"{location} has no .parquet files; name a folder that has.")
     by_split["train"] = sorted(by_split.pop(None, []) + by_split.get("train", []))
-    found = {s: by_split[s] for s in SPLIT_ORDER if by_split.get(s)}
-    return {split: _described(paths, location, notes) for split, paths in found.items()}
+    return {s: _described(by_split[s], location, notes) for s in SPLIT_ORDER if by_split.get(s)}
 
 
 def _split_of(name: str) -> str | None:
@@ -70,7 +69,7 @@ def _described(paths: list[Path], root: Path, notes: list[str]) -> list[Shard]:
         with _opened(path) as file:
             rows, names = file.metadata.num_rows, file.schema_arrow.names
             limits.check_shape(0, file.metadata.num_columns)
-            # The footer gives packed sizes, in which a long text that repeats counts once.
+            # Rows are read and measured, since the footer's sizes count a repeated text once.
             first = next(file.iter_batches(ROWS_TO_MEASURE), None) if rows else None
         if first is None:
             notes.append(f"{path.name} has no rows.")
@@ -129,31 +128,24 @@ def _batches(
 
 
 def frames(
-    shards: Sequence[Shard],
-    known: Sequence[str],
-    column: str | None = None,
-    most_rows: int | None = None,
+    shards: Sequence[Shard], known: Sequence[str], most_rows: int | None = None, only: bool = False
 ) -> Iterator[tuple[Shard, pd.DataFrame]]:
-    """Every row in order, or one `column` of it, in batches indexed from 1 within each shard.
+    """Every row in order, in batches indexed from 1 within each shard.
 
-    `known` are the columns that the shards should have, as for `from_arrow`.
+    `known` are the columns that the shards should have. With `only`, just the first is read.
     """
-    for shard, start, table in _batches(shards, column, most_rows):
+    for shard, start, table in _batches(shards, known[0] if only else None, most_rows):
         with about(shard.path, []):
             frame = from_arrow(table, known, [])
         yield shard, frame.set_axis(pd.Index(start + 1 + np.arange(len(table))))
 
 
 def take(
-    shards: Sequence[Shard],
-    rows: np.ndarray,
-    known: Sequence[str],
-    column: str | None = None,
-    notes: list[str] | None = None,
+    shards: Sequence[Shard], rows: np.ndarray, known: str, notes: list[str], only: bool = False
 ) -> pd.DataFrame:
-    """The ascending `rows` `[count]`, numbered through all the shards, and indexed from 1."""
+    """The ascending `rows` `[count]`, counted through all shards. See `frames` for `known`."""
     pieces, start = [], 0
-    for _, _, table in _batches(shards, column):
+    for _, _, table in _batches(shards, known if only else None):
         low, high = np.searchsorted(rows, [start, start + len(table)])
         if high > low:
             pieces.append(table.take(rows[low:high] - start))
@@ -165,4 +157,4 @@ def take(
             f"the shards differ in the type of a column ({shorten(str(error), 200)}). Write "
             "them with one schema."
         ) from error
-    return from_arrow(table, known, [] if notes is None else notes).set_axis(pd.Index(rows + 1))
+    return from_arrow(table, [known], notes).set_axis(pd.Index(rows + 1))

@@ -1,6 +1,5 @@
 """`ShardReader`: the steps of `TableReader`, on samples and batches in place of the whole table."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -13,30 +12,32 @@ from ...dataset import Holdout
 from ...errors import DataError, counted, listing
 from ...files import folders
 from ...files.reading import about
-from ...labels import Labels
+from ...labels import MAX_CLASSES, NEEDS_LABELS, Labels
 from ...lazy_rows import select
 from ...options import ReadOptions
 from ...spelling import find_column, match_column
 from ...split import Batch
 from ...splitting import SAME_DATA, RowsBySplit
+from ..columns.strings import distinct_strings
 from ..copies import joined, key_columns
 from ..formats.detect import note_unused
+from ..formats.rows import Table
 from ..leaks import without_leaks
 from ..notes import describe_columns
 from ..preprocessing import TablePreprocessing
 from ..reader import TableReader
-from ..sources import Table
-from ..target_column import describe_target
-from ..times import in_time_order, joint_times, time_columns
-from . import encoded_rows, files, target_column
+from ..target_column import describe_target, fit_target, has_labels, note_skipped, read_target
+from ..times import time_orders
+from . import encoded_rows, files
 from .files import Shard
 
 # The preprocessing is fitted on at most this much of the training rows.
 SAMPLE_ROWS, SAMPLE_BYTES, FEWEST_SAMPLE_ROWS = 100_000, 128 << 20, 100
+TARGET_SAMPLE_ROWS = 100_000  # from which the task is decided
 
 
 class ShardReader(TableReader):
-    """Its examples are lists of `Shard`s, and their `labels` the name of the target column."""
+    """Its examples are lists of `Shard`s. Their `labels` are empty, and only name the target."""
 
     target: str
     _sought_copies = False
@@ -73,7 +74,7 @@ class ShardReader(TableReader):
                     f"{first.path} has no column {self.target!r}, and a held-out split needs the "
                     "target. Add it, or keep unlabelled shards in another folder."
                 )
-            return Examples(first.path, source, name)
+            return Examples(first.path, source, pd.Series(name=name))
         with about(self.request.path, self.notes) as found:
             note_unused("Parquet or Feather", self.options, found)
             found.append(
@@ -81,47 +82,83 @@ class ShardReader(TableReader):
                 f"columns in {counted(len(source), 'shard')}."
             )
             self.target = self.find_target(list(first.columns), -1 - len(first.partition), found)
-        return Examples(self.request.path, source, self.target)
+        return Examples(self.request.path, source, pd.Series(name=self.target))
 
     def fit_labels(self, train: Examples) -> Labels:
+        """Decides the task from a sample, and then reads every label."""
+        shards, name = train.raw, self.target
         with about(train.source, self.notes) as found:
-            task = target_column.decide_task(train.raw, self.target, self.options, found)
-        labels = target_column.read_labels(train.raw, self.target, task, self.options, self.notes)
+            sample = files.take(shards, _target_sample(shards, name), name, [], only=True)
+            task = fit_target(sample, name, self.options, of_sample := list[str]())
+            del sample
+            # The other notes would give the counts of the sample.
+            found.extend(note for note in of_sample if note.startswith("Warning"))
+        labels = self._read_labels(shards, name, task)
         with about(train.source, self.notes) as found:
-            found.extend(describe_target(self.target, labels, self.options))
+            found.extend(describe_target(name, labels, self.options))
         return labels
 
     def encode_labels(self, examples: Examples, split: str, train: Part) -> Labels | None:
-        shards, name, task = examples.raw, examples.labels, train.labels
-        if self.must_have_labels(split) or target_column.are_labelled(shards, name, task):
-            return target_column.read_labels(shards, name, task, self.options, self.notes)
+        shards, name, task = examples.raw, examples.labels.name, train.labels
+        if self.must_have_labels(split) or any(
+            has_labels(frame[name], task) for _, frame in files.frames(shards, [name], only=True)
+        ):
+            return self._read_labels(shards, name, task)
         return None
+
+    def _read_labels(self, shards: Sequence[Shard], name: str, task: Labels) -> Labels:
+        """Every row's target, in the terms of `task`."""
+        total = files.count_rows(shards)
+        keep, values = np.zeros(total, bool), np.empty(total, task.values.dtype)
+        start = kept = 0
+        skipped: list[str] = []
+        respelt: list[str] = []
+        for shard, frame in files.frames(shards, [name], only=True):
+            column, here = frame[name], keep[start : start + len(frame)]
+            if has_labels(column, task):
+                with about(shard.path, [] if respelt else respelt) as found:
+                    part = read_target(frame, name, task, self.options, found)
+                here[:], values[kept : kept + len(part.values)] = part.keep, part.values
+                kept += len(part.values)
+            if not skipped:
+                with about(shard.path, skipped) as found:
+                    note_skipped(column, here, found)
+            start += len(frame)
+        if not kept:
+            raise DataError(f"{shards[0].path}: The target {name!r} has no labels; {NEEDS_LABELS}")
+        self.notes += respelt + skipped
+        if skipped and len(shards) + (total > files.BATCH_ROWS) > 1:
+            rows = counted(total - kept, "row")
+            self.notes.append(f"In all, {rows} with no usable target are skipped.")
+        return task._replace(keep=keep, values=values[:kept])
 
     def columns_of(self, part: Part) -> pd.DataFrame:
         """Only the column that a flag names, or those that the first batch is in the order of."""
         shards, options = part.examples.raw, self.options
         names: list[str | None] = []
-        wanted = options.group_by or options.time_by
+        wanted, columns = options.group_by or options.time_by, shards[0].columns
         if part.split != "train":
-            names = [match_column(wanted or "", shards[0].columns)]
+            names = [match_column(wanted or "", columns)]
         elif wanted is not None:
-            flag = "--group-by" if options.group_by else "--time-by"
-            names = [find_column(wanted, shards[0].columns, flag)]
+            names = [
+                find_column(wanted, columns, "--group-by" if options.group_by else "--time-by")
+            ]
         elif options.split == "auto":
-            names = [*_ordering_columns(shards, self.target, options)]
+            _, head = next(files.frames(shards, [self.target]))
+            orders = time_orders(head, self.target, options, fewest=0)
+            names = [name for order, _ in orders for name in order if name in columns]
+            del head
         rows = np.flatnonzero(part.labels.keep)
-        found = [files.take(shards, rows, [name], name) for name in dict.fromkeys(names) if name]
+        found = [files.take(shards, rows, n, [], only=True) for n in dict.fromkeys(names) if n]
         return pd.concat(found, axis="columns") if found else pd.DataFrame(index=range(len(rows)))
 
     def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
-        """Fits on a sample. The first fit also tells the copies, which takes a pass."""
+        """Fits on a sample. The first call also finds the copies, in one pass over the shards."""
         train, rows = parts["train"], drawn["train"]
         shards, labels = train.examples.raw, train.labels
         with about(train.examples.source, notes) as found:
             rows = rows[_sample(shards, len(rows), self.request.seed, found)]
-            frame = files.take(
-                shards, np.flatnonzero(labels.keep)[rows], [self.target], None, found
-            )
+            frame = files.take(shards, np.flatnonzero(labels.keep)[rows], self.target, found)
             target = labels.values[rows]
             if self.earlier is not None:
                 self.fitted = self.reuse_earlier(labels, found)
@@ -137,7 +174,7 @@ class ShardReader(TableReader):
             self._set_keys(parts, frame, target)
 
     def _set_keys(self, parts: Parts, sample: pd.DataFrame, target: np.ndarray) -> None:
-        """`sample` and its `target` show which columns tell copies, if any do."""
+        """Digests every row. `sample` and its `target` show which columns to compare, if any."""
         shards = {split: part.examples.raw for split, part in parts.items()}
         paths = {split: [shard.path.resolve() for shard in shards[split]] for split in shards}
         if paths.get("test") == paths["train"]:
@@ -184,17 +221,26 @@ class ShardReader(TableReader):
         done = 0
         for _, frame in files.frames(shards, known):
             frame.index = pd.Index(done + 1 + np.arange(len(frame)))
-            yield self.new_rows(self.as_new(Table(folder, frame, np.ones(len(frame), bool))))
+            yield self.new_rows(Table(frame, source=folder))
             done += len(frame)
 
 
-def _ordering_columns(shards: Sequence[Shard], target: str, options: ReadOptions) -> Iterator[str]:
-    """The columns of times that the first batch is in the order of."""
-    _, head = next(files.frames(shards, [target]))
-    for names in time_columns(head, target):
-        with contextlib.suppress(DataError):
-            if in_time_order(joint_times(head, names, options), fewest=0):
-                yield from (name for name in names if name in shards[0].columns)
+def _target_sample(shards: Sequence[Shard], name: str) -> np.ndarray:
+    """Random rows, `[count]`, and a row of each value of column `name`, so as to miss no class."""
+    total = files.count_rows(shards)
+    random, rows, start = np.random.RandomState(0), [], 0
+    seen: set[str] = set()
+    for _, frame in files.frames(shards, [name], only=True):
+        chosen = random.random_sample(len(frame)) * total < TARGET_SAMPLE_ROWS
+        # A target with more values than the limit on classes is a quantity, or is refused.
+        if len(seen) <= MAX_CLASSES + 100:
+            codes, text = distinct_strings(frame[name])
+            new = np.array([cell not in seen for cell in text])
+            chosen[np.unique(codes, return_index=True)[1][new]] = True
+            seen.update(text)
+        rows.append(start + np.flatnonzero(chosen))
+        start += len(frame)
+    return np.concatenate(rows)
 
 
 def _sample(shards: Sequence[Shard], rows: int, seed: int, notes: list[str]) -> np.ndarray:
@@ -211,7 +257,7 @@ def _sample(shards: Sequence[Shard], rows: int, seed: int, notes: list[str]) -> 
 def _without_row_numbers(
     fitted: TablePreprocessing, frame: pd.DataFrame, options: ReadOptions
 ) -> TablePreprocessing:
-    """Ignores columns that follow the index: a sample's row numbers are too sparse to look so."""
+    """Ignores columns of row numbers, which the fit misses in a sample since they have gaps."""
     asked = {match_column(name, frame.columns) for name in options.numeric}
     numbering = [
         column.name

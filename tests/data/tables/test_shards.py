@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from trainalgo.data import DataError, ReadOptions, load_dataset, load_pool
-from trainalgo.data.tables.shards import files, reader, target_column
+from trainalgo.data.tables.shards import files, reader
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_shards_give_what_one_table_gives(tmp_path, frame, monkeypatch, target, 
 
 def test_the_fit_sees_a_sample_of_training_rows_and_the_classes_all_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "SAMPLE_ROWS", 50)
-    monkeypatch.setattr(target_column, "SAMPLE_ROWS", 20)
+    monkeypatch.setattr(reader, "TARGET_SAMPLE_ROWS", 20)
     frame = pd.DataFrame({"x": np.arange(390) + 0.5, "y": np.arange(390) % 2})
     frame.loc[333, "y"] = 7
     seen, fit = [], reader.TablePreprocessing.fit

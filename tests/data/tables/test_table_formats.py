@@ -271,7 +271,7 @@ def test_json_keys_in_another_case_are_one_column():
 def test_a_ragged_row_is_skipped_by_line_or_kept_in_its_place(content, line):
     frame, notes = read(content)
     assert frame["a"].tolist() == ["1", "3", "4"] and f"on line {line}" in notes
-    (frame, ragged, _), notes = parsed(content, keep_ragged=True)
+    (frame, ragged, *_), notes = parsed(content, keep_ragged=True)
     assert ragged == [line] and f"on line {line}" in notes
     assert frame.to_dict("list") == {"a": ["1", "", "3", "4"], "b": ["x", "", "x", "y"]}
 
@@ -287,7 +287,7 @@ def test_an_arrow_table_in_memory_is_read_as_its_file_is():
 
 
 def test_rows_to_predict_for_may_have_one_cell_or_one_column():
-    (frame, ragged, _), _ = parsed("id,a,b,c\nk1,1,2,3\nk2,,,\nk3,4,5,6\n", keep_ragged=True)
+    (frame, ragged, *_), _ = parsed("id,a,b,c\nk1,1,2,3\nk2,,,\nk3,4,5,6\n", keep_ragged=True)
     assert frame["id"].tolist() == ["k1", "k2", "k3"] and ragged == []
     assert read("x\n1\n2\n", known=["x"], keep_ragged=True)[0]["x"].tolist() == ["1", "2"]
 
