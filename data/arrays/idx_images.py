@@ -16,10 +16,10 @@ DIGITS_WHITE = 16
 
 
 class IdxReader(ArrayReader):
-    """Its examples are uint8 `[rows, height, width, channels]`, and are held in memory."""
+    """Examples are uint8 `[rows, height, width, channels]`, and are held in memory."""
 
     noun = "image"
-    manner = ""  # how the first note says that the images are read
+    manner = ""  # words that a subclass adds to the first note, such as ", row by row"
 
     @property
     def white(self) -> int:

@@ -1,51 +1,99 @@
-"""Decoding a set of image files into the cache, and telling which of them are copies."""
+"""Checking a set of image files, decoding them into the cache, and telling which are copies."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from tqdm import tqdm
 
 from ..copies import digests_of, mixed
-from ..errors import DataError
+from ..errors import DataError, listing
+from ..files import levels, pictures
 from ..files.cache import Cache, cache_folder, check_room, fingerprint, mapped
-from . import discovery
-from .layout import ImageFiles
+from .discovery import ImageFiles
 from .preprocessing import ImagePreprocessing
 
 DEFAULT_SIZE = 64
 CACHE_ADVICE = "Set XDG_CACHE_HOME to another folder, or need less room with --image-size."
-FACTS = np.dtype([("digest", "<u8"), ("area", "<u8"), ("jpeg", "?")])
+# What an image's header says. `area` is in pixels, and a `deep` image has more than 8 bits.
+HEADER = np.dtype([("area", "i8"), ("jpeg", "?"), ("deep", "?"), ("grey", "?"), ("animated", "?")])
+FACTS = np.dtype([("digest", "<u8"), ("area", "<u8"), ("jpeg", "?")])  # cached, to tell copies by
+T = TypeVar("T")
 
 
 class Decoded(NamedTuple):
-    """Images as `fitted` prepares them: `pixels` `[rows, size, size, channels]` and `FACTS`."""
-
     files: ImageFiles
-    entry: Path
+    entry: Path  # the folder in the cache
     fitted: ImagePreprocessing
-    pixels: np.ndarray
-    facts: np.ndarray
+    pixels: np.ndarray  # memory-mapped [rows, size, size, channels]
+    facts: np.ndarray  # FACTS [rows]
+
+
+def read_headers(files: ImageFiles, notes: list[str]) -> np.ndarray:
+    """`HEADER` `[images]`, which is quick to read. Refuses what is too large or is no image."""
+
+    def header(path: Path) -> tuple[int, bool, bool, bool, bool]:
+        with pictures.opened(path) as image:
+            area, jpeg = image.width * image.height, image.format in ("JPEG", "MPO")
+            deep, grey = levels.is_deep(image), pictures.is_grey(image)
+            return area, jpeg, deep, grey, pictures.is_animated(image)
+
+    headers = np.fromiter(_undamaged(files.names, _tried(header, files), "Checking"), HEADER)
+    if animated := list(compress(files.names, headers["animated"])):
+        notes.append(f"Only the first frame is used of {listing(animated, 5)}.")
+    return headers
+
+
+def _fit(files: ImageFiles, headers: np.ndarray, size: int | None) -> ImagePreprocessing:
+    """The size, channels and levels that suit the images. Only deep images are read in full."""
+    median_side = round(math.sqrt(np.sort(headers["area"])[len(headers) // 2]))
+    deep = files._replace(names=list(compress(files.names, headers["deep"])))
+    ranges = list(_undamaged(deep.names, _tried(pictures.value_range, deep), "Measuring"))
+    return ImagePreprocessing(
+        size or min(median_side, DEFAULT_SIZE),
+        1 if headers["grey"].all() else 3,
+        levels=levels.levels_of(float(np.min(ranges)), float(np.max(ranges))) if ranges else None,
+    )
+
+
+def _tried(read: Callable[[Path], T], files: ImageFiles) -> Iterator[T | DataError]:
+    """What `read` gives for each file, or its error. A file that is too large raises at once."""
+    with pictures.own_limit():
+        for name in files.names:
+            try:
+                yield read(files.folder / name)
+            except pictures.TooLarge:
+                raise
+            except DataError as error:
+                yield error
+
+
+def _undamaged(names: Sequence[str], results: Iterable[T | DataError], doing: str) -> Iterator[T]:
+    """Yields the files' `results` under a progress bar, then raises for all errors at once."""
+    damaged = {}
+    bar = tqdm(names, doing, unit=" images", delay=2, leave=False, disable=None)
+    for name, result in zip(bar, results, strict=True):
+        if isinstance(result, DataError):
+            damaged[name] = str(result)
+        else:
+            yield result
+    if damaged:
+        first, *others = damaged
+        shown = ", ".join(others[:50]) + (" and more" if len(others) > 50 else "")
+        also = f" Nor can {len(others):,} more be read: {shown}." if others else ""
+        raise DataError(damaged[first] + also)
+
+
+def _pixels(files: ImageFiles, fitted: ImagePreprocessing, draft: bool) -> Iterator[np.ndarray]:
+    paths = [f"{files.folder}/{name}" for name in files.names]
+    return _undamaged(files.names, fitted.decode(paths, draft), "Decoding")
 
 
 def _cache() -> Cache:
     return Cache(cache_folder(None, "images"), "images", CACHE_ADVICE)
-
-
-def _images(
-    folder: Path, names: Sequence[str], fitted: ImagePreprocessing, draft: bool = True
-) -> Iterator[np.ndarray]:
-    """The pixels of each image that can be read. The others are refused at the end, all at once."""
-    damaged = {}
-    images = fitted.decode([f"{folder}/{name}" for name in names], draft)
-    bar = tqdm(names, "Decoding", unit=" images", delay=2, leave=False, disable=None)
-    for name, pixels in zip(bar, images, strict=True):
-        if isinstance(pixels, DataError):
-            damaged[name] = str(pixels)
-        else:
-            yield pixels
-    discovery.refuse_damaged(damaged)
 
 
 def decode(
@@ -55,21 +103,17 @@ def decode(
     folder, names = files
 
     def write(entry: Path) -> dict[str, Any]:
-        seen = discovery.survey(folder, names)
-        used = fitted or ImagePreprocessing(
-            size or min(seen.usual_side, DEFAULT_SIZE),
-            1 if seen.grey else 3,
-            levels=discovery.common_levels(folder, seen.deep),
-        )
-        check_room(entry, len(names) * int(np.prod(used.shape)) * used.dtype.itemsize)
+        headers = read_headers(files, said := list[str]())
+        used = fitted or _fit(files, headers, size)
+        check_room(entry, len(names) * math.prod(used.shape) * used.dtype.itemsize)
         facts = np.zeros(len(names), FACTS)
-        facts["area"], facts["jpeg"] = seen.areas, seen.jpegs
+        facts["area"], facts["jpeg"] = headers["area"], headers["jpeg"]
         with (entry / "pixels").open("wb") as file:  # a full disk would crash a write to a map
-            for row, pixels in enumerate(_images(folder, names, used)):
+            for row, pixels in enumerate(_pixels(files, used, draft=True)):
                 file.write(pixels.tobytes())
                 facts["digest"][row] = digests_of([pixels])[0]
         facts.tofile(entry / "facts")
-        return {"fitted": used.to_dict(), "notes": seen.notes}
+        return {"fitted": used.to_dict(), "notes": said}
 
     content = fingerprint(lambda: (folder / name for name in names))
     key = [content, names[0], [fitted.shape, fitted.levels, fitted.format] if fitted else size]
@@ -97,7 +141,6 @@ def copy_keys(parts: Mapping[str, Decoded]) -> dict[str, np.ndarray]:
 
 def _exact_digests(part: Decoded, rows: list[int]) -> np.ndarray:
     """uint64 `[rows]` of those images, decoded at their full size before they are resized."""
-    folder, names = part.files
-    images = _images(folder, [names[row] for row in rows], part.fitted, draft=False)
-    key, shape = [part.entry.name, rows], (len(rows),)
-    return _cache().array(key, "digests", "<u8", shape, lambda _: [digests_of(images)]).array
+    files = part.files._replace(names=[part.files.names[row] for row in rows])
+    images, key = _pixels(files, part.fitted, draft=False), [part.entry.name, rows]
+    return _cache().array(key, "digests", "<u8", (len(rows),), lambda _: [digests_of(images)]).array

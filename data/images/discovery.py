@@ -1,36 +1,35 @@
-"""Finding the images below a folder, and checking them before any is used."""
+"""Finding the image files below a folder, and which sub-folders are splits and which classes."""
 
-import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-from tqdm import tqdm
-
-from ..errors import DataError, listing
-from ..files import folders, levels, pictures
+from ..errors import DataError, counted, listing
+from ..files import folders, pictures
+from ..split import SPLIT_ORDER
 
 UNREAD_PICTURES = (".heic", ".heif", ".svg", ".dcm", ".dng", ".cr2", ".nef", ".arw", ".psd", ".jxl")
 
 
-class Survey(NamedTuple):
-    """What the headers of some images say."""
+class ImageFiles(NamedTuple):
+    folder: Path
+    names: list[str]  # sorted paths relative to `folder`
 
-    areas: np.ndarray  # int64 [images], in pixels
-    jpegs: np.ndarray  # bool [images]
-    deep: list[str]  # the files with more than 8 bits
-    grey: bool  # whether every image is grey
-    notes: list[str]
+    def top_folders(self) -> list[str]:
+        """The sub-folder that each image is in. Images directly in `folder` are left out."""
+        return [name.partition("/")[0] for name in self.names if "/" in name]
 
-    @property
-    def usual_side(self) -> int:
-        """The median, over the images, of the side of a square of the same area."""
-        return round(math.sqrt(np.sort(self.areas)[len(self.areas) // 2]))
+    def below(self, sub_folder: str) -> "ImageFiles":
+        prefix = f"{sub_folder}/"
+        names = [name.removeprefix(prefix) for name in self.names if name.startswith(prefix)]
+        return ImageFiles(self.folder / sub_folder, names)
+
+    def outside(self, *sub_folders: str) -> "ImageFiles":
+        names = [name for name in self.names if name.partition("/")[0] not in sub_folders]
+        return ImageFiles(self.folder, names)
 
 
-def find_images(folder: Path, notes: list[str]) -> list[str]:
-    """Sorted relative paths. A file that is not named as an image counts if it opens as one."""
+def find_images(folder: Path, notes: list[str]) -> ImageFiles:
+    """The images at any depth. A file without an image's suffix counts if it opens as one."""
     images: list[str] = []
     hidden: list[str] = []
     unread, others = [], []
@@ -45,7 +44,7 @@ def find_images(folder: Path, notes: list[str]) -> list[str]:
     folders.note_skipped(folder, unread, "not read: convert to JPEG or PNG", notes)
     folders.note_skipped(folder, others, "not images", notes)
     folders.note_skipped(folder, hidden, "hidden", notes)
-    return images
+    return ImageFiles(folder, images)
 
 
 def _is_image(path: Path) -> bool:
@@ -60,45 +59,86 @@ def _is_image(path: Path) -> bool:
         return isinstance(error, pictures.TooLarge)
 
 
-def survey(folder: Path, names: Sequence[str]) -> Survey:
-    """Reads every header, which is quick, and refuses what is too large or is no image."""
-    areas, jpegs, deep = [], [], []
-    grey, animated, damaged = True, [], {}
-    with pictures.own_limit():
-        for name in tqdm(names, "Checking", unit=" images", delay=2, leave=False, disable=None):
-            try:
-                with pictures.opened(folder / name) as image:
-                    areas.append(image.width * image.height)
-                    jpegs.append(image.format in ("JPEG", "MPO"))
-                    deep += [name] if levels.is_deep(image) else []
-                    grey = grey and pictures.is_grey(image)
-                    animated += [name] if pictures.is_animated(image) else []
-            except pictures.TooLarge:
-                raise
-            except DataError as error:
-                damaged[name] = str(error)
-    refuse_damaged(damaged)
-    notes = [f"Only the first frame is used of {listing(animated, 5)}."] if animated else []
-    return Survey(np.array(areas, np.int64), np.array(jpegs), deep, grey, notes)
+def find_splits(folder: Path, test_folder: Path | None, notes: list[str]) -> dict[str, ImageFiles]:
+    """The images of each split that is given, `train` first, all in the folders of classes."""
+    files = _unwrapped(find_images(folder, notes))
+    named = folders.split_folders(files.folder)
+    splits = {split: files.below(path.name) for split, path in named.items()}
+    # A class may be called train, so train/ is a split only if it has folders of classes.
+    if "train" in splits and splits["train"].top_folders():
+        outside = files.outside(*(path.name for path in named.values()))
+        folders.note_skipped(*outside, "outside the folders of the splits", notes)
+        parts = {}
+        for split in (name for name in SPLIT_ORDER if name in splits):
+            if split == "test" and test_folder is not None:
+                folders.note_skipped(*splits[split], "--test-data is the test", notes)
+            elif splits[split].top_folders():
+                parts[split] = _in_classes(_unwrapped(splits[split], only_namesakes=True), notes)
+            else:
+                folders.note_skipped(*splits[split], "in no class's folder", notes)
+    else:
+        parts = _without_train_folder(files, splits, notes)
+        if test_folder is not None and "test" in parts:
+            folders.note_skipped(*parts.pop("test"), "--test-data is the test", notes)
+    if test_folder is not None:
+        folders.check_test_folder(test_folder)
+        files = find_images(test_folder, notes)
+        inner = folders.split_folders(test_folder).get("test")
+        if inner and files.below(inner.name).top_folders():
+            files = files.below(inner.name)
+        parts["test"] = _in_classes(_unwrapped(files), notes)
+    return parts
 
 
-def common_levels(folder: Path, names: Sequence[str]) -> levels.Levels | None:
-    """One scale for all of `names`, the files of more than 8 bits, which takes reading them."""
-    ranges, damaged = [], {}
-    with pictures.own_limit():
-        for name in tqdm(names, "Measuring", unit=" images", delay=2, leave=False, disable=None):
-            try:
-                ranges.append(pictures.value_range(folder / name))
-            except DataError as error:
-                damaged[name] = str(error)
-    refuse_damaged(damaged)
-    return levels.levels_of(float(np.min(ranges)), float(np.max(ranges))) if ranges else None
+def _without_train_folder(
+    files: ImageFiles, splits: dict[str, ImageFiles], notes: list[str]
+) -> dict[str, ImageFiles]:
+    """The classes at the top, with any splits beside them (test/cat) or in them (cat/test)."""
+    split_names = [inside.folder.name for inside in splits.values()]
+    if splits and not files.outside(*split_names).top_folders():
+        if "train" in splits:
+            _in_classes(splits["train"], notes)  # raises, as no image is in a class's folder
+        raise DataError(
+            f"{files.folder} has {listing(split_names)}, but no images to train on. Add a folder "
+            "train/, or name the one to train on as --data."
+        )
+    parts, tops = {}, {name.partition("/")[0] for name in files.names}
+    for split, inside in splits.items():
+        if split != "train" and tops.intersection(inside.top_folders()):
+            parts[split], files = _in_classes(inside, notes), files.outside(inside.folder.name)
+    whole = _in_classes(files, notes)
+    second_level = [name.split("/")[1] if name.count("/") > 1 else "" for name in whole.names]
+    named = folders.splits_among(set(second_level))
+    by_split: dict[str, list[str]] = {"train": []}
+    for name, sub_folder in zip(whole.names, second_level, strict=True):
+        by_split.setdefault(named.get(sub_folder, "train"), []).append(name)
+    if not by_split["train"] or parts:
+        return {"train": whole, **parts}
+    return {split: ImageFiles(files.folder, names) for split, names in by_split.items()}
 
 
-def refuse_damaged(damaged: dict[str, str]) -> None:
-    """Raises if any file is `damaged`, which has their messages. All are named at once."""
-    if damaged:
-        first, *others = damaged
-        shown = ", ".join(others[:50]) + (" and more" if len(others) > 50 else "")
-        also = f" Nor can {len(others):,} more be read: {shown}." if others else ""
-        raise DataError(damaged[first] + also)
+def _unwrapped(files: ImageFiles, only_namesakes: bool = False) -> ImageFiles:
+    """Steps into folders that only wrap the rest, as unpacking an archive leaves them.
+
+    With `only_namesakes`, a wrapper must have its parent's name, as in train/train/cat.
+    """
+    while len(tops := set(files.top_folders())) == 1 and all(n.count("/") > 1 for n in files.names):
+        if only_namesakes and tops != {files.folder.name}:
+            break
+        files = files.below(*tops)
+    return files
+
+
+def _in_classes(files: ImageFiles, notes: list[str]) -> ImageFiles:
+    """The images that are in a sub-folder, which is their class. Raises if there are none."""
+    folder, names = files
+    if not files.top_folders():
+        raise DataError(
+            f"{folder} has {counted(len(names), 'image')}, and none in a sub-folder. Put each "
+            "class in a folder of its own, as in cat/1.jpg and dog/1.jpg."
+        )
+    folders.note_skipped(folder, [n for n in names if "/" not in n], "in no class's folder", notes)
+    present = {name for name, is_folder in folders.entries(folder).items() if is_folder}
+    if empty := sorted(present.difference(files.top_folders())):
+        notes.append(f"Skipped folders in {folder} that have no images: {listing(empty)}.")
+    return ImageFiles(folder, [name for name in names if "/" in name])

@@ -15,7 +15,6 @@ from ..split import Batch
 
 FORMAT = 2
 MAX_SIZE = 2048
-WHITE = 255
 MOST_THREADS = 8
 IMAGES_AT_ONCE = 64
 
@@ -29,7 +28,7 @@ class ImagePreprocessing:
         channels: 1 for grey or 3 for colour.
         classes: The label that each class number stands for.
         levels: The values that are black and white in files of more than 8 bits, if the training
-            images had such.
+            images included any.
         format: 1 for a run of release 0.1, which took the high 8 of 16 bits.
     """
 
@@ -61,7 +60,7 @@ class ImagePreprocessing:
     @property
     def white(self) -> int:
         """The value of white in the pixels that `decode` yields."""
-        return WHITE if self.levels is None else 1
+        return 255 if self.levels is None else 1
 
     def transform(self, images: Any) -> np.ndarray:
         """Float32 `[rows, size, size, channels]`, for a list of paths or Pillow images, or one."""

@@ -13,15 +13,15 @@ from ..errors import DataError, counted, listing, suggestion
 from ..labels import Labels
 from ..lazy_rows import LazyRows, select
 from ..split import Batch
-from . import decoding, discovery, layout
-from .layout import ImageFiles
+from . import decoding, discovery
+from .discovery import ImageFiles
 from .preprocessing import ImagePreprocessing
 
 NOT_IMAGES = (".csv", ".tsv", ".parquet", ".xlsx", ".json", ".npy")
 
 
 class ImageReader(Reader):
-    """Its examples are `ImageFiles`, so that wrong labels are refused before any is decoded."""
+    """`read` only lists the files, so that wrong labels are refused before any decoding."""
 
     noun = "image"
     preprocessing = ImagePreprocessing
@@ -42,13 +42,10 @@ class ImageReader(Reader):
                 )
 
     def find_splits(self) -> dict[str, ImageFiles]:
-        return layout.find_splits(self.request.path, self.request.test_path, self.notes)
+        return discovery.find_splits(self.request.path, self.request.test_path, self.notes)
 
     def read(self, source: ImageFiles, split: str | None) -> Examples:
-        if split is not None:
-            return Examples(source.folder, source, source.top_folders())
-        found = _labels_in_folders(source.names, self.fitted.classes or (), self.notes)
-        return Examples(source.folder, source, found)
+        return Examples(source.folder, source, source.top_folders())
 
     def fit_labels(self, train: Examples) -> Labels:
         classes = labels.class_names("train", np.array(list(set(train.labels)), object))
@@ -116,19 +113,19 @@ class ImageReader(Reader):
         path, notes = self.request.path, self.notes
         files = ImageFiles(path.parent, [path.name])
         if path.is_dir():
-            files = ImageFiles(path, discovery.find_images(path, notes))
+            files = discovery.find_images(path, notes)
         if not files.names or path.suffix.lower() in NOT_IMAGES:
             raise DataError(
                 f"The run was trained on images, but {path} has none. Name an image, or a folder "
                 "of PNG, JPEG, WebP, TIFF, BMP or GIF files."
             )
-        seen = discovery.survey(*files)
-        notes += [f"Read {counted(len(files.names), 'image')} from {path}.", *seen.notes]
-        if self.fitted.channels == 1 and not seen.grey:
+        notes.append(f"Read {counted(len(files.names), 'image')} from {path}.")
+        headers = decoding.read_headers(files, notes)
+        if self.fitted.channels == 1 and not headers["grey"].all():
             notes.append("The run was trained on grey images, so those in colour are made grey.")
         inputs: dict[str, Any] = {"features": ImageRows(files, self.fitted)}
-        identifiers = {"file": np.array(files.names, object)}
-        return [NewRows(inputs, identifiers, self.read(files, None).labels)]
+        known = _labels_in_folders(files.names, self.fitted.classes or (), notes)
+        return [NewRows(inputs, {"file": np.array(files.names, object)}, known)]
 
 
 class ImageRows(LazyRows):

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import math
 import re
 import warnings
 from collections import Counter
@@ -13,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..assembly import Examples, Parts, Selection
+from ..assembly import Examples
 from ..errors import DataError, counted, listing
 from ..files import folders
 from ..files.reading import read_bytes
 from ..split import Batch
-from ..splitting import RowsBySplit
 from .discovery import by_split, find_wavs
 from .labelled_files import LabelledFileReader
 from .options import SequenceOptions
@@ -33,28 +31,13 @@ class Recording(NamedTuple):
     rate: int
 
 
-class WavFiles(NamedTuple):
-    """The recordings of one split, with what their names say."""
-
-    folder: Path
-    names: list[str]  # paths relative to `folder`
-    labels: pd.Series | None  # [names]
-    columns: pd.DataFrame | None = None  # [names]: what --group-by or --time-by finds
-
-    def take(self, rows: np.ndarray) -> "WavFiles":
-        """The files where `rows`, bool `[names]`, is true."""
-        labels = None if self.labels is None else self.labels[rows]
-        columns = None if self.columns is None else self.columns[rows]
-        return WavFiles(self.folder, list(itertools.compress(self.names, rows)), labels, columns)
-
-
 class AudioReader(LabelledFileReader):
-    """Its examples are `Recording`s, which come to one sample rate when they are encoded."""
+    """A split's source is `Examples` of file names, which `read` turns into `Recording`s."""
 
     noun = "recording"
     most_steps = 160_000
 
-    def find_splits(self) -> dict[str, WavFiles]:
+    def find_splits(self) -> dict[str, Examples]:
         folder, test_folder = self.request.path, self.request.test_path
         pattern = self.request.sequence_options.test_pattern
         if test_folder is not None and pattern is not None:
@@ -79,7 +62,7 @@ class AudioReader(LabelledFileReader):
                     f"the names in {folder}, such as {listing(known[:3])}. It must pick some of "
                     "them."
                 )
-            splits |= {"train": splits["train"].take(~held), "test": splits["train"].take(held)}
+            splits |= {"train": _take(splits["train"], ~held), "test": _take(splits["train"], held)}
         return splits
 
     def _wav_names(self, folder: Path) -> list[str]:
@@ -89,8 +72,8 @@ class AudioReader(LabelledFileReader):
             raise DataError(f"{folder} has no WAV files. Add some, or remove the folder.")
         return names
 
-    def _labelled(self, folder: Path, files: dict[str, str], trained: list[str]) -> WavFiles:
-        """`files` are a split of `by_split`. The `trained` names help to find the labels' rule."""
+    def _labelled(self, folder: Path, files: dict[str, str], trained: list[str]) -> Examples:
+        """Labels one split of `by_split`. Names in the folders of `trained` follow its rule."""
         options, names = self.request.sequence_options, list(files.values())
         parents = {Path(name).parent for name in trained}
         beside = trained if all(Path(name).parent in parents for name in names) else []
@@ -107,10 +90,10 @@ class AudioReader(LabelledFileReader):
             "(--label-pattern overrides this)."
         )
         column = pd.Series(labels, names, dtype="str", name="label")
-        return WavFiles(folder, list(files), column, _found_in_names(names, options))
+        return Examples(folder, list(files), column, _found_in_names(names, options))
 
-    def _new_files(self, path: Path) -> WavFiles:
-        """Any name gives some label, so a rule counts only if it finds one that training had."""
+    def _new_files(self, path: Path) -> Examples:
+        """The files to predict for, labelled by the first rule that finds a class of training."""
         folder, pattern = path if path.is_dir() else path.parent, self.fitted.label_pattern
         names = find_wavs(folder, self.notes) if path.is_dir() else [path.name]
         short = {name: rest for files in by_split(names).values() for name, rest in files.items()}
@@ -121,28 +104,28 @@ class AudioReader(LabelledFileReader):
         for labels, rule in rules:
             if any(map(self.could_be_label, labels)):
                 self.notes.append(f"The label is {rule}.")
-                return WavFiles(folder, names, pd.Series(labels))
-        return WavFiles(folder, names, None)
+                return Examples(folder, names, pd.Series(labels))
+        return Examples(folder, names)
 
     def read(self, source: Any, split: str | None) -> Examples:
-        folder, names, labels, columns = source if split else self._new_files(source)
+        folder, names, labels, columns, *_ = source if split else self._new_files(source)
         raw: list[Any] = [read_wav(folder / name, self.notes) for name in names]
         if split is None:
             raw = _at_rate(raw, self.fitted.sample_rate or raw[0].rate, self.notes)
         return Examples(folder, raw, labels, columns, identifiers={"file": np.array(names, object)})
 
-    def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
-        train, options, earlier = parts["train"], self.request.sequence_options, self.earlier
-        rate = options.sample_rate or (earlier and earlier.sample_rate)
-        rate = rate or _commonest_rate(self.examples_of(Selection(train, drawn["train"])))
+    def fit_inputs(self, examples: list[Recording]) -> SequencePreprocessing:
+        options, earlier = self.request.sequence_options, self.earlier
+        counts = Counter(recording.rate for recording in examples)
+        commonest = max(counts, key=lambda rate: (counts[rate], rate))  # the higher, in a tie
+        rate = options.sample_rate or (earlier and earlier.sample_rate) or commonest
         # At another rate than the earlier run's, the same stretch of time is kept.
         length = -(-earlier.length * rate // (earlier.sample_rate or rate)) if earlier else 1
-        self.fitted = SequencePreprocessing(
+        return SequencePreprocessing(
             "audio",
             length,
             channels=1,
             target="label",
-            classes=train.labels.classes,
             ragged=True,
             sample_rate=rate,
             label_pattern=options.label_pattern,
@@ -184,28 +167,23 @@ def read_wav(path: Path, notes: list[str]) -> Recording:
     return Recording(mono(channels).astype(np.float32), int(rate))
 
 
-def _commonest_rate(recordings: Sequence[Recording]) -> int:
-    """The rate of most recordings; the higher, if two are as common."""
-    counts = Counter(recording.rate for recording in recordings)
-    return max(counts, key=lambda rate: (counts[rate], rate))
+def _take(files: Examples, rows: np.ndarray) -> Examples:
+    """The files where `rows`, bool `[files]`, is true."""
+    names = list(itertools.compress(files.raw, rows))
+    columns = None if files.columns is None else files.columns[rows]
+    return Examples(files.source, names, files.labels[rows], columns)
 
 
 def _at_rate(recordings: Sequence[Recording], rate: int, notes: list[str]) -> list[Series]:
     """Each recording as a series `[time, 1]` of `rate` samples per second."""
     others = Counter(recording.rate for recording in recordings if recording.rate != rate)
     if others:
+        from scipy.signal import resample_poly  # slow to import
+
         rates = ", ".join(f"{counted(n, 'file')} from {old:,} Hz" for old, n in others.items())
         notes.append(f"Resampled to {rate:,} Hz: {rates}.")
-    return [Series(_resampled(recording, rate)[:, None]) for recording in recordings]
-
-
-def _resampled(recording: Recording, rate: int) -> np.ndarray:
-    if recording.rate == rate:
-        return recording.samples
-    from scipy.signal import resample_poly  # slow to import
-
-    common = math.gcd(rate, recording.rate)
-    return resample_poly(recording.samples, rate // common, recording.rate // common)
+    waves = (wave if old == rate else resample_poly(wave, rate, old) for wave, old in recordings)
+    return [Series(wave[:, None]) for wave in waves]
 
 
 def _labels_of(names: Sequence[str], pattern: str | None) -> tuple[list[str], str]:

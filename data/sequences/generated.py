@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..assembly import Chosen, Examples, NewRows, Part, Parts
+from ..assembly import Examples, NewRows, Part, Parts, Selection
 from ..errors import DataError, counted
 from ..labels import Labels
 from ..split import SPLIT_ORDER, Batch
@@ -16,7 +16,7 @@ from .reader import GENERATORS, SequenceReader
 
 
 class GeneratedReader(SequenceReader):
-    """Its sources are numbers of rows, and its examples finished arrays. All splits are given."""
+    """A split's source is its number of rows, and its examples are finished arrays."""
 
     def find_splits(self) -> dict[str, int]:
         kind, options, earlier = self.request.kind, self.request.sequence_options, self.earlier
@@ -79,9 +79,15 @@ class GeneratedReader(SequenceReader):
     def encode_labels(self, examples: Examples, split: str, train: Part) -> Labels:
         return self.fit_labels(examples)
 
-    def encode(self, chosen: Chosen) -> dict[str, Batch]:
-        self._truncated = dict.fromkeys(chosen, 0)
-        return {name: some.part.examples.raw for name, some in chosen.items()}
+    def examples_of(self, some: Selection) -> Batch:
+        return some.part.examples.raw  # every split is generated whole, so none is drawn
+
+    def fit_inputs(self, examples: Batch) -> SequencePreprocessing:
+        return self.fitted
+
+    def padded(self, raw: dict[str, Batch]) -> dict[str, Batch]:
+        self._truncated = dict.fromkeys(raw, 0)
+        return raw
 
     def given_sources(self, parts: Parts) -> dict[str, object]:
         return {}

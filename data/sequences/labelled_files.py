@@ -26,7 +26,7 @@ from .series_layouts import find_layout
 
 
 class LabelledFileReader(SequenceReader, ColumnReader):
-    """Its examples are a list, of which `content` tells the copies."""
+    """Examples come as a list. Two are copies if their `content` is equal."""
 
     def find_splits(self) -> dict[str, Any]:
         path, test_path = self.request.path, self.request.test_path
@@ -58,7 +58,7 @@ class LabelledFileReader(SequenceReader, ColumnReader):
         return {"validation": parts["validation"].examples.source} if "validation" in parts else {}
 
     def identifiers_in(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
-        """Those columns that name a row, as text, to copy to the predictions."""
+        """The identifier and --keep columns of `frame`, as text, to copy to the predictions."""
         wanted = (*self.fitted.identifiers, *self.request.keep)
         found = {name: match_column(name, frame.columns) for name in wanted}
         return {n: text_columns.as_text(frame[s]).to_numpy(object) for n, s in found.items() if s}

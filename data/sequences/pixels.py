@@ -6,7 +6,6 @@ import numpy as np
 
 from ..arrays.idx_images import IdxReader
 from ..assembly import Chosen, NewRows, Parts
-from ..splitting import RowsBySplit
 from .preprocessing import SequencePreprocessing
 from .reader import SequenceReader
 
@@ -16,11 +15,9 @@ class PixelReader(SequenceReader, IdxReader):
 
     manner = ", row by row"
 
-    def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
-        train = parts["train"]
-        fitted = self.earlier or _fit(train.examples.raw[drawn["train"]], self.white)
-        classes = train.labels.classes
-        self.fitted = dataclasses.replace(fitted, target="label", classes=classes, white=self.white)
+    def fit_inputs(self, examples: np.ndarray) -> SequencePreprocessing:
+        fitted = self.earlier or _fit(examples, self.white)
+        return dataclasses.replace(fitted, target="label", white=self.white)
 
     def holdout(self, parts: Parts, chosen: Chosen) -> None:
         return None

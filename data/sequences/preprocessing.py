@@ -26,7 +26,7 @@ SINCE_FORMAT_2 = ("layout", "ranges", "gap_channel")
 # The saved fields that have no bearing on what a feature means.
 NOT_ENCODING = {"target", "classes", "length", "ragged", "text", "columns", "identifiers"}
 NOT_ENCODING |= {"label_pattern", "layout", "ranges"}
-IMPLIED_RANGE = 3  # standard deviations, for format 1, which holds no ranges
+IMPLIED_RANGE = 3  # format 1 saved no ranges, so they are this many deviations around the mean
 Kind = Literal["series", "audio", "text", "pixels", "listops", "parity"]
 
 
@@ -168,9 +168,18 @@ class SequencePreprocessing:
                 given["layout"] = Layout(**{k: _frozen(v) for k, v in dict(layout).items()})
             fitted = cls(given.pop("sequence"), **given)
             sized = isinstance(fitted.length, int) and fitted.length > 0
-            if not (sized and fitted.kind in ENCODERS and fitted.encoder.is_complete()):
+            if not (sized and fitted.kind in ENCODERS and fitted._is_complete()):
                 raise ValueError("its parts do not fit together")
         return fitted
+
+    def _is_complete(self) -> bool:
+        """Whether a restored preprocessing has all that its kind needs."""
+        if self.kind in ("series", "pixels"):
+            finite = all(np.isfinite([*self.mean, *self.scale]))
+            return finite and len(self.mean) == self.channels == sum(s > 0 for s in self.scale)
+        if self.kind == "text":
+            return isinstance(self.tokenizer, str) and len(self.text) in (1, 2)
+        return bool(self.sample_rate if self.kind == "audio" else self.vocabulary)
 
     def __repr__(self) -> str:
         step = f"channels={self.channels}" if self.channels else f"vocabulary={self.vocabulary}"
@@ -212,10 +221,6 @@ class Encoder(abc.ABC):
 
     def check_ranges(self, prepared: Any) -> None:  # noqa: B027 (only series have ranges)
         """Raises if a channel lies mostly far outside its range in training."""
-
-    def is_complete(self) -> bool:
-        """Whether a restored `fitted` has all that this kind needs."""
-        return bool(self.fitted.vocabulary)
 
 
 class SeriesEncoder(Encoder):
@@ -279,21 +284,19 @@ class SeriesEncoder(Encoder):
             name, channel = names[index] if names else f"channel {index + 1}", values[:, index]
             check_range(pd.Series(channel, numbers, name=name), channel, (low, high))
 
-    def is_complete(self) -> bool:
-        return _has_scales(self.fitted)
-
 
 class AudioEncoder(SeriesEncoder):
     unit, filling = "sample", "with silence"
 
     def scaled(self, example: Series, row: int, length: int) -> np.ndarray:
-        return series_arrays.levelled(example, length)
+        """The first `length` samples in mono, `[time, 1]`, with mean 0 and RMS 1 unless silent."""
+        wave = np.nan_to_num(series_arrays.mono(example.values[:length])[:, None])
+        wave -= wave.mean()
+        loudness = np.sqrt(np.mean(wave**2))
+        return wave / loudness if loudness > 1e-9 else np.zeros_like(wave)
 
     def check_ranges(self, prepared: list[Series]) -> None:
         """Every recording is brought to one loudness, so any range will do."""
-
-    def is_complete(self) -> bool:
-        return bool(self.fitted.sample_rate)
 
 
 class ListOpsEncoder(Encoder):
@@ -319,7 +322,7 @@ class ListOpsEncoder(Encoder):
 
 
 class TextEncoder(ListOpsEncoder):
-    """Strings too, but with a tokenizer that is saved, and perhaps from a table's columns."""
+    """Packs tokens as `ListOpsEncoder` does, but with a saved tokenizer, and takes DataFrames."""
 
     def tokenize(self, texts: list[str]) -> list[np.ndarray]:
         return tokenizing.tokenize(str(self.fitted.tokenizer), texts)
@@ -338,9 +341,6 @@ class TextEncoder(ListOpsEncoder):
             )
         columns = (examples.iloc[:, names.index(str(n))].astype("str").fillna("") for n in found)
         return list(zip(*(column.tolist() for column in columns), strict=True))
-
-    def is_complete(self) -> bool:
-        return isinstance(self.fitted.tokenizer, str) and len(self.fitted.text) in (1, 2)
 
 
 class PixelEncoder(Encoder):
@@ -369,18 +369,10 @@ class PixelEncoder(Encoder):
         pixels /= np.array(fitted.scale, np.float32)
         return {"features": pixels}
 
-    def is_complete(self) -> bool:
-        return _has_scales(self.fitted)
-
 
 class ParityEncoder(Encoder):
     def encode(self, prepared: Any, notes: list[str]) -> Batch:
         return {"features": parity.encode(prepared, self.fitted.length)}
-
-
-def _has_scales(fitted: SequencePreprocessing) -> bool:
-    finite = np.isfinite([*fitted.mean, *fitted.scale]).all()
-    return bool(finite and len(fitted.mean) == fitted.channels == sum(s > 0 for s in fitted.scale))
 
 
 ENCODERS: dict[Kind, type[Encoder]] = {

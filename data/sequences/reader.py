@@ -1,5 +1,6 @@
 """`SequenceReader`: what the readers of all kinds of sequences share, such as padding."""
 
+import abc
 import dataclasses
 from typing import Any, ClassVar, Literal
 
@@ -9,6 +10,7 @@ from ..assembly import Chosen, NewRows, Parts, Reader, Request, Selection
 from ..errors import DataError
 from ..files.reading import about
 from ..split import Batch
+from ..splitting import RowsBySplit
 from . import listops, parity
 from .options import KINDS, SequenceOptions
 from .preprocessing import Kind, SequencePreprocessing
@@ -22,17 +24,17 @@ SHORT = 64  # no example of up to this length is an outlier
 
 @dataclasses.dataclass(frozen=True)
 class SequenceRequest(Request):
-    """With the further arguments of `load_sequences`, and the training table if it was read."""
+    """A `Request` with the further arguments of `load_sequences`."""
 
     kind: Kind = "text"
     sequence_options: SequenceOptions = SequenceOptions()  # noqa: RUF009 (frozen)
     pairs: Literal["joined", "apart"] = "joined"
     gaps: Literal["timesteps", "channel"] = "timesteps"
-    table: Any = None  # a `labelled_files.FirstTable`
+    table: Any = None  # the training table, as a `labelled_files.FirstTable`, if it was read
 
 
 class SequenceReader(Reader):
-    """A subclass's `fit` sets all of `fitted` but its length, which `encode` settles.
+    """A subclass's `read` and `fit_inputs` set `fitted`. This class adds its classes and length.
 
     Attributes:
         most_steps: The longest default length; None if the kind of data fixes the length.
@@ -67,18 +69,24 @@ class SequenceReader(Reader):
         raw = some.part.examples.raw
         return [raw[r] for r in some.positions] if isinstance(raw, list) else raw[some.positions]
 
-    def encode(self, chosen: Chosen) -> dict[str, Batch]:
-        return self.padded({name: self.examples_of(some) for name, some in chosen.items()})
+    def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
+        train = Selection(parts["train"], drawn["train"])
+        fitted = self.fit_inputs(self.examples_of(train))
+        self.fitted = dataclasses.replace(fitted, classes=train.part.labels.classes)
 
-    def padded(self, raw: dict[str, Any]) -> dict[str, Batch]:
-        """The arrays of each split's `raw` examples, all cut or padded to one length."""
+    @abc.abstractmethod
+    def fit_inputs(self, examples: Any) -> SequencePreprocessing:
+        """The preprocessing with what the training `examples` decide: scales or a tokenizer."""
+
+    def encode(self, chosen: Chosen) -> dict[str, Batch]:
         try:
-            return self._pad(raw)
+            return self.padded({name: self.examples_of(some) for name, some in chosen.items()})
         except DataError as error:
             why = " The data is encoded as in the earlier run (--warm-start), so it must be alike."
             raise DataError(f"{error}{why if self.earlier else ''}") from None
 
-    def _pad(self, raw: dict[str, Any]) -> dict[str, Batch]:
+    def padded(self, raw: dict[str, Any]) -> dict[str, Batch]:
+        """The arrays of each split's `raw` examples, all cut or padded to one length."""
         prepared = {name: self.fitted.prepare(examples) for name, examples in raw.items()}
         lengths = {name: self.fitted.encoder.measure(rows) for name, rows in prepared.items()}
         every = np.concatenate(list(lengths.values()))
@@ -130,7 +138,7 @@ class SequenceReader(Reader):
         }
 
     def read_new(self) -> list[NewRows]:
-        """The labels are strings, empty where unknown."""
+        """All examples in one piece, with labels that are strings, empty where unknown."""
         new = self.read(self.request.path, None)
         with about(self.request.path, self.notes) as found:
             extrapolate = self.options.extrapolate

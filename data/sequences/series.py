@@ -2,32 +2,30 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..assembly import Examples, Part, Parts, Selection
+from ..assembly import Examples, Part
 from ..errors import DataError, counted
 from ..files.reading import about
 from ..labels import Labels
 from ..options import flag
 from ..spelling import find_column, match_column
-from ..splitting import RowsBySplit
 from ..tables import sources
 from ..tables.columns.cell_parsing import category_keys
 from ..tables.formats.detect import name_columns
-from . import series_arrays, series_tables, text_columns, ts_format
+from . import series_arrays, series_tables, text_columns
 from .discovery import file_to_score, is_relational, is_ts, split_of
 from .labelled_files import FirstTable, LabelledFileReader
 from .preprocessing import SequencePreprocessing
-from .series_arff import read_relational
+from .series_archives import Task, read_archive_file
 from .series_arrays import Layout, Series
 from .series_layouts import describe_layout, labelled_unit
 
 
 class SeriesReader(LabelledFileReader):
-    """Its examples are `Series`. A file's labels are empty strings where it has none."""
+    """Examples are `Series`. A file's labels are empty strings where it has none."""
 
     noun = "sequence"
     most_steps = 32_768
@@ -36,18 +34,24 @@ class SeriesReader(LabelledFileReader):
         path, table = file_to_score(source) if split is None else source, self.request.table
         if split == "train" and table is not None:
             return self._read_first_table(path, table)
-        if is_ts(path):
-            file = ts_format.read_ts(path, self.options.encoding, self.notes)
-        elif is_relational(path):
-            file = read_relational(path, self.options.encoding, self.notes)
-        else:
+        if not (is_ts(path) or is_relational(path)):
             return self._read_later_table(path, split)
+        series, labels, task = read_archive_file(path, self.options.encoding, self.notes)
         if split == "train":
-            self.fitted = SequencePreprocessing("series", 1, target="label")
-            self._suggest_task(file.task)
-        return Examples(path, file.series, file.labels.rename(self.fitted.target))
+            self._start_fitting("label", None, (), ())
+            self._suggest_task(task)
+        return Examples(path, series, labels.rename(self.fitted.target))
 
-    def _suggest_task(self, task: Any) -> None:
+    def _start_fitting(
+        self, target: str, layout: Layout | None, columns: tuple[str, ...], ids: tuple[str, ...]
+    ) -> None:
+        """Records how the training file was read, so that later files are read alike."""
+        fitted = self.earlier or SequencePreprocessing("series", 1)
+        self.fitted = dataclasses.replace(
+            fitted, target=target, layout=layout, columns=columns, identifiers=ids
+        )
+
+    def _suggest_task(self, task: Task) -> None:
         if task and self.options.task == "auto":
             self.options = dataclasses.replace(self.options, task=task)
 
@@ -59,7 +63,8 @@ class SeriesReader(LabelledFileReader):
             found.append(describe_layout(layout, frame))
             table = series_tables.read_series_table(frame, layout, options, found)
             if layout.step is None:
-                layout = series_tables.with_even_step(layout, table.series)
+                gap, even = series_arrays.spacing(table.series)
+                layout = dataclasses.replace(layout, step=gap if even else None)
             examples, rows = series_tables.on_even_steps(table, layout, options), table.rows
             holders = filter(None, [options.group_by, options.time_by])
             held_by = [find_column(name, rows.columns, "The column") for name in holders]
@@ -73,21 +78,14 @@ class SeriesReader(LabelledFileReader):
             target = None if target is None else find_column(target, rows.columns, "--target")
             _check_one_label(table, target, rest)
             target, identifiers = text_columns.choose_target(rest, target, found)
-        self.fitted = SequencePreprocessing(
-            "series",
-            1,
-            target=target,
-            columns=tuple(frame.columns),
-            identifiers=(*layout.unit, *identifiers),
-            layout=layout,
-        )
+        self._start_fitting(target, layout, tuple(frame.columns), (*layout.unit, *identifiers))
         self._keep_units_together(rows, layout, target)
         if not named and _numbers_classes(path, rows[target]):
             self._suggest_task("classification")
         return Examples(path, examples, rows[target], rows)
 
     def _keep_units_together(self, rows: pd.DataFrame, layout: Layout, target: str) -> None:
-        """Holds out whole units if those have the label, unless a flag says how to split."""
+        """Splits by unit, such as a patient, if each has one label and no flag says otherwise."""
         options = self.options
         if options.group_by or options.time_by or options.split != "auto":
             return
@@ -143,36 +141,15 @@ class SeriesReader(LabelledFileReader):
             )
         return super().encode_labels(examples, split, train)
 
-    def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
-        read, classes = self.fitted, parts["train"].labels.classes
-        scaled = self.earlier or self._fit_scales(Selection(parts["train"], drawn["train"]))
-        self.fitted = dataclasses.replace(
-            scaled,
-            target=read.target,
-            classes=classes,
-            layout=read.layout,
-            columns=read.columns,
-            identifiers=read.identifiers,
-        )
-
-    def _fit_scales(self, train: Selection) -> SequencePreprocessing:
-        rows = self.examples_of(train)
-        (mean, scale), gap = series_arrays.fit_scales(rows), series_arrays.median_gap(rows)
-        uneven = (
-            self.request.gaps == "channel" and gap and not series_arrays.evenly_spaced(rows, gap)
-        )
-        if uneven:
+    def fit_inputs(self, examples: list[Series]) -> SequencePreprocessing:
+        if self.earlier:
+            return self.fitted
+        gap, even = series_arrays.spacing(examples)
+        if gap_channel := self.request.gaps == "channel" and not even:
             self.notes.append("The gap before each step is one more channel.")
-        return SequencePreprocessing(
-            "series",
-            1,
-            len(mean),
-            mean=mean,
-            scale=scale,
-            time_unit=gap,
-            ranges=series_arrays.fit_ranges(rows),
-            gap_channel=bool(uneven),
-        )
+        unit = None if examples[0].times is None else gap or 1.0
+        scales = series_arrays.fit_channels(examples)
+        return dataclasses.replace(self.fitted, **scales, time_unit=unit, gap_channel=gap_channel)
 
 
 def _form(example: Series) -> str:
@@ -183,9 +160,8 @@ def _form(example: Series) -> str:
 def _check_one_label(
     table: series_tables.TableSeries, target: str | None, rest: pd.DataFrame
 ) -> None:
-    if target is None and rest.shape[1]:
-        return
-    if target is None:
+    """Raises unless each series can have one label. `rest` has the columns that could hold it."""
+    if target is None and not rest.shape[1]:
         raise DataError(
             "It has no column of labels, one for each series: all change within a series. "
             "Add one. To predict a value of each row, use train-supervised."
@@ -200,7 +176,7 @@ def _check_one_label(
 def _numbers_classes(path: Path, labels: pd.Series) -> bool:
     """Whether the labels of a table without a header are the numbers of classes.
 
-    Whole numbers are if they run without a gap, or if the file is named as the UCR archive's are.
+    Whole numbers count as classes if they have no gap, or the file is named like `Wafer_TRAIN`.
     """
     values = pd.to_numeric(pd.Series(category_keys(labels)), errors="coerce").dropna().unique()
     dense = len(values) > 0 and np.ptp(values) <= len(values) and not (values % 1).any()

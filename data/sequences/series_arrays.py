@@ -19,13 +19,13 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a table keeps its series: in a row for each step, or without `unit` in a row each.
+    """Where a table keeps its series: in a row for each step, or without `unit`, one in each row.
 
     Attributes:
         unit: The columns that tell the series apart.
         time: The column that orders the steps of a series.
         channels: The columns of values; or their names with `#` for the step, such as `x_#`.
-        step: The gap in `time`, if training had only one.
+        step: The gap in `time` between steps, if it was constant in training.
         others: Columns that are no steps, however they are named.
         stacked: If a row holds one channel's value, the columns of its name and of that value.
     """
@@ -52,11 +52,10 @@ def trimmed(series: Series) -> Series:
 
 
 def describe(rows: Sequence[Series]) -> str:
+    """The start of the note on a file's series, without a full stop."""
     sizes = [len(series.values) for series in rows]
     steps = f"{min(sizes):,} to " * (min(sizes) < max(sizes)) + counted(max(sizes), "step")
-    return (
-        f"Read {len(rows):,} series of {counted(rows[0].values.shape[1], 'channel')} and {steps}."
-    )
+    return f"Read {len(rows):,} series of {counted(rows[0].values.shape[1], 'channel')} and {steps}"
 
 
 def as_series(example: Any, row: int) -> Series:
@@ -87,34 +86,32 @@ def _as_times(times: np.ndarray) -> np.ndarray:
     return times / np.timedelta64(1, "s") if times.dtype.kind == "m" else times.astype(np.float64)
 
 
-def fit_scales(rows: Sequence[Series]) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and standard deviation of each channel's known values; 1 for a constant one."""
+def fit_channels(rows: Sequence[Series]) -> dict[str, Any]:
+    """The fields of `SequencePreprocessing` that come from each channel's known values.
+
+    A constant channel gets the scale 1, and one without any values the range (0, 0).
+    """
     values = np.concatenate([series.values for series in rows], dtype=np.float64)
     known = np.maximum((~np.isnan(values)).sum(0), 1)
     mean = np.nansum(values, 0) / known
     deviation = np.sqrt(np.nansum((values - mean) ** 2, 0) / known)
     deviation[deviation <= 1e-12 * np.abs(mean)] = 1
-    return tuple(mean.tolist()), tuple(deviation.tolist())
-
-
-def fit_ranges(rows: Sequence[Series]) -> tuple[tuple[float, float], ...]:
-    """The least and greatest known value of each channel; zeros for one that has none."""
-    values = np.concatenate([series.values for series in rows], dtype=np.float64)
     ends = np.nan_to_num([np.fmin.reduce(values), np.fmax.reduce(values)])
-    return tuple(zip(*ends.tolist(), strict=True))
+    return {
+        "channels": len(mean),
+        "mean": tuple(mean.tolist()),
+        "scale": tuple(deviation.tolist()),
+        "ranges": tuple(zip(*ends.tolist(), strict=True)),
+    }
 
 
-def evenly_spaced(rows: Sequence[Series], gap: float) -> bool:
-    return all(np.allclose(np.diff(s.times), gap, 1e-3, 0) for s in rows if s.times is not None)
-
-
-def median_gap(rows: Sequence[Series]) -> float | None:
-    """The median time between two steps, or None for series without times."""
-    gaps = [np.diff(series.times) for series in rows if series.times is not None]
-    if not gaps:
-        return None
-    joined = np.concatenate(gaps)
-    return float(np.median(joined)) if len(joined) else 1.0
+def spacing(rows: Sequence[Series]) -> tuple[float | None, bool]:
+    """The median time between two steps, None if there are no such gaps, and whether all agree."""
+    gaps = np.concatenate([[], *(np.diff(s.times) for s in rows if s.times is not None)])
+    if not len(gaps):
+        return None, True
+    median = float(np.median(gaps))
+    return median, np.allclose(gaps, median, 1e-3, 0)
 
 
 def standardised(series: Series, mean: Sequence[float], scale: Sequence[float]) -> np.ndarray:
@@ -140,14 +137,6 @@ def mono(samples: np.ndarray) -> np.ndarray:
         inverted = waves[:, lead] @ waves < INVERTED * loudness[lead] * loudness
         samples = np.where(inverted, -1.0, 1.0) * samples
     return samples.mean(1, np.float64)
-
-
-def levelled(series: Series, length: int) -> np.ndarray:
-    """The first `length` samples in mono, `[time, 1]`, with mean 0 and, unless silent, RMS 1."""
-    wave = np.nan_to_num(mono(series.values[:length])[:, None])
-    wave -= wave.mean()
-    loudness = np.sqrt(np.mean(wave**2))
-    return wave / loudness if loudness > 1e-9 else np.zeros_like(wave)
 
 
 def timesteps(rows: Sequence[Series], length: int, unit: float) -> np.ndarray:

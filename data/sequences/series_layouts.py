@@ -1,6 +1,7 @@
 """Telling from a table's names and values where its series are."""
 
 import calendar
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -76,6 +77,7 @@ class _Column(NamedTuple):
     numeric: bool
     whole: bool  # only whole numbers
     timely: bool  # holds dates, or is named as a time
+    measured: bool  # fit to be a channel, unlike a time or row number, which could leak the label
 
 
 def _survey(frame: pd.DataFrame, name: str, options: SequenceOptions) -> _Column:
@@ -84,7 +86,12 @@ def _survey(frame: pd.DataFrame, name: str, options: SequenceOptions) -> _Column
     timely = dates or TIME_NAME.fullmatch(name_key(name)) is not None
     cells = reader.numbers(name, chosen(options.decimal) or "point")
     numeric = not dates and is_numeric(frame[name], cells)
-    return _Column(distinct, numeric, numeric and not np.nansum(cells.values % 1), timely)
+    whole = numeric and not np.nansum(cells.values % 1)
+    measured = numeric and not timely and not IDENTIFIER_NAME.search(name)
+    if measured and whole and distinct == len(frame):  # perhaps the rows' numbers
+        values = reader.numbers(name, "point").values
+        measured = bool(np.nanmax(values) - np.nanmin(values) >= 2 * len(frame))
+    return _Column(distinct, numeric, whole, timely, measured)
 
 
 def find_layout(
@@ -110,11 +117,10 @@ def find_layout(
     apart = {find_column(name, frame.columns, "The column") for name in apart}
     if not named:  # columns of text at either end, such as names, are no steps
         ends = {*frame.columns[:3], *frame.columns[-3:]}
-        apart |= {name for name in ends if not _survey(frame, name, options).numeric} - {
-            name for name in ends if (category_keys(frame[name]) == "").all()
-        }
+        filled = [name for name in ends if (category_keys(frame[name]) != "").any()]
+        apart |= {name for name in filled if not _survey(frame, name, options).numeric}
     runs = step_columns([name for name in frame.columns if name not in apart])
-    patterns = [find_column(f"{name}", runs, "--channels") for name in options.channels]
+    patterns = [find_column(name, runs, "--channels") for name in options.channels]
     most = max(map(len, runs.values()), default=0)
     patterns = patterns or [pattern for pattern, run in runs.items() if len(run) == most]
     if most < FEWEST_STEPS or not _survey(frame, next(iter(runs[patterns[0]])), options).numeric:
@@ -154,14 +160,14 @@ def _long(frame: pd.DataFrame, target: str | None, options: SequenceOptions) -> 
     runs = step_columns(names).values()
     numbered = {name for run in runs if len(run) >= FEWEST_STEPS for name in run}
     columns = {name: _survey(frame, name, options) for name in names if name not in numbered}
-    times: list[str | None] = [name for name, column in columns.items() if column.timely]
-    times.sort(key=lambda name: -columns[str(name)].distinct)
+    times = [name for name, column in columns.items() if column.timely]
+    times.sort(key=lambda name: -columns[name].distinct)
     if options.step_by:
         times = [find_column(options.step_by, names, "--step-by")]
     given = tuple(find_column(name, names, "--series-by") for name in options.series_by)
     units = [given] if given else list(_possible_units(columns, times, len(frame)))
     stackings = (
-        _stacked(frame, unit, str(time), name, target, columns, options)
+        _stacked(frame, (*unit, name, time), target, columns)
         for name in columns
         if CHANNEL_NAME.fullmatch(name_key(name)) and not numbered
         for unit in units
@@ -169,15 +175,16 @@ def _long(frame: pd.DataFrame, target: str | None, options: SequenceOptions) -> 
         if name not in unit and time not in unit
     )
     if layout := next(filter(None, stackings), None):
-        return layout
-    pairs = ((u, t) for u in units for t in times if t not in u and _is_key(frame, (*u, str(t))))
-    if (pair := next(pairs, None)) is None:
+        named = [find_column(name, layout.channels, "--channels") for name in options.channels]
+        return dataclasses.replace(layout, channels=tuple(named) or layout.channels)
+    pairs = ((u, t) for u in units for t in times if t not in u and _is_key(frame, (*u, t)))
+    unit, time = next(pairs, (None, None))
+    if unit is None:
         # With a time that no unit makes unique, the reader will say on which lines it repeats.
-        sure = [unit for unit in units if given or all(map(_is_named_as_unit, unit))]
-        if not sure or (numbered and not asked):
+        unit = next((unit for unit in units if given or all(map(_is_named_as_unit, unit))), None)
+        if unit is None or (numbered and not asked):
             return None
-        pair = sure[0], times[0] if times else _counter(frame, sure[0], columns, options)
-    unit, time = pair
+        time = times[0] if times else _counter(frame, unit, columns)
     owners = row_units(frame, unit)
     if not asked and FEWEST_STEPS * (owners.max() + 1) > len(frame):
         return None
@@ -188,7 +195,7 @@ def _long(frame: pd.DataFrame, target: str | None, options: SequenceOptions) -> 
             name
             for name in names
             if name not in (*unit, time)
-            and _is_channel(frame, name, columns[name], options)
+            and columns[name].measured
             and row_units(frame, (*unit, name)).max() > owners.max()
         ]
     if not channels and asked:
@@ -197,32 +204,22 @@ def _long(frame: pd.DataFrame, target: str | None, options: SequenceOptions) -> 
 
 
 def _stacked(
-    frame: pd.DataFrame,
-    unit: tuple[str, ...],
-    time: str,
-    name: str,
-    target: str | None,
-    columns: dict[str, _Column],
-    options: SequenceOptions,
+    frame: pd.DataFrame, key: tuple[str, ...], target: str | None, columns: dict[str, _Column]
 ) -> Layout | None:
-    """The layout, if column `name` says which of a unit's channels a row has the value of."""
+    """The layout, if each row has one channel's value. `key` is (*unit, channel, time)."""
+    unit, (name, time) = key[:-2], key[-2:]
     units, kinds = row_units(frame, unit).max() + 1, columns[name].distinct
-    measured = row_units(frame, (*unit, name)).max() + 1
-    if kinds < 2 or 2 * measured <= units * kinds or not _is_key(frame, (*unit, name, time)):
+    pairs = row_units(frame, (*unit, name)).max() + 1
+    if kinds < 2 or 2 * pairs <= units * kinds or not _is_key(frame, key):
         return None
-    rest = [other for other in columns if other not in (*unit, name, time)]
-    values = [
-        other
-        for other in rest
-        if _is_channel(frame, other, columns[other], options)
-        and row_units(frame, (*unit, name, other)).max() >= measured
-    ]
+    rest = [other for other in columns if other not in key]
+    values = [other for other in rest if columns[other].measured]
+    values = [other for other in values if row_units(frame, (*unit, name, other)).max() >= pairs]
     labels = [target] if target else [other for other in rest if other not in values]
     if len(values) != 1 or not any(_is_fixed(frame, unit, label) for label in labels):
         return None
     names = sorted(set(category_keys(frame[name])) - {""})
-    asked = [find_column(channel, names, "--channels") for channel in options.channels]
-    return Layout(unit, time, tuple(asked or names), stacked=(name, values[0]))
+    return Layout(unit, time, tuple(names), stacked=(name, values[0]))
 
 
 def _is_fixed(frame: pd.DataFrame, unit: Sequence[str], name: str) -> bool:
@@ -240,11 +237,8 @@ def labelled_unit(rows: pd.DataFrame, layout: Layout, target: str) -> str | None
     """
     for name in layout.unit[:-1]:
         count, labels = (row_units(rows, [column]).max() + 1 for column in (name, target))
-        if (
-            FEWEST_GROUPS <= count < len(rows)
-            and count > labels
-            and _is_fixed(rows, [name], target)
-        ):
+        is_grouping = FEWEST_GROUPS <= count < len(rows) and count > labels
+        if is_grouping and _is_fixed(rows, [name], target):
             return name
     return None
 
@@ -254,7 +248,7 @@ def _is_named_as_unit(name: str) -> bool:
 
 
 def _possible_units(
-    columns: dict[str, _Column], times: list[str | None], rows: int
+    columns: dict[str, _Column], times: list[str], rows: int
 ) -> Iterator[tuple[str, ...]]:
     """The columns that could tell the series apart, likeliest first.
 
@@ -280,18 +274,14 @@ def _possible_units(
 
 
 def _is_key(frame: pd.DataFrame, names: tuple[str, ...]) -> bool:
+    """Whether the columns `names` tell the rows apart, but for whole copies and a few clashes."""
     clashing = frame.duplicated(list(names)).to_numpy()
     if clashing.any():
         clashing = clashing & ~frame.duplicated().to_numpy()
     return bool(clashing.mean() <= MOST_CLASHES)
 
 
-def _counter(
-    frame: pd.DataFrame,
-    unit: tuple[str, ...],
-    columns: dict[str, _Column],
-    options: SequenceOptions,
-) -> str | None:
+def _counter(frame: pd.DataFrame, unit: Sequence[str], columns: dict[str, _Column]) -> str | None:
     """A column of any name that counts each series' steps."""
     owners = row_units(frame, unit)
     for name, column in columns.items():
@@ -302,16 +292,6 @@ def _counter(
     return None
 
 
-def _is_channel(frame: pd.DataFrame, name: str, column: _Column, options: SequenceOptions) -> bool:
-    """Whether a column is a measurement. A time or a row number could give a series' place away."""
-    if not column.numeric or column.timely or IDENTIFIER_NAME.search(name):
-        return False
-    if column.whole and column.distinct == len(frame):
-        values = CellReader(frame).numbers(name, "point").values
-        return bool(np.nanmax(values) - np.nanmin(values) >= 2 * len(frame))
-    return True
-
-
 def describe_layout(layout: Layout, frame: pd.DataFrame) -> str:
     if layout.unit:
         order = f"by {layout.time!r}" if layout.time else "as in the file"
@@ -320,9 +300,6 @@ def describe_layout(layout: Layout, frame: pd.DataFrame) -> str:
             f"{order} (--series-by, --channels and --step-by override this)."
         )
     runs = step_columns([name for name in frame.columns if name not in layout.others])
-    spans = (
-        f"{run[0]!r} to {run[-1]!r}"
-        for run in (list(runs.get(c, "")) for c in layout.channels)
-        if run
-    )
-    return f"Each row is a series, from {'; '.join(spans)}."
+    steps = [list(runs[pattern]) for pattern in layout.channels if pattern in runs]
+    spans = "; ".join(f"{names[0]!r} to {names[-1]!r}" for names in steps)
+    return f"Each row is a series, from {spans}."

@@ -1,6 +1,5 @@
 """Series in tables: long, with a row for each unit and step, or wide, with one for each series."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +30,7 @@ def read_series_table(
 ) -> TableSeries:
     """The series of `frame`, in the order in which they first appear."""
     found = (_long if layout.unit else _wide)(frame, layout, options, notes)
-    notes.append(describe(found.series))
+    notes.append(f"{describe(found.series)}.")
     return found
 
 
@@ -101,7 +100,8 @@ def _long(
     owners = units * len(layout.channels) + channels if layout.stacked else units
     order = np.argsort(owners, kind="stable") if times is None else np.lexsort((times, owners))
     if times is not None:
-        order = _without_repeats(frame, order, owners, times, values, notes)
+        again = np.flatnonzero((np.diff(owners[order]) == 0) & (np.diff(times[order]) == 0))
+        order = _without_repeats(frame, values, order, again, notes)
     pieces = np.split(order, np.flatnonzero(np.diff(units[order])) + 1)
     if empty := [frame.index[rows[0]] for rows in pieces if np.isnan(values[rows]).all()]:
         raise DataError(f"The series that start on {lines(empty)} have no values. Remove them.")
@@ -130,7 +130,7 @@ def _known_channels(
 
 
 def _unstacked(series: Series, channels: np.ndarray, count: int) -> Series:
-    """A `series` of single values of the `channels` `[rows]`, as one of `count` channels."""
+    """Spreads `[rows, 1]` over `[time, count]`, each into its channel in `channels` `[rows]`."""
     assert series.times is not None
     times, steps = np.unique(series.times, return_inverse=True)
     values = np.full((len(times), count), np.nan)
@@ -150,15 +150,9 @@ def _step_times(frame: pd.DataFrame, name: str, options: ReadOptions) -> np.ndar
 
 
 def _without_repeats(
-    frame: pd.DataFrame,
-    order: np.ndarray,
-    units: np.ndarray,
-    times: np.ndarray,
-    values: np.ndarray,
-    notes: list[str],
+    frame: pd.DataFrame, values: np.ndarray, order: np.ndarray, again: np.ndarray, notes: list[str]
 ) -> np.ndarray:
-    """`order` `[rows]`, less the rows that repeat the one before them."""
-    again = np.flatnonzero((np.diff(units[order]) == 0) & (np.diff(times[order]) == 0))
+    """`order` `[rows]` less its repeats. At the positions `again`, the next row's time is equal."""
     first, second = values[order[again]], values[order[again + 1]]
     if (differ := ~np.isclose(first, second, 0, 0, equal_nan=True).all(1)).any():
         at = int(again[differ][0])
@@ -173,7 +167,7 @@ def _without_repeats(
 
 
 def _per_series(frame: pd.DataFrame, units: np.ndarray) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The last two fields of `TableSeries`, for rows that are sorted by their `units` `[rows]`."""
+    """`TableSeries.rows` and `.varying`, for a `frame` that is sorted by its `units` `[rows]`."""
     starts = np.flatnonzero(np.diff(units, prepend=-1))
     rows, varying = frame.iloc[starts].copy(), {}
     for name in frame.columns:
@@ -186,13 +180,6 @@ def _per_series(frame: pd.DataFrame, units: np.ndarray) -> tuple[pd.DataFrame, d
             pair = np.isin(np.arange(len(frame)), [kept[other[0]], other[0]])
             varying[name] = locate(frame[name], pair)
     return rows, varying
-
-
-def with_even_step(layout: Layout, series: list[Series]) -> Layout:
-    """`layout` with the gap between steps, if the training file has only one."""
-    gaps = np.concatenate([[], *(np.diff(s.times) for s in series if s.times is not None)])
-    even = len(gaps) and np.allclose(gaps, np.median(gaps), 1e-3, 0)
-    return dataclasses.replace(layout, step=float(np.median(gaps))) if even else layout
 
 
 def on_even_steps(found: TableSeries, layout: Layout, options: ReadOptions) -> list[Series]:

@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from .. import tokens
-from ..assembly import Examples, NewRows, Parts, Selection
+from ..assembly import Examples, NewRows
 from ..errors import DataError, counted, lines, listing
 from ..files.reading import COMPRESSED, about
 from ..spelling import find_column, match_column, name_key, tidy
-from ..splitting import RowsBySplit
 from ..tables import sources
 from ..tables.formats.detect import name_columns
 from . import tokenizing
@@ -24,7 +23,7 @@ from .text_columns import as_text, choose_columns, read_text_folder
 
 
 class TextReader(LabelledFileReader):
-    """Its examples are tuples of one or two strings."""
+    """Examples are tuples of one or two strings."""
 
     noun = "text"
     most_steps = 512
@@ -32,29 +31,32 @@ class TextReader(LabelledFileReader):
     def read(self, source: Path, split: str | None) -> Examples:
         if split == "train":
             return self._read_first(source)
-        path, fitted = file_to_score(source) if split is None else source, self.fitted
-        if (
-            split is None
-            and not path.is_dir()
-            and (plain := self._one_text_a_line(path)) is not None
-        ):
-            wanted = (*fitted.identifiers, *self.request.keep)
-            kept = [name for name in wanted if match_column(name, fitted.text)]
-            return Examples(path, plain, identifiers=dict.fromkeys(kept, plain))
-        (frame, readable), target = self._read_like_first(path, split is None), str(fitted.target)
-        with about(path, self.notes) as found:
-            if split is None:
-                labels = as_text(frame[target][readable]) if target in frame else None
-                raw = _texts(frame[readable], fitted.text, found)
-                identifiers = self.identifiers_in(frame)
-                return Examples(path, raw, labels, identifiers=identifiers, readable=readable)
+        if split is None:
+            return self._read_to_predict(file_to_score(source))
+        frame, _ = self._read_like_first(source, keep_ragged=False)
+        target = str(self.fitted.target)
+        with about(source, self.notes) as found:
             if match_column(target, frame.columns) is None:
                 raise DataError(
                     f"It has no column {target!r}, and a {split} needs the target. Add it, or "
                     "name only the training file, to hold out a share of that."
                 )
             found.append(f"Read {counted(len(frame), 'row')} for the {split} split.")
-            return Examples(path, _texts(frame, fitted.text, found), frame[target], frame)
+            return Examples(source, _texts(frame, self.fitted.text, found), frame[target], frame)
+
+    def _read_to_predict(self, path: Path) -> Examples:
+        fitted = self.fitted
+        plain = None if path.is_dir() else self._one_text_a_line(path)
+        if plain is not None:
+            wanted = (*fitted.identifiers, *self.request.keep)
+            kept = [name for name in wanted if match_column(name, fitted.text)]
+            return Examples(path, plain, identifiers=dict.fromkeys(kept, plain))
+        frame, readable = self._read_like_first(path, keep_ragged=True)
+        with about(path, self.notes) as found:
+            raw = _texts(frame[readable], fitted.text, found)
+        labels = as_text(frame[fitted.target][readable]) if fitted.target in frame else None
+        identifiers = self.identifiers_in(frame)
+        return Examples(path, raw, labels, identifiers=identifiers, readable=readable)
 
     def _read_first(self, path: Path) -> Examples:
         request, frame = self.request, self.request.table.frame
@@ -105,11 +107,10 @@ class TextReader(LabelledFileReader):
         return table.frame, table.readable
 
     def _one_text_a_line(self, path: Path) -> list[str] | None:
-        """The texts of a file of nothing else, whose commas would mislead the table reader."""
+        """The texts of a file with one on each line, whose commas are no separators; else None."""
         fitted, options, notes = self.fitted, self.options, self.notes
-        suffix = (
-            path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
-        ).suffix.lower()
+        unpacked = path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+        suffix = unpacked.suffix.lower()
         if len(fitted.text) > 1 or options.separator or suffix not in ("", ".txt", ".csv", ".tsv"):
             return None
         found: list[str] = []
@@ -143,8 +144,8 @@ class TextReader(LabelledFileReader):
         """Texts are copies up to case and spacing."""
         return "\n".join(tidy(text).casefold() for text in example)
 
-    def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
-        train, options = parts["train"], self.request.sequence_options
+    def fit_inputs(self, examples: list[tuple[str, ...]]) -> SequencePreprocessing:
+        options = self.request.sequence_options
         if self.earlier is not None:
             tokenizer, origin = str(self.earlier.tokenizer), "the earlier run's"
             if options.tokenizer and tokenizing.read_tokenizer(options.tokenizer) != tokenizer:
@@ -154,15 +155,12 @@ class TextReader(LabelledFileReader):
         elif options.tokenizer is not None:
             tokenizer, origin = tokenizing.read_tokenizer(options.tokenizer), options.tokenizer
         else:
-            rows = self.examples_of(Selection(train, drawn["train"]))
-            corpus = [cell.strip() for row in rows for cell in row]
+            corpus = [cell.strip() for row in examples for cell in row]
             tokenizer = tokenizing.train_tokenizer(corpus, options.vocabulary_size)
             origin = "trained on the training rows (--tokenizer gives another)"
         vocabulary = tokenizing.vocabulary_of(tokenizer)
-        notes.append(f"The tokenizer, of {vocabulary:,} ids, is {origin}.")
-        self.fitted = dataclasses.replace(
-            self.fitted, vocabulary=vocabulary, classes=train.labels.classes, tokenizer=tokenizer
-        )
+        self.notes.append(f"The tokenizer, of {vocabulary:,} ids, is {origin}.")
+        return dataclasses.replace(self.fitted, vocabulary=vocabulary, tokenizer=tokenizer)
 
     def read_new(self) -> list[NewRows]:
         data, keep, fitted = self.request.path, self.request.keep, self.fitted

@@ -19,12 +19,6 @@ PROSE_ROWS, PROSE_CHARACTERS = 50, 20
 TARGET_NAME = re.compile(r"(?i)(^|[^a-z])(label|class|target|category|sentiment)")
 
 
-class TextColumns(NamedTuple):
-    text: tuple[str, ...]
-    target: str
-    identifiers: tuple[str, ...]
-
-
 class ColumnProfile(NamedTuple):
     """What a sample of one column's cells is like."""
 
@@ -45,8 +39,8 @@ class ColumnProfile(NamedTuple):
 
 def choose_columns(
     frame: pd.DataFrame, options: SequenceOptions, target: str | None, notes: list[str]
-) -> TextColumns:
-    """The columns that are named, or else guessed; guesses are appended to `notes`."""
+) -> tuple[tuple[str, ...], str, tuple[str, ...]]:
+    """The columns of text, the target and the identifiers: as named, or else guessed."""
     held_by = match_column(options.group_by or options.time_by or "", frame.columns)
     text = tuple(find_column(name, frame.columns, "--text") for name in options.text)
     target = None if target is None else find_column(target, frame.columns, "--target")
@@ -57,7 +51,7 @@ def choose_columns(
         what = "The text is" if len(text) == 1 else "The texts are the pair"
         notes.append(f"{what} {listing(text)} (--text overrides this).")
     unused = [name for name in frame if name in text or name == held_by != target]
-    return TextColumns(text, *choose_target(frame.drop(columns=unused), target, notes))
+    return text, *choose_target(frame.drop(columns=unused), target, notes)
 
 
 def choose_target(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, shorten
-from ..files.reading import decode, existing_path, read_bytes
+from ..files.reading import about, decode, existing_path, read_bytes
 from ..tokens import SPECIAL_TOKENS
 from . import byte_pairs
 
@@ -41,10 +41,8 @@ def read_tokenizer(location: str) -> str:
         )
     _library()
     content = read_bytes(path)
-    try:
+    with about(path, []):
         _parse(saved := decode(content, None, []))
-    except DataError as error:
-        raise DataError(f"{path}: {error}") from None
     return saved
 
 

@@ -17,17 +17,17 @@ MAX_LABEL = 255
 # the file's own values, as `levels.deep_pixels` gives them.
 Frame = dict[str, np.ndarray]
 
-# Sentences by topic. The first on a topic stands for the rest, so a million clips leave few notes.
+# Notes for the user, by topic. Each topic keeps its first note, so a million clips leave few.
 Notes = dict[str, str]
 
 
 class Clip(NamedTuple):
-    """Frames that are decoded as they are asked for, and must be before the next clip is."""
+    """`frames` are decoded on demand. Read all of them before asking for the next clip."""
 
     name: str
     frames: Iterable[Frame]
     frame_rate: float | None = None
-    usual_size: int | None = None
+    usual_size: int | None = None  # the side that papers resize this data set to
 
 
 def check_pixels(name: object, height: int, width: int) -> None:

@@ -1,17 +1,17 @@
 """Decoding a set of clips, a frame at a time, into files that hold their frames end to end."""
 
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from tqdm import tqdm
 
 from ..copies import digests_of
-from ..errors import DataError, listing
+from ..errors import DataError
 from ..files.cache import Cache, cache_folder, fingerprint, mapped
 from ..files.levels import Levels, levels_of, scaled
 from .clip import Clip, Frame, Notes, check_frames
@@ -34,19 +34,15 @@ DTYPES = {
 
 @dataclass(frozen=True)
 class DecodedClips:
-    """Decoded clips: memory-mapped `arrays` `[frames, ...]`, and each clip's share of them."""
+    """The frames of all the clips, end to end."""
 
-    folder: Path
-    arrays: dict[str, np.ndarray]
-    lengths: np.ndarray
+    folder: Path  # the entry in the cache
+    arrays: dict[str, np.ndarray]  # memory-mapped [frames, ...], keyed as in `DTYPES`
+    lengths: np.ndarray  # int64 [clips], in frames
     digests: np.ndarray  # uint64 [frames], of their pixels
-    levels: Levels | None  # if any frame has more than 8 bits
+    levels: Levels | None  # black and white, if any frame has more than 8 bits
     frame_rate: float | None  # of the first clip
     notes: Notes
-
-    @property
-    def size(self) -> int:
-        return self.arrays["features"].shape[1]
 
 
 class _NoLevels(Exception):
@@ -75,15 +71,8 @@ def decode(
             return _write(folder, sources, options, _measure(sources, options))
 
     content = fingerprint(lambda: (path for source in sources for path in source.files()))
-    key = [
-        content,
-        options.image_size,
-        options.fit,
-        options.frame_step,
-        options.max_objects,
-        options.clips,
-        levels,
-    ]
+    settings = [options.image_size, options.fit, options.frame_step, options.max_objects]
+    key = [content, *settings, options.clips, levels]
     folder, facts = clip_cache(cache_folder(options.cache_dir, "videos")).entry(key, write)
     arrays: dict[str, np.ndarray] = {
         name: mapped(folder / name, DTYPES[name], tuple(shape))
@@ -102,7 +91,8 @@ def _clips(
 ) -> Generator[Clip, None, None]:
     for source in sources:
         if source.kind == "frames":
-            yield from read_frames(source.frame_files(), source.mask_files(), notes)
+            frames = read_frames(source.frame_files(), source.mask_files(), notes)
+            yield Clip(str(source.path), frames)
         elif source.kind == "animation":
             yield from read_animation(source.path, notes)
         elif source.kind == "video":
@@ -110,31 +100,13 @@ def _clips(
         elif source.kind == "array":
             yield from read_arrays(source.path, levels, notes)
         else:
-            yield from _records(source.path, options, notes)
+            from .formats.records import read_records  # imports protobuf
 
-
-def _records(path: Path, options: VideoOptions, notes: Notes) -> Iterator[Clip]:
-    from ..files.tfrecords import read_examples
-    from .formats.movi import movi_clip  # these import protobuf
-    from .formats.multi_object import multi_object_clip
-
-    example = None
-    for example in read_examples(path):
-        if "video" in example:
-            notes.setdefault("MOVi", "Read the records as MOVi.")
-            yield movi_clip(example)
-        elif "image" not in example or "mask" not in example:
-            raise DataError(
-                f"{example.name} has the features {listing(example) or 'none'}, but MOVi has "
-                "'video', and the multi-object sets 'image' and 'mask'. Convert it to .npz."
-            )
-        elif clip := multi_object_clip(example, options.max_objects, notes):
-            yield clip
-    if example is None:
-        raise DataError(f"{path} is empty; download it again, or remove it.")
+            yield from read_records(source.path, options.max_objects, notes)
 
 
 def _measure(sources: list[ClipSource], options: VideoOptions) -> Levels:
+    """Black and white for the frames of more than 8 bits, which takes reading every frame."""
     low, high = np.inf, -np.inf
     with closing(_clips(sources, options, None, {})) as clips:
         for clip in itertools.islice(clips, options.clips):
@@ -152,7 +124,10 @@ def _write(
         black, white = levels
         notes["levels"] = f"In frames of more than 8 bits, {black:g} is black and {white:g} white."
     with ExitStack() as stack:
-        writer = _Writer(folder, stack, options, levels, notes)
+        names = (*DTYPES, "lengths", "digests")
+        files = {name: stack.enter_context((folder / name).open("wb")) for name in names}
+        bar = tqdm(desc="Decoding", unit=" frames", delay=2, leave=False, disable=None)
+        writer = _Writer(files, stack.enter_context(bar), options, levels, notes)
         clips = stack.enter_context(closing(_clips(sources, options, levels, notes)))
         for clip in itertools.islice(clips, options.clips):
             writer.add(clip)
@@ -172,83 +147,74 @@ def _write(
     return {"shapes": shapes, "frame_rate": writer.frame_rate, "levels": levels, "notes": notes}
 
 
+@dataclass
 class _Writer:
     """Appends frames with plain writes: a full disk would crash a write to a memory map."""
 
-    def __init__(
-        self,
-        folder: Path,
-        stack: ExitStack,
-        options: VideoOptions,
-        levels: Levels | None,
-        notes: Notes,
-    ) -> None:
-        self._options, self._notes, self._size = options, notes, options.image_size
-        self._levels = levels
-        self._files = {
-            k: stack.enter_context((folder / k).open("wb")) for k in (*DTYPES, "lengths", "digests")
-        }
-        bar = tqdm(desc="Decoding", unit=" frames", delay=2, leave=False, disable=None)
-        self._progress = stack.enter_context(bar)
-        self._first = ""
-        self.shapes: dict[str, tuple[int, ...]] = {}  # of the arrays that every frame has had
-        self.frames = self.objects = 0
-        self.padded = False
-        self.frame_rate: float | None = None
+    files: Mapping[str, IO[bytes]]
+    progress: tqdm
+    options: VideoOptions
+    levels: Levels | None
+    notes: Notes
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of arrays in every frame
+    size: int | None = None  # the first frame settles the side of the canvas
+    first_clip: str = ""
+    frame_rate: float | None = None
+    frames: int = 0
+    objects: int = 0
+    padded: bool = False
 
     def add(self, clip: Clip) -> None:
         from .resizing import ClipResizer  # imports SciPy, which cached clips do not need
 
-        options, resizer, start = self._options, None, self.frames
+        options, resizer, start = self.options, None, self.frames
         for index, frame in enumerate(clip.frames):
             check_frames(clip.name, index + 1)
             if index % options.frame_step:
                 continue
-            if self._size is None:
+            if self.size is None:
                 sides = frame["features"].shape[:2]
                 own = min(sides) if options.fit == "crop" else max(sides)
-                self._size = clip.usual_size or min(own, DEFAULT_SIZE)
-            resizer = resizer or ClipResizer(
-                clip.name, self._size, options.fit, options.max_objects
-            )
+                self.size = options.image_size or clip.usual_size or min(own, DEFAULT_SIZE)
+            resizer = resizer or ClipResizer(clip.name, self.size, options.fit, options.max_objects)
             frame["features"] = self._in_bytes(frame["features"], clip)
             self._append(resizer(frame), clip)
         if resizer is None:
             raise DataError(f"{clip.name} has no frames; export it again, or remove it.")
         if resizer.lost_objects:
-            self._notes.setdefault(
+            self.notes.setdefault(
                 "objects",
                 f"Objects beyond the first {options.max_objects} count as background; the first "
                 f"clip with such is {clip.name}.",
             )
-        self._files["lengths"].write((self.frames - start).to_bytes(8, "little"))
+        self.files["lengths"].write((self.frames - start).to_bytes(8, "little"))
 
     def _in_bytes(self, pixels: np.ndarray, clip: Clip) -> np.ndarray:
         if pixels.dtype == np.uint8:
             return pixels
-        if self._levels is None:
+        if self.levels is None:
             raise _NoLevels
-        shades = np.rint(255 * scaled(pixels, self._levels, 0, clip.name).clip(0, 1))
+        shades = np.rint(255 * scaled(pixels, self.levels, 0, clip.name).clip(0, 1))
         return np.broadcast_to(shades, (*pixels.shape[:2], 3)).astype(np.uint8)
 
     def _append(self, frame: Frame, clip: Clip) -> None:
         if not self.frames:
-            self._first, self.shapes = clip.name, {key: a.shape for key, a in frame.items()}
-            self.frame_rate = clip.frame_rate and clip.frame_rate / self._options.frame_step
+            self.first_clip, self.shapes = clip.name, {key: a.shape for key, a in frame.items()}
+            self.frame_rate = clip.frame_rate and clip.frame_rate / self.options.frame_step
         for key in sorted(frame.keys() ^ self.shapes.keys()):
-            lacking = self._first if key in frame else clip.name
-            self._notes.setdefault(f"no {key}", f"{key!r} is left out, as {lacking} lacks it.")
+            lacking = self.first_clip if key in frame else clip.name
+            self.notes.setdefault(f"no {key}", f"{key!r} is left out, as {lacking} lacks it.")
             self.shapes.pop(key, None)
         for key in self.shapes:
             if key == "boxes":  # the width of the array of boxes is known only at the end
-                self._files[key].write(bytes([len(frame[key])]))
-            self._files[key].write(frame[key].astype(DTYPES[key], copy=False).tobytes())
-        self._files["digests"].write(digests_of([frame["features"]]).tobytes())
+                self.files[key].write(bytes([len(frame[key])]))
+            self.files[key].write(frame[key].astype(DTYPES[key], copy=False).tobytes())
+        self.files["digests"].write(digests_of([frame["features"]]).tobytes())
         labels = int(frame["segmentations"].max()) if "segmentations" in frame else 0
         self.objects = max(self.objects, labels, len(frame.get("boxes", ())))
         self.padded = self.padded or not frame["padding_mask"].all()
         self.frames += 1
-        self._progress.update()
+        self.progress.update()
 
 
 def _widen_boxes(path: Path, width: int) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from os.path import splitext
 from pathlib import Path
 from typing import NamedTuple
@@ -110,7 +110,7 @@ def _walk(folder: Path, seen: set[str], skipped: list[str], notes: Notes) -> Ite
     elif images:
         yield _frames(folder, images, notes)
         beside = [source for source in found if source.path.parent == folder]
-        extras = {source for source in beside if source.path.suffix == ".npy"}  # poses and such
+        extras = {source for source in beside if source.path.suffix == ".npy"}  # such as poses
         skipped += sorted(source.path.name for source in extras)
         found = [source for source in found if source not in extras]
     yield from found
@@ -182,31 +182,21 @@ def _without_copies(sources: list[ClipSource], notes: Notes) -> list[ClipSource]
     return list(kept.values())
 
 
-def _split_of_folder(parts: Sequence[str]) -> str:
-    return next(filter(None, map(split_named, parts[:-1])), "")
-
-
-def _split_of_words(parts: Sequence[str]) -> str:
-    words = re.findall("[a-z]+", "/".join(parts).lower())
-    return next(filter(None, map(SPLIT_NAMES.get, words)), "")
-
-
 def group_by_split(
     root: Path, sources: list[ClipSource], notes: Notes
 ) -> dict[str, list[ClipSource]]:
     """The splits that the folders below `root` name, or else the words in all the paths."""
-
-    def grouped(split_of: Callable[[Sequence[str]], str]) -> dict[str, list[ClipSource]]:
-        groups: dict[str, list[ClipSource]] = {}
-        for source in sources:
-            parts = Path(os.path.relpath(source.path, root)).parts
-            groups.setdefault(split_of(parts), []).append(source)
-        return groups
-
-    groups = grouped(lambda parts: _split_of_folder(parts) or _split_of_words(parts))
+    groups: dict[str, list[ClipSource]] = {}  # the key "" holds the clips of no split
+    in_folders: dict[str, list[ClipSource]] = {}
+    for source in sources:
+        parts = Path(os.path.relpath(source.path, root)).parts
+        words = re.findall("[a-z]+", "/".join(parts).lower())
+        by_folder = next(filter(None, map(split_named, parts[:-1])), "")
+        by_word = next(filter(None, map(SPLIT_NAMES.get, words)), "")
+        groups.setdefault(by_folder or by_word, []).append(source)
+        in_folders.setdefault(by_folder, []).append(source)
     if "train" in groups and "" not in groups:
         return groups
-    in_folders = grouped(_split_of_folder)
     outside = in_folders.pop("", [])
     if in_folders.keys() - {"train"} and ("train" in in_folders or outside):
         if in_folders.setdefault("train", outside) is not outside:

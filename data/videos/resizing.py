@@ -10,7 +10,7 @@ from ..errors import DataError
 from .clip import MAX_LABEL, Frame
 from .flow import flow_to_rgb
 
-# Larger values, such as 255 or a colour, name an object but would waste a box on every gap.
+# Mask values above this, such as 255 or a colour, are renumbered: each unused label wastes a box.
 LARGEST_KEPT_LABEL = 32
 
 
@@ -93,6 +93,7 @@ class ClipResizer:
         return fitted
 
     def _number(self, mask: np.ndarray, has_boxes: bool) -> np.ndarray:
+        """uint8 labels `[H, W]` for a mask's values. Objects beyond `max_objects` become 0."""
         values = np.unique(mask)
         for value in values.tolist():
             if value not in self._labels:

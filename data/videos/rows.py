@@ -19,11 +19,11 @@ MOST_BYTES_IN_MEMORY = 16 << 20
 
 
 class Spans(NamedTuple):
-    """Stretches of a store's frames: where each starts, and how many it has."""
+    """Runs of consecutive frames in `store`: clips, or the rows that they are cut into."""
 
     store: DecodedClips
-    starts: np.ndarray
-    lengths: np.ndarray
+    starts: np.ndarray  # [spans]
+    lengths: np.ndarray  # [spans]
 
     @classmethod
     def whole(cls, store: DecodedClips) -> "Spans":
@@ -67,9 +67,11 @@ def hold_out(
     groups = np.arange(len(keys)) if groups is None else groups
     frames = np.bincount(groups, clips.lengths)
     count = len(frames)
-    if count <= len(shares):
+    too_few = count <= len(shares)
+    default = TIME_SHARE if too_few else CLIP_SHARE
+    check_shares(**{f"--{name}-share": share or default for name, share in shares.items()})
+    if too_few:
         return _hold_out_time(clips, shares, notes)
-    _check(shares, CLIP_SHARE)
     order = np.arange(count) if seed is None else np.random.RandomState([seed]).permutation(count)
     # A clip that is most of the footage is needed for training.
     order = order[np.argsort(2 * frames[order] > frames.sum(), kind="stable")]
@@ -86,14 +88,10 @@ def hold_out(
     return {"train": clips.take(np.isin(groups, order)), **splits}
 
 
-def _check(shares: Mapping[str, float | None], default: float) -> None:
-    check_shares(**{f"--{name}-share": share or default for name, share in shares.items()})
-
-
 def _hold_out_time(
     clips: Spans, shares: Mapping[str, float | None], notes: list[str]
 ) -> dict[str, Spans]:
-    _check(shares, TIME_SHARE)
+    """As `hold_out`, but with the last frames of each clip in place of whole clips."""
     splits, left = {}, clips.lengths
     for name, share in shares.items():
         wanted = np.rint((share or TIME_SHARE) * clips.lengths).astype(int)

@@ -34,7 +34,8 @@ def read_splits(
     for name in SPLIT_ORDER:
         if name in groups:
             stores[name] = store = decode(groups[name], options, levels)
-            options, levels = replace(options, image_size=store.size), store.levels
+            size, levels = store.arrays["features"].shape[1], store.levels
+            options = replace(options, image_size=size)  # later splits follow the first
             notes.append(_summary(groups[name], store, name if len(groups) > 1 else None))
             remarks = store.notes | remarks
     notes += remarks.values()

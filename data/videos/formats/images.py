@@ -55,45 +55,32 @@ def _last_byte(path: Path) -> bytes:
         return file.read()
 
 
-def read_frames(paths: Sequence[Path], masks: Sequence[Path], notes: Notes) -> Iterator[Clip]:
-    """The one clip in a folder of images; `masks` is empty or has one file per frame."""
-    folder = paths[0].parent
+def read_frames(paths: Sequence[Path], masks: Sequence[Path], notes: Notes) -> Iterator[Frame]:
+    """The frames in a folder of images; `masks` is empty or has one file per frame."""
+    folder, first_shape = paths[0].parent, None
     check_frames(folder, len(paths))
-
-    def frames() -> Iterator[Frame]:
-        first = None
-        for index, path in enumerate(paths):
-            frame = {"features": _read_frame(path)}
-            shape = frame["features"].shape[:2]
-            first = first or shape
-            if shape != first:
-                notes.setdefault(
-                    "stills",
-                    f"The images in {folder.name} differ in size. If they are unrelated stills "
-                    "and not one clip, pass --frames 1.",
-                )
-            if masks:
-                frame["segmentations"] = _read_mask(masks[index], path, shape)
-            yield frame
-
-    yield Clip(str(folder), frames())
-
-
-def _read_frame(path: Path) -> np.ndarray:
-    with decoding(path, "an image"), open_image(path, path) as image:
-        if is_animated(image):
-            raise DataError(f"{path} is an animation among single frames; move it elsewhere.")
-        return _pixels(image, path)
+    for index, path in enumerate(paths):
+        with decoding(path, "an image"), open_image(path, path) as image:
+            if is_animated(image):
+                raise DataError(f"{path} is an animation among single frames; move it elsewhere.")
+            frame = {"features": _pixels(image, path)}
+        shape = frame["features"].shape[:2]
+        first_shape = first_shape or shape
+        if shape != first_shape:
+            notes.setdefault(
+                "stills",
+                f"The images in {folder.name} differ in size. If they are unrelated stills and not "
+                "one clip, pass --frames 1.",
+            )
+        if masks:
+            frame["segmentations"] = _read_mask(masks[index], path, shape)
+        yield frame
 
 
 def _pixels(image: Image.Image, path: Path) -> np.ndarray:
+    """A frame's `features`: upright, and black where transparent."""
     deep = deep_pixels(image, path)
-    return _colours(image, path) if deep is None else deep
-
-
-def _colours(image: Image.Image, path: Path) -> np.ndarray:
-    """uint8 `[H, W, 3]`, upright, and black where transparent."""
-    return np.asarray(upright_rgb(image, path, "black"))
+    return np.asarray(upright_rgb(image, path, "black")) if deep is None else deep
 
 
 def _read_mask(path: Path, frame: Path, shape: tuple[int, ...]) -> np.ndarray:
@@ -122,6 +109,6 @@ def _labels(image: Image.Image, path: Path) -> np.ndarray:
             return indices
     elif image.mode in ("1", "L") or image.mode.startswith("I"):
         return np.asarray(image).astype(np.int32)
-    red, green, blue = np.moveaxis(_colours(image, path).astype(np.int32), -1, 0)
+    red, green, blue = np.moveaxis(np.asarray(upright_rgb(image, path, "black"), np.int32), -1, 0)
     grey = (red == green) & (green == blue)
     return np.where(grey, red, 1 << 24 | red << 16 | green << 8 | blue)

@@ -79,17 +79,12 @@ def read_arrays(path: Path, levels: Levels | None, notes: Notes) -> Iterator[Cli
     """The clips, or stills, of one file. `levels` are the data set's, if they are known."""
     with decoding(path, "NumPy arrays"), ExitStack() as stack:
         file = stack.enter_context(path.open("rb"))
+        streams: dict[str, IO[bytes]] = {"array": file}
         if file.peek(2).startswith(b"PK"):
             archive = stack.enter_context(zipfile.ZipFile(file))
-            found = [
-                _StoredArray(
-                    stack.enter_context(archive.open(name)), name.removesuffix(".npy"), path
-                )
-                for name in archive.namelist()
-                if name.endswith(".npy") and "__MACOSX" not in name
-            ]
-        else:
-            found = [_StoredArray(file, "array", path)]
+            names = [n for n in archive.namelist() if n.endswith(".npy") and "__MACOSX" not in n]
+            streams = {n.removesuffix(".npy"): stack.enter_context(archive.open(n)) for n in names}
+        found = [_StoredArray(stream, key, path) for key, stream in streams.items()]
         reader = _ClipReader(path, _arrays_by_role(found, path), levels, notes)
         if unused := [array.key for array in found if array not in reader.arrays.values()]:
             notes.setdefault("unused", f"Ignored {listing(unused)} in {path.name}.")

@@ -42,15 +42,9 @@ def generate_splits(name: str, seed: int, options: VideoOptions) -> dict[str, Ba
         }
     except ValueError as error:
         raise DataError(f"{name!r} cannot be generated. {error}") from error
-    if options.max_objects is not None:
+    if (objects := options.max_objects) is not None:
         for arrays in splits.values():
-            _limit_objects(arrays, options.max_objects)
+            labels, boxes = arrays["segmentations"], arrays["boxes"][:, :, :objects]
+            labels[labels > objects] = 0
+            arrays["boxes"] = np.pad(boxes, [(0, 0), (0, 0), (0, objects - boxes.shape[2]), (0, 0)])
     return splits
-
-
-def _limit_objects(arrays: Batch, count: int) -> None:
-    labels = arrays["segmentations"]
-    labels[labels > count] = 0
-    if "boxes" in arrays:
-        boxes = arrays["boxes"][:, :, :count]
-        arrays["boxes"] = np.pad(boxes, [(0, 0), (0, 0), (0, count - boxes.shape[2]), (0, 0)])

@@ -1,8 +1,9 @@
-"""The `.ts` format of the UCR and UEA time-series archives."""
+"""The formats of the UCR and UEA time-series archives: `.ts`, and relational ARFF."""
 
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from ..array_checks import FLOAT32_MAX
 from ..errors import DataError, counted, lines, listing, shorten, suggestion
 from ..files.reading import about, decode, read_bytes, text_lines
 from ..spelling import MISSING, category_key
+from ..tables.formats import arff
+from .discovery import is_ts
 from .series_arrays import Series, describe, trimmed
 
 SWITCHES = ("timestamps", "missing", "univariate", "equallength", "classlabel", "targetlabel")
@@ -19,52 +22,88 @@ CHANNEL_END = re.compile(r":(?![^()]*\))")  # a time of day has colons too
 POINT = re.compile(r"\(([^(),]*),([^(),]*)\)")
 PADDING = " \t\r\n\xa0\0\x1a\u200b\ufeff"
 
+Task = Literal["classification", "regression"] | None  # None for a file without labels
+Parsed = tuple[list[Series], dict[int, str], Task]  # with the labels by line number
+
 
 class Header(NamedTuple):
     stamped: bool
-    task: str | None  # "classification", "regression", or None for a file without labels
+    task: Task
     classes: frozenset[str]  # the declared labels, as category keys
     channels: int | None
     length: int | None
 
 
-class TsFile(NamedTuple):
-    series: list[Series]
-    labels: pd.Series  # strings by line number; empty where there is none
-    task: str | None
-
-
-def read_ts(path: Path, encoding: str | None, notes: list[str]) -> TsFile:
-    """Every series of a file, compressed or not, in its order."""
+def read_archive_file(
+    path: Path, encoding: str | None, notes: list[str]
+) -> tuple[list[Series], pd.Series, Task]:
+    """Every series of a file, compressed or not; their labels, empty where none; and the task."""
     content = read_bytes(path)
     with about(path, notes) as found:
-        numbered = enumerate(text_lines(decode(content, encoding, found)), 1)
-        stripped = ((number, line.strip(PADDING)) for number, line in numbered)
-        rows = [(number, line) for number, line in stripped if line and line[0] not in "#%"]
-        header, start = _read_header(rows, found)
-        series, labels = [], {}
-        uneven, padded = [], []
-        for number, line in rows[start:]:
-            try:
-                fields, labels[number] = _split(line, header)
-                header = header._replace(channels=header.channels or len(fields))
-                example, even = _read_series(fields, header)
-                series.append(trimmed(example))
-            except DataError as error:
-                raise DataError(f"line {number} {error}") from None
-            uneven += [] if even else [number]
-            padded += [number] if len(series[-1].values) < len(example.values) else []
+        if is_ts(path):
+            series, labels, task = _parse_ts(text_lines(decode(content, encoding, found)), found)
+        else:
+            series, labels, task = _parse_arff(arff.content_lines(decode(content, encoding, found)))
         if not series:
             raise DataError("there is no series after @data. Download or export it again.")
-        if uneven:
-            found.append(f"Channels lack steps that others have on {lines(uneven)}.")
-        if padded:
-            found.append(f"Missing values at the end are read as padding on {lines(padded)}.")
-        found.append(
-            describe(series).removesuffix(".") + ", with timestamps" * header.stamped + "."
-        )
-    column = pd.Series(labels, dtype="str", name="label").rename_axis("line")
-    return TsFile(series, column, header.task)
+        stamps = "" if series[0].times is None else ", with timestamps"
+        found.append(f"{describe(series)}{stamps}.")
+    return series, pd.Series(labels, dtype="str").rename_axis("line"), task
+
+
+def _parse_arff(source: Iterator[tuple[int, str]]) -> Parsed:
+    """Each row's inner table has a line for each channel. The last attribute is the label."""
+    kinds = [attribute.kind for attribute in arff.read_header(source, relational=True)]
+    if kinds.count("relational") != 1:
+        raise DataError("it has several relational attributes. Keep the one with the series.")
+    at, series, labels = kinds.index("relational"), list[Series](), {}
+    label = max(set(range(len(kinds))) - {at}, default=None)
+    for number, line in source:
+        cells = arff.split_cells(line)
+        try:
+            if len(cells) != len(kinds):
+                raise DataError(
+                    f"has {counted(len(cells), 'cell')} for {len(kinds)} attributes. Put the "
+                    "series in quotes; if the file is cut short, download it again."
+                )
+            rows = [row.split(",") for row in cells[at].splitlines() if row.strip()]
+            channels = list(map(_parse_numbers, rows))
+            expected = series[0].values.shape[1] if series else len(channels)
+            if len(set(map(len, channels))) != 1 or len(channels) != expected:
+                raise DataError(
+                    "has channels that differ in length, or in number from the first row's. "
+                    "Separate them with \\n, and write ? for a missing value."
+                )
+            series.append(trimmed(Series(np.stack(channels, 1))))
+        except DataError as error:
+            raise DataError(f"line {number} {error}") from None
+        labels[number] = cells[label] if label is not None and category_key(cells[label]) else ""
+    if label is None:
+        return series, labels, None
+    return series, labels, "regression" if kinds[label] == "numeric" else "classification"
+
+
+def _parse_ts(source: Iterable[str], notes: list[str]) -> Parsed:
+    stripped = ((number, line.strip(PADDING)) for number, line in enumerate(source, 1))
+    rows = [(number, line) for number, line in stripped if line and line[0] not in "#%"]
+    header, start = _read_header(rows, notes)
+    series, labels = [], {}
+    uneven, padded = [], []
+    for number, line in rows[start:]:
+        try:
+            fields, labels[number] = _split(line, header)
+            header = header._replace(channels=header.channels or len(fields))
+            example, even = _read_series(fields, header)
+            series.append(trimmed(example))
+        except DataError as error:
+            raise DataError(f"line {number} {error}") from None
+        uneven += [] if even else [number]
+        padded += [number] if len(series[-1].values) < len(example.values) else []
+    if uneven:
+        notes.append(f"Channels lack steps that others have on {lines(uneven)}.")
+    if padded:
+        notes.append(f"Missing values at the end are read as padding on {lines(padded)}.")
+    return series, labels, header.task
 
 
 def _read_header(rows: list[tuple[int, str]], notes: list[str]) -> tuple[Header, int]:
@@ -98,7 +137,8 @@ def _read_header(rows: list[tuple[int, str]], notes: list[str]) -> tuple[Header,
             "its header must say what ends each line. Give one of '@classLabel true' with the "
             "labels, '@targetLabel true' and '@classLabel false'."
         )
-    task = "classification" if "classlabel" in on else "regression" if "targetlabel" in on else None
+    task: Task = "regression" if "targetlabel" in on else None
+    task = "classification" if "classlabel" in on else task
     declared = tags["classlabel"][1:] if "classlabel" in on else []
     channels = int(tags.get("dimensions", tags.get("dimension", [str(int("univariate" in on))]))[0])
     length = int(tags.get("serieslength", ["0"])[0]) if "equallength" in on else 0
@@ -141,7 +181,7 @@ def _read_series(fields: list[str], header: Header) -> tuple[Series, bool]:
         for index, channel in enumerate(channels):
             values[np.searchsorted(times, stamps[index]), index] = channel
         return Series(values, times), all(len(channel) == len(times) for channel in channels)
-    channels = tuple(parse_numbers(field.strip().removesuffix(",").split(",")) for field in fields)
+    channels = tuple(_parse_numbers(text.strip().removesuffix(",").split(",")) for text in fields)
     values = np.full((max(map(len, channels)), len(fields)), np.nan)
     for index, channel in enumerate(channels):
         values[: len(channel), index] = channel
@@ -153,7 +193,7 @@ def _read_series(fields: list[str], header: Header) -> tuple[Series, bool]:
     return Series(values), all(len(channel) == len(values) for channel in channels)
 
 
-def parse_numbers(cells: list[str]) -> np.ndarray:
+def _parse_numbers(cells: list[str]) -> np.ndarray:
     try:
         values = np.array(cells, np.float64)
     except ValueError:
@@ -201,4 +241,4 @@ def _points(field: str) -> tuple[np.ndarray, np.ndarray]:
             f"has the timestamp {stamps[at + 1]!r} after {stamps[at]!r}. Put them in order, each "
             "once."
         )
-    return times, parse_numbers([value for _, value in points])
+    return times, _parse_numbers([value for _, value in points])
