@@ -63,7 +63,7 @@ def _merge(
     queue = sorted((-count, pair) for pair, count in counts.items())
     while queue and len(vocabulary) < size:
         queued, best = heapq.heappop(queue)
-        if -queued != counts[best]:  # it has lost occurrences to other merges since
+        if -queued != counts[best]:  # the pair has lost occurrences to merges since it was queued
             heapq.heappush(queue, (-counts[best], best))
             continue
         if counts[best] < LEAST_COUNT:

@@ -16,7 +16,7 @@ PACKED = r"(\.(gz|bz2|xz|zst|zip))?"
 TS_NAME = re.compile(rf"(?i)(?!\.)(?P<stem>.*)\.ts(\.txt)?{PACKED}")
 TS_TAG = re.compile(rb"(?im)^(\xef\xbb\xbf)?@(problemname|timestamps|classlabel) ")
 RELATIONAL = re.compile(rb"(?im)^\s*@attribute\s.*\srelational\s*$")
-# The archives ship one data set in several formats, of which the first here is read.
+# The archives ship one data set in several formats, and the first in this list is read.
 FORMATS = ("arff", "tsv", "csv", "parquet", "jsonl", "ndjson", "json", "xlsx", "ods", "txt")
 TABLE_NAME = re.compile(
     rf"(?i)(?!\.|readme|licen[sc]e|.*dimension\d+_)(?P<stem>.*)\.(?P<format>{'|'.join(FORMATS)}){PACKED}"
@@ -49,7 +49,7 @@ def is_ts(path: Path) -> bool:
 
 
 def is_relational(path: Path) -> bool:
-    """Whether it is an ARFF file with a table in each row."""
+    """Whether `path` is an ARFF file with a table in each row."""
     if re.search(rf"(?i)\.arff(?=\.){PACKED}$", path.name) and path.is_file():
         return RELATIONAL.search(_as_ascii(read_bytes(path))) is not None
     return RELATIONAL.search(_start(path)) is not None
@@ -109,7 +109,7 @@ def split_files(path: Path) -> dict[str, Path]:
 
 
 def by_split(names: Sequence[str]) -> dict[str, dict[str, str]]:
-    """Files whose folder is their class, by split: each path, and that less the split's folder.
+    """Sorts files in folders of classes by split, as `{"train": {"train/cat/1": "cat/1"}}`.
 
     Splits may lie above the classes, within them or beside them. A file in none is for training,
     or is left out if `train` has a folder. A class may itself be called `train` or `test`.
@@ -163,7 +163,7 @@ def split_of(stem: str) -> str | None:
 
 
 def _data_files(folder: Path) -> dict[str, Path]:
-    """By stem, the files of the best format; only those that name a split, if some do."""
+    """Each stem's file in the preferred format. Beside a training file, only splits count."""
     files = _files(folder)  # sorted, so an unpacked file is preferred to its .gz
     matches = [(m["stem"], "ts", f) for f in files if (m := TS_NAME.fullmatch(f.name))]
     if not matches:

@@ -10,8 +10,8 @@ from .tokenizing import BYTE_VOCABULARY
 
 
 class KindOfData(NamedTuple):
-    noun: str  # as messages call it
-    options: tuple[str, ...]  # those that apply to it
+    noun: str  # what messages call the examples
+    options: tuple[str, ...]  # the fields of `SequenceOptions` that apply
 
 
 SHARES = ("validation_share", "test_share", "split")

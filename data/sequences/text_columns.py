@@ -30,6 +30,7 @@ class ColumnProfile(NamedTuple):
 
     @property
     def few(self) -> bool:
+        """Whether the values repeat, as labels do."""
         return self.distinct <= max(2, self.filled / 2)
 
     @property

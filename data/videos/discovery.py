@@ -117,6 +117,7 @@ def _walk(folder: Path, seen: set[str], skipped: list[str], notes: Notes) -> Ite
 
 
 def _frames(folder: Path, names: list[str], notes: Notes) -> ClipSource:
+    """The clip of the images `names`, with their masks if every frame has one."""
     like_masks = [n for n in names if re.search(r"(?<![a-z])(mask|seg(mentation)?)s?(?![a-z])", n)]
     if 0 < len(like_masks) < len(names) <= 8 * len(like_masks):
         raise DataError(
@@ -159,7 +160,7 @@ def _mask_folder(folder: Path) -> Path | None:
 
 
 def _without_copies(sources: list[ClipSource], notes: Notes) -> list[ClipSource]:
-    """DAVIS and MOVi come in several resolutions; a clip read twice could be in two splits."""
+    """Keeps one resolution of DAVIS and refuses two of MOVi, lest a clip be in two splits."""
     shards = Counter(
         s.path.name for s in sources if re.search(r".-\w+\.tfrecord-\d+-of-", s.path.name)
     )

@@ -54,7 +54,9 @@ def read_videos(
         f"{truth or 'no ground truth'}.",
         f"Rows per split: {', '.join(f'{count:,} {name}' for name, count in rows.items())}.",
     ]
-    return Dataset._from_reader(splits, None, None, None, description, notes)
+    dataset = Dataset(**splits)
+    dataset.holdout, dataset.description, dataset.notes = None, description, notes
+    return dataset
 
 
 def read_clip(
@@ -72,11 +74,9 @@ def read_clip(
     from .discovery import find_sources
 
     sources = find_sources(existing_path(path, "--data"), {})
-    scale = (levels[0], levels[1]) if levels else None
-    store = decode(sources, replace(options, clips=2), scale) if len(sources) == 1 else None
-    if store is None or len(store.lengths) > 1:
-        example = (
-            f", such as {sources[0].path}" if store is None else ", saved in a file of its own"
-        )
-        raise DataError(f"{path} holds several clips; name one{example}.")
+    if len(sources) > 1:
+        raise DataError(f"{path} holds several clips; name one, such as {sources[0].path}.")
+    store = decode(sources, replace(options, clips=2), (levels[0], levels[1]) if levels else None)
+    if len(store.lengths) > 1:
+        raise DataError(f"{path} holds several clips; name one, saved in a file of its own.")
     return dict(store.arrays), store.frame_rate

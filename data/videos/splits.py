@@ -78,6 +78,7 @@ def _are_records(groups: dict[str, list[ClipSource]], split: str) -> bool:
 def _groups(
     path: Path, test_path: Path | None, options: VideoOptions, notes: Notes
 ) -> dict[str, list[ClipSource]]:
+    """The sources of each split that the files or --test-data give, unless its share is 0."""
     groups = group_by_split(path, find_sources(path, notes), notes)
     if options.test_share == 0:
         groups.pop("test", None)
@@ -91,7 +92,7 @@ def _groups(
                 "--test-data to hold out a share."
             )
     elif "test" not in groups and options.test_share is None and _are_records(groups, "validation"):
-        groups["test"] = groups.pop("validation")  # it is the split of MOVi that papers report
+        groups["test"] = groups.pop("validation")  # papers report MOVi's validation split
         notes["test"] = "There are no test files, so the validation files are the test split."
     if options.validation_share == 0:
         groups.pop("validation", None)
@@ -111,7 +112,7 @@ def _summary(sources: list[ClipSource], store: DecodedClips, split: str | None) 
 
 
 def _shared_shapes(stores: dict[str, DecodedClips], notes: list[str]) -> dict[str, tuple[int, ...]]:
-    """A frame's shape in each array that is kept. Masks only score, so any split may have them."""
+    """A frame's shape in each array that all splits have, and in masks, which any may lack."""
     shapes = {}
     for key in DTYPES:
         found = [store.arrays[key].shape[1:] for store in stores.values() if key in store.arrays]
