@@ -55,7 +55,7 @@ def read_videos(
         f"Rows per split: {', '.join(f'{count:,} {name}' for name, count in rows.items())}.",
     ]
     dataset = Dataset(**splits)
-    dataset.holdout, dataset.description, dataset.notes = None, description, notes
+    dataset.description, dataset.notes = description, notes
     return dataset
 
 
