@@ -60,8 +60,10 @@ class Hosts:
         )
         if jax.distributed.is_initialized():
             return
-        # JAX's own handler of SIGTERM would take the signal from the run's.
+        # JAX's preemption service would take SIGTERM from the run, which must save on it.
         jax.config.update("jax_enable_preemption_service", False)
+        # By default the coordinator listens on every interface, even for a run on one machine.
+        is_local = host in ("127.0.0.1", "localhost")
         jax.distributed.initialize(
             self.coordinator,
             self.num_processes,
@@ -69,12 +71,10 @@ class Hosts:
             initialization_timeout=JOIN_SECONDS,
             heartbeat_timeout_seconds=self.host_timeout,
             shutdown_timeout_seconds=self.host_timeout,
-            # By default it listens on every interface, even for a run on one machine.
-            coordinator_bind_address=self.coordinator
-            if host in ("127.0.0.1", "localhost")
-            else None,
+            coordinator_bind_address=self.coordinator if is_local else None,
         )
-        greatest([0])  # connecting has a short deadline, and loading data may part the hosts
+        # The first collective has a short deadline, so it comes before any host loads data.
+        greatest([0])
 
 
 def several() -> bool:
@@ -88,7 +88,7 @@ def leads() -> bool:
 
 
 def greatest(numbers: Sequence[int]) -> list[int]:
-    """The greatest of each number over the hosts. All must call this at the same point."""
+    """The greatest of each number over the hosts, and a barrier: all must call this together."""
     if not several():
         return list(numbers)
     import numpy as np

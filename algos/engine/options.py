@@ -27,12 +27,12 @@ Loop = Literal["auto", "compiled", "python"]
 
 
 def python_number(value: Any) -> Any:
-    """A NumPy scalar as Python's own, which JSON and the size of a batch need."""
+    """A NumPy scalar as Python's own number, which JSON can hold. Any other value as it is."""
     return value.item() if isinstance(value, np.generic) else value
 
 
 class _Options:
-    def _take_scalars(self) -> None:
+    def __post_init__(self) -> None:
         vars(self).update({name: python_number(value) for name, value in vars(self).items()})
 
 
@@ -84,17 +84,16 @@ class Schedule(_Options):
     """Whether that metric should fall or rise; 'auto' tells from its name."""
 
     def __post_init__(self) -> None:
-        self._take_scalars()
+        super().__post_init__()
         check_count("warmup_steps", self.warmup_steps, least=0)
         check_count("decay_steps", self.decay_steps, optional=True)
         check_count("plateau_patience", self.plateau_patience, least=0, optional=True)
         check_amount("min_rate", self.min_rate)
         check_amount("plateau_factor", self.plateau_factor, positive=True, below=1)
         check_choice("plateau_mode", self.plateau_mode, Mode)
+        has_floor = self.shape.strip() == "cosine" or self.plateau_patience is not None
         require(
-            not self.min_rate
-            or self.shape.strip() == "cosine"
-            or self.plateau_patience is not None,
+            has_floor or not self.min_rate,
             "min_rate cannot take effect: only the 'cosine' shape and plateau_patience use it.",
         )
         for factor in self.factors:
@@ -142,7 +141,7 @@ class Group(_Options):
     name: str | None = None
 
     def __post_init__(self) -> None:
-        self._take_scalars()
+        super().__post_init__()
         if isinstance(self.match, list):
             object.__setattr__(self, "match", tuple(self.match))
         if not callable(self.learning_rate):
@@ -174,7 +173,7 @@ class Optimization(_Options):
     """Save memory: keep only each block's inputs, and compute it again in the backward pass."""
 
     def __post_init__(self) -> None:
-        self._take_scalars()
+        super().__post_init__()
         check_amount("clip_norm", self.clip_norm, positive=True)
         check_count("microbatches", self.microbatches)
         check_amount("ema_decay", self.ema_decay, positive=True, below=1)
@@ -196,7 +195,7 @@ class EarlyStopping(_Options):
     """An improvement must be larger than this."""
 
     def __post_init__(self) -> None:
-        self._take_scalars()
+        super().__post_init__()
         check_choice("mode", self.mode, Mode)
         check_count("patience", self.patience, least=0, optional=True)
         check_amount("min_delta", self.min_delta)
@@ -220,7 +219,7 @@ class Checkpoints(_Options):
     'error' elsewhere."""
 
     def __post_init__(self) -> None:
-        self._take_scalars()
+        super().__post_init__()
         check_amount("every_seconds", self.every_seconds, positive=True)
         check_count("every_steps", self.every_steps, optional=True)
         check_count("every_epochs", self.every_epochs, optional=True)
@@ -254,7 +253,7 @@ class Execution(_Options):
     """Write a JAX profiler trace to the run directory, from the first step up to the second."""
 
     def __post_init__(self) -> None:
-        self._take_scalars()
+        super().__post_init__()
         if (steps := self.profile_steps) is not None:
             whole = isinstance(steps, tuple | list) and all(isinstance(n, int) for n in steps)
             require(

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +28,7 @@ def direction(metric: str, mode: str) -> int:
     raise ConfigError(f"Is a higher {metric!r} better? Say so with mode 'max', or else 'min'.")
 
 
-def missing_metric(column: str, known: Any) -> ConfigError:
+def missing_metric(column: str, known: Iterable[str]) -> ConfigError:
     columns = [name for name in known if "/" in name]
     return ConfigError(f"There is no metric {column!r} to watch. {nearest(column, columns)}")
 
@@ -44,7 +45,7 @@ class BestSoFar:
     def consider(
         self, row: dict[str, Any], metric: str, mode: str, margin: float = 0.0, fit: bool = True
     ) -> bool:
-        """Counts the epoch of `row`, and tells whether it is the best. NaN never is, nor unfit."""
+        """Counts the epoch of `row`; True if it is the best. It never is if NaN or not `fit`."""
         column = column_name(metric)
         if column not in row:
             raise missing_metric(column, row)
@@ -61,44 +62,29 @@ class BestSoFar:
 
 @dataclass
 class OpenEpoch:
-    """An epoch whose body has begun.
+    """An epoch whose body has begun. A resumed body gets `results` back, and repeats no work."""
 
-    Attributes:
-        row: its history row so far.
-        results: what its finished calls returned, by call. A body that is entered again gets
-            these back instead of repeating the work.
-        in_call: whether a further call was under way.
-        boundary: the step at which the `train_epoch` under way ends.
-        cut_short: whether a budget in steps ended it before that.
-    """
-
-    row: dict[str, Any] = field(default_factory=dict)
-    results: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    in_call: bool = False
-    boundary: int | None = None
-    cut_short: bool = False
+    row: dict[str, Any] = field(default_factory=dict)  # the history row so far
+    results: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # of its engine calls
+    in_call: bool = False  # whether a further engine call was under way
+    boundary: int | None = None  # the step at which the `train_epoch` under way ends
+    cut_short: bool = False  # whether a budget in steps ended the epoch before its boundary
 
     @property
     def has_begun(self) -> bool:
-        """Whether its body has come as far as an engine call."""
+        """Whether the body has come as far as an engine call."""
         return self.in_call or bool(self.results)
 
 
 @dataclass
 class EpochLengths:
-    """The epochs since their length last changed, as it does with the batch size or the data.
-
-    Attributes:
-        epoch_steps, pass_steps: the steps of an epoch, and of a pass; the latter is 0 for a stream.
-        step, epochs: how many were done before the first of these epochs.
-        shift: added to a step, it makes the passes begin at multiples of `pass_steps`.
-    """
+    """The epochs since their length last changed, as it does with the batch size or the data."""
 
     epoch_steps: int
-    pass_steps: int
-    step: int = 0
-    epochs: int = 0
-    shift: int = 0
+    pass_steps: int  # the steps of one pass over the data; 0 for a stream
+    step: int = 0  # the steps done before the first of these epochs
+    epochs: int = 0  # the epochs done before it
+    shift: int = 0  # added to a step, makes the passes begin at multiples of `pass_steps`
 
     def boundary(self, step: int) -> int:
         """The end of the epoch that `step` lies in."""
@@ -122,34 +108,27 @@ class EpochLengths:
 
 @dataclass
 class Progress:
-    """The counters and the history of a run. A checkpoint stores the fields by their names.
+    """The counters and the history of a run. A checkpoint stores the fields by their names."""
 
-    Attributes:
-        epoch: epochs completed.
-        cut_short: those of them that a budget in steps ended early. A budget in epochs omits them.
-        loop: which of the run's `epoch_loop` calls is current.
-        stopped_under: the budget at which `stop()` or `break` ended the loop. Another lifts it.
-        stretch: the lengths of the latest epoch.
-    """
-
-    epoch: int = 0
-    cut_short: int = 0
+    epoch: int = 0  # epochs completed
+    cut_short: int = 0  # how many a budget in steps ended early; a budget in epochs omits these
     history: list[dict[str, Any]] = field(default_factory=list)
     open: OpenEpoch | None = None
-    loop: int = 0
+    loop: int = 0  # which of the run's `epoch_loop` calls is current
     finished: bool = False
+    # The budget when `stop()` or `break` ended the loop. Under another budget, training goes on.
     stopped_under: list[Any] | None = None
     early: BestSoFar = field(default_factory=BestSoFar)
     plateau: BestSoFar = field(default_factory=BestSoFar)
     plateau_scale: float = 1.0
-    stretch: EpochLengths | None = None
+    stretch: EpochLengths | None = None  # the lengths of the latest epoch
 
     @property
     def whole_epochs(self) -> int:
         return self.epoch - self.cut_short
 
     def to_dict(self) -> dict[str, Any]:
-        """All but the history, which has a file of its own."""
+        """All fields but the history, which has a file of its own."""
         return {n: getattr(v, "__dict__", v) for n, v in vars(self).items() if n != "history"}
 
     @classmethod

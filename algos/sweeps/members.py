@@ -1,5 +1,6 @@
 """The members of a sweep: their settings, their folders, and building each."""
 
+import dis
 import inspect
 import itertools
 import numbers
@@ -14,24 +15,18 @@ from ..engine.algorithm.reach import own_attributes
 from ..engine.algorithm.settings import PLAIN
 from ..engine.errors import ConfigError, nearest, require
 from ..engine.options import check_count
-from ..engine.tracing.methods import constructor_uses
+from ..engine.tracing.user_code import own_function
 
 
 @dataclass
 class Member:
-    """One seed of one setting, and what became of it.
-
-    Attributes:
-        run: its run directory or, without one, the trained algorithm.
-        scores: the row of its history whose weights it returned.
-        error: why it diverged, if it did.
-    """
+    """One seed of one setting, and what became of it."""
 
     values: dict[str, Any]
     seed: int
-    run: Any = None
-    scores: dict[str, float] = field(default_factory=dict)
-    error: str | None = None
+    run: Any = None  # its run directory or, without one, the trained algorithm
+    scores: dict[str, float] = field(default_factory=dict)  # of the epoch whose weights it kept
+    error: str | None = None  # why it diverged, if it did
 
     @property
     def name(self) -> str:
@@ -59,7 +54,7 @@ def _plain(name: str, value: Any) -> Any:
 
 
 def list_members(seeds: int | Iterable[int], grid: Mapping[str, Any]) -> list[Member]:
-    """Every combination, the seeds of one setting together."""
+    """A member for every combination, with the seeds of one setting next to each other."""
     require("seed" not in grid, "Pass the seeds as seeds=, such as seeds=3 or seeds=[4, 5].")
     require(
         "max_time" not in grid, "Give the algorithm execution=Execution(max_time=...) in build."
@@ -86,11 +81,7 @@ def list_members(seeds: int | Iterable[int], grid: Mapping[str, Any]) -> list[Me
 
 
 class Builder:
-    """Calls the user's function, and gives the algorithm the values that it did not take.
-
-    Attributes:
-        one_program: whether every swept setting is an input of the compiled step.
-    """
+    """Calls the user's `build`, and assigns to the algorithm any value that it did not take."""
 
     def __init__(
         self,
@@ -109,7 +100,7 @@ class Builder:
         except TypeError as error:
             raise ConfigError(f"sweep takes {advice}, but this one cannot be: {error}.") from None
         self._traced: tuple[str, ...] | None = None
-        self.one_program = True
+        self.one_program = True  # whether every swept setting is an input of the compiled step
 
     def __call__(self, member: Member) -> TrainingAlgo:
         logdir = self._root and self._root / member.name
@@ -167,7 +158,7 @@ class Builder:
                 )
                 setattr(algo, name, value)
             require(
-                not constructor_uses(type(algo), name),
+                not _constructor_uses(type(algo), name),
                 f"{type(algo).__name__}.__init__ uses {name}, which the sweep would assign only "
                 f"afterwards. Give build an argument called {name}, and pass that on.",
             )
@@ -177,7 +168,7 @@ class Builder:
     ) -> tuple[str, ...]:
         """Makes swept numbers inputs of the step, unless the loss branches on them.
 
-        That holds for a lone value too: a member must stay the same run when others join it.
+        A setting with one value is traced too, so that a member stays the same run if more join.
         """
         declared = algo.traced_settings
         for name, value in member.values.items():
@@ -196,6 +187,19 @@ class Builder:
                 algo.traced_settings = before
             self.one_program &= len(values) == 1
         return algo.traced_settings[len(declared) :]
+
+
+def _constructor_uses(kind: type, name: str) -> bool:
+    """Whether a user's `__init__` does more with the argument `name` than to store it."""
+    for function in (own_function(vars(base).get("__init__")) for base in kind.__mro__):
+        loads = 0
+        for step in dis.get_instructions(function) if function else ():
+            names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF")):
+                loads += names.count(name)
+            if loads > 1 or (step.opname == "LOAD_ATTR" and name in names):
+                return True
+    return False
 
 
 def _traces(algo: TrainingAlgo) -> bool:

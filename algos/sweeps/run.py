@@ -18,7 +18,6 @@ from ..engine.options import check_count
 from ..engine.reporting.progress_bar import Bar
 from ..engine.reporting.timings import Stopwatch
 from ..engine.storage.run_directory import RunDirectory, local_path
-from ..engine.tracing.methods import mentions
 from ..engine.tracing.sharing import shared_compilation
 from ..engine.tracing.snapshots import snapshot
 from . import table
@@ -28,7 +27,7 @@ from .vmapped import SHARED_VARIABLES, VmappedGroup
 if TYPE_CHECKING:
     import pandas as pd
 
-# A vmapped step is to stay small: a large one fills an accelerator, and its memory, alone.
+# Limits on a vmapped step. A larger model keeps an accelerator busy, and fills its memory, alone.
 MOST_LANES, MOST_FLOPS = 32, 1e11
 
 
@@ -60,8 +59,15 @@ def sweep(
     return Sweep(build, logdir, seeds, at_once, grid).run()
 
 
-class _Share(Bar):
-    """A member's part of the sweep's bar."""
+def _run_calls_fit(kind: type) -> bool:
+    """Whether the bytecode of `run`, in `kind` or a base, mentions `fit`."""
+    runs = [vars(base)["run"] for base in kind.__mro__ if "run" in vars(base)]
+    codes = (getattr(getattr(run, "__wrapped__", run), "__code__", None) for run in runs)
+    return any(code and "fit" in code.co_names for code in codes)
+
+
+class _MemberBar(Bar):
+    """A member's progress bar, which only adds its steps to the sweep's bar."""
 
     def __init__(self, whole: "Sweep") -> None:
         super().__init__(lambda: False)
@@ -78,7 +84,8 @@ class _Share(Bar):
 
 
 class Sweep:
-    """`after` gets each algorithm that ended. `passed` names settings that `build` always gets."""
+    """Carries out `sweep`. `after` is called with each algorithm that ended, and `passed` names
+    settings that `build` gets even if its signature does not list them."""
 
     def __init__(
         self,
@@ -136,10 +143,10 @@ class Sweep:
             self.bar.close()
 
     def _lanes(self, algo: TrainingAlgo) -> int:
-        controls, execution = algo.controls(), algo.execution
-        possible = controls.placement.count == 1 and not (
-            execution.debug or execution.profile_steps
-        )
+        """How many members train at once."""
+        controls = algo.controls()
+        must_be_alone = algo.execution.debug or algo.execution.profile_steps
+        possible = controls.placement.count == 1 and not must_be_alone
         if self._at_once is not None:
             require(
                 possible or self._at_once == 1,
@@ -149,13 +156,14 @@ class Sweep:
             return min(self._at_once, len(self._members))
         if jax.default_backend() == "cpu" or not (possible and self._build.one_program):
             return 1
-        if not (mentions(type(algo), "run", "fit") and controls.has_resident_batches):
+        if not (_run_calls_fit(type(algo)) and controls.has_resident_batches):
             return 1
         fitting = int(MOST_FLOPS / max(controls.trace(), 1))
         rounds = -(-len(self._members) // max(min(fitting, MOST_LANES), 1))
         return -(-len(self._members) // rounds)
 
     def _train_all(self, built: list[TrainingAlgo], lanes: int) -> None:
+        """`built` holds the algorithms of the first members, if they exist already."""
         group, waiting = VmappedGroup(lanes, self._watch), self._members
         while waiting and lanes > 1:
             if not (built := self._build_together(waiting[:lanes], built)):
@@ -187,9 +195,9 @@ class Sweep:
             if left <= 0 and self.has_trained:  # a requeued job must make some progress
                 raise RunPaused("max_time")
             algo.execution = replace(algo.execution, max_time=max(left, 1e-9))
-        share, controls = _Share(self), algo.controls()
+        bar, controls = _MemberBar(self), algo.controls()
         try:
-            with controls.progress_to(share):
+            with controls.progress_to(bar):
                 algo.run()
                 require(
                     algo.history_rows,
@@ -201,9 +209,9 @@ class Sweep:
             member.error = str(error)
         member.run = algo.logdir or algo
         self._watch.add(algo.timings)
-        losses = [name for name in ("validation/loss", "train/loss") if name in member.scores]
+        losses = [name for name in table.LOSSES if name in member.scores]
         outcome = f"{losses[0]} {member.scores[losses[0]]:.4g}" if losses else "done"
         self.bar.note(f"{member.name}: {'diverged' if member.error else outcome}")
         if self._root:
             table.write_record(self._root, self._members)
-        share.count_up_to(controls.total_steps)
+        bar.count_up_to(controls.total_steps)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..engine.errors import DivergenceError, RunDirectoryError
+from ..engine.reporting.reporter import scalars_in
 from ..engine.storage.run_directory import write_json
 from .members import Member
 
@@ -14,19 +15,16 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT, RECORD = 1, "sweep.json"
+LOSSES = ("validation/loss", "train/loss")
 
 
 def scores_of(history: list[dict[str, Any]], best_epoch: int | None) -> dict[str, float]:
     """The numbers of the best epoch or, without early stopping, of the last."""
     row = next((row for row in history if row["epoch"] == best_epoch), history[-1])
-    for name in ("validation/loss", "train/loss"):
-        if not np.isfinite(row.get(name, 0)):  # early stopping may end it before the guard does
+    for name in LOSSES:
+        if not np.isfinite(row.get(name, 0)):  # early stopping can come before max_skipped does
             raise DivergenceError(f"Its {name} is {row[name]}.")
-    return {
-        name: float(value)
-        for name, value in row.items()
-        if name != "step" and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf"
-    }
+    return scalars_in(row, but=["step"])
 
 
 def without_effect(members: list[Member]) -> list[str]:
@@ -50,7 +48,7 @@ def summarize(members: list[Member]) -> "pd.DataFrame":
     for member in members:
         settings.setdefault(tuple(member.values.values()), []).append(member)
     metrics = dict.fromkeys(name for member in members for name in member.scores)
-    metrics = metrics or dict.fromkeys(("validation/loss", "train/loss"))  # all diverged
+    metrics = metrics or dict.fromkeys(LOSSES)  # if all diverged
     rows = []
     for seeds in settings.values():
         ended = [member.scores for member in seeds if member.error is None]
@@ -73,7 +71,7 @@ def check_folder(root: Path) -> None:
         raise RunDirectoryError(f"{root} holds a single run. Give the sweep a folder of its own.")
     try:
         newer = json.loads((root / RECORD).read_bytes())["format"] > FORMAT
-    except (OSError, ValueError, KeyError, TypeError):  # the members' own folders say the rest
+    except (OSError, ValueError, KeyError, TypeError):  # the members resume without this record
         newer = False
     if newer:
         raise RunDirectoryError(f"{root} was written by a newer trainalgo. Upgrade to open it.")

@@ -35,13 +35,12 @@ class _Request:
     program: StepProgram
     inputs: Inputs
     window: Window
-    count: int
-    carried: tuple[Any, ...]
-    """The state and the totals; after some steps, the gauges too."""
+    count: int  # the steps that are still to be taken
+    carried: tuple[Any, ...]  # the state and the totals; after some steps, the gauges too
 
 
 def _in_lanes(many: Callable[..., Any], lanes: list[Any], data: Any, count: jax.Array) -> list[Any]:
-    """Each lane is `(inputs, state, totals, window)`. `data` serves windows that have none."""
+    """Vmaps `many` over lanes of `(inputs, state, totals, window)`, which may share `data`."""
 
     def lane(inputs: Inputs, train: TrainState, totals: Any, window: Window) -> Any:
         return many(inputs, train, totals, window._replace(data=window.data or data), count)
@@ -51,14 +50,11 @@ def _in_lanes(many: Callable[..., Any], lanes: list[Any], data: Any, count: jax.
 
 
 class Lane:
-    """One run's place in the group, and its thread.
-
-    Attributes:
-        pace: the length of the next chunk, which is the same for all so that they stay abreast.
-    """
+    """One run's place in the group, and its thread."""
 
     def __init__(self, controls: RunControls, job: Callable[[], None]) -> None:
-        self.controls, self.pace = controls, 1
+        self.controls = controls
+        self.pace = 1  # the steps in the next chunk, alike in all lanes so that they stay abreast
         self.request: _Request | None = None
         self.error: BaseException | None = None
         self.done = False
@@ -104,7 +100,8 @@ class Lane:
 
 
 class VmappedGroup:
-    """Its `width` is fixed, so that runs can end or join with no compilation or change of bits."""
+    """Takes the steps of up to `width` runs together. Spare lanes repeat the first run, so that
+    neither the compiled program nor its rounding changes when runs end or join."""
 
     def __init__(self, width: int, stopwatch: Stopwatch) -> None:
         self._width, self._stopwatch = width, stopwatch
@@ -120,9 +117,8 @@ class VmappedGroup:
                 while live := [lane for lane in lanes if not lane.done]:
                     for lane in live:
                         failed = any(not isinstance(s.error, RunPaused | None) for s in lanes)
-                        lane.controls.request_stop(
-                            signals.requested or ("SIGINT" if failed else None)
-                        )
+                        reason = signals.requested or ("SIGINT" if failed else None)
+                        lane.controls.request_stop(reason)
                         if lane.request is None or not lane.request.count:
                             with self._stopwatch.doing(None):  # the run has its own stopwatch
                                 lane.resume()
@@ -139,6 +135,7 @@ class VmappedGroup:
             raise next((error for error in errors if isinstance(error, Exception)), errors[0])
 
     def _serve(self, lanes: list[Lane]) -> None:
+        """Takes the steps that `lanes` wait for, together where their programs are equal."""
         groups: dict[Any, list[_Request]] = {}
         for lane in lanes:
             lane.pace = min(other.controls.pace for other in lanes)

@@ -1,6 +1,7 @@
-"""The one place where the engine touches a model: initialise it, and apply it."""
+"""`Adapter`: the interface through which the engine initialises and applies any model."""
 
 import abc
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,18 +16,20 @@ from .precision import in_precision
 
 Inputs = Callable[[], tuple[tuple[Any, ...], dict[str, Any]]]
 
+"""Gives the positional and keyword arguments of an example call of the model."""
+
 
 def with_mode(
     function: Callable[..., Any], training: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> dict[str, Any]:
-    """`kwargs` and whichever mode flag the bound method `function` takes and was not given."""
+    """`kwargs` plus each mode flag, such as `train`, that `function` takes and was not given."""
     open_names = list(inspect.signature(function).parameters)[len(args) :]
     flags = {name: on == training for name, on in MODE_FLAGS.items() if name in open_names}
     return flags | kwargs
 
 
 class Adapter(Opaque, abc.ABC):
-    """A model and its evaluation twin, seen as functions of plain nested dicts."""
+    """A model and any separate `eval_model`, as functions of weights in plain nested dicts."""
 
     def __init__(self, model: Any, eval_model: Any) -> None:
         self.model, self.eval_model = model, eval_model
@@ -45,7 +48,7 @@ class Adapter(Opaque, abc.ABC):
             self._outputs = None
 
     def plain(self, params: Tree) -> Tree:
-        """Parameters as the user gave them, as nested dicts."""
+        """Converts parameters that the user passed in to nested dicts."""
         return thaw(params)
 
     def own_weights(self) -> tuple[Tree, Tree] | None:
@@ -53,7 +56,7 @@ class Adapter(Opaque, abc.ABC):
         return None
 
     def aliases(self) -> dict[str, str]:
-        """For tied parameters: from each further path to the one that is used."""
+        """For tied parameters, maps each duplicate's path to the path that holds the weights."""
         return {}
 
     def recipe(self) -> dict[str, Any] | None:
@@ -62,7 +65,7 @@ class Adapter(Opaque, abc.ABC):
 
     @abc.abstractmethod
     def init(self, rngs: Rngs, inputs: Inputs, place: Callable[[Tree], Tree]) -> tuple[Tree, Tree]:
-        """Fresh `(params, state)`. `place` says where the parameters are to be made."""
+        """Fresh `(params, state)`. `place` shards the parameters as they are made."""
 
     @abc.abstractmethod
     def bind(self, params: Tree, state: Tree) -> Any:
@@ -70,7 +73,7 @@ class Adapter(Opaque, abc.ABC):
 
     @abc.abstractmethod
     def _call(
-        self, params: Tree, state: Tree, ctx: Context, args: Any, kwargs: Any, method: Any
+        self, state: Tree, ctx: Context, method: Any, params: Tree, args: Any, kwargs: Any
     ) -> tuple[Any, Tree]: ...
 
     def apply(
@@ -90,12 +93,8 @@ class Adapter(Opaque, abc.ABC):
         )
         kwargs, ctx = dict(kwargs), ctx._next_call()
         method = kwargs.pop("method", "__call__")
-        params, state = thaw(params), lasting(thaw(state or {}))
-
-        def call(params: Tree, args: Any, kwargs: Any) -> tuple[Any, Tree]:
-            return self._call(params, state, ctx, args, kwargs, method)
-
-        result = in_precision(precision, call, params, args, kwargs)
+        call = functools.partial(self._call, lasting(thaw(state or {})), ctx, method)
+        result = in_precision(precision, call, thaw(params), args, kwargs)
         if self._outputs is not None:
             self._outputs.append(result)
         return result
@@ -111,6 +110,6 @@ class NoModel(Adapter):
         raise ConfigError("There is no model: pass a Flax module as `model`.")
 
     def _call(
-        self, params: Tree, state: Tree, ctx: Context, args: Any, kwargs: Any, method: Any
+        self, state: Tree, ctx: Context, method: Any, params: Tree, args: Any, kwargs: Any
     ) -> tuple[Any, Tree]:
         return self.bind(params, state)

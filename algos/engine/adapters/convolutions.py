@@ -1,6 +1,6 @@
 """Flax's small convolutions as matrix products, which a CPU trains up to twice as fast.
 
-They also keep their speed inside a compiled loop, where XLA's own convolution loses most of it.
+Products also keep their speed in a compiled loop, where XLA's own convolution loses most of it.
 """
 
 import itertools
@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 MOST_CELLS = 9  # from 5x5 on, copying the patches costs what the product gains
-MOST_PATCH_BYTES = 64 << 20  # they are kept for the backward pass
+MOST_PATCH_BYTES = 64 << 20  # the patches stay in memory for the backward pass
 
 
 def convolve(
@@ -41,23 +41,20 @@ def convolve(
         edges = [(low, high, 0) for low, high in ((0, 0), *pads, (0, 0))]
         x = lax.pad(x, jnp.zeros((), x.dtype), edges)
         reach = [(size - 1) * stride + 1 for size, stride in zip(out[1:-1], strides, strict=True)]
-        seen = [
-            lax.slice(
-                x,
-                (0, *cell, 0),
-                (len(x), *map(sum, zip(cell, reach, strict=True)), x.shape[-1]),
-                (1, *strides, 1),
+        shifted = []  # for each cell of the kernel, the inputs under it: [batch, *out_space, in]
+        for cell in itertools.product(*map(range, cells)):
+            ends = map(sum, zip(cell, reach, strict=True))
+            shifted.append(
+                lax.slice(x, (0, *cell, 0), (len(x), *ends, x.shape[-1]), (1, *strides, 1))
             )
-            for cell in itertools.product(*map(range, cells))
-        ]
-        patches, weights = (lax.collapse(a, 0, -1) for a in (jnp.concatenate(seen, -1), kernel))
+        patches, weights = (lax.collapse(a, 0, -1) for a in (jnp.concatenate(shifted, -1), kernel))
         return jnp.dot(patches, weights, precision=options["precision"]).reshape(out)
 
     return lax.platform_dependent(x, kernel, cpu=by_product, default=native)
 
 
 def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-    """For `nn.intercept_methods`. A layer that names its own function keeps it."""
+    """A Linen interceptor that gives `convolve` to each `nn.Conv` with no function of its own."""
     layer = context.module
     if type(layer) is nn.Conv and layer.conv_general_dilated is None:
         object.__setattr__(layer, "conv_general_dilated", convolve)  # on the bound copy alone

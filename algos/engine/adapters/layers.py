@@ -25,7 +25,7 @@ MODE_FLAGS = {
 
 
 class Layer(NamedTuple):
-    """A module that is being called: a copy, which may be changed. `path` is its variables'."""
+    """A copy of the module being called, which may be changed, and the path of its variables."""
 
     module: Any
     path: tuple[str, ...]
@@ -47,7 +47,7 @@ def _holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
 
 @contextmanager
 def intercepting(interceptor: Interceptor | None) -> Iterator[None]:
-    """Within it, calling a layer gives `interceptor(layer, call, args, kwargs)`."""
+    """Within the block, each call of a layer goes to `interceptor(layer, call, args, kwargs)`."""
     if interceptor is None:
         yield
         return
@@ -67,9 +67,9 @@ def is_intercepting() -> bool:
 
 
 def intercept_nnx(module: Any, path: tuple[str, ...]) -> None:
-    """NNX has no hook for this, so `module`, a copy, gets a subclass. It may lie in a Linen one."""
+    """Makes `module`, a copy, call the interceptors. NNX has no hook, so its class is swapped."""
     kind: Any = type(module)
-    module.__class__ = _intercepted(kind, (*_linen_path.get(), *path))
+    module.__class__ = _intercepted(kind, (*_linen_path.get(), *path))  # it may be inside Linen
 
 
 @functools.cache
@@ -88,7 +88,7 @@ def _intercepted(kind: Any, path: tuple[str, ...]) -> type:
 
 
 def in_evaluation_mode(paths: Collection[str]) -> AbstractContextManager[None]:
-    """Within it, the layers at `paths`, such as "block_0/norm", run as they do in evaluation."""
+    """A context in which the layers at `paths`, such as "block_0/norm", run as in evaluation."""
 
     def switch(layer: Layer, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if "/".join(layer.path) not in paths:

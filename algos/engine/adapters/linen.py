@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import flax.linen as nn
@@ -18,7 +18,7 @@ from .layers import MODE_FLAGS
 
 
 def _recipe(model: Any) -> dict[str, Any]:
-    """A module's class and fields, but for those marked `"recipe": False`, as for training only."""
+    """A module's class and fields, less those whose metadata has `"recipe": False`."""
     if not isinstance(model, nn.Module):
         raise TypeError
     fields = {
@@ -64,7 +64,7 @@ class LinenAdapter(Adapter):
         return self._evaluated.bind({"params": params, **state})
 
     def _call(
-        self, params: Tree, state: Tree, ctx: Context, args: Any, kwargs: Any, method: Any
+        self, state: Tree, ctx: Context, method: Any, params: Tree, args: Any, kwargs: Any
     ) -> tuple[Any, Tree]:
         model = self._trained if ctx.training else self._evaluated
         bound = getattr(model, method if isinstance(method, str) else method.__name__, None)
@@ -80,10 +80,9 @@ class LinenAdapter(Adapter):
             return out, state | thaw(changed)
 
         if not ctx.training:
-            # Some models tell their mode from what is mutable; others always write.
-            try:
+            # Some models infer their mode from which collections are mutable, so few are at first.
+            # A model that always writes to its state raises, and is called again below.
+            with suppress(ModifyScopeVariableError):
                 return call([LOSSES, REPORTED])
-            except ModifyScopeVariableError:
-                pass
         with nn.intercept_methods(convolutions.intercept) if ctx.training else nullcontext():
             return call(DenyList(["params", "intermediates"]))

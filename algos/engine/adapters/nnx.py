@@ -41,7 +41,7 @@ def _collections(module: nnx.Module) -> dict[str, Tree]:
 
 
 class NNXAdapter(Adapter):
-    """Works on copies: the user's module never changes."""
+    """Applies copies of the module, so the user's own never changes."""
 
     def __init__(self, model: nnx.Module, eval_model: nnx.Module | None) -> None:
         super().__init__(model, eval_model)
@@ -52,7 +52,7 @@ class NNXAdapter(Adapter):
 
     def _module(self, training: bool, params: Tree, state: Tree) -> Any:
         module = nnx.merge(*self._parts[training], copy=True)
-        # Flax's own layers go by other attributes, which these two methods know.
+        # `train` and `eval` set the flags of Flax's layers. The keywords set those of the user's.
         switch = module.train if training else module.eval
         switch(training=training, is_training=training)
         values = {
@@ -94,20 +94,20 @@ class NNXAdapter(Adapter):
         return self._module(False, params, state)
 
     def _call(
-        self, params: Tree, state: Tree, ctx: Context, args: Any, kwargs: Any, method: Any
+        self, state: Tree, ctx: Context, method: Any, params: Tree, args: Any, kwargs: Any
     ) -> tuple[Any, Tree]:
         module = self._module(ctx.training, params, state)
         _reseed(module, ctx)
-        if any(leaf.dtype == jnp.bfloat16 for leaf in jax.tree.leaves(params)):
-            for _, node in nnx.iter_graph(module):
-                # Its float32 statistics would promote all that follows back to float32.
-                if isinstance(node, nnx.BatchNorm) and node.dtype is None:
-                    node.dtype = jnp.bfloat16
-        for _, node in nnx.iter_graph(module) if ctx.training else ():
-            if type(node) is nnx.Conv and node.conv_general_dilated is jax.lax.conv_general_dilated:
+        in_bfloat16 = any(leaf.dtype == jnp.bfloat16 for leaf in jax.tree.leaves(params))
+        for path, node in list(nnx.iter_graph(module)):
+            if in_bfloat16 and isinstance(node, nnx.BatchNorm) and node.dtype is None:
+                node.dtype = (
+                    jnp.bfloat16
+                )  # or its float32 statistics would promote all later layers
+            is_conv = ctx.training and type(node) is nnx.Conv
+            if is_conv and node.conv_general_dilated is jax.lax.conv_general_dilated:
                 node.conv_general_dilated = convolve
-        for path, node in list(nnx.iter_graph(module)) if is_intercepting() else ():
-            if isinstance(node, nnx.Module) and callable(node):
+            if is_intercepting() and isinstance(node, nnx.Module) and callable(node):
                 intercept_nnx(node, tuple(map(str, path)))
         bound = getattr(module, method) if isinstance(method, str) else method.__get__(module)
         kwargs = with_mode(bound, ctx.training, args, kwargs)
@@ -125,7 +125,7 @@ def _typed(key: jax.Array) -> jax.Array:
 
 
 def _reseed(module: nnx.Module, ctx: Context) -> None:
-    """Draws the module's streams from the step, so that they need no place in a checkpoint."""
+    """Derives the module's random streams from the step, so no checkpoint need hold them."""
     for path, variable in _variables(module):
         if isinstance(variable, nnx.RngCount):
             variable.set_value(jnp.zeros_like(variable.get_value()))

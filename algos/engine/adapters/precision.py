@@ -19,7 +19,7 @@ from .layers import Layer, intercepting
 ROUNDED_INPUTS = "bfloat16 with rounded inputs"
 MOST_COORDINATES = 3
 PRODUCTS = ("dot_general", "conv_general_dilated")
-# The result of these depends on the last digits of a large argument.
+# Primitives whose result depends on the last digits of a large argument.
 MAGNIFYING = ("sin", "cos", "tan", "rem", "floor", "ceil", "round")
 CAST_LAYERS = (
     *("Dense", "DenseGeneral", "Linear", "LinearGeneral", "Einsum", "Conv", "ConvTranspose"),
@@ -33,12 +33,12 @@ def cast(tree: Tree, source: Any, target: Any) -> Tree:
     )
 
 
-def _is_wide(leaf: Any) -> bool:
+def _is_float32(leaf: Any) -> bool:
     return getattr(leaf, "dtype", None) == jnp.float32
 
 
 def _magnifies(jaxpr: Any, raw: list[bool]) -> bool:
-    """Whether the last digits of the `raw` arguments matter before these meet any weights."""
+    """Whether the last digits of the arguments flagged in `raw` matter before any weights apply."""
     reached = {variable for variable, is_raw in zip(jaxpr.invars, raw, strict=True) if is_raw}
     for equation in jaxpr.eqns:
         name = equation.primitive.name
@@ -56,7 +56,8 @@ def _magnifies(jaxpr: Any, raw: list[bool]) -> bool:
 
 
 def _is_bulk(array: Any, call: Callable[[Any], Any]) -> bool:
-    """False for times and coordinates: few values to a row or step, or ones `call` magnifies."""
+    """Whether `array` can be rounded. Times and coordinates cannot: they have few values to a row
+    or step, or `call` magnifies their last digits."""
     if array.ndim < 2 or (array.ndim < 4 and array.shape[-1] <= MOST_COORDINATES):
         return False
     with suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # a model being debugged
@@ -73,7 +74,7 @@ def _cast_output(layer: Layer, call: Callable[..., Any], args: Any, kwargs: Any)
 
 
 def stored_precision(description: Mapping[str, Any]) -> str:
-    """That of a checkpoint. Those of release 0.1 are the ones without a model revision."""
+    """A checkpoint's precision. Release 0.1's checkpoints are those with no model revision."""
     is_old = description["precision"] == "bfloat16" and "revision" not in description
     return ROUNDED_INPUTS if is_old else description["precision"]
 
@@ -94,7 +95,11 @@ def in_precision(
         given = [array if i == largest else leaf for i, leaf in enumerate(leaves)]
         return call(params, *jax.tree.unflatten(structure, given))
 
-    if largest is not None and _is_wide(leaves[largest]) and _is_bulk(leaves[largest], call_with):
+    if (
+        largest is not None
+        and _is_float32(leaves[largest])
+        and _is_bulk(leaves[largest], call_with)
+    ):
         leaves[largest] = leaves[largest].astype(jnp.bfloat16)
-    with intercepting(_cast_output if any(map(_is_wide, leaves)) else None):
+    with intercepting(_cast_output if any(map(_is_float32, leaves)) else None):
         return cast(call(params, *jax.tree.unflatten(structure, leaves)), jnp.bfloat16, jnp.float32)

@@ -12,14 +12,13 @@ from ..errors import require
 
 def _is_block(module: nn.Module) -> bool:
     """A numbered module of the model's own, such as "block_3", rather than one of Flax's layers."""
-    return bool(re.search(r"\d$", module.name or "")) and not type(module).__module__.startswith(
-        "flax."
-    )
+    is_numbered = re.search(r"\d$", module.name or "") is not None
+    return is_numbered and not type(module).__module__.startswith("flax.")
 
 
 @contextmanager
 def rematerializing() -> Iterator[None]:
-    """Within it, an outermost block keeps only its inputs."""
+    """A context in which each outermost block keeps only its inputs for the backward pass."""
     inside = found = False
 
     def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:

@@ -8,7 +8,7 @@ NAMES = ("lengths", "timesteps", "padding_mask", "segments")
 
 
 class Wrapper:
-    """A module around an encoder, to which it passes these entries on."""
+    """A module around an encoder, to which it passes on the entries in `NAMES`."""
 
     def wrapped(self) -> Any:
         raise NotImplementedError

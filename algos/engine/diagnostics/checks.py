@@ -1,4 +1,4 @@
-"""`algo.check()`: the usual mistakes, looked for on one small batch."""
+"""`algo.check()`: looking for the usual mistakes on one small batch."""
 
 import inspect
 from dataclasses import dataclass, field, replace
@@ -15,10 +15,11 @@ from ..errors import ConfigError, listed
 from ..run_state import RunState
 from ..step.gradients import call_loss
 from ..step.metrics import Mean
-from ..step.state import TrainState, make_context
+from ..step.state import Context, TrainState, make_context
 from ..step.step import joined
 from ..step.trees import Batch, Tree, fill, keep, named_leaves, row_count, same_leaves, to_host
 from ..tracing.programs import ProgramCache
+from .non_finite import non_finite_leaves
 
 ROWS = 8
 STEPS = 300
@@ -38,9 +39,9 @@ class CheckReport:
     def ok(self) -> bool:
         return not self.problems
 
-    def _add(self, name: str, problem: str | None) -> None:
-        if problem:
-            self.problems[name] = problem
+    def _add(self, name: str, failed: object, finding: str) -> None:
+        if failed:
+            self.problems[name] = finding
         else:
             self.passed.append(name)
 
@@ -49,28 +50,33 @@ class CheckReport:
         return "\n".join(lines + [f"PROBLEM  {name}: {p}" for name, p in self.problems.items()])
 
 
+def _call_losses(
+    algo: Algorithm, train: TrainState, batch: Batch, ctx: Context
+) -> tuple[dict[str, Any], list[tuple[Any, Tree]]]:
+    """Each phase's `Aux` by name, and the `(output, state)` of each call of the model."""
+    calls: list[tuple[Any, Tree]] = []
+    arguments = (train.params, train.state, batch, ctx)
+    with algo._adapter.spying(calls):
+        return {
+            phase.name: call_loss(phase.loss, *arguments)[1] for phase in phases_of(algo)
+        }, calls
+
+
 def _per_example(algo: Algorithm, weights: TrainState, batch: Batch) -> dict[str, jax.Array]:
     """Whatever evaluation computes row by row: the model's outputs, and per-example metrics."""
-    outputs: list[Any] = []
-    reported: dict[str, Any] = {}
-    ctx = make_context(weights, False, 0)
-    with algo._adapter.spying(outputs):
-        for phase in phases_of(algo):
-            aux = call_loss(phase.loss, weights.params, weights.state, batch, ctx)[1]
-            reported[phase.name] = aux.metrics
-    metrics = joined(reported)
+    auxes, calls = _call_losses(algo, weights, batch, make_context(weights, False, 0))
+    metrics = joined({phase: aux.metrics for phase, aux in auxes.items()})
     values = {
         f"the metric {n!r}": m.values if isinstance(m, Mean) else m for n, m in metrics.items()
     }
-    values |= {
-        f"the model's output {p}": x for p, x in named_leaves([out for out, _ in outputs]).items()
-    }
+    outputs = named_leaves([output for output, _ in calls])
+    values |= {f"the model's output {path}": x for path, x in outputs.items()}
     rows = row_count(batch)
     return {name: x for name, x in values.items() if getattr(x, "shape", ())[:1] == (rows,)}
 
 
-def _leaks(programs: ProgramCache, weights: TrainState, batch: Batch) -> str | None:
-    """Whether one row's outputs change when all the other rows are replaced by copies of it."""
+def _leaks(programs: ProgramCache, weights: TrainState, batch: Batch) -> list[str]:
+    """The outputs for one row that change when all the other rows are replaced by copies of it."""
     leaking = set()
     original = programs.call(_per_example, weights, batch)
     for row in (0, row_count(batch) - 1):
@@ -79,41 +85,32 @@ def _leaks(programs: ProgramCache, weights: TrainState, batch: Batch) -> str | N
             a, b = to_host(values)[row], to_host(original[name])[row]
             if not np.allclose(a, b, rtol=1e-3, atol=1e-4, equal_nan=True):
                 leaking.add(name.removesuffix(" 0"))
-    if not leaking:
-        return None
-    return (
-        f"in evaluation, {listed(sorted(leaking))} for one example depends on the other examples "
-        "in its batch. Look for batch norm left in training mode, or a mean, softmax or reshape "
-        "over the batch axis."
-    )
+    return sorted(leaking)
 
 
 def _dropped_state(algo: Algorithm, train: TrainState, batch: Batch) -> list[str]:
     """Collections that the model updates, and that no loss hands back."""
-    updated: set[str] = set()
-    kept: set[str] = set()
-
-    def changed(old: Tree, new: Tree) -> set[str]:
-        return {name for name in old if not same_leaves(old[name], new[name])}
+    dropped: set[str] = set()
 
     def trace(train: TrainState, batch: Batch) -> None:
-        calls: list[Any] = []
-        ctx = make_context(train, True, train.step)
-        with algo._adapter.spying(calls):
-            for phase in phases_of(algo):
-                aux = call_loss(phase.loss, train.params, train.state, batch, ctx)[1]
-                kept.update(changed(train.state, aux.state))
-        for _, state in calls:
-            updated.update(changed(train.state, train.state | state))
+        old = train.state
+        auxes, calls = _call_losses(algo, train, batch, make_context(train, True, train.step))
+        for name, leaves in old.items():
+            updated = any(not same_leaves(leaves, new.get(name, leaves)) for _, new in calls)
+            if updated and all(same_leaves(leaves, aux.state[name]) for aux in auxes.values()):
+                dropped.add(name)
 
     jax.eval_shape(trace, train, batch)
-    return sorted(updated - kept)
+    return sorted(dropped)
 
 
 def _adam_step(
     algo: Algorithm, train: TrainState, batch: Batch, moments: Tree, rate: float
 ) -> tuple[TrainState, Tree, jax.Array, dict[str, jax.Array]]:
-    """A plain optimiser with fixed keys, so that warm-up and noise cannot hide the answer."""
+    """One step of plain Adam with fixed keys, so that warm-up and noise cannot hide a fault.
+
+    Also returns the loss, and whether each parameter got a gradient.
+    """
     results = gradients_of(algo, train, batch)
     gradients = jax.tree.map(jnp.zeros_like, train.params)
     reached: dict[str, jax.Array] = {}
@@ -128,7 +125,6 @@ def _adam_step(
 
 
 def run_checks(algo: Algorithm, run: RunState, programs: ProgramCache) -> CheckReport:
-    report = CheckReport()
     parts = algo.optimization.microbatches
     rows = -(-ROWS // parts) * parts
     batch = {name: to_host(x)[:rows] for name, x in run.feed().batch(0).items()}
@@ -140,15 +136,14 @@ def run_checks(algo: Algorithm, run: RunState, programs: ProgramCache) -> CheckR
     try:
         results = programs.call(gradients_of, start, batch)
     except ConfigError as error:
-        report._add("loss", str(error))
-        return report
-    if broken := [n for n, x in named_leaves(results).items() if not jnp.isfinite(x).all()]:
+        return CheckReport({"loss": str(error)})
+    if broken := non_finite_leaves(results):  # named "phase/0" or "phase/1/parameter"
         where = listed(
             name.split("/", 2)[2] if name.count("/") > 1 else "the loss" for name in broken
         )
-        report._add("loss", f"not finite: {where}. Execution(debug=True) finds the operation.")
-        return report
-    report._add("loss", None)
+        finding = f"not finite: {where}. Execution(debug=True) finds the operation."
+        return CheckReport({"loss": finding})
+    report = CheckReport(passed=["loss"])
 
     first = lowest = float(sum(loss for loss, _ in results))
     goal = first - abs(first) / 2
@@ -168,26 +163,30 @@ def run_checks(algo: Algorithm, run: RunState, programs: ProgramCache) -> CheckR
     dead = [name for name, got_one in reached.items() if not got_one]
     report._add(
         "gradients",
+        dead,
         f"none reaches {listed(dead)}. Look for an unused layer, stop_gradient or argmax; freeze "
-        "what is meant to stay."
-        if dead
-        else None,
+        "what is meant to stay.",
     )
     dropped = _dropped_state(algo, start, batch)
     report._add(
         "state",
-        f"the model updates {listed(dropped)}, but Aux does not get the state that apply returned."
-        if dropped
-        else None,
+        dropped,
+        f"the model updates {listed(dropped)}, but Aux does not get the state that apply returned.",
     )
-    report._add("independent examples", _leaks(programs, run.weights(), batch))
+    leaking = _leaks(programs, run.weights(), batch)
+    report._add(
+        "independent examples",
+        leaking,
+        f"in evaluation, {listed(leaking)} for one example depends on the other examples in its "
+        "batch. Look for batch norm left in training mode, or a mean, softmax or reshape over the "
+        "batch axis.",
+    )
     if len(results) == 1:
         report._add(
             "overfitting",
+            lowest > goal,
             f"on one batch of {row_count(batch)} rows, {STEPS} steps of Adam took the loss only "
             f"from {first:.4g} to {lowest:.4g}. Unless that is its floor, look for mismatched "
-            "shapes that broadcast, a softmax applied twice, or inputs that are ignored."
-            if lowest > goal
-            else None,
+            "shapes that broadcast, a softmax applied twice, or inputs that are ignored.",
         )
     return report

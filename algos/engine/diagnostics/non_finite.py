@@ -19,15 +19,15 @@ from ..step.trees import Batch, Tree, global_norm, named_leaves
 from ..tracing.programs import ProgramCache
 
 
-def _non_finite(tree: Tree) -> list[str]:
+def non_finite_leaves(tree: Tree) -> list[str]:
     return [name for name, leaf in named_leaves(tree).items() if not jnp.isfinite(leaf).all()]
 
 
 def _what_failed(results: list[tuple[jax.Array, Tree]], params: Tree) -> str:
     losses = ", ".join(f"{float(loss):g}" for loss, _ in results)
-    if names := _non_finite(params):
+    if names := non_finite_leaves(params):
         return f"These parameters are themselves not finite: {listed(names)}."
-    if names := [name for _, gradients in results for name in _non_finite(gradients)]:
+    if names := [name for _, gradients in results for name in non_finite_leaves(gradients)]:
         return f"The loss is {losses}, and the gradient is not finite for: {listed(names)}."
     if all(jnp.isfinite(loss) and jnp.isfinite(global_norm(g)) for loss, g in results):
         return "The loss and gradient start out finite, so look at after_update or a later phase."
@@ -42,10 +42,10 @@ def _what_failed(results: list[tuple[jax.Array, Tree]], params: Tree) -> str:
 
 
 def divergence_error(run: RunState, programs: ProgramCache) -> DivergenceError:
-    """Repeats the streak's first step, whose weights are still in place, to see what failed."""
+    """Repeats the first of a streak of skipped steps, whose weights remain, to see what failed."""
     feed, train = run.feed(), run.train.share()
     last, streak = int(train.step), int(train.streak)
-    # The device stopped counting at the limit. Clearing the streak lets the user fix and go on.
+    # The device takes no step while the streak is at its limit. Clearing it lets the user go on.
     run.train.put(replace(train, streak=jnp.zeros_like(train.streak)), last, shared=True)
     first = last - streak
     at_first = replace(train, step=train.step - streak)
@@ -59,7 +59,7 @@ def divergence_error(run: RunState, programs: ProgramCache) -> DivergenceError:
 
 
 def _users_line(error: BaseException) -> str:
-    """The innermost frame that belongs to neither the engine nor an installed library."""
+    """Names the innermost line of the traceback that is neither the engine's nor a library's."""
     foreign = (str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("purelib", "stdlib")))
     places: list[traceback.FrameSummary] = []
     # For a NaN in the backward pass, JAX chains the stack of the forward operation.
@@ -76,10 +76,10 @@ def _users_line(error: BaseException) -> str:
 def _locate(algo: Algorithm, train: TrainState, batch: Batch) -> DivergenceError:
     step = int(train.step) + 1
     results = gradients_of(algo, train, batch)
-    # NaNs first, since an infinity may be deliberate, as in an attention mask. But an infinite
-    # loss is itself the cause of any NaN in its gradient.
-    traps = [("NaN", jax.debug_nans), ("infinity", jax.debug_infs)]
-    for kind, trap in traps[any(np.isinf(loss) for loss, _ in results) :]:
+    # NaNs are sought first, since an infinity may be deliberate, as in an attention mask. If the
+    # loss is infinite, though, that is the cause of any NaN in its gradient.
+    traps = [] if any(np.isinf(loss) for loss, _ in results) else [("NaN", jax.debug_nans)]
+    for kind, trap in (*traps, ("infinity", jax.debug_infs)):
         try:
             with trap(True):
                 train_step_of(algo, train, batch)
@@ -94,7 +94,7 @@ def _locate(algo: Algorithm, train: TrainState, batch: Batch) -> DivergenceError
 
 
 def eager_step(algo: Algorithm, train: TrainState, batch: Batch) -> tuple[TrainState, Report]:
-    """A step without compiling, so that `print` and `pdb` see values. It raises if not finite."""
+    """One uncompiled step, so that `print` and `pdb` see values. Raises if it is not finite."""
     with jax.disable_jit():
         new, report = train_step_of(algo, train, batch)
         if new.skipped > train.skipped:

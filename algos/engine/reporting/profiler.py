@@ -15,7 +15,7 @@ class Profiler:
     def __init__(self, algo: Algorithm, train: StateHolder, note: Callable[[str], None]) -> None:
         self._algo, self._train, self._note = algo, train, note
         self._first: int | None = None  # the first step of the trace that is open
-        self._taken: range | None = None
+        self._taken: range | None = None  # the value of `steps` when a trace last began
 
     @property
     def steps(self) -> range:
@@ -28,13 +28,13 @@ class Profiler:
         )
 
     def next_stop(self, step: int) -> int:
-        """Profiled steps are dispatched one by one, so that each can have a marker."""
+        """Where the next dispatch must end. Profiled steps go one by one, each with its marker."""
         steps = self.steps
         return max(steps.start, step + 1) if step < steps.stop else sys.maxsize
 
     @contextmanager
     def marking(self, step: int) -> Iterator[None]:
-        """Wraps the dispatch that starts at `step`."""
+        """Marks the dispatch that starts at `step` in the trace, which it opens and closes."""
         if step not in self.steps:
             yield
             return

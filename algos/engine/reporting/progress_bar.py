@@ -18,7 +18,7 @@ class Bar:
     def __init__(self, enabled: Callable[[], bool]) -> None:
         self._enabled = enabled
         self._live: Any = None
-        self._total: int | None = None
+        self._total: int | None = None  # None while the bar is closed or disabled
         self._values: dict[str, float] = {}
         self._label = ""
 

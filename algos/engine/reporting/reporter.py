@@ -1,6 +1,6 @@
 """What a run tells its writer: curves, hyperparameters and the parameter table."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,15 @@ from .text_tables import parameter_table, text_table
 LARGEST_MATRIX_SHOWN = 50
 
 
+def scalars_in(row: Mapping[str, Any], but: Collection[str]) -> dict[str, float]:
+    """The single numbers in a history row, leaving out the columns in `but`."""
+    return {
+        name: float(value)
+        for name, value in row.items()
+        if name not in but and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf"
+    }
+
+
 class NullWriter:
     """Stands in when there is no `logdir`, so that `self.writer.add_scalar(...)` still works."""
 
@@ -28,7 +37,10 @@ class NullWriter:
 
 
 class MutedWriter:
-    """A writer's methods, doing nothing. Every host must compute what the leader alone logs."""
+    """The methods of the writer `like`, doing nothing.
+
+    Code that tests for a method must take the same branch on every host, though only one logs.
+    """
 
     def __init__(self, like: Any) -> None:
         self._like = like
@@ -39,18 +51,14 @@ class MutedWriter:
 
 
 class Reporter:
-    """The writer and the progress bar.
-
-    Attributes:
-        muted: set while the directory belongs to a run that is only being looked at.
-        owns_log: whether the directory's curves are this object's to add to.
-    """
+    """Holds the writer, the user's or the default one, and the progress bar."""
 
     def __init__(self, algo: Algorithm, run: RunState) -> None:
         self._algo, self._run = algo, run
         self._given: Any = None
         self._own: Any = None
-        self.muted = self.owns_log = False
+        self.muted = False  # set while the directory's run is only being looked at
+        self.owns_log = False  # whether this algorithm may add to the directory's curves
         self.bar = Bar(lambda: algo.execution.progress and hosts.leads())
 
     @property
@@ -97,19 +105,13 @@ class Reporter:
             writers.write_text(self.writer, tag, indented, step)
 
     def epoch(self, row: Mapping[str, Any]) -> None:
-        values = {
-            name: float(value)
-            for name, value in row.items()
-            if name not in ("epoch", "step", "skipped_steps")
-            and np.ndim(value) == 0
-            and np.asarray(value).dtype.kind in "biuf"
-        }
+        values = scalars_in(row, but=("epoch", "step", "skipped_steps"))
         self.scalars(row["step"], values)
         held_out = {name: v for name, v in values.items() if not name.startswith("train/")}
         self.bar.show(held_out, f"epoch {row['epoch']}")
 
     def matrices(self, split: str, metrics: Mapping[str, Any], step: int) -> None:
-        """Small square metrics, such as a confusion matrix, as text."""
+        """Logs small square metrics, such as a confusion matrix, as text."""
         classes = self._algo.as_dataset().classes
         for name, value in metrics.items():
             if np.ndim(value) == 2 and len(value) == len(value.T) <= LARGEST_MATRIX_SHOWN:
@@ -122,7 +124,7 @@ class Reporter:
         return parameter_table(spec_of(algo), algo.weight_decay, params, flops)
 
     def introduce(self, settings: Mapping[str, Any], flops: int | None) -> None:
-        """The parameter table and the hyperparameters, once at the start of a run."""
+        """Logs the parameter table and the hyperparameters, once at the start of a run."""
         self.text("parameters", self.parameter_table(flops), 0)
         writers.write_hparams(self.writer, settings)
 
@@ -130,5 +132,5 @@ class Reporter:
         self.bar.note(text)
 
     def flush(self) -> None:
-        if self._given is not None and hasattr(self._given, "flush"):
+        if hasattr(self._given, "flush"):
             self._given.flush()

@@ -53,7 +53,7 @@ class Stopwatch:
             jax.monitoring.unregister_event_time_span_listener(listen)
 
     def _compiled(self, start: float, seconds: float) -> None:
-        """JAX reports each trace and compilation as it ends, so the nested ones come first."""
+        """Moves a compilation's time to `COMPILING`. Any nested in it were counted already."""
         uncounted = seconds
         while self._compilations and self._compilations[-1][0] >= start:
             uncounted -= self._compilations.pop()[1]

@@ -16,16 +16,15 @@ from ..run_state import RunState
 from ..tracing.digests import digest
 from .differences import compare, has_same_start
 from .identity import Identity, Question, Tracer, take_identity
-from .older_identity import OLDER_RELEASE, comparable, is_of_format_2
+from .older_formats import OLDER_RELEASE, comparable, is_of_format_2
 from .run_directory import policy_of
 
 
 class Admission:
-    """Identifies one algorithm's run in two stages, and compares it with checkpoints.
+    """Identifies one algorithm's run, and compares it with checkpoints.
 
-    Attributes:
-        question: what the caller asked for, noted by `ask` before `run` changes any of it.
-        identity: the whole record, once `identify` has taken it.
+    `ask` notes the `question` before `run` changes any setting. `identify` completes the
+    `identity` when the first loop begins. `admit` then accepts or refuses a checkpoint.
     """
 
     question: Question
@@ -35,22 +34,22 @@ class Admission:
         self.identity: Identity = {}
 
     def ask(self, through_run: bool, loops: list[FrameType], values: dict[str, Any]) -> None:
-        """The arguments are those of `Reach`."""
+        """Notes the settings, and the code that a `Reach` with these arguments finds."""
         reach = Reach(self._algo, through_run, loops, values, hashing=True)
-        self.question = Question.of(self._algo, reach)
+        self.question = Question(self._algo, reach)
 
     def identify(self, trace: Tracer) -> None:
         self.identity = take_identity(self._algo, self._run, self.question, trace)
 
-    def _both(self, saved: dict[str, Any]) -> tuple[Identity, Identity]:
+    def _identities(self, saved: dict[str, Any]) -> tuple[Identity, Identity]:
         return comparable(self._algo, self._run, self.question, saved, self.identity)
 
     def starts_like(self, saved: dict[str, Any]) -> bool:
         """Whether the saved run began from the weights that the algorithm has now."""
-        return has_same_start(*self._both(saved))
+        return has_same_start(*self._identities(saved))
 
-    def _budget_conflicts(self, saved: dict[str, Any]) -> list[str]:
-        algo, progress = self._algo, Progress.from_dict(saved["progress"])
+    def _budget_conflicts(self, saved: dict[str, Any], progress: Progress) -> list[str]:
+        algo = self._algo
         if only_evaluates(algo) or progress.loop:
             return []
         unit, limit = Budget.of(algo)
@@ -64,23 +63,20 @@ class Admission:
                 return [f"its schedule spans {saved['total_steps']} steps, not {total}"]
         return []
 
-    def _would_only_answer(self, saved: dict[str, Any]) -> bool:
-        """Whether `run` would return the saved result without training."""
-        progress = Progress.from_dict(saved["progress"])
-        ended = progress.finished and end_reason(self._algo, progress, saved["step"])
-        return bool(ended) and not only_evaluates(self._algo)
-
     def admit(self, logdir: Path, saved: dict[str, Any], before_run: bool = False) -> None:
         """Raises unless the checkpoint `saved` is this run's, and adds any doubts to its record."""
-        algo, identity = self._algo, self.identity
-        found = compare(algo, saved, *self._both(saved), before_run)
+        algo, identity, progress = self._algo, self.identity, Progress.from_dict(saved["progress"])
+        found = compare(algo, saved, *self._identities(saved), before_run)
         refusals = list(found.certain)
         if saved.get("by_hand"):
             refusals.append(f"it was changed by hand: {listed(saved['by_hand'])}")
-        refusals += self._budget_conflicts(saved)
+        refusals += self._budget_conflicts(saved, progress)
         if not algo.execution.debug:  # debugging writes nothing, and is for code with prints in it
             refusals += found.code
-            refusals += found.unknown if self._would_only_answer(saved) and not before_run else []
+            # A run that has ended would hand back its old result as the answer, so it must be sure.
+            has_ended = progress.finished and end_reason(algo, progress, saved["step"])
+            if has_ended and not (before_run or only_evaluates(algo)):
+                refusals += found.unknown
         if refusals and not (policy_of(algo.checkpoints) == "continue" and found.weights_fit):
             remark = OLDER_RELEASE.format(logdir) if is_of_format_2(saved) else ""
             raise DifferentRun(logdir, refusals, found.weights_fit, remark)
@@ -104,7 +100,7 @@ class Admission:
             identity["code"] = identity["code"] if found.upgraded else before["code"]
 
     def check_hosts_match(self, saved: dict[str, Any] | None, logs: bool) -> None:
-        """Hosts that differ would hang, or average the gradients of different runs."""
+        """Raises if the hosts differ: they would hang, or average different runs' gradients."""
         algo = self._algo
         facts = {
             "settings": [
@@ -130,7 +126,7 @@ class Admission:
 
 
 def _check_shared(logdir: Path) -> None:
-    """Raises unless all hosts see one folder. A checkpoint would wait for parts on another disk."""
+    """Raises unless all hosts see one `logdir`, where each writes its part of a checkpoint."""
     mark = secrets.randbelow(2**31) if hosts.leads() else 0
     if hosts.leads():
         with writing(logdir):

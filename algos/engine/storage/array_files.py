@@ -5,8 +5,6 @@ Orbax would add a sixth to a small job's memory.
 """
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +17,10 @@ ARCHIVE, ORBAX = "arrays.npz", "arrays"
 
 
 def save_arrays(folder: Path, arrays: dict[str, Any]) -> None:
-    """Of several hosts, all must call it together."""
+    """Writes `arrays` into `folder`. With several hosts, all must call this together."""
     if hosts.several():
         return _save_together(folder / ORBAX, arrays)
-    # NumPy stores a type that it lacks, such as bfloat16, as raw bytes. The key names it.
+    # NumPy stores a dtype that it lacks, such as bfloat16, as raw bytes, so the key names it.
     values = jax.device_get(arrays).items()
     named: Any = {f"{name}.{a.dtype.name}": _storable(a) for name, a in values}
     np.savez(folder / ARCHIVE, **named)
@@ -34,7 +32,7 @@ def _storable(array: np.ndarray) -> np.ndarray:
 
 
 def load_arrays(folder: Path) -> dict[str, np.ndarray]:
-    """As NumPy arrays, whatever devices they were saved from."""
+    """The arrays in `folder`, in NumPy, whatever devices they were saved from."""
     if (folder / ORBAX).exists():
         return _restore(folder / ORBAX)
     arrays = {}
@@ -46,7 +44,7 @@ def load_arrays(folder: Path) -> dict[str, np.ndarray]:
 
 
 def _checkpointer(alone: bool = True) -> Any:
-    """`alone`, it waits for no other host."""
+    """An Orbax checkpointer. If `alone`, it waits for no other host."""
     import orbax.checkpoint as ocp
 
     options = ocp.options.MultiprocessingOptions()
@@ -65,23 +63,17 @@ def _restore(path: Path) -> dict[str, np.ndarray]:
     return reader.restore(path, restore_args={name: ocp.RestoreArgs(np.ndarray) for name in names})
 
 
+def _is_not_from_orbax(record: logging.LogRecord) -> bool:
+    return "orbax" not in record.pathname
+
+
 def _save_together(path: Path, arrays: dict[str, Any]) -> None:
-    hosts.greatest([0])  # until the leader has cleared the folder
+    hosts.greatest([0])  # a barrier: the leader must first have cleared the folder
     spanning = {k: a for k, a in arrays.items() if not getattr(a, "is_fully_addressable", True)}
     local = jax.device_get({name: a for name, a in arrays.items() if name not in spanning})
-    with _without_orbax_logs():
-        _checkpointer(alone=False).save(path, local | spanning)
-
-
-@contextmanager
-def _without_orbax_logs() -> Iterator[None]:
-    """It logs a failure's traceback several times over, and then raises it as well."""
-
-    def is_foreign(record: logging.LogRecord) -> bool:
-        return "orbax" not in record.pathname
-
-    logging.getLogger("absl").addFilter(is_foreign)
+    # Orbax logs a failure's traceback several times over, and then raises the error as well.
+    logging.getLogger("absl").addFilter(_is_not_from_orbax)
     try:
-        yield
+        _checkpointer(alone=False).save(path, local | spanning)
     finally:
-        logging.getLogger("absl").removeFilter(is_foreign)
+        logging.getLogger("absl").removeFilter(_is_not_from_orbax)

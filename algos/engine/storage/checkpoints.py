@@ -24,38 +24,38 @@ MANIFEST, STATE, HISTORY = "manifest.json", "state.json", "history.jsonl"
 
 
 class Damaged(Exception):
-    pass
+    """A checkpoint's files are missing, or do not match its manifest."""
 
 
 class Background:
-    """One job at a time on a thread that does not hold up the exit of the process."""
+    """Runs one job at a time on a daemon thread, which does not hold up the process's exit."""
 
     def __init__(self) -> None:
         self._thread: threading.Thread | None = None
-        self._outcome: list[Any] = [None, None]
+        self._result: Any = None
+        self._error: BaseException | None = None
 
     def start(self, job: Callable[[], Any]) -> None:
-        self.wait()
-        outcome = self._outcome
-
         def work() -> None:
             try:
-                outcome[0] = job()
+                self._result = job()
             except BaseException as error:
-                outcome[1] = error
+                self._error = error
 
+        self.wait()
         self._thread = threading.Thread(target=work, name="trainalgo-checkpoint", daemon=True)
         self._thread.start()
 
     @property
     def failed(self) -> bool:
-        return self._outcome[1] is not None
+        return self._error is not None
 
     def wait(self) -> Any:
-        """The job's result. Its exception is raised here, once."""
+        """Waits for the job, and returns its result or raises its exception, once."""
         if self._thread is not None:
             self._thread.join()
-        (result, error), self._outcome, self._thread = self._outcome, [None, None], None
+        result, error = self._result, self._error
+        self._thread = self._result = self._error = None
         if error is not None:
             raise error
         return result
@@ -72,6 +72,7 @@ def _checksums(folder: Path) -> dict[str, str]:
 
 
 def _seal(manifest: dict[str, Any]) -> str:
+    """The manifest's own checksum."""
     body = {name: value for name, value in manifest.items() if name != "seal"}
     return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()
 
@@ -93,7 +94,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def _history_line(row: dict[str, Any]) -> bytes:
-    """A callback may have added anything to the row. What JSON cannot hold is kept as text."""
+    """A history row as JSON. Whatever a callback added that JSON cannot hold is kept as text."""
     plain = {}
     for name, value in row.items():
         value = value.tolist() if hasattr(value, "tolist") else value
@@ -112,18 +113,18 @@ class CheckpointFolder:
     def __init__(self, logdir: Path) -> None:
         self.path = logdir / "checkpoints"
         self.background = Background()
-        self._damaged: list[Path] = []
-        # Each row is encoded once: short epochs make hundreds of thousands of them.
+        self._damaged: list[Path] = []  # found by `load`, and set aside at the next save
+        # History rows are encoded once and kept, since short epochs make hundreds of thousands.
         self._history: list[dict[str, Any]] | None = None
         self._lines: list[bytes] = []
 
     def listing(self) -> list[Path]:
-        """Oldest first."""
+        """The checkpoints' folders, oldest first."""
         found = (path for path in self.path.glob("*") if path.name.isdecimal())
         return sorted(found, key=lambda path: int(path.name))
 
     def require_writable(self) -> None:
-        """Before training, rather than at the first save."""
+        """Raises now, before any training, if the first save would fail for lack of access."""
         with writing(self.path):
             self.path.mkdir(exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
@@ -141,8 +142,7 @@ class CheckpointFolder:
             except OSError as error:
                 raise RunDirectoryError(f"Cannot read {folder}: {error}.") from error
             if problems:
-                message = f"{'; '.join(problems)}. Using checkpoint {folder.name} instead."
-                warn(message)
+                warn(f"{'; '.join(problems)}. Using checkpoint {folder.name} instead.")
             return contents
         if problems:
             raise RunDirectoryError(
@@ -156,7 +156,7 @@ class CheckpointFolder:
         for name, digest in manifest["files"].items():
             if found.get(name) != digest:
                 raise Damaged(f"{name} is {'truncated or altered' if name in found else 'missing'}")
-        # Not on the main thread: Orbax runs an event loop, and a notebook has one there.
+        # Orbax runs an event loop, which clashes with a notebook's own on the main thread.
         self.background.start(lambda: load_arrays(folder))
         contents = decode(json.loads((folder / STATE).read_bytes()), self.background.wait())
         contents = contents if manifest["format"] > 3 else with_run_records(contents)
@@ -166,14 +166,12 @@ class CheckpointFolder:
     def save(
         self, contents: dict[str, Any], history: list[dict[str, Any]], is_best: bool, keep: int
     ) -> None:
-        """Returns once all is encoded. The JAX arrays in `contents` must never be donated."""
+        """Encodes now, and writes in the background, so no array in `contents` may be donated."""
         arrays: dict[str, Any] = {}
         state = json.dumps(encode(contents, arrays), allow_nan=False).encode()
         known = self._lines if history is self._history else []
-        self._history, self._lines = (
-            history,
-            known + list(map(_history_line, history[len(known) :])),
-        )
+        self._lines = known + [_history_line(row) for row in history[len(known) :]]
+        self._history = history
         files = {STATE: [state], HISTORY: self._lines}
         manifest = {"format": FORMAT, "step": contents["step"], "best": is_best}
         if not hosts.several():
@@ -185,7 +183,7 @@ class CheckpointFolder:
         else:
             with writing(self.path, Exception):
                 save_arrays(self.path / "partial", arrays)
-        hosts.greatest([0])  # no host goes on, or exits, before the checkpoint is whole
+        hosts.greatest([0])  # a barrier: no host goes on, or exits, before the checkpoint is whole
 
     def _write(
         self, manifest: dict[str, Any], files: dict[str, list[bytes]], arrays: Any, keep: int
@@ -210,7 +208,7 @@ class CheckpointFolder:
                 shutil.rmtree(scratch, ignore_errors=True)
 
     def _prune(self, keep: int, scratch: Path) -> None:
-        while self._damaged:  # out of the numbering, so that it cannot crowd out a whole one
+        while self._damaged:  # renamed, so that damaged folders do not count towards `keep`
             folder = self._damaged.pop()
             folder.rename(folder.with_name(f"{folder.name}.damaged"))
         folders = self.listing()

@@ -3,7 +3,6 @@
 import functools
 import platform
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
@@ -34,12 +33,9 @@ ARGUMENTS = "the arguments of run()"
 
 @functools.cache
 def _versions() -> dict[str, str]:
-    versions = {"python": ".".join(platform.python_version_tuple()[:2])}
-    return (
-        versions
-        | {TRACING: TRACING_VERSION}
-        | {library: metadata.version(library) for library in LIBRARIES}
-    )
+    python = ".".join(platform.python_version_tuple()[:2])
+    libraries = {library: metadata.version(library) for library in LIBRARIES}
+    return {"python": python, TRACING: TRACING_VERSION, **libraries}
 
 
 def described(values: dict[str, Any]) -> dict[str, Any]:
@@ -51,22 +47,14 @@ def settings_of(algo: Algorithm) -> dict[str, Any]:
     return described(values | {"optimizer": algo._optimizer_spec or "adamw"})
 
 
-@dataclass
 class Question:
-    """What the caller asks for, before `run` has changed any of it."""
+    """What the caller asks for: the settings and the code, before `run` has changed any of them."""
 
-    settings: dict[str, Any]
-    code: dict[str, Any]
-    attributes: dict[str, Any]
-    environment: dict[str, str]
-    generators: dict[str, Any]
-    files: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, algo: Algorithm, reach: Reach) -> "Question":
-        settings = settings_of(algo) | described(library_attributes(algo))
-        code, attributes = reach.code, own_attributes(algo)
-        return cls(settings, code.facts(), attributes, code.environment, code.generators)
+    def __init__(self, algo: Algorithm, reach: Reach) -> None:
+        self.settings = settings_of(algo) | described(library_attributes(algo))
+        self.code, self.attributes = reach.code.facts(), own_attributes(algo)
+        self.environment, self.generators = reach.code.environment, reach.code.generators
+        self.files: dict[str, str] = {}  # digests of what `run` reads, known once its loop begins
 
 
 def first_weights(run: RunState) -> Tree:
@@ -104,7 +92,10 @@ def _source_code(data: Dataset) -> dict[str, Any]:
 
 
 def _surroundings(question: Question) -> dict[str, str]:
-    """What the code takes from the process. It may differ for no reason, as a job's number does."""
+    """Digests of the environment variables and global generators that the code reads.
+
+    These may differ harmlessly, as a job's number does.
+    """
     found = {f"the environment's {name}": mark for name, mark in question.environment.items()}
     for name, generator in question.generators.items():
         state = UserCode().mark(Copier().copy(generator).parts)
@@ -113,7 +104,7 @@ def _surroundings(question: Question) -> dict[str, str]:
 
 
 def _shared_digest(pool: Pool | None, value: Any, key_of: Any, digest_of: Any) -> str:
-    """Runs that share their compilation share digests too, by a key that is quicker to take."""
+    """`digest_of(value)`, cached in any `pool` under `key_of(value)`, which is quicker to take."""
     if pool is None:
         return digest_of(value)
     known, key = pool.setdefault("digests", {}), key_of(value)
@@ -147,6 +138,7 @@ def take_identity(algo: Algorithm, run: RunState, question: Question, trace: Tra
     return {
         "versions": _versions(),
         "settings": settings,
+        # The settings that `run` changed before its loop, as the caller gave them.
         "given": {name: v for name, v in question.settings.items() if settings[name] != v},
         "code": question.code | _source_code(data),
         "files": question.files,

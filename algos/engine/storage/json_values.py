@@ -29,15 +29,15 @@ TEXTS: dict[str, tuple[type, Any, Any]] = {
     "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
     "path": (type(Path()), str, Path),
 }
-UNSTORED_KINDS = "OSMm"
+UNSTORED_KINDS = "OSMm"  # NumPy's dtype kinds for objects, bytes, dates and durations
 
 
 class Unencodable(TypeError):
-    pass
+    """A checkpoint cannot hold the value. The message names its type."""
 
 
 def encode(value: Any, arrays: dict[str, Any]) -> Any:
-    """Arrays are added to `arrays`. Whatever JSON lacks becomes an object with a "$" key."""
+    """`value` as JSON, with a "$" key naming any type that JSON lacks. Arrays go into `arrays`."""
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         return _encode_array(value, arrays)
     if value is None or (isinstance(value, bool | int | str) and not isinstance(value, Enum)):
@@ -77,7 +77,7 @@ def _frame(parts: dict[str, Any]) -> Any:
 
 
 def _encode_frame(frame: Any, arrays: dict[str, Any]) -> dict[str, Any]:
-    """Only one that comes back as it was."""
+    """Refuses a DataFrame that would not decode to an equal one."""
     parts = {
         "axes": [[axis.tolist(), str(axis.dtype), axis.name] for axis in frame.axes],
         "columns": [[column.tolist(), str(column.dtype)] for _, column in frame.items()],
@@ -111,9 +111,9 @@ def _encode_array(value: Any, arrays: dict[str, Any]) -> dict[str, Any]:
     if value.size == 0 or (value.ndim == 0 and value.dtype.kind in "biuf"):
         inline = encode(np.asarray(value).ravel().tolist(), arrays)
         return {**entry, "dtype": value.dtype.name, "shape": list(value.shape), "values": inline}
-    # The best and the last weights, for one, are often the very same arrays.
+    # An array is stored once: the best and the last weights are often the very same arrays.
     name = next((name for name, held in arrays.items() if held is value), str(len(arrays)))
-    arrays[name] = value if kind == "jax" else np.array(value)  # NumPy's may change meanwhile
+    arrays[name] = value if kind == "jax" else np.array(value)  # NumPy's could change before saving
     return {**entry, "array": name}
 
 
@@ -151,8 +151,8 @@ def decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
             else:
                 array = np.array(decode(value["values"], arrays), value["dtype"])
                 array = array.reshape(value["shape"])
-            return (
-                jax.device_put(array) if kind == "jax" else array[()] if kind == "scalar" else array
-            )
+            if kind == "jax":
+                return jax.device_put(array)
+            return array[()] if kind == "scalar" else array
         case _:
             return RECORDS[kind](**decode(value["fields"], arrays))

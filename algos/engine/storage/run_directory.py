@@ -20,7 +20,7 @@ from .files import atomic_path
 T = TypeVar("T")
 SUMMARY_FORMAT = 1  # of summary.json, whichever kind of run writes it
 OWNED = ".trainalgo"  # lists the names in a folder that runs may replace, one to a line
-# What shows that a folder without that list is a run's, and a key that such a file holds.
+# A folder without that list is a run's if one of these files is JSON with "format" and this key.
 RECORDS = {
     "checkpoints/*/manifest.json": "seal",
     "comparison.json": "identity",
@@ -41,7 +41,7 @@ def local_path(logdir: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """An exclusive lock. The operating system drops it with its process, so none goes stale."""
+    """Locks `folder`. The operating system drops the lock with its process, so none goes stale."""
     import filelock
 
     if not hosts.leads():
@@ -76,6 +76,7 @@ def _is_taken(path: Path) -> bool:
 
 
 def _reserve(folder: Path, names: Iterable[str]) -> None:
+    """Adds `names` to the folder's `OWNED` list, or raises if that would replace a user's files."""
     if not hosts.leads():
         return
     with writing(folder):
@@ -106,7 +107,7 @@ def _strict(value: Any) -> Any:
 
 
 def write_json(path: Path, value: Any) -> None:
-    """A `value` of None removes the file. Of several hosts, one writes."""
+    """Writes strict JSON atomically, on the leading host. A `value` of None removes the file."""
     if not hosts.leads():
         return
     _reserve(path.parent, [path.name])
@@ -123,12 +124,12 @@ def policy_of(checkpoints: Checkpoints) -> OnChange:
     policy = checkpoints.on_change
     if policy == "auto":
         policy = "new" if in_notebook() else "error"
-    # Each host would look for a free folder by itself.
+    # Several hosts cannot use "new": each would pick a free folder by itself.
     return "error" if policy == "new" and hosts.several() else policy
 
 
 def numbered(path: Path) -> Iterator[Path]:
-    """The folders beside `path` in which the policy "new" looks."""
+    """`path`-2, `path`-3 and so on: the folders that the policy "new" tries."""
     return (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
 
 

@@ -20,7 +20,7 @@ from ..tracing.user_code import UserCode
 from .json_values import Unencodable, encode
 from .saved_values import STANDALONE, Packer, Unpacker
 
-# The starts of the paths of values that the program need not have made again.
+# Prefixes of the paths of values that a restore can do without: see `restore_values`.
 ONLY_FOR_TRAINING = ("_optimizer_spec", "learning_rate", "groups", "weight_decay_mask", LOCAL)
 ANYTHING = ("",)
 Packed = list[dict[str, Any]]
@@ -38,6 +38,7 @@ def nest(packed: Packed) -> Tree:
 
 
 def _unpack_weights(packed: Packed, like: Tree) -> Tree:
+    """The saved leaves, in the containers of `like` if their paths are the same."""
     if [entry["path"] for entry in packed] != [entry["path"] for entry in pack_tree(like)]:
         return nest(packed)  # `run` changed the structure along the way
     return with_leaves(like, [entry["value"] for entry in packed])
@@ -69,6 +70,7 @@ def check_memory(memory: Any) -> None:
 
 
 def _pack_values(run: RunState, values: Values) -> dict[str, Any]:
+    """Packs those of the Python `values` that the run has changed at any time."""
     baseline = run.baseline
     assert baseline is not None
     baseline.altered |= {*STANDALONE, *changes(values, baseline.first)}
@@ -81,18 +83,19 @@ def _pack_fields(values: dict[str, Tree]) -> dict[str, Packed]:
 
 
 def _unpack_fields(packed: dict[str, Packed], like: TrainState) -> dict[str, Tree]:
-    def unpack_field(name: str) -> Tree:
+    fields = {}
+    for name, leaves in packed.items():
         if name in ("optimizer_state", "algo_state"):
-            return _unpack_like(name, packed[name], getattr(like, name))
-        if name == "ema_params" and not packed[name]:
-            return None
-        return _unpack_weights(packed[name], getattr(like, name.removeprefix("ema_")))
-
-    return {name: unpack_field(name) for name in packed}
+            fields[name] = _unpack_like(name, leaves, getattr(like, name))
+        elif name == "ema_params" and not leaves:
+            fields[name] = None
+        else:
+            fields[name] = _unpack_weights(leaves, getattr(like, name.removeprefix("ema_")))
+    return fields
 
 
 def pack_position(algo: Algorithm, run: RunState, progress: Progress) -> dict[str, Any]:
-    """The run at one moment. Inside an epoch, that is the body's latest engine call."""
+    """A position: the run at one moment. Inside an epoch, at the body's latest engine call."""
     check_memory(algo.memory)
     assert run.baseline is not None
     best = run.best if algo.early_stopping or run.stops_by_default else None
@@ -113,7 +116,7 @@ def pack_position(algo: Algorithm, run: RunState, progress: Progress) -> dict[st
 
 
 def pack(algo: Algorithm, run: RunState) -> dict[str, Any]:
-    """The present position, and how the run came to it."""
+    """The present position, with the pins and the record of changes that led to it."""
     position = pack_position(algo, run, run.progress)
     assert run.baseline is not None
     live, code = run.python.live(), UserCode()
@@ -153,13 +156,12 @@ def final_weights(saved: dict[str, Any]) -> dict[str, Packed]:
 
 
 def with_returned(saved: dict[str, Any], result: Any) -> dict[str, Any] | None:
-    """`saved` with the result of `run`, if that is a pair of weights other than those it holds."""
+    """`saved` plus the `result` of `run`. None unless that is a new `(params, state)` pair."""
     if not (type(result) is tuple and len(result) == 2 and jax.tree.leaves(result[0])):
         return None
     if not all(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(result)):
         return None
     returned = _pack_fields(as_arrays({"params": result[0], "state": result[1] or {}}))
-
     held = final_weights(saved)
     same = all(
         same_leaves(*([entry["value"] for entry in weights[name]] for weights in (returned, held)))
@@ -171,7 +173,8 @@ def with_returned(saved: dict[str, Any], result: Any) -> dict[str, Any] | None:
 def restore_values(
     algo: Algorithm, run: RunState, packed: dict[str, Any], needless: tuple[str, ...]
 ) -> None:
-    """What the program has not made again is an error, unless its name starts with a `needless`."""
+    """Restores the Python values. Raises if the program has not made again one that a file cannot
+    hold, unless its path starts with one of the prefixes in `needless`."""
     found = Unpacker(packed, run.python.capture(), run.python.classes)
     missing = [path for path in found.missing if not path.startswith(needless)]
     if missing and algo.checkpoints.on_change != "continue":
@@ -191,7 +194,7 @@ def shown(paths: list[str]) -> str:
 
 
 def restore_train(run: RunState, packed: dict[str, Packed], exact: bool) -> None:
-    """Unless `exact`, an optimiser of another kind than the saved one starts afresh."""
+    """Restores the `TrainState`. Unless `exact`, an optimiser of another kind starts afresh."""
     holder, run.result = run.train, None
     weights = {n: _unpack_weights(packed[n], holder.peek(n)) for n in ("params", "state")}
     holder.write(**weights, optimizer_state=UNSET, ema_params=None)
@@ -210,9 +213,10 @@ def unpack_result(algo: Algorithm, run: RunState, saved: dict[str, Any]) -> None
 
 
 def unpack(algo: Algorithm, run: RunState, saved: dict[str, Any], pinned: bool = False) -> None:
-    """Restores a position. If an epoch's body had begun, `run` is left at that body's opening.
+    """Restores a position. `pinned` says that it is a pin's, on the way to a later position.
 
-    The rest then follows once the body has been replayed.
+    If an epoch's body had begun, `run` is left at the start of that body. The rest of the position
+    is restored by `run.body.arrival`, once the body has been replayed.
     """
     progress = run.progress = Progress.from_dict(saved["progress"] | {"history": saved["history"]})
     run.sums, run.plan = saved["partial"] and EpochSums(**saved["partial"]), saved["plan"]
@@ -233,7 +237,7 @@ def unpack(algo: Algorithm, run: RunState, saved: dict[str, Any], pinned: bool =
 
     if not (progress.open and progress.open.has_begun and training):
         return arrive()
-    restore(saved["opening"], ANYTHING)  # a replay takes no step, and `arrive` checks its end
+    restore(saved["opening"], ANYTHING)  # the replay trains nothing, so only `arrive` is strict
     values = run.python.capture()
     states = (functools.partial(restore_train, run, state, False) for state in saved["states"])
     run.body = BodyRecord(values, values, list(states), arrival=arrive)

@@ -1,7 +1,9 @@
-"""Copies of Python values in the form that a checkpoint holds. `docs/resume.md` describes it.
+"""Turning copies of Python values into what a checkpoint holds, and back. See `docs/resume.md`.
 
-What a file cannot hold, such as a function, is left to the program: it must have made that again
-by the time the values are restored, and a mark shows whether it has.
+Containers and objects are stored as plain dicts and lists. Tables by path, such as "cfg['rates']",
+say the rest: `kinds` names the class, and `in_place` lists the objects to refill, not to replace.
+A value that a file cannot hold, such as a function, has the kind `LIVE`. The resumed program must
+make it again, and `marks` shows whether it has.
 """
 
 import copy
@@ -38,7 +40,7 @@ from .older_formats import LEAVES, values_of_format_2
 LIVE, MEMORY = "<live>", "memory["
 # `load_run` reads these attributes without the program, so they are always stored in full.
 STANDALONE = ("memory", "run_records")
-BUILT_IN = (dict, list, tuple, set, np.ndarray)
+BUILT_IN = (dict, list, tuple, set, deque, np.ndarray)
 LIBRARY_CLASSES = (Counter, OrderedDict, Namespace, SimpleNamespace, *RECORDS.values())
 LIBRARY_GENERATORS = (random.Random, np.random.RandomState)
 
@@ -48,7 +50,7 @@ def _by_name(classes: Iterable[type]) -> dict[str, type]:
 
 
 def _leaves(held: Held) -> list[Any] | None:
-    """Of a pytree, such as a `FrozenDict`."""
+    """The leaves of a pytree such as a `FrozenDict`, if it is one and they can be stored."""
     try:
         leaves = jax.tree.leaves(held.original)
     except Exception:
@@ -61,70 +63,63 @@ def _mark(value: Any) -> str:
 
 
 class Packer:
-    """Packs `values` beside their copies from when the `first` loop, and the current one, began.
-
-    Attributes:
-        made: by path, the copies of what only the program can make, where that has changed.
-        stuck: the paths of what has changed within an object that a file cannot hold.
-    """
+    """Packs `values`, given their copies from the start of the run's `first` loop and from the
+    `start` of the current one. Those show what has changed, and whether it was changed in place."""
 
     def __init__(self, values: Values, first: Values, start: Values, classes: list[type]) -> None:
         self._classes = _by_name(classes)
         self._kinds: dict[str, str] = {}
         self._in_place: list[str] = []
-        self.made: dict[str, Any] = {}
-        self.stuck: list[str] = []
-        self._values = {
-            name: self._plain(
-                value,
-                MISSING if name in STANDALONE else first.get(name, MISSING),
-                start.get(name, MISSING),
-                name,
-            )
-            for name, value in values.items()
-        }
+        self.made: dict[str, Any] = {}  # by path, changed values that only the program can make
+        self.stuck: list[str] = []  # paths changed in place, in an object that no file can hold
+        self._values = {}
+        for name, value in values.items():
+            at_first = MISSING if name in STANDALONE else first.get(name, MISSING)
+            self._values[name] = self._plain(value, at_first, start.get(name, MISSING), name)
 
     @property
     def needed(self) -> list[str]:
-        """The paths of `made` without which the run could compute something else."""
+        """The paths in `made` that could affect a result: all but files, figures and the like."""
         return [path for path, made in self.made.items() if not getattr(made, "is_resource", False)]
 
     def packed(self) -> dict[str, Any]:
         marks = {p: _mark(self.made[p].original) for p in self.needed if self._kinds[p] == LIVE}
-        found = {"kinds": self._kinds, "in_place": self._in_place, "marks": marks}
-        return {"values": self._values, **found}
+        tables = {"kinds": self._kinds, "in_place": self._in_place, "marks": marks}
+        return {"values": self._values, **tables}
 
     def _left_to_program(self, value: Any, first: Any, start: Any, path: str) -> None:
+        """Notes that the value at `path` is not stored. None takes its place in the file."""
         self._kinds[path] = LIVE
         if are_equal(value, first):
             return
         self.made[path] = value if isinstance(value, Copy | Held) else Held(value, None)
-        if getattr(start, "original", MISSING) is self.made[path].original:
-            self.stuck += [path] * (not are_equal(value, start))
+        is_same_object = getattr(start, "original", MISSING) is self.made[path].original
+        if is_same_object and not are_equal(value, start):
+            self.stuck.append(path)
 
     def _plain(self, value: Any, first: Any, start: Any, path: str) -> Any:
-        if not isinstance(value, Copy | Held):
-            return (
-                value if is_encodable(value) else self._left_to_program(value, first, start, path)
-            )
+        """What to store for one result of `Copier.copy`."""
+        if isinstance(value, Copy):
+            return self._plain_copy(value, first, start, path)
         if isinstance(value, Held):
             return self._plain_held(value, first, start, path)
+        return value if is_encodable(value) else self._left_to_program(value, first, start, path)
+
+    def _plain_copy(self, value: Copy, first: Any, start: Any, path: str) -> Any:
         kind, parts = value.kind, value.parts
-        if (
-            (kind is np.ndarray or is_frame(parts))
-            and are_equal(value, first)
-            and are_equal(value, start)
-        ):
+        is_bulky = kind is np.ndarray or is_frame(parts)
+        if is_bulky and are_equal(value, first) and are_equal(value, start):
             return self._left_to_program(value, first, start, path)
+        # Of a dict, only the keys must be encodable here. Items are packed one by one below.
         if not (type(parts) is list or is_encodable(list(parts) if type(parts) is dict else parts)):
             return self._left_to_program(value, first, start, path)
         if getattr(start, "original", None) is value.original:
             self._in_place.append(path)
-        if has_state(value.original) and is_encodable(value.original):
+        if has_state(value.original) and is_encodable(value.original):  # a NumPy generator
             return put_back(dataclasses.replace(value, original=copy.deepcopy(value.original)))
         if kind in RECORDS.values() and is_encodable(value.original):
-            return value.original  # they are frozen
-        if kind not in (*BUILT_IN, deque) and not is_frame(parts):
+            return value.original  # options are frozen, so the original still equals its copy
+        if kind not in BUILT_IN and not is_frame(parts):
             self._kinds[path] = kind.__qualname__
             known = (self._classes.get(kind.__qualname__), getattr(first, "kind", None))
             if kind not in known and not path.startswith(MEMORY):
@@ -157,16 +152,12 @@ class Packer:
 
 
 class Unpacker:
-    """Makes copies that `PythonState.restore` takes, on the structure of the `live` values.
-
-    Attributes:
-        missing: the paths of what the program should have made again, and has not.
-    """
+    """Turns `packed` back into `values` for `PythonState.restore`, reusing the `live` objects."""
 
     def __init__(self, packed: dict[str, Any], live: Values, classes: list[type]) -> None:
         self._packed = packed if "kinds" in packed else values_of_format_2(packed, live)
         self._classes, self._in_place = _by_name(classes), set(self._packed["in_place"])
-        self.missing: list[str] = []
+        self.missing: list[str] = []  # paths that the program should have made again, and has not
         found = {
             name: self._copy(value, live.get(name, MISSING), name)
             for name, value in self._packed["values"].items()
@@ -178,8 +169,9 @@ class Unpacker:
         return live
 
     def _copy(self, value: Any, live: Any, path: str) -> Any:
+        """The copy for one stored `value`. `live` is the copy of what is at its `path` now."""
         name = self._packed["kinds"].get(path)
-        held = getattr(live, "original", live) if isinstance(live, Copy | Held) else live
+        held = live.original if isinstance(live, Copy | Held) else live
         if name == LIVE:
             mark = self._packed["marks"].get(path)
             return live if mark is None or mark == _mark(held) else self._lacking(live, path)
@@ -192,9 +184,9 @@ class Unpacker:
             kind = type(held) if type(held).__qualname__ == name else self._classes.get(name)
         if kind is None and not path.startswith(MEMORY):
             return self._lacking(live, path)
-        kind = kind or dict  # in the memory, a defaultdict may come back as a dict
+        kind = kind or dict  # in `memory`, an unknown class such as defaultdict becomes a dict
         original = held if path in self._in_place and type(held) is kind else None
-        if name is None and kind not in (dict, list, tuple, deque):
+        if name is None and kind not in (dict, list, tuple, deque):  # decoded whole, as an array is
             copied = Copier().copy(value)
             if isinstance(copied, Copy) and original is not None and kind not in RECORDS.values():
                 copied.original = original
@@ -203,19 +195,16 @@ class Unpacker:
             original = _blank(kind, held, value)
         if has_state(original):
             return Copy(kind, original, value)
-        entries = value.items() if type(value) is dict else enumerate(value)
-        parts = {
-            key: part
-            if type(part) in PLAIN_TYPES and part is not None
-            else self._copy(part, part_of(live, key), f"{path}[{key!r}]")
-            for key, part in entries
-        }
-        parts = {key: None if part is MISSING else part for key, part in parts.items()}
+        parts = {}
+        for key, part in value.items() if type(value) is dict else enumerate(value):
+            if part is None or type(part) not in PLAIN_TYPES:  # None may stand for a `LIVE` value
+                part = self._copy(part, part_of(live, key), f"{path}[{key!r}]")
+            parts[key] = None if part is MISSING else part
         return Copy(kind, original, parts if type(value) is dict else list(parts.values()))
 
 
 def _blank(kind: type, like: Any, value: Any) -> Any:
-    """An instance to fill. No constructor of the user's is called."""
+    """An instance of `kind` to fill, made without calling a constructor of the user's."""
     if kind is deque:
         return deque(maxlen=value.maxlen)
     if type(like) is kind:

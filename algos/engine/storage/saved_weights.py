@@ -19,7 +19,7 @@ class SavedRun:
 
     def __init__(self, algo: Algorithm, run: RunState) -> None:
         self._algo, self._run, self._admission = algo, run, Admission(algo, run)
-        # The latest answer, with the question and the first weights that it was for.
+        # The latest search: what was asked, the first weights, and the checkpoint that was found.
         self._known: tuple[Any, Tree, dict[str, Any] | None] | None = None
 
     def find(self) -> dict[str, Any] | None:
@@ -34,12 +34,12 @@ class SavedRun:
         return known[2]
 
     def _search(self, first: Path) -> dict[str, Any] | None:
-        self._admission.identify(trace=list)
+        self._admission.identify(trace=list)  # nothing is traced before `run`
         for logdir in itertools.chain([first], numbered(first)):
             if (saved := CheckpointFolder(logdir).load()) is None:
                 break
             if self._run.train.weights_given and not self._admission.starts_like(saved):
-                break  # the user's own weights are the ones to look at
+                break  # weights that the user gave are evaluated, rather than another run's
             try:
                 self._admission.admit(logdir, saved, before_run=True)
             except DifferentRun:

@@ -1,7 +1,7 @@
 """Which rows a run's weights were trained on, so that a warm start from it never scores them.
 
-A run keeps a digest of each training row's inputs, with those that its own source kept. Rows are
-thus known whatever file, order or split they come in. Pre-training sees no labels, and keeps none.
+A run stores a digest of each training row's inputs, and inherits those of its own warm start. A row
+is thus recognised in any file, order or split. Pre-training sees no labels, so it stores no rows.
 """
 
 import base64
@@ -36,15 +36,11 @@ def read_trained_rows(logdir: Path) -> np.ndarray | None:
 
 
 class TrainedRows:
-    """One algorithm's rows, as digests: uint64 `[rows]`.
-
-    Attributes:
-        inherited: those that the source of a warm start was trained on.
-    """
+    """The rows that one algorithm trains on, as digests: uint64 `[rows]`."""
 
     def __init__(self, algo: Algorithm, pool: Pool) -> None:
         self._algo, self._pool = algo, pool
-        self.inherited = NO_ROWS
+        self.inherited = NO_ROWS  # the rows that the source of a warm start was trained on
 
     def own(self) -> np.ndarray:
         dataset = None if self._algo.is_pretext else data_if_read(self._algo)
@@ -54,7 +50,7 @@ class TrainedRows:
         return NO_ROWS if digests is None else digests
 
     def record(self, logdir: Path, data_key: Any, resumed: bool) -> None:
-        """Writes them as a run begins. A `resumed` one may have gone on with other data.
+        """Writes the digests as a run begins, adding to those of a `resumed` run's earlier data.
 
         The members of a sweep digest their rows once, if they have the same `data_key`.
         """

@@ -1,4 +1,4 @@
-"""Recording which attributes of an object a trace reads, and standing tracers in for some."""
+"""Recording which attributes of an object a trace reads, and substituting tracers for some."""
 
 import threading
 from collections.abc import Iterator
@@ -20,20 +20,13 @@ def holds_arrays(value: Any) -> bool:
 
 
 class Recording:
-    """The reads of one object's attributes.
-
-    Attributes:
-        inputs: the values that stand in for some attributes.
-        reads: a snapshot of each other attribute that was read.
-        objects: the identity of each.
-        arrays: the names of those that hold JAX arrays, and so could be inputs.
-    """
+    """The reads of `owner`'s attributes during a trace. Those in `inputs` read as given there."""
 
     def __init__(self, owner: "Watched", inputs: dict[str, Any]) -> None:
         self.owner, self.inputs, self.outer = owner, inputs, _thread.recording
-        self.reads: dict[str, Any] = {}
-        self.objects: dict[str, Same] = {}
-        self.arrays: set[str] = set()
+        self.reads: dict[str, Any] = {}  # a snapshot of each other attribute that was read
+        self.objects: dict[str, Same] = {}  # which object each of those attributes held
+        self.arrays: set[str] = set()  # the attributes that hold JAX arrays, and could be inputs
 
     def read(self, name: str) -> Any:
         if name in self.inputs:
@@ -73,7 +66,7 @@ class Watched(Opaque):
         """What the traced methods read besides attributes: globals, closures and class members."""
         return []
 
-    if not TYPE_CHECKING:  # it would make every attribute of a subclass valid to mypy
+    if not TYPE_CHECKING:  # with `__getattribute__`, mypy would accept any attribute's name
 
         def __getattribute__(self, name):
             recording = _thread.recording
@@ -89,9 +82,8 @@ def is_tracing(owner: Watched) -> bool:
 @contextmanager
 def overriding(owner: Watched, /, **values: Any) -> Iterator[Recording]:
     """Within the block, these attributes of `owner` read as `values`, and others are recorded."""
-    layer = Recording(owner, values)
-    _thread.recording = layer
+    recording = _thread.recording = Recording(owner, values)
     try:
-        yield layer
+        yield recording
     finally:
-        _thread.recording = layer.outer
+        _thread.recording = recording.outer

@@ -11,9 +11,9 @@ from .digests import digest
 
 ATTRIBUTE, ITEM = ".", "[]"
 Steps = tuple[tuple[str, Any], ...]
-"""The way into a value: `cfg.loss["decay"]` is `((".", "loss"), ("[]", "decay"))`."""
+"""A path into a value: `cfg.loss["decay"]` is `((".", "loss"), ("[]", "decay"))` from `cfg`."""
 
-# These differ with the layout of the lines or the version of Python, and compute nothing.
+# Opcodes that compute nothing, and that vary with the layout of lines or the version of Python.
 PADDING = ("NOP", "EXTENDED_ARG", "PRECALL", "PUSH_NULL", "RESUME", "NOT_TAKEN")
 SCOPES = {"GLOBAL": "global", "NAME": "global", "DEREF": "enclosing", "FAST": "local"}
 SPELLINGS = {
@@ -21,7 +21,8 @@ SPELLINGS = {
     "LOAD_SMALL_INT": "LOAD_CONST",
     "FORMAT_SIMPLE": "FORMAT_VALUE",
 }
-NO_WAY_ON = ("RETURN", "RAISE", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
+LOADS_BY_NAME = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR")
+NO_FALLTHROUGH = ("RETURN", "RAISE", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD")
 STOPPING_CALLS = ("kill", "raise_signal", "exit", "_exit")
 SHOWING_CALLS = ("print", "pprint", "debug", "info", "warning")
 ASSIGNED, GUARD, SHOWN = "assigned", "guard", "shown"
@@ -29,48 +30,43 @@ ASSIGNED, GUARD, SHOWN = "assigned", "guard", "shown"
 
 class Operation(NamedTuple):
     name: str
-    argument: Any = None
-    offset: int = 0
+    argument: Any
+    offset: int
+
+
+class _Target(int):
+    """The argument of a jump: the offset that it leads to."""
 
 
 class Use(NamedTuple):
     """One appearance of a variable, with the attributes and constant items taken from it.
 
-    Attributes:
-        scope: "global", "enclosing" or "local"; empty if the value comes from an expression.
-        then: the operation that follows, such as "STORE_ATTR"; `ASSIGNED`; `GUARD`, within an
-            `if` that does nothing but to stop the program; or `SHOWN`, if it is only printed.
+    `then` says what becomes of the value: the next opcode, such as "STORE_ATTR"; `ASSIGNED`;
+    `GUARD` within an `if` that only stops the program; or `SHOWN` if the value is only printed.
     """
 
-    scope: str
+    scope: str  # "global", "enclosing" or "local"; empty if the value comes from an expression
     name: str
     steps: Steps
     then: str
 
 
 class Reading(NamedTuple):
-    """Of a function and those defined in it.
-
-    Attributes:
-        strings: its constants that could name an attribute, and the names that it imports.
-        reflects: whether it can reach an attribute whose name it does not spell out.
-        imports: the modules that it imports itself.
-        assigns: whether it assigns to anything but its local variables.
-    """
+    """What `read` finds in a function and in the functions defined within it."""
 
     digest: str
     uses: tuple[Use, ...]
-    strings: frozenset[str]
-    imports: tuple[str, ...]
-    reflects: bool
-    assigns: bool
+    strings: frozenset[str]  # constants and imported names, any of which could name an attribute
+    imports: tuple[str, ...]  # the modules that its own import statements name
+    reflects: bool  # whether it can reach attributes without naming them, as through `vars`
+    assigns: bool  # whether it assigns to anything but its local variables
 
 
 def _operations(code: CodeType) -> Iterator[Operation]:
-    """In one spelling for all versions of Python."""
+    """The instructions of `code`, spelt alike in all versions of Python."""
     for step in dis.get_instructions(code):
         name, argument = SPELLINGS.get(step.opname, step.opname), step.argval
-        if name.count("FAST") == 2:  # two operations in one, for those on the same line
+        if name.count("FAST") == 2:  # Python 3.13 fuses two loads or stores that share a line
             first = "STORE_FAST" if name.startswith("STORE") else "LOAD_FAST"
             second = "STORE_FAST" if name.endswith("STORE_FAST") else "LOAD_FAST"
             yield Operation(first, argument[0], step.offset)
@@ -84,12 +80,8 @@ def _operations(code: CodeType) -> Iterator[Operation]:
             yield Operation(name, argument, step.offset)
 
 
-class _Target(int):
-    """The offset that a jump leads to."""
-
-
 def _steps(operations: list[Operation], start: int) -> tuple[Steps, int]:
-    """The steps that begin at `start`, and the index of the operation after them."""
+    """The attributes and constant items taken from index `start` on, and the index after them."""
     steps: list[tuple[str, Any]] = []
     while True:
         ahead = operations[start : start + 4]
@@ -110,7 +102,7 @@ def _steps(operations: list[Operation], start: int) -> tuple[Steps, int]:
 
 
 def _end_of_guard(operations: list[Operation], start: int) -> int:
-    """Of the `if` whose condition holds `start`, if its block stops the program; otherwise 0."""
+    """The last index of the `if` that tests `start`, if its block stops the program; else 0."""
     targets: list[int] = []
     stopping = False
     for index in range(start, len(operations) - 1):
@@ -130,7 +122,7 @@ def _printed(operations: list[Operation]) -> set[int]:
     """The indices within the arguments of statements that print or log, and call nothing else."""
     found: set[int] = set()
     for start, (name, argument, _) in enumerate(operations):
-        if name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR") and argument in SHOWING_CALLS:
+        if name in LOADS_BY_NAME and argument in SHOWING_CALLS:
             for index in range(start + 1, len(operations) - 1):
                 later = operations[index].name
                 if later.startswith("CALL") and operations[index + 1].name == "POP_TOP":
@@ -153,7 +145,7 @@ def _uses(operations: list[Operation]) -> Iterator[Use]:
             yield Use(SCOPES.get(scope, ""), argument, steps, GUARD if index < guarded else then)
             index = after
             continue
-        if name == "MAKE_CELL":  # an inner function reads it
+        if name == "MAKE_CELL":  # an inner function reads this local variable
             yield Use("local", argument, (), name)
         elif verb == "STORE" and scope in SCOPES:
             yield Use(SCOPES[scope], argument, (), GUARD if index < guarded else ASSIGNED)
@@ -167,9 +159,9 @@ def _constant(value: Any) -> str:
 
 def _reflects(operations: list[Operation], index: int) -> bool:
     name, argument, _ = operations[index]
-    if name not in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR"):
+    if name not in LOADS_BY_NAME:
         return False
-    if argument == "getattr":  # it does not if its arguments are a variable and a constant
+    if argument == "getattr":  # `getattr(variable, "name")` does name its attribute
         after = [step.name for step in operations[_steps(operations, index + 2)[1] :][:3]]
         return after[0] != "LOAD_CONST" or "CALL" not in after
     return argument in ("vars", "globals", "__dict__")
@@ -206,18 +198,17 @@ def _read(operations: list[Operation]) -> Reading:
             texts = argument if isinstance(argument, tuple | frozenset) else (argument,)
             strings |= {text for text in texts if isinstance(text, str)}
         pieces.append(f"{name} {_constant(argument)}\n")
-    found = (tuple(uses), frozenset(strings), tuple(imports))
-    return Reading(digest(pieces), *found, reflects, assigns)
+    return Reading(digest(pieces), (*uses,), frozenset(strings), (*imports,), reflects, assigns)
 
 
 @functools.lru_cache(maxsize=4096)
 def read(code: CodeType) -> Reading:
-    """Comments, docstrings and line numbers play no part."""
+    """The `Reading` of a function's code. Comments, docstrings and line numbers play no part."""
     return _read(list(_operations(code)))
 
 
 def read_loop(code: CodeType, offset: int) -> Reading | None:
-    """Of the body of the `for` loop that is fetching its next value at `offset`, if one is."""
+    """The `Reading` of the body of the `for` loop that is fetching a value at `offset`, if any."""
     operations = list(_operations(code))
     head = [operation for operation in operations if operation.offset <= offset][-1]
     if head.name != "FOR_ITER":
@@ -227,18 +218,19 @@ def read_loop(code: CodeType, offset: int) -> Reading | None:
 
 @functools.lru_cache(maxsize=256)
 def live_names(code: CodeType, offset: int) -> frozenset[str]:
-    """The variables whose values at `offset` the code may yet read, before it assigns to them."""
+    """Liveness analysis: the variables that `code` may read after `offset`, before assigning."""
     operations = list(_operations(code))
     offsets = [operation.offset for operation in operations]
     handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     live: list[frozenset[str]] = [frozenset()] * (len(operations) + 1)
     before = None
-    while before != (before := list(live)):
+    while live != before:
+        before = list(live)
         for index, (name, argument, at) in reversed(list(enumerate(operations))):
-            ways = [handler.target for handler in handlers if handler.start <= at < handler.end]
-            ways += [argument] * isinstance(argument, _Target)
-            after = [bisect.bisect_left(offsets, way) for way in ways]
-            after += [index + 1] * (not name.startswith(NO_WAY_ON))
+            jumps = [handler.target for handler in handlers if handler.start <= at < handler.end]
+            jumps += [argument] if isinstance(argument, _Target) else []
+            after = [bisect.bisect_left(offsets, jump) for jump in jumps]
+            after += [] if name.startswith(NO_FALLTHROUGH) else [index + 1]
             names = frozenset().union(*(live[next_index] for next_index in after))
             verb, scope = (*name.split("_"), "")[:2]
             if scope in SCOPES and verb in ("LOAD", "STORE"):

@@ -16,7 +16,7 @@ def _is_recent(value: float) -> bool:
 
 
 def _names_the_time(text: str) -> bool:
-    """As "run-20240131-0915" does, or one with Unix seconds."""
+    """Whether `text` holds a recent time, as in "run-20240131-0915" or in Unix seconds."""
     digits = re.sub(r"\D", "", text)
     if len(digits) < 6 or len(text) > LONGEST_NAME:
         return False
@@ -32,7 +32,7 @@ def _names_the_time(text: str) -> bool:
 
 
 def is_clock_reading(value: Any) -> bool:
-    """A timer's start, or a name that was made from the time."""
+    """Whether `value` looks like a timer's start, or like a name made from the present time."""
     if isinstance(value, str | PurePath):
         return _names_the_time(str(value))
     if isinstance(value, datetime.datetime):

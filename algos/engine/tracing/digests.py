@@ -14,14 +14,14 @@ from trainalgo.data.lazy_rows import LazyRows, is_on_disk, lazily
 from trainalgo.data.loaders.streams import StreamedColumn
 
 from ..step.trees import Tree, is_key, to_host
+from .introspection import is_record
 from .jaxprs import equations, inner_jaxprs
-from .snapshots import is_record
 
 BLOCK_BYTES = 16 << 20
 SIGNED_VALUES = 1 << 16
 MOST_ITEMS_SHOWN = 16
 DEEPEST = 6
-UNCOMPARED = "streamed at random"
+UNCOMPARED = "streamed at random"  # in place of the hash of a stream that differs at each reading
 
 
 def digest(pieces: Iterable[Any]) -> str:
@@ -31,14 +31,19 @@ def digest(pieces: Iterable[Any]) -> str:
     return hasher.hexdigest()[:16]
 
 
+def host_values(array: Any) -> np.ndarray:
+    """`array` in NumPy, with the raw data of any random keys."""
+    return to_host(jax.random.key_data(array) if is_key(array) else array)
+
+
 def array_digest(array: Any, stride: int = 1) -> str:
-    """Shape, type and a hash of every `stride`-th row. Of a stream, its first rows stand in."""
+    """Shape, type and a hash of every `stride`-th row. For a stream, of its first rows."""
     if isinstance(array, StreamedColumn):
         return _stream_digest(array)
     if is_on_disk(array):
         rows = lazily(array)
     else:
-        array = to_host(jax.random.key_data(array) if is_key(array) else array)
+        array = host_values(array)
         if array.dtype.hasobject:
             array = array.astype(str)
         rows = np.atleast_1d(array)
@@ -48,7 +53,7 @@ def array_digest(array: Any, stride: int = 1) -> str:
 
 
 def _stream_digest(column: StreamedColumn) -> str:
-    """The first rows count only if they are the same at each reading, as shuffled ones are not."""
+    """A stream's first rows are hashed only if every reading repeats them, with no shuffling."""
     stream = column.stream
     if not stream.is_repeatable():
         return f"{UNCOMPARED} {column.dtype.name}{list(column.shape[1:])}"
@@ -57,12 +62,14 @@ def _stream_digest(column: StreamedColumn) -> str:
 
 
 def weights_signature(tree: Tree, sampled: bool = False) -> list[float]:
-    """Two numbers for each block of values, to compare with a tolerance: devices round initial
-    weights apart. Format 2 `sampled` one block from each leaf.
+    """The norm and a fixed projection of each block of weights.
+
+    Unlike a hash, these can be compared with a tolerance, since devices round initial weights
+    differently. Format 2 `sampled` one block's worth of values from each leaf.
     """
     signature, probe = [], np.cos(np.arange(SIGNED_VALUES))
     for leaf in jax.tree.leaves(tree):
-        values = np.nan_to_num(to_host(jax.random.key_data(leaf) if is_key(leaf) else leaf))
+        values = np.nan_to_num(host_values(leaf))
         values = np.real(values).ravel()[:: values.size // SIGNED_VALUES + 1 if sampled else 1]
         for start in range(0, max(values.size, 1), SIGNED_VALUES):
             block = values[start : start + SIGNED_VALUES].astype(np.float64)
@@ -99,7 +106,7 @@ def describe(name: str, value: Any, depth: int = 0) -> dict[str, Any]:
     elif is_record(value):
         label, items = "namespace", vars(value)
     else:
-        # Libraries rename their functions; what one computes is in the trace.
+        # A function's name is left out: libraries rename them, and the trace shows what they do.
         anonymous = inspect.isroutine(value) or type(value).__module__.startswith(("jax", "func"))
         return {name: "function" if anonymous else type(value).__name__}
     entries = {name: label}
@@ -109,7 +116,7 @@ def describe(name: str, value: Any, depth: int = 0) -> dict[str, Any]:
 
 
 def trace_digest(jaxpr: Any) -> str:
-    """Of the operations and the constants, which the printed form leaves out."""
+    """A hash of a jaxpr's printed operations, and of the constants that printing leaves out."""
     constants = list(getattr(jaxpr, "consts", ()))
     for equation, _ in equations(jaxpr):
         constants += [atom.val for atom in equation.invars if hasattr(atom, "val")]

@@ -8,24 +8,25 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from .origins import FRAMEWORKS, is_installed, is_own_module
+from .introspection import FRAMEWORKS, is_installed, is_own_globals
 
 _thread = threading.local()
 
 
 def _is_asked_for_by_user() -> bool:
+    """Whether the user's code is opening the file, rather than an import or a framework."""
     frame: Any = sys._getframe(2)
     while frame is not None:
-        name = frame.f_globals.get("__name__") or "__main__"
-        if name.partition(".")[0] in (*FRAMEWORKS, "importlib", "_frozen_importlib"):
+        package = (frame.f_globals.get("__name__") or "").partition(".")[0]
+        if package in (*FRAMEWORKS, "importlib", "_frozen_importlib"):
             return False
-        if is_own_module(name, frame.f_globals.get("__file__")):
+        if is_own_globals(frame.f_globals):
             return True
         frame = frame.f_back
     return False
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open" and (found := getattr(_thread, "found", None)) is not None:
         path, _, flags = arguments
         only_reads = not flags & (os.O_WRONLY | os.O_RDWR)
@@ -33,13 +34,13 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
             found.append(Path(path).absolute())
 
 
-@functools.cache
-def _listen() -> None:
-    sys.addaudithook(_hear)
+@functools.cache  # an audit hook can never be removed, so the process gets only one
+def _install_hook() -> None:
+    sys.addaudithook(_audit)
 
 
 def start_listening() -> None:
-    _listen()
+    _install_hook()
     _thread.found = []
 
 
@@ -49,7 +50,7 @@ def stop_listening() -> list[Path]:
 
 
 def digests(found: list[Path], logdir: Path | None) -> dict[str, str]:
-    """By name. The run's own output, and the caches and data of libraries, are left out."""
+    """A hash of each file, by name. Left out are the run's output, and libraries' own files."""
     by_name = {}
     for path in dict.fromkeys(found):
         is_system = path.parts[1] in ("proc", "sys", "dev", "etc") or ".cache" in path.parts

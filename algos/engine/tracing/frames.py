@@ -7,12 +7,12 @@ from types import FrameType
 from typing import Any
 
 from .bytecode import ITEM, live_names
-from .origins import is_own_module
+from .introspection import is_own_globals, packages_of
 from .user_code import Variable
 
 
 class Locals:
-    """Those of a running frame, to read and to assign."""
+    """The local variables of a running frame, to read and to assign."""
 
     def __init__(self, frame: FrameType) -> None:
         self._frame = frame
@@ -25,29 +25,27 @@ class Locals:
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._frame.f_locals[name] = value
-        if sys.version_info < (3, 13):  # f_locals was a copy until then
+        if sys.version_info < (3, 13):  # before 3.13, f_locals is a copy that must be written back
             ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self._frame), ctypes.c_int(0))
 
 
 def own_callers(algo: Any, below: FrameType | None = None) -> list[FrameType]:
     """The user's frames on the stack, innermost first, as far as the frame `below`."""
-    packages = {kind.__module__.partition(".")[0] for kind in type(algo).__mro__}
-    packages -= sys.stdlib_module_names
-    found, frame = [], inspect.currentframe()
+    packages, found, frame = packages_of(algo), [], inspect.currentframe()
     while frame is not None and frame is not below:
-        names = frame.f_globals
-        if is_own_module(names.get("__name__") or "__main__", names.get("__file__"), packages):
+        if is_own_globals(frame.f_globals, packages):
             found.append(frame)
         frame = frame.f_back
     return found
 
 
 def carried_names(frame: FrameType) -> frozenset[str]:
+    """The variables whose present values the frame's code may still read."""
     return live_names(frame.f_code, frame.f_lasti)
 
 
 def local_variables(frames: list[FrameType]) -> list[Variable]:
-    """Those that are still to be read. The loop's own generator is no state."""
+    """The locals that `frames` may still read, less the running generator that is the loop."""
     found = []
     for frame in frames:
         code, held = frame.f_code, Locals(frame)

@@ -17,18 +17,17 @@ def inner_jaxprs(equation: Any) -> Iterator[Any]:
 def equations(
     jaxpr: Any, platform: str | None = None, repeats: int = 1
 ) -> Iterator[tuple[Any, int]]:
-    """Every equation at any depth, with the number of times that scans run it.
+    """Every equation at any depth, with the number of times that enclosing scans run it.
 
-    With `platform`, only its branch of each `lax.platform_dependent`.
+    With `platform`, a `lax.platform_dependent` gives only the branch that runs there.
     """
     for equation in jaxpr.eqns:
         yield equation, repeats
         length = equation.params["length"] if equation.primitive.name == "scan" else 1
         inner = list(inner_jaxprs(equation))
         if platform and (targets := equation.params.get("branches_platforms")):
-            inner = [b for b, t in zip(inner, targets, strict=True) if t is None or platform in t][
-                :1
-            ]
+            fitting = [b for b, t in zip(inner, targets, strict=True) if t is None or platform in t]
+            inner = fitting[:1]
         for branch in inner:
             yield from equations(branch, platform, repeats * length)
 
@@ -52,11 +51,9 @@ def count_flops(jaxpr: Any) -> int:
 
 
 def choose_loop(jaxpr: Any) -> str:
-    """The plan for a step. It never rests on a timing, since the two plans may round apart."""
+    """Picks the "compiled" or "python" loop. Never by timing, as the two round differently."""
     if jax.default_backend() != "cpu":
         return "compiled"
     # On a CPU, XLA runs convolutions many times slower inside a loop.
-    convolves = any(
-        eq.primitive.name == "conv_general_dilated" for eq, _ in equations(jaxpr, "cpu")
-    )
-    return "python" if convolves else "compiled"
+    primitives = {equation.primitive.name for equation, _ in equations(jaxpr, "cpu")}
+    return "python" if "conv_general_dilated" in primitives else "compiled"

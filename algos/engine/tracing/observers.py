@@ -1,4 +1,4 @@
-"""Telling callbacks that only look, and so may come and go, from those that can steer a run."""
+"""Telling observers, callbacks that only look and so may change between runs, from the others."""
 
 import functools
 import inspect
@@ -18,15 +18,13 @@ READ_ONLY = frozenset(
 CHANGING_CALLS = frozenset({"update", "setdefault", "pop", "popitem", "clear", "setattr"})
 
 
-def _function_of(callback: Any) -> Any:
-    while isinstance(callback, functools.partial):
-        callback = callback.func
-    return callback if inspect.isroutine(callback) else type(callback).__call__
-
-
 def is_observer(callback: Callable[..., Any], shared: Collection[int]) -> bool:
-    """False unless its code shows it. `shared` has the ids of the objects that the run reads."""
-    function = _function_of(callback)
+    """Whether its code shows that `callback` changes nothing of the run, nor any object whose id
+    is in `shared`. In doubt, it is no observer."""
+    inner = callback
+    while isinstance(inner, functools.partial):
+        inner = inner.func
+    function = inner if inspect.isroutine(inner) else type(inner).__call__
     if (own := own_function(function)) is None:
         return str(getattr(function, "__module__", "")).startswith(("trainalgo", "builtins"))
     code = UserCode(hashing=False).follow(callback)

@@ -21,14 +21,11 @@ from .user_code import Variable
 
 T = TypeVar("T")
 VARIANTS_KEPT = 4
-_last_traced: dict[Any, int] = {}  # by global variable, a hash of its value at the latest trace
+_last_traced: dict[Any, int] = {}  # for each global variable, a hash of it at the latest trace
 
 
 class _NeedsInputs(Exception):
-    """Ends a trace that read arrays from attributes, to repeat it with those as inputs."""
-
-    def __init__(self, names: set[str]) -> None:
-        self.names = names
+    """Ends a trace that read arrays from the attributes named in `args`, to pass them as inputs."""
 
 
 def _still_is(owner: Watched, name: str, seen: Any) -> bool:
@@ -51,19 +48,18 @@ def _forget_stale_traces(variables: list[Variable], snapshots: list[Any], clear:
 class TracedVariant:
     """The compiled programs for one combination of the values that their traces read.
 
-    Attributes:
-        reads, outer: snapshots of the owner's attributes, and of other variables, that were read.
+    The attributes named in `numbers` and `arrays` are inputs. All others are baked in.
     """
 
     def __init__(
         self, owner: Watched, numbers: tuple[str, ...], arrays: frozenset[str], pool: Pool | None
     ) -> None:
         self.owner, self.numbers, self.arrays, self.pool = owner, numbers, arrays, pool
-        self.reads: dict[str, Any] = {}
         self.programs: dict[Hashable, Any] = {}
+        self._reads: dict[str, Any] = {}  # a snapshot of each attribute that is baked in
         self._variables = owner._outer_variables()
-        self.outer = dict(enumerate(self._snapshots()))
-        _forget_stale_traces(self._variables, list(self.outer.values()), clear=True)
+        self._outer = dict(enumerate(self._snapshots()))  # by index into `_variables`
+        _forget_stale_traces(self._variables, list(self._outer.values()), clear=True)
 
     def _snapshots(self) -> list[Any]:
         return [snapshot(variable.get()) for variable in self._variables]
@@ -87,30 +83,31 @@ class TracedVariant:
         def watched(inputs: dict[str, Any], *args: Any) -> T:
             with overriding(self.owner, **inputs) as recording:
                 result = function(self.owner, *args)
-            # What the trace itself changed, such as a counter, would never compare equal again.
+            # An attribute that tracing itself changes, such as a counter, must not cause a retrace.
             same = functools.partial(_still_is, self.owner)
             steady = {name: seen for name, seen in recording.reads.items() if same(name, seen)}
             if wanted := recording.arrays & steady.keys():
-                raise _NeedsInputs(wanted)
-            # If the change was inside an object, its replacement can still be noticed.
+                raise _NeedsInputs(*wanted)
+            # An object that tracing changes in place is still watched for being replaced.
             held = {name: seen for name, seen in recording.objects.items() if same(name, seen)}
-            self.reads |= held | steady
+            self._reads |= held | steady
             after = self._snapshots()
-            self.outer = {i: seen for i, seen in self.outer.items() if seen == after[i]}
+            self._outer = {i: seen for i, seen in self._outer.items() if seen == after[i]}
             _forget_stale_traces(self._variables, after, clear=False)
             return result
 
         return watched
 
     def changed_outside(self) -> list[str]:
-        seen = ((self._variables[index], before) for index, before in self.outer.items())
+        """The globals, closures and class members that have changed since the trace."""
+        seen = ((self._variables[index], before) for index, before in self._outer.items())
         return [variable.name for variable, before in seen if snapshot(variable.get()) != before]
 
     def changed(self) -> list[str]:
-        own = [name for name, seen in self.reads.items() if not _still_is(self.owner, name, seen)]
+        own = [name for name, seen in self._reads.items() if not _still_is(self.owner, name, seen)]
         return own or self.changed_outside()
 
-    def holds(self, numbers: tuple[str, ...]) -> bool:
+    def is_current(self, numbers: tuple[str, ...]) -> bool:
         return (
             numbers == self.numbers
             and not self.changed()
@@ -137,7 +134,8 @@ class ProgramCache:
         self._variants: list[TracedVariant] = []  # the latest first
 
     def _new_variant(self, numbers: tuple[str, ...]) -> TracedVariant:
-        for latest in self._variants[:1]:
+        if self._variants:
+            latest = self._variants[0]
             if self._recompiles:
                 self._recompiles.attributes_changed(latest.changed())
             if latest.changed_outside():
@@ -149,8 +147,8 @@ class ProgramCache:
     ) -> T:
         """`call(program, inputs)`, where `build` made the program for the current attributes."""
         numbers = self._numbers()
-        holding = (known for known in self._variants if known.holds(numbers))
-        variant = next(holding, None) or self._new_variant(numbers)
+        current = (known for known in self._variants if known.is_current(numbers))
+        variant = next(current, None) or self._new_variant(numbers)
         while True:
             try:
                 if key not in variant.programs:
@@ -160,9 +158,8 @@ class ProgramCache:
             except _NeedsInputs as needed:
                 if variant in self._variants:
                     self._variants.remove(variant)
-                variant = TracedVariant(
-                    self._owner, numbers, variant.arrays | needed.names, self._pool
-                )
+                arrays = variant.arrays.union(needed.args)
+                variant = TracedVariant(self._owner, numbers, arrays, self._pool)
         others = [known for known in self._variants if known is not variant]
         self._variants = [variant, *others[: VARIANTS_KEPT - 1]]
         return result

@@ -11,7 +11,7 @@ from .value_copies import Copier, Copy, Held, are_equal, put_back
 OUTER, LOCAL = "the variable ", "the local "
 
 Values = dict[str, Any]
-"""Results of `Copier.copy`, by an attribute's name or by `OUTER` or `LOCAL` and a variable's."""
+"""Results of `Copier.copy`, by name. A variable's name, unlike an attribute's, has a prefix."""
 
 
 def changes(now: Values, before: Values) -> Values:
@@ -25,25 +25,20 @@ def _is_data(copy: Any) -> bool:
 
 
 def for_next_call(values: Values) -> Values:
-    """Without the locals that hold a file or a closure, which belong to one call of `run`."""
+    """`values` less the locals that hold a file or a closure, which outlive no call of `run`."""
     return {n: v for n, v in values.items() if not n.startswith(LOCAL) or _is_data(v)}
 
 
 class PythonState:
-    """Takes copies of an object's attributes and of watched variables, and goes back to them.
-
-    Attributes:
-        classes: those of the user's whose instances a checkpoint may name.
-        steerable: whether code of the user's that could change the run is part of the loop.
-    """
+    """Copies the attributes of `owner` and the watched variables, and restores such copies."""
 
     def __init__(self, owner: object, ignored: Collection[str]) -> None:
         self._owner, self._ignored, self._copier = owner, ignored, Copier()
-        self.steerable = False
+        self.steerable = False  # whether the loop runs code of the user's that could change the run
+        self.classes: list[type] = []  # the user's classes, whose instances a checkpoint may hold
         self._variables: dict[str, Variable] = {}
         self._latest: Values = {}
         self._last_locals: Values = {}
-        self.classes: list[type] = []
 
     def watch(self, outer: Iterable[Variable], local: Iterable[Variable]) -> None:
         self._variables = {OUTER + variable.name: variable for variable in outer}
@@ -51,7 +46,7 @@ class PythonState:
         self._last_locals = {}
 
     def leave_frames(self) -> None:
-        """The locals outlive their functions as they were last seen, for the next call of `run`."""
+        """Stops watching locals, but keeps their latest copies for the next call of `run`."""
         if any(name.startswith(LOCAL) for name in self._variables):
             seen = {name: v for name, v in self._latest.items() if name.startswith(LOCAL)}
             self._last_locals = for_next_call(seen)
@@ -72,7 +67,7 @@ class PythonState:
         return self._latest
 
     def restore(self, values: Values) -> None:
-        for _ in range(2):  # refilling one object may have changed an alias that was right
+        for _ in range(2):  # refilling an object also changes its aliases, so look a second time
             live, copies = self.live(), self.capture()
             if not (differing := changes(values, copies)):
                 return
@@ -88,7 +83,7 @@ class PythonState:
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
-        """Whatever is assigned or changed within the block is undone after it."""
+        """Undoes, after the block, whatever was assigned or changed within it."""
         values = self.capture()
         try:
             yield

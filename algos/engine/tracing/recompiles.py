@@ -11,6 +11,7 @@ from ..step.trees import named_leaves
 Shapes = dict[str, tuple[str, tuple[int, ...]]]
 # Splits have batch sizes of their own, and each may end in a short batch.
 ROW_COUNTS_EXPECTED = 6
+# The names by which users know these private attributes.
 ATTRIBUTES = {"_adapter": "model", "_optimizer_spec": "optimizer", "_converted": "dataset"}
 
 
@@ -23,7 +24,7 @@ def _without_rows(shapes: Shapes) -> Shapes:
 
 
 class Recompiles:
-    """One algorithm's record. Each cause is reported once."""
+    """Warns one algorithm's user of repeated compilations, once for each cause."""
 
     def __init__(self) -> None:
         self._shapes: dict[Hashable, list[Shapes]] = {}
@@ -31,7 +32,7 @@ class Recompiles:
         self._reported: set[Hashable] = set()
 
     def traced(self, what: str, arrays: Mapping[str, Any], rows_vary: bool, key: Any = ()) -> None:
-        """`what` is being traced for `arrays`. `key` tells apart its uses, such as two modes."""
+        """Notes a trace of `what` for `arrays`. `key` tells apart its uses, such as two modes."""
         shapes = {name: (str(a.dtype), tuple(a.shape)) for name, a in arrays.items()}
         seen = self._shapes.setdefault((what, key), [])
         if shapes in seen:
@@ -43,21 +44,19 @@ class Recompiles:
             return
         self._reported.add(what)
         before = seen[-2]
-        changed = listed(
-            (
-                f"{name} was {_show(before.get(name))} and is now {_show(shapes.get(name))}"
-                for name in before | shapes
-                if before.get(name) != shapes.get(name)
-            ),
-            most=3,
+        changes = (
+            f"{name} was {_show(before.get(name))} and is now {_show(shapes.get(name))}"
+            for name in before | shapes
+            if before.get(name) != shapes.get(name)
         )
+        changed = listed(changes, most=3)
         warn(
             f"Compiling {what} again, for its shape number {len(seen)}: {changed}. If that happens "
             "often, pad the batches to a few fixed shapes."
         )
 
     def traced_call(self, what: str, function: Any, args: Any, kwargs: Any) -> None:
-        """The same for the arguments of a user's function, by the names that it gives them."""
+        """Notes a trace of a user's function, naming the arrays after its parameters."""
         named = inspect.signature(function).bind(*args, **kwargs).arguments
         leaves = named_leaves(dict(named))
         arrays = {name: leaf for name, leaf in leaves.items() if hasattr(leaf, "dtype")}
@@ -65,7 +64,7 @@ class Recompiles:
         self.traced(what, arrays, rows_vary=True, key=(*arrays, *static))
 
     def attributes_changed(self, names: Iterable[str]) -> None:
-        """Once is deliberate, as when layers are unfrozen. Twice is a pattern."""
+        """Warns at an attribute's second change. A single one is deliberate, as in unfreezing."""
         for name in names:
             self._changes[name] += 1
             if self._changes[name] == 2:

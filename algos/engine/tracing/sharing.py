@@ -1,7 +1,7 @@
 """Letting algorithm objects use what an earlier one compiled.
 
-Each traces its own functions. Only an equal trace, with equal constants, shows that an executable
-computes the same; nothing that can be seen without tracing does.
+Each algorithm still traces its own functions: only an equal jaxpr, with equal constants, proves
+that an executable computes the same thing.
 """
 
 import functools
@@ -15,13 +15,13 @@ import jax
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
-from ..step.trees import is_key
+from .digests import host_values
 from .snapshots import Same, checksum
 
-Pool = dict[Any, Any]
+Pool = dict[Any, Any]  # what algorithms share: executables, digests and data on the device
 EXECUTABLES_KEPT = 32
 _pool: ContextVar[Pool | None] = ContextVar("trainalgo_pool", default=None)
-# Most inner jaxprs are those of jax.numpy's functions, and come up in every trace.
+# The keys of inner jaxprs are cached: most are jax.numpy's functions, which recur in every trace.
 _inner_keys: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
 
 
@@ -40,17 +40,18 @@ def shared_compilation() -> Iterator[None]:
 
 
 def active_pool() -> Pool | None:
+    """The pool of the enclosing `shared_compilation`, if there is one."""
     return _pool.get()
 
 
 def current_pool() -> Pool:
-    """Where an algorithm that is being constructed keeps what others may use too."""
+    """The active pool or, outside `shared_compilation`, a new one for a single algorithm."""
     pool = _pool.get()
     return {} if pool is None else pool
 
 
 def _constant_key(value: Any) -> Hashable:
-    array = np.asarray(jax.random.key_data(value) if is_key(value) else value)
+    array = host_values(value)
     return (array.dtype, array.tobytes()) if array.ndim == 0 else checksum(array)
 
 
@@ -67,7 +68,7 @@ def _parameter_key(value: Any) -> Hashable:
 
 
 def trace_key(closed: Any) -> Hashable:
-    """Equal for jaxprs that compute the same. A callback to the host counts by its identity."""
+    """A key that is equal for jaxprs that compute the same. Host callbacks count by identity."""
     jaxpr = getattr(closed, "jaxpr", closed)
     numbers: dict[Any, int] = {}
 
@@ -82,7 +83,7 @@ def trace_key(closed: Any) -> Hashable:
     key = [defined([*jaxpr.constvars, *jaxpr.invars])]
     for equation in jaxpr.eqns:
         parameters = equation.params
-        # The rules for derivatives are new objects in each trace, and no derivative is taken.
+        # Custom derivative rules are new objects in each trace, and the executable never uses them.
         if equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
             parameters = {"call_jaxpr": parameters["call_jaxpr"]}
         settings = tuple((name, _parameter_key(value)) for name, value in parameters.items())
@@ -111,7 +112,7 @@ class _SharedJit:
                 flat: Any = functools.partial(jaxpr_as_fun(traced.jaxpr))
                 flat.__name__ = self._name
                 found = jax.jit(flat, donate_argnums=donated)
-            self._executables[key] = found  # the latest last
+            self._executables[key] = found  # in the order of last use, so the oldest is dropped
             if len(self._executables) > EXECUTABLES_KEPT:
                 del self._executables[next(iter(self._executables))]
             self._by_signature[signature] = found, jax.tree.structure(traced.out_info)
@@ -119,7 +120,7 @@ class _SharedJit:
 
     def __call__(self, *args: Any) -> Any:
         leaves = jax.tree.leaves(args)
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):  # it may be differentiated
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):  # as under `jax.grad`
             return self._own(*args)
         flat, structure = self.executable(*args)
         return jax.tree.unflatten(structure, flat(*leaves))
@@ -128,7 +129,7 @@ class _SharedJit:
 def shared_jit(
     function: Callable[..., Any], pool: Pool | None, donated: int | None = None
 ) -> Callable[..., Any]:
-    """`jax.jit`, with its executables in `pool` if there is one. `donated` numbers an argument."""
+    """`jax.jit`, with any `pool` as its cache. `donated` is the index of an argument to donate."""
     if pool is None:
         return jax.jit(function, donate_argnums=donated)
     return _SharedJit(function, pool, donated)

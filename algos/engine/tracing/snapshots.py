@@ -1,12 +1,7 @@
 """Records of values, for telling later in the same process whether they have changed."""
 
-import copyreg
-import dataclasses
-import functools
 import types
-from argparse import Namespace
 from collections import deque
-from enum import Enum
 from typing import Any
 
 import flax.linen as nn
@@ -14,7 +9,7 @@ import jax
 import numpy as np
 import xxhash
 
-from .origins import is_array, is_code, is_own, serialise
+from .introspection import fields_of, is_array, is_code, is_made_of_fields, serialise
 
 MISSING = object()
 ATOMS = (type(None), bool, int, float, complex, str, bytes, np.generic)
@@ -48,45 +43,8 @@ class Same:
         return f"Same({id(self.value)})"
 
 
-def is_record(value: Any) -> bool:
-    """Whether it is a dataclass instance or a namespace: nothing but its fields."""
-    if isinstance(value, type | nn.Module) or not hasattr(value, "__dict__"):
-        return False
-    return dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace | Namespace)
-
-
-def _slots(kind: type) -> list[str]:
-    return copyreg._slotnames(kind)  # type: ignore[attr-defined]
-
-
-def is_made_of_fields(value: Any) -> bool:
-    """A record, an object of the user's, or a node of a pytree, such as an `nnx.Param`."""
-    kind = type(value)
-    if isinstance(value, nn.Module | Enum) or not (hasattr(value, "__dict__") or _slots(kind)):
-        return False
-    is_node = not jax.tree_util.all_leaves([value]) and not isinstance(value, functools.partial)
-    return is_record(value) or is_own(kind) or is_node
-
-
-def fields_of(value: Any) -> dict[str, Any]:
-    """An object's attributes, less the bookkeeping of NNX."""
-    fields = {n: getattr(value, n) for n in _slots(type(value)) if hasattr(value, n)}
-    fields |= getattr(value, "__dict__", {})
-    return {n: v for n, v in fields.items() if not n.startswith(("_pytree__", "_trace_state"))}
-
-
-def set_fields(value: Any, fields: dict[str, Any]) -> None:
-    for name in fields_of(value).keys() - fields.keys():
-        object.__delattr__(value, name)
-    for name, field in fields.items():
-        if name in _slots(type(value)):
-            object.__setattr__(value, name, field)
-        else:
-            vars(value)[name] = field
-
-
 def checksum(array: np.ndarray) -> tuple[Any, ...]:
-    """Of every byte, at about the speed of memory."""
+    """The type, the shape and a hash of every byte, taken at about the speed of memory."""
     hasher = xxhash.xxh3_128()
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     for block in np.nditer(array, flags, buffersize=BLOCK_VALUES, order="C"):
@@ -95,7 +53,7 @@ def checksum(array: np.ndarray) -> tuple[Any, ...]:
 
 
 def is_constant(array: np.ndarray) -> bool:
-    """Whether nothing in this process can write to it, as to a file that is mapped for reading."""
+    """Whether this process cannot write to `array`, as with a file that is mapped for reading."""
     return not array.flags.writeable and (
         not isinstance(array.base, np.ndarray) or is_constant(array.base)
     )
@@ -108,7 +66,10 @@ def _container(value: Any, within: tuple[int, ...]) -> Any:
 
 
 def snapshot(value: Any, within: tuple[int, ...] = ()) -> Any:
-    """A record of `value` that compares unequal after a change, in place or by assignment."""
+    """A record of `value` that compares unequal after a change, in place or by assignment.
+
+    `within` has the ids of the enclosing objects, so that a cycle ends.
+    """
     if (kind := type(value)) in EXACT_TYPES:
         return kind, value
     if isinstance(value, ATOMS):
@@ -117,7 +78,7 @@ def snapshot(value: Any, within: tuple[int, ...] = ()) -> Any:
     if kind in (dict, list, tuple) and id(value) not in within:
         return _container(value, (*within, id(value)))
     if is_code(value):
-        # IPython's autoreload swaps the code inside the same function.
+        # The code object counts too, since IPython's autoreload swaps it inside the same function.
         function = getattr(value, "__func__", value)
         owner = snapshot(value.__self__, within) if hasattr(type(value), "__self__") else None
         label = value.__name__ if isinstance(value, types.BuiltinMethodType) else Same(function)

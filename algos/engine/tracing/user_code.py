@@ -3,6 +3,9 @@
 References are followed through globals, closures, containers and objects, into every module that
 is not an installed library. A member of a class or of a module is reached once reached code
 mentions its name. Of `cfg["decay"]` or `args.decay`, only that entry is read.
+
+Each value gets a mark: the value itself if it is short, or else a text that is alike in every
+process. Marking a function follows its references, and each reference is marked in turn.
 """
 
 import abc
@@ -26,13 +29,22 @@ import numpy as np
 
 from trainalgo.data import Dataset
 
-from .bytecode import ASSIGNED, ATTRIBUTE, GUARD, ITEM, SHOWN, Reading, Steps, Use, read
+from .bytecode import ASSIGNED, ATTRIBUTE, GUARD, ITEM, SHOWN, Reading, Steps, read
 from .clock_readings import is_clock_reading
 from .digests import array_digest, digest
-from .origins import is_array, is_code, is_own, is_own_module, serialise
-from .snapshots import ATOMS, MISSING, Opaque, fields_of, is_made_of_fields
+from .introspection import (
+    fields_of,
+    is_array,
+    is_code,
+    is_made_of_fields,
+    is_own,
+    is_own_module,
+    packages_of,
+    serialise,
+)
+from .snapshots import ATOMS, MISSING, Opaque
 
-# A variable on which nothing but these is called is a log: nothing can depend on it.
+# A variable on which only these methods are called is a log, and no result depends on it.
 ADDING = {(ATTRIBUTE, name) for name in ("append", "appendleft", "extend", "add", "write")}
 UNCALLED = ("__repr__", "__str__", "__eq__", "__hash__", "__init_subclass__", "__annotate_func__")
 GLOBAL_GENERATORS = {
@@ -43,24 +55,20 @@ TORCH_DRAWS = ("rand", "normal", "bernoulli", "multinomial", "poisson")
 SECRET_NAME = re.compile("key|token|secret|passw|credential", re.IGNORECASE)
 BUDGET_NAME = re.compile(r"(^|\W)((n|num|max|total|train)_?)?(epochs|steps)\W*$", re.IGNORECASE)
 LONGEST_TEXT = 80
-WHOLE: tuple[Steps, str] = ((), "")
+WHOLE: tuple[Steps, str] = ((), "")  # a use that may read all of a value
 
 
 @dataclasses.dataclass(frozen=True)
 class Variable:
-    """A value that code reads from outside itself: `steps` lead to it from `root`.
-
-    Attributes:
-        root: a module's globals, a closure's cell, a class or an instance.
-    """
+    """A value that code reads from outside itself: `steps` lead to it from `root`."""
 
     name: str
-    root: Any
+    root: Any  # a module's globals, a closure's cell, a class or an instance
     steps: Steps
 
     @property
     def is_global(self) -> bool:
-        """Whether it belongs to a module or a class."""
+        """Whether the variable belongs to a module or a class."""
         is_globals = isinstance(self.root, dict) and "__builtins__" in self.root
         return is_globals or isinstance(self.root, type | ModuleType)
 
@@ -80,7 +88,7 @@ def _take(value: Any, step: tuple[str, Any]) -> Any:
     try:
         if kind == ATTRIBUTE:
             return getattr(value, key)
-        if key in value:  # a defaultdict must not grow
+        if key in value:  # `value[key]` alone would add the key to a defaultdict
             return value[key]
         return MISSING
     except Exception:
@@ -92,7 +100,7 @@ def _spelt(name: str, steps: Steps) -> str:
 
 
 def _functions_of(member: Any) -> list[Any]:
-    """Of a class's member that is code; none if it is data."""
+    """The functions behind a class's member, such as a property's getter; none if it is data."""
     if isinstance(member, property):
         return [part for part in (member.fget, member.fset) if part]
     if isinstance(member, staticmethod | classmethod):
@@ -108,16 +116,10 @@ class UserCode:
     Args:
         owner: an algorithm. Its methods that override the framework's are where the search starts,
             and its attributes are read like variables.
-        skipped: members of `owner` that do not count, whoever mentions them.
-        hashing: whether `facts` is wanted. Without it, arrays are not read.
-        budget: a value that equals it, under a name such as `EPOCHS`, is taken for it.
-
-    Attributes:
-        variables: by a name that is the same in every process.
-        held: the objects that methods, partial functions and default arguments carry.
-        generators: the global ones of NumPy, Python and PyTorch, if the code draws from them.
-        environment: a digest of each environment variable that it reads by name.
-        touched: by id, the objects that the variables hold, logs included.
+        skipped: members of `owner` that are never followed, even if code mentions them.
+        hashing: whether to hash the arrays, which only `facts` needs.
+        budget: the run's epochs or steps. A variable of that value, named like `EPOCHS`, is marked
+            "the budget", so that raising it extends the run and does not make another.
     """
 
     def __init__(
@@ -128,30 +130,30 @@ class UserCode:
         budget: int | None = None,
     ) -> None:
         self._owner, self._skipped, self._hashing, self._budget = owner, skipped, hashing, budget
-        self.variables: dict[str, Variable] = {}
-        self.held: list[Variable] = []
+        self.variables: dict[str, Variable] = {}  # by a name that is alike in every process
+        self.held: list[Variable] = []  # the objects in methods, partials and default arguments
         self.functions: list[FunctionType] = []
-        self.generators: dict[str, Any] = {}
-        self.environment: dict[str, str] = {}
-        self.touched: dict[int, Any] = {}
-        self._reflects = False
+        self.generators: dict[str, Any] = {}  # the global random generators that code draws from
+        self.environment: dict[str, str] = {}  # a digest of each environment variable it reads
+        self.touched: dict[int, Any] = {}  # by id, the objects in the variables, logs included
+        self._reflects = False  # whether code can reach members without naming them
         self._facts: dict[str, Any] = {}
-        self._marks: dict[int, tuple[Any, Any]] = {}  # each with its value, to keep the id in use
-        self._places: set[Any] = set()
-        self._attribute_uses: dict[str, dict[tuple[Steps, str], None]] = {}
-        self._namespaces: list[Any] = []
-        self._members: set[Any] = set()
-        kinds = type(owner).__mro__ if owner is not None else ()
-        packages = {kind.__module__.partition(".")[0] for kind in kinds}
-        self._packages = packages - sys.stdlib_module_names
+        self._marks: dict[int, tuple[Any, Any]] = {}  # by id; the value is kept so no id is reused
+        self._places: set[Any] = set()  # the root and steps of each variable that was reached
+        self._attribute_uses: dict[str, dict[tuple[Steps, str], None]] = {}  # as ordered sets
+        self._namespaces: list[Any] = []  # the owner, classes and modules whose members may count
+        self._members: set[Any] = set()  # the uses of their members that were followed
+        self._packages = packages_of(owner)
         if owner is not None:
+            kinds = type(owner).__mro__
+            # A class made by calling `type` on an abstract base has "abc" as its module.
             made = [kind for kind in kinds if kind.__module__ == "abc" and kind is not abc.ABC]
-            own = [kind for kind in kinds if self._is_own(kind) or kind in made]  # as by type()
+            own = [kind for kind in kinds if self._is_own(kind) or kind in made]
             self._namespaces = [owner, *own]
             self._expand()
 
     def follow(self, *values: Any, name: str | None = None) -> "UserCode":
-        """With a `name`, the values themselves count too, and not only the code in them."""
+        """Follows the code in `values`. With a `name`, their marks become facts as well."""
         for value in values:
             mark = self.mark(value)
             if name is not None:
@@ -162,9 +164,9 @@ class UserCode:
     def follow_loop(
         self, body: Reading, names: dict[str, Any], own: Any, carried: Collection[str]
     ) -> None:
-        """For the body of a loop outside `run`, with the globals `names` and the locals `own`.
+        """Follows the body of a loop outside `run`, with the globals `names` and the locals `own`.
 
-        Of the variables that it assigns, only those count that are `carried` from one turn on.
+        A variable that the body assigns counts only if its value is `carried` to the next turn.
         """
         self._note("the loop's body", body.digest)
         assigned = {use.name for use in body.uses if use.then == ASSIGNED} - {*carried}
@@ -194,7 +196,7 @@ class UserCode:
         return is_own(value, self._packages)
 
     def _note(self, name: str, mark: Any) -> str:
-        """Namesakes are numbered in the order in which they are met."""
+        """Records a fact and returns its name, numbered as in "f() (2)" if that was taken."""
         unique, number = name, 1
         while unique in self._facts:
             number += 1
@@ -218,7 +220,10 @@ class UserCode:
         for text in reading.strings:  # as in getattr(self, "cfg"), which may read all of it
             self._attribute_uses.setdefault(text, {})[WHOLE] = None
         for use in reading.uses:
-            self._note_attributes(use)
+            for index, (kind, key) in enumerate(use.steps):
+                if kind == ATTRIBUTE:
+                    rest = use.steps[index + 1 :]
+                    self._attribute_uses.setdefault(key, {})[rest, use.then] = None
             if use.scope == "global" and (use.name in names or use.then == ASSIGNED):
                 self._reach(use.name, names, ((ITEM, use.name),), use.steps, use.then)
             elif use.scope == "enclosing" and use.name in cells and use.name != "__class__":
@@ -227,13 +232,8 @@ class UserCode:
         for name in reading.imports:
             self._import(name, names.get("__package__"))
 
-    def _note_attributes(self, use: Use) -> None:
-        for index, (kind, key) in enumerate(use.steps):
-            if kind == ATTRIBUTE:
-                self._attribute_uses.setdefault(key, {})[use.steps[index + 1 :], use.then] = None
-
     def _import(self, name: str, package: str | None) -> None:
-        """A module that a function imports when it is called may not be loaded yet."""
+        """Follows a module of the user's that a function imports. It may not be loaded yet."""
         with contextlib.suppress(Exception):  # the function's own import will raise it
             name = importlib.util.resolve_name(name, package)
             top = importlib.util.find_spec(name.partition(".")[0])
@@ -244,7 +244,7 @@ class UserCode:
                 self.mark(importlib.import_module(name))
 
     def _can_enter(self, value: Any, step: tuple[str, Any]) -> bool:
-        """Whether `step` takes a part of `value` that stands by itself, as a method does not."""
+        """Whether `step` takes a part of `value` that can be marked alone, unlike a method."""
         kind, key = step
         if value is self._owner or isinstance(value, ATOMS) or is_array(value):
             return False
@@ -257,32 +257,34 @@ class UserCode:
             return self._is_own(value) and not _functions_of(member)
         if isinstance(value, ModuleType) or key in getattr(value, "__dict__", ()):
             return True
-        # A library's configuration, such as absl's flags, makes its entries up on request.
+        # A library's configuration object, such as absl's flags, serves entries by `__getattr__`.
         made_up = member is None and not self._is_own(type(value))
         return made_up and hasattr(type(value), "__getattr__") and not hasattr(value, "dtypes")
 
     def _reach(self, name: str, root: Any, start: Steps, steps: Steps, then: str) -> None:
+        """Records the variable at `start` from `root`, narrowed by as many `steps` as possible."""
         value, taken = functools.reduce(_take, start, root), 0
         if value is os or value is os.environ:
             keys = [key for kind, key in steps[:2] if kind == ITEM and isinstance(key, str)]
             for key in keys[:1] if then not in (GUARD, SHOWN) else ():
                 self.environment[key] = digest([ascii(os.environ.get(key))])
-            return None
+            return
         for step in steps:
             if not self._can_enter(value, step):
                 break
             if isinstance(value, ModuleType) and not self._is_own(value):
-                return self._note_generator(functools.reduce(_take, steps[taken:], value))
+                self._note_generator(functools.reduce(_take, steps[taken:], value))
+                return
             value, taken = _take(value, step), taken + 1
         rest = steps[taken:]
         if then == SHOWN and not rest:
-            return None
+            return
         if then == GUARD and type(value) in (*ATOMS, dict, list, set):
-            return None  # it decides when the run is interrupted, and not what the run computes
+            return  # a guard decides when the run is interrupted, and not what it computes
         if not isinstance(value, ATOMS) and not is_code(value):
             self.touched[id(value)] = value
         if len(rest) == 1 and rest[0] in ADDING and not self._is_own(type(value)):
-            return None
+            return
         if (place := (id(root), start + steps[:taken])) not in self._places:
             self._places.add(place)
             self._note_generator(value)
@@ -290,7 +292,6 @@ class UserCode:
             if value is not self._owner and not isinstance(value, ModuleType):
                 spelt = self._note(spelt, mark)
                 self.variables[spelt] = Variable(spelt, root, place[1])
-        return None
 
     def _note_generator(self, function: Any) -> None:
         is_torchs = str(getattr(function, "__module__", "")).startswith("torch")
@@ -301,14 +302,16 @@ class UserCode:
                 self.generators[name] = generator
 
     def _expand(self) -> None:
-        """Reaches the members that are mentioned, until that mentions no more."""
-        before = None
-        while before != (before := len(self._members)):
-            for namespace in self._namespaces:  # it grows on the way
+        """Follows the members that code mentions, until their code mentions no new ones."""
+        followed = None
+        while followed != len(self._members):
+            followed = len(self._members)
+            for namespace in self._namespaces:  # the list grows during the loop
                 for name, member in list(vars(namespace).items()):
                     self._reach_member(namespace, name, member)
 
     def _reach_member(self, namespace: Any, name: str, member: Any) -> None:
+        """Follows a member that code mentions, or that Python or a library may call by itself."""
         is_class = isinstance(namespace, type)
         is_owners = namespace is self._owner or (is_class and isinstance(self._owner, namespace))
         functions = _functions_of(member) if is_class else []
@@ -322,21 +325,22 @@ class UserCode:
             bases = namespace.__mro__ if is_class else ()
             overrides = any(name in vars(base) and not self._is_own(base) for base in bases)
             wanted = overrides or self._reflects
-        uses = [WHOLE] if wanted else list(self._attribute_uses.get(name, ()))
-        for steps, then in uses and ([WHOLE] if functions else uses):
-            if (key := (id(namespace), name, steps, then)) not in self._members:
-                self._members.add(key)
-                if functions:
-                    for function in functions:
-                        self.mark(function)
-                elif not (is_owners and is_class and name in vars(self._owner)):
-                    label = name if is_owners else f"{namespace.__name__}.{name}"
-                    self._reach(label, namespace, ((ATTRIBUTE, name),), steps, then)
+        uses = list(self._attribute_uses.get(name, ()))
+        for steps, then in [WHOLE] if wanted or (functions and uses) else uses:
+            if (key := (id(namespace), name, steps, then)) in self._members:
+                continue
+            self._members.add(key)
+            for function in functions:
+                self.mark(function)
+            is_shadowed = is_owners and is_class and name in vars(self._owner)
+            if not (functions or is_shadowed):
+                label = name if is_owners else f"{namespace.__name__}.{name}"
+                self._reach(label, namespace, ((ATTRIBUTE, name),), steps, then)
 
     # From values to marks and code.
 
     def mark(self, value: Any) -> Any:
-        """`value` if JSON holds it briefly, or else a text that is the same in every process."""
+        """`value` itself if it is a short JSON value, or a text that is alike in every process."""
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
             value = value.item()
         if is_clock_reading(value):
@@ -356,7 +360,7 @@ class UserCode:
 
     def _entry_mark(self, name: Any, value: Any) -> Any:
         is_budget = type(value) is int and value == self._budget and BUDGET_NAME.search(str(name))
-        if type(value) is str and SECRET_NAME.search(str(name)):  # marks are stored and shown
+        if type(value) is str and SECRET_NAME.search(str(name)):  # no secret is stored or shown
             return digest([ascii(value)])
         return "the budget" if is_budget else self.mark(value)
 
@@ -365,9 +369,8 @@ class UserCode:
         return f"{label}({text if len(text) <= LONGEST_TEXT else digest([text])})"
 
     def _entries(self, label: str, entries: Mapping[Any, Any]) -> str:
-        pairs = [
-            (self.mark(key), self._entry_mark(key, item)) for key, item in list(entries.items())
-        ]
+        items = list(entries.items())  # marking can import a module, which may add entries
+        pairs = [(self.mark(key), self._entry_mark(key, item)) for key, item in items]
         return self._joined(label, sorted(pairs, key=ascii))
 
     def _composite_mark(self, value: Any) -> str:
@@ -386,7 +389,7 @@ class UserCode:
             return self._entries("Dataset", {"splits": splits, "classes": value.classes})
         if isinstance(value, np.random.Generator):
             entropy = getattr(value.bit_generator.seed_seq, "entropy", 0)
-            if isinstance(entropy, int) and entropy >= 2**96:
+            if isinstance(entropy, int) and entropy >= 2**96:  # seeded by the operating system
                 return "an unseeded generator"
         if isinstance(value, dict):
             return self._entries(kind.__name__, value)
@@ -429,7 +432,7 @@ class UserCode:
             if not (is_global or isinstance(owner, ModuleType)):
                 self.hold(f"the object of {name}()", owner)
                 parts.append(owner)
-        elif "__wrapped__" in held:  # and a custom_vjp holds its two rules
+        elif "__wrapped__" in held:  # a `custom_vjp` also holds its two rules
             parts = [part for part in held.values() if is_code(part)]
         elif isinstance(value, FunctionType):  # an Optax schedule keeps its numbers in cells
             parts = [_take(cell, (ATTRIBUTE, "cell_contents")) for cell in value.__closure__ or ()]

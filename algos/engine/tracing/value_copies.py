@@ -20,23 +20,12 @@ from trainalgo.data.files.reading import is_frame
 from trainalgo.data.lazy_rows import LazyRows
 from trainalgo.data.loaders.streams import StreamSplit
 
-from .origins import is_array, is_code, is_resource
-from .snapshots import (
-    ATOMS,
-    MISSING,
-    Opaque,
-    Same,
-    checksum,
-    fields_of,
-    is_constant,
-    is_made_of_fields,
-    set_fields,
-    snapshot,
-)
+from .introspection import fields_of, is_array, is_code, is_made_of_fields, serialise, set_fields
+from .snapshots import ATOMS, MISSING, Opaque, Same, checksum, is_constant, snapshot
 
 BY_IDENTITY = (Opaque, Dataset, StreamSplit, LazyRows)
 PLAIN_TYPES = frozenset({type(None), bool, int, float, str, np.float32, np.float64})
-# A larger array is copied again only once it has changed; a huge one to a file, to spare memory.
+# An array over SMALL_BYTES is copied again only once it changes; over HUGE_BYTES, to a file.
 SMALL_BYTES, HUGE_BYTES = 1 << 16, 1 << 28
 _has_fields: dict[type, bool] = {}
 _resources: set[type] = set()
@@ -44,34 +33,32 @@ _resources: set[type] = set()
 
 @dataclass(eq=False)
 class Copy:
-    """Of a container, an object, an array or a random generator.
+    """The contents of a container, an object, an array or a random generator at one moment.
 
-    Attributes:
-        original: the object itself; None until one is made for a copy from a checkpoint.
-        parts: copies in a dict or a list; or a set, an array, a DataFrame, or, in a tuple, the
-            state of a generator or a tensor.
+    `parts` is a dict or a list of further copies; a set, an array or a DataFrame; or a tuple that
+    holds the state of a generator or a tensor.
     """
 
     kind: type
-    original: Any
+    original: Any  # the object to refill; None if a checkpoint's copy has none yet
     parts: Any
 
 
 @dataclass(eq=False)
 class Held:
-    """Stands for what cannot be copied, such as a function. `seen` is its `snapshot`."""
+    """A value that cannot be copied, such as a function. `seen` tells whether it has changed."""
 
     original: Any
     seen: Any
 
     @property
     def is_resource(self) -> bool:
-        """A file, a figure or a writer holds nothing that a run computes with."""
+        """Whether this is a file, a figure, a writer or the like, which affects no result."""
         return type(self.original) in _resources
 
 
 def _is_torchs(value: Any) -> bool:
-    """A generator, or a tensor that NumPy can hold."""
+    """Whether `value` is a PyTorch generator, or a tensor that NumPy can hold."""
     if (torch := sys.modules.get("torch")) is None:
         return False
     is_tensor = isinstance(value, torch.Tensor) and value.layout == torch.strided
@@ -79,20 +66,24 @@ def _is_torchs(value: Any) -> bool:
 
 
 def has_state(value: Any) -> bool:
-    """Whether its contents are taken and set in one piece, as a random generator's are."""
+    """Whether the contents of `value` are read and set in one piece, as a generator's state is."""
     kinds = (np.random.Generator, np.random.RandomState, random.Random)
     is_generator = isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
     return is_generator or _is_torchs(value)
 
 
+def _can_be_pickled(value: Any) -> bool:
+    return serialise(value, write=lambda _: None, stand_in=lambda _: "")
+
+
 def _keeps_state_in_fields(value: Any) -> bool:
-    """So does a library's object that would be pickled as its attributes, such as a scaler."""
+    """Whether copying the attributes copies all of `value`, as for a record or a fitted scaler."""
     kind = type(value)
     if kind not in _has_fields:
         found = is_made_of_fields(value)
         plain = hasattr(value, "__dict__") and not isinstance(value, nn.Module | Enum)
         plain &= (kind.__reduce__, kind.__reduce_ex__) == (object.__reduce__, object.__reduce_ex__)
-        if plain and not found and not is_resource(value):
+        if plain and not found and _can_be_pickled(value):
             state = value.__getstate__() or {}
             found = isinstance(state, dict) and vars(value).keys() <= state.keys()
         _has_fields[kind] = found
@@ -108,13 +99,13 @@ def _held(value: Any) -> Held:
     seen = snapshot(value)
     if type(seen) is Same and not is_array(value):
         if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
-            return Held(value, object())  # nothing shows whether it has moved on
+            return Held(value, object())  # an iterator may have moved on, so it always differs
         _resources.add(type(value))
     return Held(value, seen)
 
 
 class Copier:
-    """Makes copies. Those of large arrays are shared from one round to the next."""
+    """Makes copies. An unchanged large array shares its copy with the previous round."""
 
     def __init__(self) -> None:
         self._arrays: dict[Any, np.ndarray] = {}
@@ -161,13 +152,13 @@ class Copier:
             return Copy(np.ndarray, value, self._array(value))
         if has_state(value):
             return Copy(kind, value, (self._state(value),))
-        if is_frame(value):  # pandas copies its values once either side is written to
+        if is_frame(value):  # a shallow copy will do, since pandas copies on write
             return Copy(kind, value, value.copy(deep=False))
         if kind is set:
             return Copy(kind, value, set(value))
         inner = functools.partial(self.copy, within=(*within, id(value)))
         if isinstance(value, list | tuple | deque):
-            plain = PLAIN_TYPES.issuperset(map(type, value))  # a long log, mostly
+            plain = PLAIN_TYPES.issuperset(map(type, value))  # a fast path for long logs
             return Copy(kind, value, list(value if plain else map(inner, value)))
         if isinstance(value, dict) or _keeps_state_in_fields(value):
             entries = value if isinstance(value, dict) else fields_of(value)
@@ -176,7 +167,7 @@ class Copier:
 
 
 def are_equal(a: Any, b: Any) -> bool:
-    """For two results of `Copier.copy`."""
+    """Whether two results of `Copier.copy` have the same contents."""
     if a is b:
         return True
     if type(a) is not type(b):
@@ -211,6 +202,7 @@ def _set_state(value: Any, state: Any) -> None:
 
 
 def part_of(parent: Any, key: Any) -> Any:
+    """The copy of one entry or field of the copy `parent`, or `MISSING`."""
     parts = parent.parts if isinstance(parent, Copy) else None
     if isinstance(parts, dict):
         return parts.get(key, MISSING)
@@ -218,9 +210,9 @@ def part_of(parent: Any, key: Any) -> Any:
 
 
 def put_back(copy: Any, live: Any = MISSING) -> Any:
-    """The value that was copied: the same object, with the contents that it had.
+    """Refills the object that was copied with the contents that it had then, and returns it.
 
-    Parts that equal those of the copy `live` stay as they are, and so do their aliases.
+    `live` is a copy of the present value. Parts that are unchanged stay, with their aliases.
     """
     if not isinstance(copy, Copy):
         return copy.original if isinstance(copy, Held) else copy
@@ -248,7 +240,7 @@ def put_back(copy: Any, live: Any = MISSING) -> Any:
         if not isinstance(value, dict):
             set_fields(value, entries)
         else:
-            if list(value) != list(entries):  # the order counts too
+            if list(value) != list(entries):  # restores the order of the keys too
                 value.clear()
             for key, item in entries.items():
                 value[key] = item
