@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import os
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -159,8 +160,8 @@ class Sweep:
         if not (_run_calls_fit(type(algo)) and controls.has_resident_batches):
             return 1
         fitting = int(MOST_FLOPS / max(controls.trace(), 1))
-        rounds = -(-len(self._members) // max(min(fitting, MOST_LANES), 1))
-        return -(-len(self._members) // rounds)
+        rounds = math.ceil(len(self._members) / max(min(fitting, MOST_LANES), 1))
+        return math.ceil(len(self._members) / rounds)  # equal rounds leave the fewest spare lanes
 
     def _train_all(self, built: list[TrainingAlgo], lanes: int) -> None:
         """`built` holds the algorithms of the first members, if they exist already."""

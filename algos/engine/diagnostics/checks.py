@@ -1,6 +1,7 @@
 """`algo.check()`: looking for the usual mistakes on one small batch."""
 
 import inspect
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -126,7 +127,7 @@ def _adam_step(
 
 def run_checks(algo: Algorithm, run: RunState, programs: ProgramCache) -> CheckReport:
     parts = algo.optimization.microbatches
-    rows = -(-ROWS // parts) * parts
+    rows = math.ceil(ROWS / parts) * parts
     batch = {name: to_host(x)[:rows] for name, x in run.feed().batch(0).items()}
     start = replace(run.train.complete(), optimizer_state=None, ema_params=None)
     try:

@@ -4,6 +4,7 @@ import sysconfig
 import traceback
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -73,7 +74,7 @@ def _users_line(error: BaseException) -> str:
     return f" at {places[-1].filename}:{places[-1].lineno}, `{places[-1].line}`"
 
 
-def _locate(algo: Algorithm, train: TrainState, batch: Batch) -> DivergenceError:
+def _raise_at_origin(algo: Algorithm, train: TrainState, batch: Batch) -> NoReturn:
     step = int(train.step) + 1
     results = gradients_of(algo, train, batch)
     # NaNs are sought first, since an infinity may be deliberate, as in an attention mask. If the
@@ -85,12 +86,10 @@ def _locate(algo: Algorithm, train: TrainState, batch: Batch) -> DivergenceError
                 train_step_of(algo, train, batch)
         except FloatingPointError as cause:
             operation = str(cause).splitlines()[0]
-            error = DivergenceError(
+            raise DivergenceError(
                 f"The first {kind} of step {step} arose{_users_line(cause)}: {operation}"
-            )
-            error.__cause__ = cause
-            return error
-    return DivergenceError(f"Step {step} is not finite. {_what_failed(results, train.params)}")
+            ) from cause
+    raise DivergenceError(f"Step {step} is not finite. {_what_failed(results, train.params)}")
 
 
 def eager_step(algo: Algorithm, train: TrainState, batch: Batch) -> tuple[TrainState, Report]:
@@ -98,5 +97,5 @@ def eager_step(algo: Algorithm, train: TrainState, batch: Batch) -> tuple[TrainS
     with jax.disable_jit():
         new, report = train_step_of(algo, train, batch)
         if new.skipped > train.skipped:
-            raise _locate(algo, train, batch)
+            _raise_at_origin(algo, train, batch)
     return new, report

@@ -8,14 +8,8 @@ from typing import Any
 
 import jax
 
-COMPILING, TRAINING, WAITING, EVALUATING, SAVING, OTHER = ACTIVITIES = (
-    "compiling",
-    "training",
-    "waiting for data",
-    "evaluating",
-    "saving",
-    "other",
-)
+ACTIVITIES = ("compiling", "training", "waiting for data", "evaluating", "saving", "other")
+COMPILING, TRAINING, WAITING, EVALUATING, SAVING, OTHER = ACTIVITIES
 
 
 class Stopwatch:

@@ -133,27 +133,27 @@ def _printed(operations: list[Operation]) -> set[int]:
 
 
 def _uses(operations: list[Operation]) -> Iterator[Use]:
-    index, guarded, printed = 0, 0, _printed(operations)
+    index, guard_end, printed = 0, 0, _printed(operations)
     while index < len(operations):
         name, argument, _ = operations[index]
         verb, scope = (*name.split("_"), "")[:2]
         if name == "LOAD_ATTR" or (verb == "LOAD" and scope in SCOPES):
-            guarded = guarded if index < guarded else _end_of_guard(operations, index)
+            guard_end = guard_end if index < guard_end else _end_of_guard(operations, index)
             steps, after = _steps(operations, index + (name != "LOAD_ATTR"))
             then = operations[after].name if after < len(operations) else ""
             then = SHOWN if index in printed else then
-            yield Use(SCOPES.get(scope, ""), argument, steps, GUARD if index < guarded else then)
+            yield Use(SCOPES.get(scope, ""), argument, steps, GUARD if index < guard_end else then)
             index = after
             continue
         if name == "MAKE_CELL":  # an inner function reads this local variable
             yield Use("local", argument, (), name)
         elif verb == "STORE" and scope in SCOPES:
-            yield Use(SCOPES[scope], argument, (), GUARD if index < guarded else ASSIGNED)
+            yield Use(SCOPES[scope], argument, (), GUARD if index < guard_end else ASSIGNED)
         index += 1
 
 
 def _constant(value: Any) -> str:
-    # A set's order differs between processes.
+    # A set is sorted, since its order differs between processes.
     return repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
 
 
@@ -181,7 +181,7 @@ def _read(operations: list[Operation]) -> Reading:
     assigns = any(map(_assigns, operations))
     for index, (name, argument, _) in enumerate(operations):
         if index + 1 < len(operations) and operations[index + 1].argument == "__firstlineno__":
-            continue
+            continue  # from Python 3.13 on, a class body stores its line number
         if isinstance(argument, CodeType):
             inner = read(argument)
             uses += [use._replace(scope="") if use.scope == "local" else use for use in inner.uses]
@@ -190,7 +190,7 @@ def _read(operations: list[Operation]) -> Reading:
             reflects |= inner.reflects
             assigns |= inner.assigns
             argument = inner.digest
-        elif isinstance(argument, _Target):
+        elif isinstance(argument, _Target):  # counted in operations, so that padding plays no part
             argument = sum(other.offset < argument for other in operations) - index
         elif name == "IMPORT_NAME":
             imports.append("." * operations[index - 2].argument + argument)
@@ -198,7 +198,8 @@ def _read(operations: list[Operation]) -> Reading:
             texts = argument if isinstance(argument, tuple | frozenset) else (argument,)
             strings |= {text for text in texts if isinstance(text, str)}
         pieces.append(f"{name} {_constant(argument)}\n")
-    return Reading(digest(pieces), (*uses,), frozenset(strings), (*imports,), reflects, assigns)
+    hashed = digest(pieces)
+    return Reading(hashed, tuple(uses), frozenset(strings), tuple(imports), reflects, assigns)
 
 
 @functools.lru_cache(maxsize=4096)

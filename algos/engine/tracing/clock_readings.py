@@ -1,4 +1,4 @@
-"""Values that were read off the clock. They differ in every process, and say nothing of a run."""
+"""Values that were read off the clock. They differ in every process, so no identity has them."""
 
 import datetime
 import re
@@ -37,6 +37,6 @@ def is_clock_reading(value: Any) -> bool:
         return _names_the_time(str(value))
     if isinstance(value, datetime.datetime):
         value = value.timestamp() if value.microsecond else None
-    return (
-        isinstance(value, float) and value > 10 and round(value, 3) != value and _is_recent(value)
-    )
+    # A small or a round number is more likely a setting, even if a young clock has passed it.
+    is_precise = isinstance(value, float) and value > 10 and round(value, 3) != value
+    return is_precise and _is_recent(value)

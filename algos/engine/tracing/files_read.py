@@ -5,6 +5,7 @@ import hashlib
 import os
 import sys
 import threading
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,12 @@ _thread = threading.local()
 
 def _is_asked_for_by_user() -> bool:
     """Whether the user's code is opening the file, rather than an import or a framework."""
-    frame: Any = sys._getframe(2)
-    while frame is not None:
+    for frame, _ in traceback.walk_stack(sys._getframe(2)):
         package = (frame.f_globals.get("__name__") or "").partition(".")[0]
         if package in (*FRAMEWORKS, "importlib", "_frozen_importlib"):
             return False
         if is_own_globals(frame.f_globals):
             return True
-        frame = frame.f_back
     return False
 
 

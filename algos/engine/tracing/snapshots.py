@@ -21,7 +21,7 @@ class Opaque:
     """Marks objects that are compared by identity, never by content."""
 
     def _compared(self) -> dict[str, Any]:
-        """What stands for the object in the identity of a run whose code reads it."""
+        """The values that represent this object in the identity of a run whose code reads it."""
         return {}
 
 
@@ -75,7 +75,7 @@ def snapshot(value: Any, within: tuple[int, ...] = ()) -> Any:
     if isinstance(value, ATOMS):
         inexact = isinstance(value, float | complex | np.generic)
         return repr(value) if inexact else (type(value), value)  # NaN must equal itself
-    if kind in (dict, list, tuple) and id(value) not in within:
+    if kind in (dict, list, tuple) and id(value) not in within:  # a fast path
         return _container(value, (*within, id(value)))
     if is_code(value):
         # The code object counts too, since IPython's autoreload swaps it inside the same function.
