@@ -14,9 +14,7 @@ from ..tracing.snapshots import Opaque
 from .layers import MODE_FLAGS
 from .precision import in_precision
 
-Inputs = Callable[[], tuple[tuple[Any, ...], dict[str, Any]]]
-
-"""Gives the positional and keyword arguments of an example call of the model."""
+Inputs = Callable[[], tuple[tuple[Any, ...], dict[str, Any]]]  # makes a call's args and kwargs
 
 
 def with_mode(

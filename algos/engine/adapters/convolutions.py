@@ -43,10 +43,8 @@ def convolve(
         reach = [(size - 1) * stride + 1 for size, stride in zip(out[1:-1], strides, strict=True)]
         shifted = []  # for each cell of the kernel, the inputs under it: [batch, *out_space, in]
         for cell in itertools.product(*map(range, cells)):
-            ends = map(sum, zip(cell, reach, strict=True))
-            shifted.append(
-                lax.slice(x, (0, *cell, 0), (len(x), *ends, x.shape[-1]), (1, *strides, 1))
-            )
+            limits = (len(x), *map(sum, zip(cell, reach, strict=True)), x.shape[-1])
+            shifted.append(lax.slice(x, (0, *cell, 0), limits, (1, *strides, 1)))
         patches, weights = (lax.collapse(a, 0, -1) for a in (jnp.concatenate(shifted, -1), kernel))
         return jnp.dot(patches, weights, precision=options["precision"]).reshape(out)
 

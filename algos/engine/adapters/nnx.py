@@ -101,9 +101,7 @@ class NNXAdapter(Adapter):
         in_bfloat16 = any(leaf.dtype == jnp.bfloat16 for leaf in jax.tree.leaves(params))
         for path, node in list(nnx.iter_graph(module)):
             if in_bfloat16 and isinstance(node, nnx.BatchNorm) and node.dtype is None:
-                node.dtype = (
-                    jnp.bfloat16
-                )  # or its float32 statistics would promote all later layers
+                node.dtype = jnp.bfloat16  # or its statistics would make later layers float32
             is_conv = ctx.training and type(node) is nnx.Conv
             if is_conv and node.conv_general_dilated is jax.lax.conv_general_dilated:
                 node.conv_general_dilated = convolve

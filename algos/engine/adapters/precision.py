@@ -56,8 +56,10 @@ def _magnifies(jaxpr: Any, raw: list[bool]) -> bool:
 
 
 def _is_bulk(array: Any, call: Callable[[Any], Any]) -> bool:
-    """Whether `array` can be rounded. Times and coordinates cannot: they have few values to a row
-    or step, or `call` magnifies their last digits."""
+    """Whether `array` is to be rounded. Times and coordinates are not: they have few values to a
+    row or step, or `call` magnifies their last digits."""
+    if not _is_float32(array):
+        return False
     if array.ndim < 2 or (array.ndim < 4 and array.shape[-1] <= MOST_COORDINATES):
         return False
     with suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # a model being debugged
@@ -95,11 +97,7 @@ def in_precision(
         given = [array if i == largest else leaf for i, leaf in enumerate(leaves)]
         return call(params, *jax.tree.unflatten(structure, given))
 
-    if (
-        largest is not None
-        and _is_float32(leaves[largest])
-        and _is_bulk(leaves[largest], call_with)
-    ):
+    if largest is not None and _is_bulk(leaves[largest], call_with):
         leaves[largest] = leaves[largest].astype(jnp.bfloat16)
     with intercepting(_cast_output if any(map(_is_float32, leaves)) else None):
         return cast(call(params, *jax.tree.unflatten(structure, leaves)), jnp.bfloat16, jnp.float32)

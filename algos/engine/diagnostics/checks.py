@@ -58,9 +58,8 @@ def _call_losses(
     calls: list[tuple[Any, Tree]] = []
     arguments = (train.params, train.state, batch, ctx)
     with algo._adapter.spying(calls):
-        return {
-            phase.name: call_loss(phase.loss, *arguments)[1] for phase in phases_of(algo)
-        }, calls
+        auxes = {phase.name: call_loss(phase.loss, *arguments)[1] for phase in phases_of(algo)}
+    return auxes, calls
 
 
 def _per_example(algo: Algorithm, weights: TrainState, batch: Batch) -> dict[str, jax.Array]:

@@ -68,6 +68,7 @@ def comparable(
     def sampled(array: Any) -> str:
         return array_digest(array, getattr(array, "nbytes", 0) // FORMAT_2_HASHED_BYTES + 1)
 
+    # Format 2 kept some of the code's numbers among its settings, and no digest of the code.
     numbers = before["numbers"] | before["traced_numbers"]
     numbers_now = {name: repr(value) for name, value in now["code"].items() if name in numbers}
     traced = {name: v for name, v in own_attributes(algo).items() if name in before["settings"]}

@@ -72,7 +72,7 @@ class Packer:
         self._in_place: list[str] = []
         self.made: dict[str, Any] = {}  # by path, changed values that only the program can make
         self.stuck: list[str] = []  # paths changed in place, in an object that no file can hold
-        self._values = {}
+        self._values: dict[str, Any] = {}
         for name, value in values.items():
             at_first = MISSING if name in STANDALONE else first.get(name, MISSING)
             self._values[name] = self._plain(value, at_first, start.get(name, MISSING), name)
