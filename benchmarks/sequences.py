@@ -8,7 +8,7 @@ import argparse
 import statistics
 import time
 
-from trainalgo.scripts._shared.allocator import keep_freed_memory
+from trainalgo.scripts._shared.process import keep_freed_memory
 
 keep_freed_memory()  # as the scripts do, and before JAX starts its threads
 

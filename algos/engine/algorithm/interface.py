@@ -1,7 +1,7 @@
-"""The settings and hooks of `TrainingAlgo` that the engine reads."""
+"""The settings and hooks of `TrainingAlgo` that the engine and `runs/` read."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, overload
 
@@ -66,8 +66,10 @@ class Algorithm(Watched, abc.ABC):
     decay_scope: Rule
     is_pretext: bool
 
+    model: Any
     params: Tree
     state: Tree
+    optimizer_state: Tree
     run: Callable[..., Any]
     _loss: Callable[..., Any]
 
@@ -77,6 +79,8 @@ class Algorithm(Watched, abc.ABC):
     def sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]: ...
     @abc.abstractmethod
     def fed_split(self, name: str) -> Batch: ...
+    @abc.abstractmethod
+    def first_batches(self, count: int) -> Iterator[Batch]: ...
     @abc.abstractmethod
     def check_streamed(self, split: str, rows: Batch) -> None: ...
     @abc.abstractmethod
@@ -94,6 +98,9 @@ class Algorithm(Watched, abc.ABC):
     @property
     @abc.abstractmethod
     def logdir(self) -> Path | None: ...
+    @property
+    @abc.abstractmethod
+    def step(self) -> int: ...
     @property
     @abc.abstractmethod
     def seed(self) -> int: ...
