@@ -19,7 +19,7 @@ from .columns.cell_parsing import category_keys, locate
 from .target_column import fit_target, has_labels, note_skipped, read_target
 from .times import read_times, time_orders
 
-LARGEST_JOINED_GROUP = 0.1  # the share of the rows that shared copies may chain into one group
+LARGEST_MERGED_GROUP = 0.1  # the share of the rows that copies may chain into one group
 
 
 class Rule(NamedTuple):
@@ -32,7 +32,7 @@ class Rule(NamedTuple):
 
 
 class ColumnReader(Reader):
-    """Its `Examples.labels` are a Series of cells, named as the target."""
+    """A reader whose `Examples.labels` are a Series of cells, named as the target column."""
 
     rule = Rule()
 
@@ -155,7 +155,7 @@ class ColumnReader(Reader):
         keys = [part.keys for part in covered.values() if part.keys is not None]
         groups = copy_groups(np.concatenate(keys)) if keys else None
         if rule.groups is not None:
-            groups = rule.groups if groups is None else _joined(rule.groups, groups)
+            groups = rule.groups if groups is None else _merged_by_copies(rule.groups, groups)
         # An unknown time has the rank -1.
         ranks = {} if rule.times is None else by_split(pd.factorize(rule.times, sort=True)[0])
         if groups is None:
@@ -163,14 +163,14 @@ class ColumnReader(Reader):
         return Holdout(by_split(groups), ranks)
 
 
-def _joined(groups: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    """`groups` `[rows]`, merged where they share a copy, unless that chains too many together."""
+def _merged_by_copies(groups: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    """`groups` `[rows]`, merged where they share a copy, unless a group would grow too large."""
     from scipy.sparse import coo_array, csgraph
 
     size = groups.max() + copies.max() + 2
     links = coo_array((np.ones(len(groups)), (groups, groups.max() + 1 + copies)), (size, size))
     joined = csgraph.connected_components(links, directed=False)[1][groups]
-    most = max(LARGEST_JOINED_GROUP * len(groups), 2 * int(np.bincount(groups).max()))
+    most = max(LARGEST_MERGED_GROUP * len(groups), 2 * int(np.bincount(groups).max()))
     return joined if np.bincount(joined).max() <= most else groups
 
 

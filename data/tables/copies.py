@@ -64,9 +64,9 @@ def key_columns(
 
 
 def _stamps(table: EncodedTable, among: list[int], target: np.ndarray) -> list[int]:
-    """The columns that mark an export, if rows recur with only those changed.
+    """The columns that say when or from where a row was exported, if only they set copies apart.
 
-    Such columns hold dates, or a value for each stretch of the file. The recurring rows must keep
+    A stamp holds dates, or one value for each run of rows. The recurring rows must keep
     their `target`, or else they are new observations of the same things.
     """
     marks = [i for i in among if table.columns[i].kind == "date" or _in_stretches(table.values[i])]

@@ -42,7 +42,7 @@ def without_leaks(
     columns, classes = fitted.columns, fitted.classes
     count = min(MOST_ROWS, max(FEWEST_ROWS, MOST_CELLS // len(columns)))
     rows = rows[np.random.default_rng(0).permutation(len(rows))[:count]]
-    target, chance = target[rows], math.log(CHANCE / len(columns))
+    target, log_limit = target[rows], math.log(CHANCE / len(columns))
     ranked = classes and len(classes) == 2 and len(rows) >= 100 and len(columns) <= MOST_RANKED
     restating, leaks, strengths = dict[str, str](), dict[str, str](), dict[str, float]()
     for column, values in zip(columns, (whole[rows] for whole in table.values), strict=True):
@@ -54,9 +54,9 @@ def without_leaks(
             restates = _repeats_values(values, target) if ordered else None
             reason = restates or _tracks_quantity(values, ordered, target)
         else:
-            restates = None if keys is None else _repeats_labels(keys, target, classes, chance)
-            restates = restates or _marks_one_class(~np.isnan(values), target, classes, chance)
-            reason = restates or _decides_class(values, ordered, target, chance)
+            restates = None if keys is None else _repeats_labels(keys, target, classes, log_limit)
+            restates = restates or _marks_one_class(~np.isnan(values), target, classes, log_limit)
+            reason = restates or _decides_class(values, ordered, target, log_limit)
         if reason:
             (restating if restates else leaks)[name] = reason
         elif ranked:
@@ -102,7 +102,7 @@ def _log_chance(target: np.ndarray, chosen: np.ndarray) -> float:
 
 
 def _repeats_labels(
-    keys: np.ndarray, target: np.ndarray, classes: tuple[str, ...], chance: float
+    keys: np.ndarray, target: np.ndarray, classes: tuple[str, ...], log_limit: float
 ) -> str | None:
     real = real_spellings(classes)
     labels = np.array([category_key(label, real) for label in classes], object)
@@ -113,7 +113,8 @@ def _repeats_labels(
     common = all(label in TRUTH or label.isdigit() or len(label) == 1 for label in labels)
     misses = int((filled & ~same).sum())
     surprise = _log_chance(target, same) + misses * math.log(filled.sum())
-    if (common and surprise > chance) or 2 * misses >= same.sum() - np.bincount(target[same]).max():
+    beyond_commonest = same.sum() - np.bincount(target[same]).max()
+    if (common and surprise > log_limit) or 2 * misses >= beyond_commonest:
         return None
     return (
         f"it holds the label itself in {same.sum():,} of the {filled.sum():,} filled rows checked"
@@ -121,7 +122,7 @@ def _repeats_labels(
 
 
 def _repeats_values(values: np.ndarray, target: np.ndarray) -> str | None:
-    """Why a column is the target again, if it is. The commonest value, often 0, is no evidence."""
+    """Evidence that a column equals the target, or None. The commonest value does not count."""
     distinct, counts = np.unique(target, return_counts=True)
     telling = ~np.isnan(values) & (target != distinct[counts.argmax()])
     same = int(np.isclose(values[telling], target[telling], 1e-7, 0).sum())
@@ -131,14 +132,14 @@ def _repeats_values(values: np.ndarray, target: np.ndarray) -> str | None:
 
 
 def _marks_one_class(
-    filled: np.ndarray, target: np.ndarray, classes: tuple[str, ...], chance: float
+    filled: np.ndarray, target: np.ndarray, classes: tuple[str, ...], log_limit: float
 ) -> str | None:
     if filled.all() or filled.sum() < 10:
         return None
     label = int(np.bincount(target[filled]).argmax())
     hits, share = filled & (target == label), (target == label).mean()
     misses, expected = int(filled.sum() - hits.sum()), filled.sum() * (1 - share)
-    if misses > ERRORS_LEFT * expected or _log_chance(target, hits) > 2 * chance:
+    if misses > ERRORS_LEFT * expected or _log_chance(target, hits) > 2 * log_limit:
         return None
     return (
         f"where it is filled the target is {classes[label]!r}, in {hits.sum():,} of the "
@@ -147,9 +148,9 @@ def _marks_one_class(
 
 
 def _decides_class(
-    values: np.ndarray, ordered: bool, target: np.ndarray, chance: float
+    values: np.ndarray, ordered: bool, target: np.ndarray, log_limit: float
 ) -> str | None:
-    """Why a column alone tells the class, if it does: in all rows, or else in its filled ones."""
+    """Evidence that a column alone tells the class of all rows or of its filled ones, or None."""
     filled = ~np.isnan(values)
     trials = {"rows": np.ones_like(filled)} | ({} if filled.all() else {"filled rows": filled})
     for which, rows in trials.items():
@@ -162,14 +163,14 @@ def _decides_class(
             continue
         errors = int((_looked_up(values[rows], ordered, truth) != truth).sum())
         # An extra error is counted, so that a near miss needs many rows to be a leak.
-        if guessing > -chance and (not errors or errors + 1 <= ERRORS_LEFT * guessing):
+        if guessing > -log_limit and (not errors or errors + 1 <= ERRORS_LEFT * guessing):
             right = len(truth) - errors
             return f"alone it tells the class of {right:,} of the {len(truth):,} {which} checked"
     return None
 
 
 def _looked_up(values: np.ndarray, ordered: bool, target: np.ndarray) -> np.ndarray:
-    """For each half of the rows, the other half's commonest class at the nearest value."""
+    """Predicts each half of the rows as the other half's commonest class at the nearest value."""
     known = np.nan_to_num(np.clip(values, -1e100, 1e100), nan=1e200)
     found, first = np.empty_like(target), np.arange(len(target)) % 2 == 0
     base = int(target.max()) + 1
@@ -186,7 +187,7 @@ def _looked_up(values: np.ndarray, ordered: bool, target: np.ndarray) -> np.ndar
 
 
 def _others_mean(codes: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """For each half of the rows, the other half's mean target at the same code."""
+    """Predicts each half of the rows as the other half's mean target at the same code."""
     found, first = np.empty(len(target)), np.arange(len(target)) % 2 == 0
     for seen in first, ~first:
         counts = np.bincount(codes[seen], minlength=codes.max() + 1)

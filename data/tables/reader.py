@@ -28,7 +28,7 @@ from .target_column import fit_target
 
 
 class TableReader(ColumnReader):
-    """Its examples are DataFrames. With the request's `pool`, it does as `load_pool` says."""
+    """Reads tables as DataFrames. A request with a `pool` also keeps the unlabelled rows."""
 
     preprocessing = TablePreprocessing
     fitted: TablePreprocessing
@@ -152,7 +152,7 @@ class TableReader(ColumnReader):
         return drawn
 
     def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
-        """Also encodes the training file, and sets its `keys`."""
+        """Fits the preprocessing, encodes the training file, and sets the `keys` of its rows."""
         train, later = parts["train"], list[str]()
         frame, labels = self.columns_of(train), train.labels
         with about(train.examples.source, notes) as found:
@@ -273,7 +273,7 @@ class TableReader(ColumnReader):
             names += [n for n in frame.columns if IDENTIFIER_NAME.search(n) and n != target]
             names += [find_column(name, frame.columns, "--keep") for name in self.request.keep]
             identifiers, frame = {name: frame[name] for name in names if name}, frame[readable]
-            del table  # frees the copy that has the ragged rows
+            del table  # frees the frame that has the ragged rows
             encoded = fitted.encode(
                 frame, notes=found, options=options, check=not options.extrapolate
             )

@@ -57,7 +57,7 @@ def fit_target(frame: pd.DataFrame, name: str, options: ReadOptions, notes: list
     classes = _class_names(column, real_spellings(options.not_missing))
     if len(classes) < 2:
         held = f"only {classes[0]!r}" if classes else "no values"
-        hint = _keeping(column[category_keys(column) == ""])
+        hint = _not_missing_hint(column[category_keys(column) == ""])
         raise DataError(f"The target {name!r} has {held}; choose another with --target.{hint}")
     if len(classes) > labels.MAX_CLASSES:
         raise DataError(
@@ -92,7 +92,7 @@ def _check_one_label(column: pd.Series, options: ReadOptions) -> None:
             continue
         alone = {labels[0] for labels in lists if len(labels) == 1}
         reordered = len(set(several)) > len({tuple(sorted(labels)) for labels in several})
-        # "Portland, OR" is one label, since its parts are not labels too.
+        # The parts of a list also occur alone. Those of the single label "Portland, OR" do not.
         made_up = sum(alone.issuperset(labels) for labels in several)
         combined = made_up >= 2 and (
             made_up == len(several) if figures else 2 * made_up >= len(several)
@@ -237,11 +237,11 @@ def _labels(column: pd.Series, classes: tuple[str, ...], notes: list[str]) -> La
 def note_skipped(column: pd.Series, keep: np.ndarray, notes: list[str]) -> None:
     if not keep.all():
         rows = counted(int((~keep).sum()), "row")
-        where = locate(column, ~keep)
-        notes.append(f"Skipped {rows} with no usable target: {where}.{_keeping(column[~keep])}")
+        where, hint = locate(column, ~keep), _not_missing_hint(column[~keep])
+        notes.append(f"Skipped {rows} with no usable target: {where}.{hint}")
 
 
-def _keeping(skipped: pd.Series) -> str:
+def _not_missing_hint(skipped: pd.Series) -> str:
     """Advice on --not-missing, if a cell among `skipped` could be a label that reads as missing."""
     for cell in map(tidy, distinct_strings(skipped)[1]):
         if cell[:1].isalpha() and cell.casefold() in NO_NUMBER:

@@ -28,7 +28,7 @@ DATE_SAMPLE_ROWS = 1000
 NO_DATE = re.compile(rf"\D*|(?!{COMPACT_MONTH}\b)[-+$€£ ]*\d{{0,7}}([.,]\d*)? ?[%$€£]?")
 DATE_START = re.compile(r"\d+[-/]\w+[-/]\d|\d+\.\d\d\.\d")
 FEWEST_TO_CHANGE_ORDER = 3  # distinct dates against the expected order; fewer may be typos
-MOST_GUESSES = 8  # columns like 1.234 get the slow, full parse until this many have had it
+MOST_GUESSES = 8  # only this many columns of numbers like 1.234 get the slow, full parse
 
 
 class Parsed(NamedTuple):
@@ -54,7 +54,7 @@ class Parsed(NamedTuple):
         return np.asarray(self.units == unit)
 
     def outside(self, zones: Sequence[float]) -> np.ndarray:
-        """Which dates, `[rows]`, name a time zone that is not in `zones`. None, if it is empty."""
+        """Which dates, `[rows]`, name a time zone other than `zones`. Empty `zones` allow all."""
         if self.offsets is None or not zones:
             return np.zeros(len(self.values), bool)
         return ~np.isnan(self.offsets) & ~np.isin(self.offsets, zones)
@@ -102,8 +102,8 @@ class CellReader:
     """Parses the columns of one table, using each to settle the others' decimal marks.
 
     Args:
-        trained: Each column's decimal mark or date order in training. It holds unless this table
-            shows another.
+        trained: Each column's decimal mark or date order in training, which applies unless this
+            table shows another.
         format_1: Parses as a run of release 0.1 did.
     """
 

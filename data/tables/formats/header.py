@@ -58,7 +58,7 @@ class ColumnProfile:
 
     def weigh(self, row: list[str]) -> Evidence:
         counts: Counter[str] = Counter()
-        own = self.repeats[tuple(row)]  # a header that is repeated does not vouch for itself
+        own = self.repeats[tuple(row)]  # copies of a header do not make its cells familiar
         for at, (cell, numeric) in enumerate(zip(row, self.numeric, strict=True)):
             if (cell := cell.strip()).lower() in NO_NUMBER:
                 continue

@@ -81,7 +81,7 @@ def _usual_width(head: list[TextRow], separator: str | None, request: ParseReque
     """The number of cells in a row of the table that starts with `head`."""
     known = [*map(name_key, request.known_names)]
     if request.keep_ragged and [*map(name_key, head[0].cells)] == known:
-        # The header decides. It may have one name, since rows to predict for need no target.
+        # A header of the known names sets the width, even to 1: new rows need no target.
         ends_in_separator = {tuple(row.cells[len(known) :]) for row in head[1:]} == {("",)}
         return len(known) + ends_in_separator
     widths = Counter(len(row.cells) for row in head if len(row.cells) > 1)

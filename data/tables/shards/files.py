@@ -34,7 +34,7 @@ class Shard(NamedTuple):
 
 
 def find_shards(location: Path, notes: list[str]) -> dict[str, list[Shard]]:
-    """The shards by split. A path may name one: `train/`, `test-01.parquet`, `ads_test.parquet`."""
+    """The shards by split, which paths like `train/`, `test-01.*` or `ads_test.*` name."""
     if not location.is_dir():
         return {"train": _described([location], location.parent, notes)}
     hidden: list[str] = []

@@ -37,7 +37,7 @@ TARGET_SAMPLE_ROWS = 100_000  # from which the task is decided
 
 
 class ShardReader(TableReader):
-    """Its examples are lists of `Shard`s. Their `labels` are empty, and only name the target."""
+    """Reads lists of `Shard`s. Their `Examples.labels` are empty, and only name the target."""
 
     target: str
     _sought_copies = False
@@ -91,7 +91,7 @@ class ShardReader(TableReader):
             sample = files.take(shards, _target_sample(shards, name), name, [], only=True)
             task = fit_target(sample, name, self.options, of_sample := list[str]())
             del sample
-            # The other notes would give the counts of the sample.
+            # Only warnings are kept, since the other notes count the sample's rows.
             found.extend(note for note in of_sample if note.startswith("Warning"))
         labels = self._read_labels(shards, name, task)
         with about(train.source, self.notes) as found:
@@ -140,9 +140,8 @@ class ShardReader(TableReader):
         if part.split != "train":
             names = [match_column(wanted or "", columns)]
         elif wanted is not None:
-            names = [
-                find_column(wanted, columns, "--group-by" if options.group_by else "--time-by")
-            ]
+            flag = "--group-by" if options.group_by else "--time-by"
+            names = [find_column(wanted, columns, flag)]
         elif options.split == "auto":
             _, head = next(files.frames(shards, [self.target]))
             orders = time_orders(head, self.target, options, fewest=0)
