@@ -2,6 +2,9 @@
 
 The slot models take videos. Each of the others has a field `outputs`, is called as
 `model(x, train=False)` and returns `[batch, outputs]`. Those for sequences also take `lengths`.
+
+Each public file holds one family of models. `_fields.py` checks their fields, `revisions.py` keeps
+stored weights valid across corrections, and the other underscored files are their layers.
 """
 
 from .adatape import AdaTape

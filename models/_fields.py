@@ -1,88 +1,92 @@
-"""Checks of the models' fields and inputs, so that mistakes surface with their remedy."""
+"""Checks of the models' fields and inputs, so that mistakes surface with their remedy.
+
+A field is checked by its annotation: a `Literal` lists its choices, and `RULES` covers the rest.
+A plain `int` is a count, and so must be at least 1.
+"""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 import flax.linen as nn
 import jax
 
-ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "relu": nn.relu,
-    "gelu": nn.gelu,
-    "silu": nn.silu,
-    "elu": nn.elu,
-    "leaky_relu": nn.leaky_relu,
-    "tanh": nn.tanh,
-}
+CountOrZero = Annotated[int, "at least 0"]
+Positive = Annotated[float, "above 0"]
+NonNegative = Annotated[float, "at least 0"]
+Share = Annotated[float, "at least 0 and below 1"]
+SizesOrEmpty = Annotated[Sequence[int], "may be empty"]
 
 
-def _is_count(value: object, minimum: int) -> bool:
+class Rule(NamedTuple):
+    accepts: Callable[[Any], object]
+    remedy: str
+    # JSON cannot hold NumPy's numbers, and hands back lists, which would make a model unhashable.
+    stored_as: Callable[[Any], object]
+
+
+def _is_count(value: object, minimum: int = 1) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= minimum
 
 
-def bad_field(model: nn.Module, field: str, remedy: str) -> ValueError:
-    value = getattr(model, field)
-    return ValueError(f"{type(model).__name__} got {field}={value!r}; use {remedy}.")
+def _is_finite(value: object) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
 
 
-def check_counts(model: nn.Module, *fields: str, minimum: int = 1) -> None:
-    """Require integer fields, and store NumPy integers as plain ones, which JSON can hold."""
-    for field in fields:
+def _are_sizes(value: object) -> bool:
+    return isinstance(value, tuple | list) and all(map(_is_count, value))
+
+
+def _as_sizes(sizes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(map(int, sizes))
+
+
+RULES: dict[object, Rule] = {
+    bool: Rule(lambda value: isinstance(value, bool), "True or False", bool),
+    int: Rule(_is_count, "an integer of at least 1", int),
+    CountOrZero: Rule(lambda value: _is_count(value, 0), "an integer of at least 0", int),
+    float: Rule(_is_finite, "a finite number", float),
+    Positive: Rule(lambda value: _is_finite(value) and value > 0, "a finite number above 0", float),
+    NonNegative: Rule(
+        lambda value: _is_finite(value) and value >= 0, "a finite number of at least 0", float
+    ),
+    Share: Rule(
+        lambda value: _is_finite(value) and 0 <= value < 1,
+        "the share of units to drop, at least 0 and below 1",
+        float,
+    ),
+    Sequence[int]: Rule(
+        lambda value: _are_sizes(value) and value,
+        "a non-empty tuple of positive integers",
+        _as_sizes,
+    ),
+    SizesOrEmpty: Rule(_are_sizes, "a tuple of positive integers", _as_sizes),
+}
+
+
+def require(model: nn.Module, condition: object, field: str, remedy: str) -> None:
+    if not condition:
         value = getattr(model, field)
-        if not _is_count(value, minimum):
-            raise bad_field(model, field, f"an integer of at least {minimum}")
-        object.__setattr__(model, field, int(value))
+        raise ValueError(f"{type(model).__name__} got {field}={value!r}; use {remedy}.")
 
 
-def check_sizes(model: nn.Module, field: str, *, allow_empty: bool = False) -> None:
-    """Require a sequence of positive integers, and store it as a tuple.
-
-    JSON hands back lists, which would make the model unhashable and unequal to the saved one.
-    """
-    sizes = getattr(model, field)
-    if not (
-        isinstance(sizes, tuple | list)
-        and (sizes or allow_empty)
-        and all(_is_count(size, 1) for size in sizes)
-    ):
-        kind = "a tuple" if allow_empty else "a non-empty tuple"
-        raise bad_field(model, field, f"{kind} of positive integers")
-    object.__setattr__(model, field, tuple(int(size) for size in sizes))
+def check_field(model: nn.Module, field: str, kind: object) -> None:
+    """Checks a field against the annotation `kind`, and stores it as a plain Python value."""
+    value, choices = getattr(model, field), get_args(kind)
+    if kind == int | None and value is not None:
+        kind = int
+    if get_origin(kind) is Literal:
+        require(model, value in choices, field, f"one of {', '.join(map(repr, choices))}")
+    elif rule := RULES.get(kind):
+        require(model, rule.accepts(value), field, rule.remedy)
+        object.__setattr__(model, field, rule.stored_as(value))
 
 
-def check_choice(model: nn.Module, field: str, choices: Collection[object]) -> None:
-    if getattr(model, field) not in list(choices):
-        raise bad_field(model, field, f"one of {', '.join(map(repr, choices))}")
-
-
-def check_optional_counts(model: nn.Module, *fields: str) -> None:
-    check_counts(model, *(field for field in fields if getattr(model, field) is not None))
-
-
-def check_flags(model: nn.Module, *fields: str) -> None:
-    for field in fields:
-        if not isinstance(getattr(model, field), bool):
-            raise bad_field(model, field, "True or False")
-
-
-def check_numbers(
-    model: nn.Module, *fields: str, least: float = -math.inf, positive: bool = False
-) -> None:
-    for field in fields:
-        value = getattr(model, field)
-        finite = isinstance(value, Real) and math.isfinite(value)
-        if not (finite and value >= least and (value > 0 or not positive)):
-            bound = " above 0" if positive else f" of at least {least:g}" * (least > -math.inf)
-            raise bad_field(model, field, f"a finite number{bound}")
-        object.__setattr__(model, field, float(value))
-
-
-def check_dropout(model: nn.Module, field: str = "dropout") -> None:
-    rate = getattr(model, field)
-    if not (isinstance(rate, Real) and 0 <= float(rate) < 1):
-        raise bad_field(model, field, "the share of units to drop, at least 0 and below 1")
-    object.__setattr__(model, field, float(rate))
+def check_fields(model: nn.Module, declared_by: type) -> None:
+    """Checks the fields of the class `declared_by`, and none that a user's subclass adds."""
+    for field, kind in declared_by.__annotations__.items():
+        check_field(model, field, kind)
 
 
 def check_heads(model: nn.Module) -> None:

@@ -24,16 +24,10 @@ def advance(decay: Pair, state: Pair, drive: Pair) -> Pair:
     return real + drive[0], imaginary + drive[1]
 
 
-def _each(function: Callable[[jax.Array], jax.Array], pair: Pair) -> Pair:
-    return function(pair[0]), function(pair[1])
-
-
 def _delayed(pair: Pair, reverse: bool) -> Pair:
     """At each step, the value of the step before it in the scan's direction; zero at the first."""
-    shift = (-1, 1, 0) if reverse else (1, -1, 0)
-    return _each(
-        lambda x: jax.lax.pad(x, x.dtype.type(0), [shift] + [(0, 0, 0)] * (x.ndim - 1)), pair
-    )
+    padding = [(-1, 1, 0) if reverse else (1, -1, 0)] + [(0, 0, 0)] * (pair[0].ndim - 1)
+    return jax.tree.map(lambda x: jax.lax.pad(x, x.dtype.type(0), padding), pair)
 
 
 def associative(decay: Pair, drive: Pair, reverse: bool) -> Pair:
@@ -43,7 +37,7 @@ def associative(decay: Pair, drive: Pair, reverse: bool) -> Pair:
         return times(later[0], earlier[0]), advance(later[0], earlier[1], later[1])
 
     steps = len(drive[0])
-    decay = _each(lambda a: jnp.broadcast_to(a, (steps, *a.shape[1:])), decay)
+    decay = jax.tree.map(lambda a: jnp.broadcast_to(a, (steps, *a.shape[1:])), decay)
     return jax.lax.associative_scan(combine, (decay, drive), reverse)[1]
 
 
@@ -54,7 +48,7 @@ def sequential(decay: Pair, drive: Pair, reverse: bool) -> Pair:
         state = advance(now[0] or (decay[0][0], decay[1][0]), state, now[1])
         return state, state
 
-    start = _each(lambda b: jnp.zeros_like(b[0]), drive)
+    start = jax.tree.map(lambda b: jnp.zeros_like(b[0]), drive)
     varying = decay if len(decay[0]) > 1 else None
     return jax.lax.scan(step, start, (varying, drive), reverse=reverse)[1]
 
@@ -74,13 +68,13 @@ def chunked(decay: Pair, drive: Pair, reverse: bool) -> Pair:
     def impulse(a: jax.Array) -> jax.Array:
         return jnp.zeros((size, *a.shape[1:]), a.dtype).at[-1 - last].set(a[-1 - last])
 
-    decay = _each(cut, decay)
-    within = sequential(decay, _each(cut, drive), reverse)
-    products = sequential(decay, _each(impulse, decay), reverse)
-    at_ends = [_each(lambda x: x[last], pair) for pair in (products, within)]
+    decay = jax.tree.map(cut, decay)
+    within = sequential(decay, jax.tree.map(cut, drive), reverse)
+    products = sequential(decay, jax.tree.map(impulse, decay), reverse)
+    at_ends = jax.tree.map(lambda x: x[last], (products, within))
     handed_on = _delayed(sequential(at_ends[0], at_ends[1], reverse), reverse)
     states = advance(products, handed_on, within)
-    return _each(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:])[:steps], states)
+    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(-1, *x.shape[2:])[:steps], states)
 
 
 FORMS: dict[str, Scan] = {"associative": associative, "sequential": sequential, "chunked": chunked}
@@ -96,7 +90,7 @@ def scan(decay: Pair, drive: Pair, form: str = "auto", reverse: bool = False) ->
         form = "sequential" if jax.default_backend() == "cpu" else "associative"
 
     def drive_of(states: Pair) -> Pair:
-        return advance(_each(jnp.negative, decay), _delayed(states, reverse), states)
+        return advance(jax.tree.map(jnp.negative, decay), _delayed(states, reverse), states)
 
     def solve(_: object, drive: Pair) -> Pair:
         return FORMS[form](decay, drive, reverse)

@@ -3,50 +3,28 @@
 import flax.linen as nn
 import jax
 
-from . import _fields
+from ._fields import check_field, require
 
 CHANNELS = {"rgb": 3, "flow": 3, "depth": 1}
-FROM_BOXES = ("boxes", "box_centers")
-INITIAL = ("learned", "gaussian", "normal", *FROM_BOXES)
-INVARIANCES = (None, "t", "ts", "tsr")
 MOST_SLOTS = 256  # masks are stored in one byte
 
 
-def _require(model: nn.Module, condition: object, field: str, remedy: str) -> None:
-    if not condition:
-        raise _fields.bad_field(model, field, remedy)
-
-
-def check_fields(model: nn.Module) -> None:
-    _fields.check_counts(model, "width", "iterations", "kernel_size", "predictor_mlp")
-    optional = ("slot_mlp", "relative_mlp", "encoder_mlp", "predictor_heads")
-    _fields.check_counts(model, *optional, minimum=0)
-    for field in ("encoder_channels", "encoder_strides", "decoder_channels"):
-        _fields.check_sizes(model, field)
-    _fields.check_sizes(model, "decoder_strides", allow_empty=True)
-    _fields.check_choice(model, "initial", INITIAL)
-    _fields.check_choice(model, "invariance", INVARIANCES)
-    _fields.check_flags(model, "learn_poses", "original", "moments")
-    _fields.check_numbers(model, "locality", "mask_locality", "grid_gain", "head_scale", least=0)
-
+def check_combination(model: nn.Module) -> None:
+    """What no single annotation says: the targets, and fields that must suit each other."""
     targets = model.targets
     known = isinstance(targets, tuple | list) and all(name in list(CHANNELS) for name in targets)
     remedy = "a tuple of one or more of 'rgb', 'flow' and 'depth', each at most once"
-    _require(model, known and 0 < len(set(targets)) == len(targets), "targets", remedy)
+    require(model, known and 0 < len(set(targets)) == len(targets), "targets", remedy)
     object.__setattr__(model, "targets", tuple(targets))
     if model.slots is not None or not model.conditioned:
-        _fields.check_counts(model, "slots")
-        _require(model, model.slots <= MOST_SLOTS, "slots", f"at most {MOST_SLOTS}")
-    _check_combination(model)
-
-
-def _check_combination(model: nn.Module) -> None:
+        check_field(model, "slots", int)
+        require(model, model.slots <= MOST_SLOTS, "slots", f"at most {MOST_SLOTS}")
     for part in ("encoder", "decoder"):
         strides, layers = getattr(model, f"{part}_strides"), len(getattr(model, f"{part}_channels"))
         remedy = f"one stride for each of the {layers} {part}_channels"
-        _require(model, len(strides) in (0, layers), f"{part}_strides", remedy)
+        require(model, len(strides) in (0, layers), f"{part}_strides", remedy)
     divides = model.width % (model.predictor_heads or 1) == 0
-    _require(model, divides, "predictor_heads", f"a divisor of width={model.width}, or 0")
+    require(model, divides, "predictor_heads", f"a divisor of width={model.width}, or 0")
     # Options that have no effect under this invariance are refused, all in one message.
     needs = {"t": ("relative_mlp", "learn_poses"), "s": ("locality", "mask_locality", "moments")}
     idle = [
@@ -55,9 +33,9 @@ def _check_combination(model: nn.Module) -> None:
         for field in fields
         if getattr(model, field) and letter not in (model.invariance or "")
     ]
-    _require(model, not idle, "invariance", f"'ts' or 'tsr', or else {', '.join(idle)}")
+    require(model, not idle, "invariance", f"'ts' or 'tsr', or else {', '.join(idle)}")
     remedy = "False, since the boxes give the poses"
-    _require(model, not (model.learn_poses and model.conditioned), "learn_poses", remedy)
+    require(model, not (model.learn_poses and model.conditioned), "learn_poses", remedy)
 
 
 def check_video(model: nn.Module, video: jax.Array, padding_mask: jax.Array | None = None) -> None:

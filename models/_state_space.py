@@ -13,7 +13,6 @@ from . import _scans
 from ._scans import Pair
 from ._sequences import blank
 
-READOUT_INITS = ("trunc_standard_normal", "lecun_normal", "complex_normal")
 SLOWEST_DECAY = -1e-4
 
 

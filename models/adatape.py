@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import flax.linen as nn
 import jax
@@ -9,9 +10,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from . import _fields, _sequences, _tape
-from ._attention import self_attention
-from ._patches import embed_patches
-from .revisions import Revised
+from ._fields import CountOrZero, NonNegative, Positive, Share
+from ._layers import embed_patches, self_attention
+from .revisions import Revised, Revision
 
 Gate = Callable[[jax.Array], jax.Array]
 
@@ -89,45 +90,32 @@ class AdaTape(Revised, nn.Module):
     vocabulary: int | None = None
     one_hot: bool = False
     patch_size: int | None = 7
-    bank: str | None = "input"
+    bank: Literal["input", "learned", None] = "input"
     bank_patch_size: int = 4
     bank_size: int = 10_000
     tape_length: int = 8
-    threshold: float = 2.0
+    threshold: Positive = 2.0
     adaptive: bool = True
-    tape_layer: int = 1
-    ponder: str = "entropy"
-    ponder_weight: float = 0.01
+    tape_layer: CountOrZero = 1
+    ponder: Literal["entropy", "max"] = "entropy"
+    ponder_weight: NonNegative = 0.01
     average_query: bool = True
-    query_noise: float = 0.0
-    bank_dropout: float = 0.0
+    query_noise: NonNegative = 0.0
+    bank_dropout: Share = 0.0
     tape_mlp: bool = False
     separate_tape_layers: bool = False
     width: int = 64
     depth: int = 3
     heads: int = 4
     expansion: int = 2
-    dropout: float = 0.0
-    pool: str = "mean"
+    dropout: Share = 0.0
+    pool: Literal["mean", "max", "sum", "class"] = "mean"
     head_bias: float = 0.0
-    revision: int | None = None
+    revision: Revision = None
 
     def __post_init__(self) -> None:
-        _fields.check_optional_counts(self, "outputs", "vocabulary", "patch_size")
-        _fields.check_counts(self, "bank_patch_size", "bank_size", "tape_length")
-        _fields.check_counts(self, "width", "depth", "heads", "expansion")
-        _fields.check_counts(self, "tape_layer", minimum=0)
-        _fields.check_flags(self, "one_hot", "adaptive", "average_query")
-        _fields.check_flags(self, "tape_mlp", "separate_tape_layers")
-        _fields.check_numbers(self, "threshold", positive=True)
-        _fields.check_numbers(self, "ponder_weight", "query_noise", least=0)
-        _fields.check_numbers(self, "head_bias")
-        _fields.check_dropout(self)
-        _fields.check_dropout(self, "bank_dropout")
+        _fields.check_fields(self, AdaTape)
         _fields.check_heads(self)
-        _fields.check_choice(self, "bank", ("input", "learned", None))
-        _fields.check_choice(self, "ponder", ("entropy", "max"))
-        _fields.check_choice(self, "pool", ("mean", "max", "sum", "class"))
         if self.bank and self.tape_layer >= self.depth:
             raise ValueError(
                 f"AdaTape has depth={self.depth}, so there is no block {self.tape_layer} to read "

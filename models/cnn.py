@@ -1,13 +1,15 @@
 """A small convolutional network."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import flax.linen as nn
 import jax
 
 from . import _fields
 from ._conv import Conv, average_to_grid, max_pool
-from ._layers import NORMS, normalize
+from ._fields import Share
+from ._layers import Activation, activate, normalize
 
 # The head sees at most this many rows and columns, which bounds its size for any image.
 GRID = 4
@@ -31,29 +33,24 @@ class CNN(nn.Module):
     outputs: int
     channels: Sequence[int] = (16, 32, 64)
     width: int = 128
-    dropout: float = 0.1
-    norm: str = "batch"
-    activation: str = "relu"
+    dropout: Share = 0.1
+    norm: Literal["batch", "layer"] = "batch"
+    activation: Activation = "relu"
 
     def __post_init__(self) -> None:
-        _fields.check_counts(self, "outputs", "width")
-        _fields.check_sizes(self, "channels")
-        _fields.check_dropout(self)
-        _fields.check_choice(self, "norm", NORMS[1:])
-        _fields.check_choice(self, "activation", _fields.ACTIVATIONS)
+        _fields.check_fields(self, CNN)
         super().__post_init__()
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
         """Map `[batch, H, W, C]` or `[batch, H, W]` to `[batch, outputs]`."""
-        activation = _fields.ACTIVATIONS[self.activation]
         dropout = nn.Dropout(self.dropout, deterministic=not train, name="dropout")
         x = _fields.as_images(self, x)
         for index, channels in enumerate(self.channels):
             x = Conv(channels, name=f"conv_{index}")(x)
             # Pooling first leaves the norm and the activation a quarter of the work.
             x = max_pool(x, (2 if x.shape[1] > GRID else 1, 2 if x.shape[2] > GRID else 1))
-            x = activation(normalize(x, self.norm, train, f"norm_{index}"))
+            x = activate(normalize(x, self.norm, train, f"norm_{index}"), self.activation)
         x = jax.lax.collapse(average_to_grid(x, GRID), 1)
-        x = activation(nn.Dense(self.width, name="dense")(dropout(x)))
+        x = activate(nn.Dense(self.width, name="dense")(dropout(x)), self.activation)
         return nn.Dense(self.outputs, name="head")(dropout(x))

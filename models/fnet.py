@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from . import _fields, _fourier, _sequences
-from ._attention import self_attention
-from .revisions import FIRST, LATEST, Revised
+from ._fields import CountOrZero, Share
+from ._layers import self_attention
+from .revisions import FIRST, LATEST, Revised, Revision
 
-MIXINGS = ("fourier", "attention", "linear", "random", "identity")
-LAYOUTS = ("top", "bottom", "middle", "interleaved")
+Mixing = Literal["fourier", "attention", "linear", "random", "identity"]
 EPSILON = 1e-12
 INIT: dict[str, Any] = {"kernel_init": nn.initializers.normal(0.02)}
 Mix = Callable[[jax.Array], jax.Array]
@@ -97,28 +97,19 @@ class FNet(Revised, nn.Module):
     width: int = 64
     depth: int = 2
     expansion: int = 4
-    mixing: str = "fourier"
-    transform: str = "auto"
+    mixing: Mixing = "fourier"
+    transform: Literal["auto", "fft", "matrix"] = "auto"
     order: float = 1.0
     learn_order: bool = False
-    attention_layers: int = 0
-    attention_layout: str = "top"
+    attention_layers: CountOrZero = 0
+    attention_layout: Literal["top", "bottom", "middle", "interleaved"] = "top"
     heads: int = 4
-    dropout: float = 0.0
-    pool: str = "first"
-    revision: int | None = None
+    dropout: Share = 0.0
+    pool: Literal["first", "mean"] = "first"
+    revision: Revision = None
 
     def __post_init__(self) -> None:
-        _fields.check_optional_counts(self, "outputs", "vocabulary", "length")
-        _fields.check_counts(self, "width", "depth", "expansion", "heads")
-        _fields.check_counts(self, "attention_layers", minimum=0)
-        _fields.check_flags(self, "one_hot", "learn_order")
-        _fields.check_numbers(self, "order")
-        _fields.check_dropout(self)
-        _fields.check_choice(self, "mixing", MIXINGS)
-        _fields.check_choice(self, "transform", ("auto", "fft", "matrix"))
-        _fields.check_choice(self, "attention_layout", LAYOUTS)
-        _fields.check_choice(self, "pool", ("first", "mean"))
+        _fields.check_fields(self, FNet)
         name, fractional = type(self).__name__, self.learn_order or self.order != 1
         if self.attention_layers > self.depth:
             raise ValueError(
@@ -223,4 +214,4 @@ class FNet(Revised, nn.Module):
 class Transformer(FNet):
     """`FNet` with attention in every block, as the baseline of equal width and depth."""
 
-    mixing: str = "attention"
+    mixing: Mixing = "attention"

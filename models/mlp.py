@@ -6,7 +6,8 @@ import flax.linen as nn
 import jax
 
 from . import _fields
-from ._layers import NORMS, normalize
+from ._fields import Share, SizesOrEmpty
+from ._layers import Activation, Norm, activate, normalize
 
 
 class MLP(nn.Module):
@@ -22,17 +23,15 @@ class MLP(nn.Module):
     """
 
     outputs: int | None
-    hidden: Sequence[int] = (64, 64)
-    dropout: float = 0.0
-    norm: str | None = None
-    activation: str = "relu"
+    hidden: SizesOrEmpty = (64, 64)
+    dropout: Share = 0.0
+    norm: Norm = None
+    activation: Activation = "relu"
 
     def __post_init__(self) -> None:
-        _fields.check_optional_counts(self, "outputs")
-        _fields.check_sizes(self, "hidden", allow_empty=self.outputs is not None)
-        _fields.check_dropout(self)
-        _fields.check_choice(self, "norm", NORMS)
-        _fields.check_choice(self, "activation", _fields.ACTIVATIONS)
+        _fields.check_fields(self, MLP)
+        if self.outputs is None:  # an encoder needs at least one layer
+            _fields.check_field(self, "hidden", Sequence[int])
         super().__post_init__()
 
     @nn.compact
@@ -43,6 +42,6 @@ class MLP(nn.Module):
             # Batch norm subtracts any bias again.
             x = nn.Dense(width, use_bias=self.norm != "batch", name=f"dense_{index}")(x)
             x = normalize(x, self.norm, train, f"norm_{index}")
-            x = _fields.ACTIVATIONS[self.activation](x)
+            x = activate(x, self.activation)
             x = nn.Dropout(self.dropout, deterministic=not train, name=f"dropout_{index}")(x)
         return x if self.outputs is None else nn.Dense(self.outputs, name="head")(x)

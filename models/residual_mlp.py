@@ -4,21 +4,22 @@ import flax.linen as nn
 import jax
 
 from . import _fields
-from ._layers import NORMS, normalize
+from ._fields import Share
+from ._layers import Activation, Norm, activate, normalize
 
 
 class _Block(nn.Module):
     expansion: int
     dropout: float
-    norm: str | None
-    activation: str
+    norm: Norm
+    activation: Activation
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         width = x.shape[-1]
         y = normalize(x, self.norm, train, "norm")
         y = nn.Dense(self.expansion * width, name="dense_0")(y)
-        y = _fields.ACTIVATIONS[self.activation](y)
+        y = activate(y, self.activation)
         y = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(y)
         return x + nn.Dense(width, name="dense_1")(y)
 
@@ -41,16 +42,12 @@ class ResidualMLP(nn.Module):
     width: int = 128
     depth: int = 2
     expansion: int = 2
-    dropout: float = 0.1
-    norm: str | None = "layer"
-    activation: str = "relu"
+    dropout: Share = 0.1
+    norm: Norm = "layer"
+    activation: Activation = "relu"
 
     def __post_init__(self) -> None:
-        _fields.check_optional_counts(self, "outputs")
-        _fields.check_counts(self, "width", "depth", "expansion")
-        _fields.check_dropout(self)
-        _fields.check_choice(self, "norm", NORMS)
-        _fields.check_choice(self, "activation", _fields.ACTIVATIONS)
+        _fields.check_fields(self, ResidualMLP)
         super().__post_init__()
 
     @nn.compact
@@ -61,5 +58,5 @@ class ResidualMLP(nn.Module):
             x = _Block(
                 self.expansion, self.dropout, self.norm, self.activation, name=f"block_{index}"
             )(x, train)
-        x = _fields.ACTIVATIONS[self.activation](normalize(x, self.norm, train, "final_norm"))
+        x = activate(normalize(x, self.norm, train, "final_norm"), self.activation)
         return x if self.outputs is None else nn.Dense(self.outputs, name="head")(x)

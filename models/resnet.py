@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Literal
 
 import flax.linen as nn
 import jax
 
 from . import _fields
 from ._conv import Conv, sliding_max_pool
+from ._fields import Share
 from ._layers import BATCH_NORM_MOMENTUM, normalize
-from .revisions import Revised
+from .revisions import Revised, Revision
 
 
 class _BasicBlock(nn.Module):
@@ -50,15 +52,12 @@ class ResNet(Revised, nn.Module):
     outputs: int
     stages: Sequence[int] = (1, 1, 1)
     width: int = 16
-    stem: str = "small"
-    dropout: float = 0.0
-    revision: int | None = None
+    stem: Literal["small", "imagenet"] = "small"
+    dropout: Share = 0.0
+    revision: Revision = None
 
     def __post_init__(self) -> None:
-        _fields.check_counts(self, "outputs", "width")
-        _fields.check_sizes(self, "stages")
-        _fields.check_choice(self, "stem", ("small", "imagenet"))
-        _fields.check_dropout(self)
+        _fields.check_fields(self, ResNet)
         self._settle_revision()
         super().__post_init__()
 

@@ -11,7 +11,7 @@ import contextlib
 import contextvars
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
@@ -19,20 +19,21 @@ import jax
 from . import _fields
 
 FIRST, LATEST = 1, 2
+Revision = Literal[None, 1, 2]
 _default = contextvars.ContextVar("revision", default=LATEST)
 
 
 class Revised:
     """Mixed into a model, which declares the field and calls `_settle_revision` when built."""
 
-    revision: int | None
+    revision: Revision
 
     def _revisions_differ(self) -> bool:
         """Whether the revision changes what a model with these fields computes."""
         raise NotImplementedError
 
     def _settle_revision(self: Any) -> None:
-        _fields.check_choice(self, "revision", (None, *range(FIRST, LATEST + 1)))
+        _fields.check_field(self, "revision", Revision)
         revision = int(self.revision or _default.get()) if self._revisions_differ() else None
         object.__setattr__(self, "revision", revision)
 

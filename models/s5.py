@@ -1,20 +1,21 @@
 """S5 (Smith, Warrington and Linderman, 2023): a stack of simplified state-space layers."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from . import _fields, _scans, _sequences
+from . import _fields, _sequences
+from ._fields import Positive, Share
 from ._scans import Pair
 from ._sequences import Output
-from ._state_space import READOUT_INITS, StateSpace
+from ._state_space import StateSpace
 
-ACTIVATIONS = ("gelu", "half_glu1", "half_glu2", "full_glu")
 BATCH_NORM_MOMENTUM = 0.95
+ReadoutInit = Literal["trunc_standard_normal", "lecun_normal", "complex_normal"]
 Carry = dict[str, Any]  # each layer's "states", the "pooled" output so far, and the steps' "count"
 
 
@@ -90,34 +91,24 @@ class S5(nn.Module):
     blocks: int = 1
     conjugate_symmetry: bool = True
     bidirectional: bool = False
-    discretization: str = "zoh"
-    readout_init: str = "trunc_standard_normal"
+    discretization: Literal["zoh", "bilinear"] = "zoh"
+    readout_init: ReadoutInit = "trunc_standard_normal"
     clip_eigenvalues: bool = False
-    min_step: float = 0.001
+    min_step: Positive = 0.001
     max_step: float = 0.1
-    step_rescale: float = 1.0
-    norm: str = "batch"
+    step_rescale: Positive = 1.0
+    norm: Literal["batch", "layer"] = "batch"
     prenorm: bool = True
-    activation: str = "half_glu1"
-    dropout: float = 0.0
-    pool: str = "mean"
+    activation: Literal["gelu", "half_glu1", "half_glu2", "full_glu"] = "half_glu1"
+    dropout: Share = 0.0
+    pool: Literal["mean", "last"] = "mean"
     paired: bool = False
-    scan: str = "auto"
+    scan: Literal["auto", "associative", "sequential", "chunked"] = "auto"
 
     def __post_init__(self) -> None:
-        _fields.check_optional_counts(self, "outputs", "vocabulary")
-        _fields.check_counts(self, "width", "depth", "state_size", "blocks")
-        _fields.check_flags(self, "one_hot", "conjugate_symmetry", "bidirectional")
-        _fields.check_flags(self, "clip_eigenvalues", "prenorm", "paired")
-        _fields.check_numbers(self, "min_step", "step_rescale", positive=True)
-        _fields.check_numbers(self, "max_step", least=self.min_step)
-        _fields.check_dropout(self)
-        _fields.check_choice(self, "discretization", ("zoh", "bilinear"))
-        _fields.check_choice(self, "readout_init", READOUT_INITS)
-        _fields.check_choice(self, "norm", ("batch", "layer"))
-        _fields.check_choice(self, "activation", ACTIVATIONS)
-        _fields.check_choice(self, "pool", ("mean", "last"))
-        _fields.check_choice(self, "scan", ("auto", *_scans.FORMS))
+        _fields.check_fields(self, S5)
+        remedy = f"a finite number of at least {self.min_step:g}"
+        _fields.require(self, self.max_step >= self.min_step, "max_step", remedy)
         if self.state_size % (unit := self.blocks * (2 if self.conjugate_symmetry else 1)):
             raise ValueError(
                 f"S5 cannot divide state_size={self.state_size} into blocks={self.blocks}"

@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from . import _fields
 from . import _slot_checks as checks
 from . import _slot_geometry as geometry
 from ._conv import max_pool
+from ._fields import CountOrZero, NonNegative, SizesOrEmpty
 from ._slot_attention import Corrector, Slots
 from ._slot_checks import CHANNELS
 from ._slot_layers import Decoder, Encoder, Perceptron, Predictor
 
 BOX_MLP = 256
+Initial = Literal["learned", "gaussian", "normal", "boxes", "box_centers"]
+Invariance = Literal[None, "t", "ts", "tsr"]
 
 
 def unit_range(pixels: jax.Array) -> jax.Array:
@@ -59,35 +63,36 @@ class SlotModel(nn.Module):
     targets: Sequence[str] = ("rgb",)
     slots: int | None = None
     width: int = 32
-    initial: str = "boxes"
+    initial: Initial = "boxes"
     iterations: int = 2
-    slot_mlp: int = 64
-    invariance: str | None = "ts"
-    relative_mlp: int = 0
+    slot_mlp: CountOrZero = 64
+    invariance: Invariance = "ts"
+    relative_mlp: CountOrZero = 0
     learn_poses: bool = False
     kernel_size: int = 3
     encoder_channels: Sequence[int] = (16, 32)
     encoder_strides: Sequence[int] = (2, 1)
-    encoder_mlp: int = 0
-    predictor_heads: int = 2
+    encoder_mlp: CountOrZero = 0
+    predictor_heads: CountOrZero = 2
     predictor_mlp: int = 64
     decoder_channels: Sequence[int] = (32, 32)
-    decoder_strides: Sequence[int] = ()
+    decoder_strides: SizesOrEmpty = ()
     original: bool = False
-    locality: float = 2.0
-    mask_locality: float = 3.0
+    locality: NonNegative = 2.0
+    mask_locality: NonNegative = 3.0
     moments: bool = True
-    grid_gain: float = 5.0
-    head_scale: float = 0.1
+    grid_gain: NonNegative = 5.0
+    head_scale: NonNegative = 0.1
 
     def __post_init__(self) -> None:
-        checks.check_fields(self)
+        _fields.check_fields(self, SlotModel)
+        checks.check_combination(self)
         super().__post_init__()
 
     @property
     def conditioned(self) -> bool:
         """Whether the slots start from boxes."""
-        return self.initial in checks.FROM_BOXES
+        return self.initial in ("boxes", "box_centers")
 
     @nn.nowrap
     def _has_last_relu(self) -> bool:

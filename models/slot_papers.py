@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import flax.linen as nn
 
-from .revisions import Revised
-from .slot_model import SlotModel
+from .revisions import Revised, Revision
+from .slot_model import Initial, Invariance, SlotModel
 
 
 class _Published(SlotModel):
     width: int = 64
     iterations: int = 3
     slot_mlp: int = 128
-    invariance: str | None = None
+    invariance: Invariance = None
     kernel_size: int = 5
     encoder_channels: Sequence[int] = (64, 64, 64, 64)
     encoder_strides: Sequence[int] = (1, 1, 1, 1)
@@ -28,7 +28,7 @@ class SlotAttention(_Published):
     """Slot Attention for images (Locatello et al., 2020), as for CLEVR6 at 128x128."""
 
     slots: int | None = 7
-    initial: str = "gaussian"
+    initial: Initial = "gaussian"
     encoder_mlp: int = 64
     decoder_channels: Sequence[int] = (64, 64, 64, 64, 64)
     decoder_strides: Sequence[int] = (2, 2, 2, 2, 1)
@@ -59,11 +59,11 @@ class InvariantSlotAttention(Revised, _Published):
     """
 
     slots: int | None = 4
-    initial: str = "learned"
-    invariance: str | None = "t"
+    initial: Initial = "learned"
+    invariance: Invariance = "t"
     relative_mlp: int = 128
     decoder_channels: Sequence[int] = (256, 256, 256, 256, 256, 256)
-    revision: int | None = None
+    revision: Revision = None
 
     def __post_init__(self) -> None:
         self._settle_revision()

@@ -4,7 +4,8 @@ import flax.linen as nn
 import jax
 
 from . import _fields
-from ._patches import embed_patches
+from ._fields import Share
+from ._layers import embed_patches, self_attention
 
 
 class _Block(nn.Module):
@@ -17,7 +18,7 @@ class _Block(nn.Module):
         width = x.shape[-1]
         dropout = nn.Dropout(self.dropout, deterministic=not train, name="dropout")
         y = nn.LayerNorm(name="attention_norm")(x)
-        x = x + dropout(nn.MultiHeadDotProductAttention(self.heads, name="attention")(y))
+        x = x + dropout(self_attention(y, None, self.heads))
         y = nn.LayerNorm(name="dense_norm")(x)
         y = nn.gelu(nn.Dense(self.expansion * width, name="dense_0")(y))
         return x + dropout(nn.Dense(width, name="dense_1")(y))
@@ -45,11 +46,10 @@ class ViT(nn.Module):
     depth: int = 4
     heads: int = 4
     expansion: int = 2
-    dropout: float = 0.0
+    dropout: Share = 0.0
 
     def __post_init__(self) -> None:
-        _fields.check_counts(self, "outputs", "patch_size", "width", "depth", "heads", "expansion")
-        _fields.check_dropout(self)
+        _fields.check_fields(self, ViT)
         _fields.check_heads(self)
         super().__post_init__()
 
