@@ -69,7 +69,8 @@ def read_flags(argv: list[str] | None) -> tuple[argparse.Namespace, list[str]]:
     add("--logdir", help="The folder for the runs. Default: a new one under runs/.")
     add("--range-test", metavar="PICTURE", help="Only plot the loss against a rising rate.")
     arguments = sys.argv[1:] if argv is None else argv
-    if arguments[:1] and arguments[0].startswith("-"):  # else a flag's value passes for a command
+    # With no command given, argparse would take the value of an unknown flag for the command.
+    if arguments[:1] and arguments[0].startswith("-"):
         arguments = [DEFAULT_COMMAND, *arguments]
     return parser.parse_known_args(arguments)
 

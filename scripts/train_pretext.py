@@ -17,10 +17,11 @@ from trainalgo.algos.recipes.pretext import EncoderName
 from trainalgo.algos.recipes.shared import Settings
 from trainalgo.data import Dataset, ReadOptions, TablePreprocessing, load_pool
 from trainalgo.data.loading import BUILT_IN, POOL_OPTIONS
-from trainalgo.scripts._shared.command import run_command, say_how_to_resume
+from trainalgo.scripts._shared.command import say_how_to_resume
 from trainalgo.scripts._shared.config import to_config
 from trainalgo.scripts._shared.flags import FLAT, CommonFlags, ScheduleFlags
 from trainalgo.scripts._shared.parsing import keyword_values, parse, with_full_paths
+from trainalgo.scripts._shared.process import as_script, new_logdir, prepare_process
 
 DIGITS_LABELS = 100
 DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=WARMUP_STEPS)
@@ -143,8 +144,8 @@ def pretext_arguments(flags: Flags) -> Settings:
     return settings | own | {"patience": flags.patience, "algo": flags.algo or None}
 
 
-def compare(flags: Flags, dataset: Dataset, logdir: str) -> None:
-    arguments = pretext_arguments(flags)
+def compare(flags: Flags, dataset: Dataset) -> None:
+    logdir, arguments = flags.logdir or new_logdir(flags.data), pretext_arguments(flags)
     say_how_to_resume(flags, logdir)
     names = ("labels", "folds", "metric", "finetune_rates", "finetune_steps", "seed")
     comparison = algos.pretrain_and_compare(
@@ -166,8 +167,10 @@ def compare(flags: Flags, dataset: Dataset, logdir: str) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    farewell = "Stopped. Finished stages are saved; the same --logdir resumes."
-    run_command(argv, read_flags, load, compare, farewell)
+    with as_script(farewell="Stopped. Finished stages are saved; the same --logdir resumes."):
+        flags = read_flags(argv)
+        prepare_process()
+        compare(*load(flags))
 
 
 if __name__ == "__main__":

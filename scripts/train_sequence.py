@@ -11,21 +11,14 @@ from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.options import check_count
 from trainalgo.algos.engine.storage.run_directory import write_json
 from trainalgo.algos.recipes import sequences as recipe
-from trainalgo.algos.recipes.sequence_models import ModelName, input_layout
 from trainalgo.algos.s5_training import OptConfig, strided_scores
 from trainalgo.data import Dataset, SequenceOptions, load_sequences
 from trainalgo.data.sequences.reader import BUILT_IN
-from trainalgo.scripts._shared.command import (
-    Command,
-    attachments,
-    filled_in,
-    read_labelled,
-    recipe_keywords,
-)
+from trainalgo.scripts._shared import command
+from trainalgo.scripts._shared.command import filled_in, recipe_keywords
 from trainalgo.scripts._shared.config import to_config
 from trainalgo.scripts._shared.flags import FLAT, LabelFlags, ScheduleFlags
 from trainalgo.scripts._shared.parsing import keyword_values, parse
-from trainalgo.scripts._shared.summary import summarize
 
 PAPERS = ("s5-smnist", "s5-listops", "s5-retrieval", "s5-speech", "fnet-base", "adatape-parity")
 FOLLOW = {
@@ -51,7 +44,7 @@ class Flags(LabelFlags):
     names its splits, or one of the built-in 'digits', 'listops' and 'parity'."""
     target: str | None = None
     """The column of a table to predict. Guessed by default."""
-    model: ModelName = "s5"
+    model: recipe.ModelName = "s5"
     """The Transformer is FNet with attention in every block."""
     model_args: tuple[str, ...] = ()
     """Fields of the model, as in: width=96 depth=6 bidirectional=true"""
@@ -109,10 +102,10 @@ def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
 def load(flags: Flags) -> tuple[Flags, Dataset]:
     source = algos.load_run(flags.warm_start) if flags.warm_start else None
     fields = keyword_values("--model-args", flags.model_args)
-    given = input_layout(flags.model, fields, source, flags.pretrain_steps > 0)
+    given = recipe.input_layout(flags.model, fields, source, flags.pretrain_steps > 0)
     given |= {"options": flags.reading, "preprocessing": source and source.preprocessing}
     read = functools.partial(load_sequences, flags.data, flags.test_data, flags.target, **given)
-    flags, dataset = read_labelled(flags, source, read)
+    flags, dataset = command.read_labelled(flags, source, read)
     return with_defaults(flags, dataset), dataset
 
 
@@ -126,7 +119,7 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.Supervis
     return algos.sequence_recipe(
         logdir,
         dataset,
-        attachments=attachments(flags, dataset),
+        attachments=command.attachments(flags, dataset),
         before_pretraining=functools.partial(_announce_pretraining, flags),
         **recipe_keywords(flags, "test_stride"),
     )
@@ -155,10 +148,11 @@ def _record_pretraining(flags: Flags, logdir: Path) -> None:
 
 
 def finish(flags: Flags, algo: "algos.SupervisedTraining") -> None:
-    summarize(algo, strided_scores(algo, flags.test_stride) if flags.test_stride > 1 else {})
+    further = strided_scores(algo, flags.test_stride) if flags.test_stride > 1 else {}
+    command.summarize(algo, further)
 
 
-COMMAND = Command(read_flags, load, with_defaults, build, finish)
+COMMAND = command.Command(read_flags, load, with_defaults, build, finish)
 main = COMMAND.main
 
 if __name__ == "__main__":

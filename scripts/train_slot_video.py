@@ -8,7 +8,8 @@ from trainalgo.algos import Optimization
 from trainalgo.algos.recipes import slots as recipe
 from trainalgo.data import Dataset, VideoOptions, load_videos
 from trainalgo.data.videos.generated.splits import BUILT_IN
-from trainalgo.scripts._shared.command import Command, attachments, filled_in, recipe_keywords
+from trainalgo.scripts._shared import command
+from trainalgo.scripts._shared.command import filled_in, recipe_keywords
 from trainalgo.scripts._shared.flags import FLAT, ScheduleFlags, SingleRunFlags
 from trainalgo.scripts._shared.parsing import keyword_values, parse
 
@@ -102,12 +103,12 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SlotAtte
         dataset,
         target=keyword_values("--target", weights),
         reading=flags.reading,
-        attachments=attachments(flags, dataset),
+        attachments=command.attachments(flags, dataset),
         **recipe_keywords(flags),
     )
 
 
-COMMAND = Command(read_flags, load, with_defaults, build)
+COMMAND = command.Command(read_flags, load, with_defaults, build)
 main = COMMAND.main
 
 if __name__ == "__main__":

@@ -9,13 +9,8 @@ from trainalgo.algos.recipes import supervised as recipe
 from trainalgo.algos.recipes.earlier_runs import as_first_encoded
 from trainalgo.data import Dataset, ReadOptions, load_dataset
 from trainalgo.data.loading import BUILT_IN
-from trainalgo.scripts._shared.command import (
-    Command,
-    attachments,
-    filled_in,
-    read_labelled,
-    recipe_keywords,
-)
+from trainalgo.scripts._shared import command
+from trainalgo.scripts._shared.command import filled_in, recipe_keywords
 from trainalgo.scripts._shared.flags import FLAT, LabelFlags, ScheduleFlags
 from trainalgo.scripts._shared.parsing import parse
 
@@ -76,16 +71,16 @@ def load(flags: Flags) -> tuple[Flags, Dataset]:
         encode = functools.partial(load_dataset, *sources, seed=seed, options=flags.reading)
         return as_first_encoded(encode, earlier, flags.logdir, flags.reading)
 
-    flags, dataset = read_labelled(flags, source, read)
+    flags, dataset = command.read_labelled(flags, source, read)
     return with_defaults(flags, dataset), dataset
 
 
 def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SupervisedTraining":
-    files = attachments(flags, dataset)
+    files = command.attachments(flags, dataset)
     return algos.supervised_recipe(logdir, dataset, attachments=files, **recipe_keywords(flags))
 
 
-COMMAND = Command(read_flags, load, with_defaults, build)
+COMMAND = command.Command(read_flags, load, with_defaults, build)
 main = COMMAND.main
 
 if __name__ == "__main__":

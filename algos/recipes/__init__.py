@@ -4,7 +4,7 @@
 defaults for a data set, as plain values that a command records in config.json. `*_recipe` builds
 the algorithm from those. `pretext.py` has the encoders for `pretrain_and_compare`.
 
-`shared.py` serves them all, `labelled.py` the two that train on labels, and `sequence_models.py`
-only `sequences.py`. `earlier_runs.py` reads data for a resumed run or a warm start.
+`shared.py` serves them all, and `labelled.py` the two that train on labels. `earlier_runs.py` reads
+data for a resumed run or a warm start.
 `--help` shows these defaults, so whatever needs JAX is imported only inside functions.
 """

@@ -76,14 +76,13 @@ def supervised_training(
 ) -> SupervisedTraining:
     from ..supervised import SupervisedTraining
 
-    settings.setdefault(
-        "task", "classification" if class_count(dataset, settings) else "regression"
-    )
+    task = "classification" if class_count(dataset, settings) else "regression"
+    settings.setdefault("task", task)
     settings.setdefault("standardize_target", settings["task"] == "regression")
     if freeze:
         settings["groups"] = _with_frozen(freeze, settings.get("groups", ()), model, dataset)
     algo = SupervisedTraining(logdir, dataset, model=model, **algo_arguments(dataset, settings))
-    algo.attachments = attachments or {}  # first: a warm start looks for the data in config.json
+    algo.attachments = attachments or {}  # `warm_start` looks for the data in config.json
     if warm_start:
         algo.warm_start(warm_start)
     return algo

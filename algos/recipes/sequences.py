@@ -1,4 +1,4 @@
-"""The recipe of `train-sequence`: optimiser settings by model, and optional pre-training."""
+"""The recipe of `train-sequence`: model sizes, optimiser settings and optional pre-training."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from trainalgo.data import Dataset, SequencePreprocessing
 
@@ -14,13 +14,15 @@ from ..engine.errors import require
 from ..engine.options import Optimization, Schedule, check_amount, check_choice, check_count
 from ..s5_training import s5_groups
 from .labelled import loaded, output_width, supervised_training
-from .sequence_models import MODELS, ModelName, inherited_fields, model_defaults
 from .shared import Folder, Settings, as_schedule, build_model, epoch_steps, epochs_for, filled
 
 if TYPE_CHECKING:
     from ..runs.trained_run import TrainedRun
     from ..supervised import SupervisedTraining
 
+ModelName = Literal["s5", "fnet", "transformer", "adatape"]
+MODELS = {"s5": "S5", "fnet": "FNet", "transformer": "Transformer", "adatape": "AdaTape"}
+ADATAPE_TOKENS = 16
 _FNET = {"learning_rate": 2e-3, "weight_decay": 0.01, "adam_epsilon": 1e-6}
 OPTIMIZERS: dict[str, Settings] = {
     "s5": {"learning_rate": 1e-2, "weight_decay": 0.05, "adam_epsilon": 1e-8},
@@ -106,6 +108,53 @@ def _as_keywords(dataset: Dataset, model: ModelName, settings: Settings) -> Sett
     return keywords
 
 
+def _model_defaults(model: ModelName, data: SequencePreprocessing, pretrains: bool) -> Settings:
+    if model == "s5":
+        return {"dropout": 0.1, "paired": data.apart, "bidirectional": pretrains}
+    if model != "adatape":
+        return {"length": data.length, "pool": "first" if model == "fnet" else "mean"}
+    if data.kind == "parity":  # two entries to a token, and room to read them all
+        slots = max(data.length // 2, 1)
+        return {"patch_size": None, "tape_length": slots, "threshold": max(slots / 2, 1)}
+    slots = min(8, math.isqrt(2 * data.length))
+    patch_size = math.ceil(data.length / ADATAPE_TOKENS)
+    return {"patch_size": patch_size, "tape_length": slots, "threshold": min(2, slots)}
+
+
+def _inherited_fields(model: ModelName, source: TrainedRun | None) -> Settings:
+    """The fields of the network in the run `source`, which a warm start takes as its defaults."""
+    from ..engine.adapters.sequence_inputs import unwrapped
+
+    if source is None:
+        return {}
+    network = unwrapped(source.model)
+    kinds = {kind: name for name, kind in MODELS.items()}
+    found = kinds.get(type(network).__name__)
+    require(
+        found and isinstance(source.preprocessing, SequencePreprocessing),
+        f"--warm-start {source.logdir} is not a run of train-sequence.",
+    )
+    if {found, model} == {"fnet", "transformer"}:  # they differ only in their mixing layers
+        return {name: getattr(network, name) for name in ("width", "depth", "expansion", "one_hot")}
+    require(found == model, f"--warm-start {source.logdir} needs --model {found}.")
+    own = ("parent", "name", "outputs", "vocabulary", "length")
+    return {
+        name: value
+        for name, value in vars(network).items()
+        if name in network.__dataclass_fields__ and name not in own
+    }
+
+
+def input_layout(
+    model: ModelName, model_args: Settings, source: TrainedRun | None, pretrains: bool
+) -> Settings:
+    """The `pairs` and `gaps` with which `load_sequences` suits the model."""
+    fields = _inherited_fields(model, source) | model_args
+    apart = model == "s5" and fields.get("paired", True) and not pretrains
+    gaps = "timesteps" if model == "s5" else "channel"
+    return {"pairs": "apart" if apart else "joined", "gaps": gaps}
+
+
 def sequence_recipe(
     logdir: Folder | None,
     dataset: Dataset,
@@ -140,7 +189,7 @@ def sequence_recipe(
         "--pretrain-steps is for text or ListOps, with --model fnet, transformer or s5.",
     )
     keywords = _as_keywords(dataset, model, settings)
-    fields = model_defaults(model, data, pretrain_steps > 0) | inherited_fields(model, source)
+    fields = _model_defaults(model, data, pretrain_steps > 0) | _inherited_fields(model, source)
     network = functools.partial(
         build_model, model, MODELS[model], fields, model_args, source, vocabulary=data.vocabulary
     )

@@ -94,7 +94,7 @@ def halving_rate(
         "--halving-steps is a schedule of its own; add --schedule constant.",
     )
 
-    # A run's identity has this function's name and captured values, in the order of their names.
+    # Keep the names of `rate` and of its captured variables: stored runs are matched by them.
     def rate(step: jax.Array) -> jax.Array:
         decayed = peak * 0.5 ** (step / halving_steps)
         return decayed * (jnp.minimum(1, step / warmup) if warmup else 1)

@@ -1,7 +1,7 @@
 """What the commands share. Their choices of model and settings are in `trainalgo.algos.recipes`.
 
 `flags.py` declares the common flags, and `parsing.py` fills them from the command line and from a
-config.json. `config.py` reads and writes that file, and `migrations.py` upgrades older ones.
-`command.py` has the steps that every training command takes, and `summary.py` prints the results.
+config.json. `config.py` reads, writes and upgrades that file. `command.py` has the steps that a
+training command takes, up to its summary.json.
 `process.py` turns errors and signals into exit statuses, and `allocator.py` tunes glibc's malloc.
 """

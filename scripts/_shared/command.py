@@ -4,38 +4,24 @@ import dataclasses
 from collections.abc import Callable, Container
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from trainalgo import algos
+from trainalgo.algos import DivergenceError
+from trainalgo.algos.engine.storage.run_directory import SUMMARY_FORMAT, write_json
 from trainalgo.algos.recipes.earlier_runs import read_unseen
 from trainalgo.algos.recipes.shared import Settings
+from trainalgo.algos.tasks.guessing import against_guessing
 from trainalgo.data import Dataset
 
 from .config import to_config
 from .flags import CommonFlags, LabelFlags, SingleRunFlags
 from .parsing import keyword_values, with_full_paths
 from .process import as_script, join_hosts, new_logdir, prepare_process
-from .summary import summarize
 
-F = TypeVar("F", bound=CommonFlags)
 S = TypeVar("S", bound=SingleRunFlags)
 L = TypeVar("L", bound=LabelFlags)
 A = TypeVar("A", bound="algos.TrainingAlgo")
-
-
-def run_command(
-    argv: list[str] | None,
-    read_flags: Callable[[list[str] | None], F],
-    load: Callable[[F], tuple[F, Dataset]],
-    train: Callable[[F, Dataset, str], None],
-    farewell: str = "",
-) -> None:
-    """The `main` of every training command. `train` gets the run directory last."""
-    with as_script(farewell):
-        flags = read_flags(argv)
-        prepare_process()
-        if isinstance(flags, SingleRunFlags):
-            join_hosts(flags.hosts, flags.logdir)
-        flags, dataset = load(flags)
-        train(flags, dataset, flags.logdir or new_logdir(flags.data))
 
 
 def say_how_to_resume(flags: CommonFlags, logdir: object) -> None:
@@ -58,17 +44,19 @@ class Command(Generic[S, A]):
     """Reports on the algorithm after `run()`."""
 
     def main(self, argv: list[str] | None = None) -> None:
-        run_command(argv, self.read_flags, self.load, self._train)
-
-    def _train(self, flags: S, dataset: Dataset, logdir: str) -> None:
-        algo = self.build(flags, dataset, logdir)
-        say_how_to_resume(flags, algo.logdir)
-        algo.run()
-        self.finish(flags, algo)
+        with as_script():
+            flags = self.read_flags(argv)
+            prepare_process()
+            join_hosts(flags.hosts, flags.logdir)
+            flags, dataset = self.load(flags)
+            algo = self.build(flags, dataset, flags.logdir or new_logdir(flags.data))
+            say_how_to_resume(flags, algo.logdir)
+            algo.run()
+            self.finish(flags, algo)
 
 
 def filled_in(flags: S, settings: Settings, built_in: Container[str]) -> S:
-    """With a recipe's `settings` in place of None, so that config.json holds in any release."""
+    """`flags` with a recipe's `settings` for each None, so that config.json pins the defaults."""
     if flags.steps and flags.epochs is not None:
         print(f"steps={flags.steps} overrides epochs={flags.epochs}.")
     changes: Settings = {n: settings.get(n) for n, value in vars(flags).items() if value is None}
@@ -110,3 +98,34 @@ def attachments(flags: SingleRunFlags, dataset: Dataset) -> Settings:
     if dataset.preprocessing:
         files["preprocessing.json"] = dataset.preprocessing.to_dict()
     return files
+
+
+def summarize(algo: "algos.TrainingAlgo", further: Settings | None = None) -> None:
+    """Evaluates the weights that the run returned on every split, and adds `further` scores."""
+    summary: Settings = {
+        "format": SUMMARY_FORMAT,
+        "steps": algo.step,
+        "finished": algo.finished,
+        "best_epoch": algo.best_epoch,
+        "skipped_steps": algo.skipped_steps,
+        "data": algo.dataset.description,
+    }
+    for split in algo.dataset:
+        metrics = algo.evaluate(split)
+        summary[split] = {name: value for name, value in metrics.items() if np.ndim(value) == 0}
+        for name in metrics.keys() - summary[split].keys():
+            summary.setdefault(name, {})[split] = metrics[name].round().astype(int)
+        print(f"{split:10}", *(f"{name} {v:.4f}" for name, v in summary[split].items()), sep="  ")
+    for label, scores in (further or {}).items():
+        summary[label] = scores
+        print(label, *(f"{name} {value:.4f}" for name, value in scores.items()), sep="  ")
+    weighted = getattr(algo, "class_weights", None) is not None
+    if verdict := against_guessing(algo.dataset, summary, weighted):
+        print(verdict)
+    if algo.steps == 0 and algo.step and algo.checkpoints.on_change == "continue":
+        print("These scores may be of other data, so the run's summary.json is left as it was.")
+    elif algo.logdir and not algo.execution.debug:
+        write_json(algo.logdir / "summary.json", summary)
+        print(f"Results are in {algo.logdir}")
+    if not np.isfinite(summary["train"]["loss"]):
+        raise DivergenceError("The model diverged: its loss is not finite. Lower --learning-rate.")

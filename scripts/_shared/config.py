@@ -11,7 +11,6 @@ from trainalgo.algos import ConfigError
 from trainalgo.algos.engine.errors import listed, nearest, require
 
 from .flags import CommonFlags
-from .migrations import migrate
 
 CONFIG_FORMAT = 2
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -20,6 +19,8 @@ NOT_RECORDED = (
     *("logdir", "config", "max_time", "debug", "profile_steps", "on_change"),
     *("devices", "shard_parameters", "hosts"),
 )
+REVISED_MODELS = ("resnet", "adatape", "fnet", "transformer", "isa", "unconditioned")
+ALPHA_NAMES = {"vime": "reconstruction_weight", "i_mix": "mixup"}  # by pretext method
 JSON_TYPES = {int: "a whole number", float: "a number", str: "a string", bool: "true or false"}
 
 F = TypeVar("F", bound=CommonFlags)
@@ -102,5 +103,26 @@ def read_config(defaults: F, path: Path) -> F:
         f"{path} has format {version!r}; this trainalgo reads up to {CONFIG_FORMAT}. Upgrade it.",
     )
     if isinstance(values, dict):
-        migrate(values, version, defaults)
+        _upgrade(values, version, defaults)
     return with_settings(defaults, values, str(path))
+
+
+def _upgrade(values: dict[str, Any], version: int, flags: CommonFlags) -> None:
+    """Brings settings of format `version` up to date, in place, for the command with `flags`."""
+    # Format 1 is release 0.1, whose architecture must be named where the default has changed since.
+    fields = values.get("model_args", [])
+    if version <= 1 and values.get("model") in REVISED_MODELS and isinstance(fields, list):
+        values["model_args"] = ["revision=1", *fields]
+
+    # The two renamings below raised no format number, so they apply to every file.
+    reading, takes_size = values.get("reading"), hasattr(vars(flags)["reading"], "image_size")
+    if takes_size and isinstance(reading, dict) and "size" in reading:
+        reading["image_size"] = reading.pop("size")
+
+    methods, pairs = values.get("algo"), values.get("algo_args")
+    if isinstance(methods, list) and isinstance(pairs, list):
+        names = [n for method, n in ALPHA_NAMES.items() if method in methods or "all" in methods]
+        values["algo_args"] = upgraded = []
+        for pair in pairs:
+            is_alpha = names and isinstance(pair, str) and pair.partition("=")[0] == "alpha"
+            upgraded += [n + pair.removeprefix("alpha") for n in names] if is_alpha else [pair]

@@ -90,8 +90,9 @@ def keyword_values(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
 
 def with_full_paths(flags: F, built_in: Container[str]) -> F:
     """Makes the paths absolute, so that config.json repeats the run from any folder."""
-    paths = {n: p for n, p in vars(flags).items() if n in PATHS and p and p not in built_in}
     full: dict[str, Any] = {
-        name: str(Path(path).expanduser().absolute()) for name, path in paths.items()
+        name: str(Path(path).expanduser().absolute())
+        for name, path in vars(flags).items()
+        if name in PATHS and path and path not in built_in
     }
     return dataclasses.replace(flags, **full)

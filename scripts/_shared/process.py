@@ -1,6 +1,5 @@
 """How a script behaves as a process: its folder, its messages and its exit status."""
 
-import functools
 import os
 import signal
 import sys
@@ -70,21 +69,20 @@ def _exit_now(status: int) -> NoReturn:
     os._exit(status)
 
 
-def _exit_on_signal(farewell: str, number: int, _frame: object) -> NoReturn:
-    if farewell:
-        os.write(2, f"{farewell}\n".encode())
-    os._exit(INTERRUPT_STATUS if number == signal.SIGINT else REQUEUE_STATUS)
-
-
 @contextmanager
 def as_script(farewell: str = "") -> Iterator[None]:
     """Mistakes are reported without a traceback, and signals give the documented statuses.
 
     `farewell` is printed if a signal comes while nothing is training.
     """
+
     # During training the run's own handlers take over; before and after, nothing needs saving.
     # These handlers exit directly, since JAX's garbage collection hook can swallow exceptions.
-    stop = functools.partial(_exit_on_signal, farewell)
+    def stop(number: int, _frame: object) -> NoReturn:
+        if farewell:
+            os.write(2, f"{farewell}\n".encode())
+        os._exit(INTERRUPT_STATUS if number == signal.SIGINT else REQUEUE_STATUS)
+
     previous = {number: signal.signal(number, stop) for number in SIGNALS}
     formatter = warnings.formatwarning
     warnings.formatwarning = lambda text, *_, **__: f"warning: {_as_flags(text)}\n"
