@@ -195,7 +195,7 @@ class Reader(abc.ABC):
         """The groups of copies within the splits, or None if no example has a copy."""
         if parts["train"].keys is None:
             return None
-        # Stored folds depend on these numbers, which count through the drawn splits first.
+        # Groups are numbered through the drawn splits first. Stored folds depend on that order.
         names = sorted(chosen, key=lambda name: list(parts).index(chosen[name].part.split))
         groups = copy_groups(np.concatenate([chosen[name].keys for name in names]))
         if groups is None:
@@ -242,8 +242,10 @@ def assemble(reader: Reader) -> Dataset:
     description |= reader.describe(parts, chosen)
     sizes = ", ".join(f"{len(split['features']):,} {name}" for name, split in splits.items())
     notes.append(f"Rows per split, with seed {request.seed}: {sizes}.")
-    holdout = reader.holdout(parts, chosen)
-    return Dataset._from_reader(splits, labels.classes, reader.fitted, holdout, description, notes)
+    dataset = Dataset(**splits, classes=labels.classes)
+    dataset.preprocessing, dataset.holdout = reader.fitted, reader.holdout(parts, chosen)
+    dataset.description, dataset.notes = description, notes
+    return dataset
 
 
 def _read_parts(reader: Reader) -> Parts:

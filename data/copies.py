@@ -15,7 +15,8 @@ from .lazy_rows import blocks
 from .split import SPLIT_ORDER
 
 BY_CHANCE = 1 / 3  # the share of the repeated rows that chance must explain
-MANY_VALUES, HUGE = 20, 1e100
+MANY_VALUES = 20  # a column of floats with more distinct values is a measurement
+HUGE = 1e100  # values are clipped to this, so that their differences stay finite
 MOST_STACKED = 10  # the most times that a table is suspected to have been written out
 SLACK = 1.25  # the noise allowed in a count's square root, whose standard deviation is 0.5
 MOST_DISAGREEMENT = 0.2  # between the targets of copies, as a share of that between any rows
@@ -123,9 +124,8 @@ def repeats(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def targets_agree(target: np.ndarray, later: np.ndarray, first: np.ndarray) -> bool:
     """Whether pairs of rows, from `repeats`, share their `target` `[rows]` far beyond chance."""
     shares = np.unique(target, return_counts=True)[1] / len(target)
-    return bool(
-        (target[later] != target[first]).mean() <= MOST_DISAGREEMENT * (1 - shares @ shares)
-    )
+    disagreement = (target[later] != target[first]).mean()
+    return bool(disagreement <= MOST_DISAGREEMENT * (1 - shares @ shares))
 
 
 def copies_among(split: Mapping[str, Any]) -> np.ndarray | None:

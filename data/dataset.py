@@ -102,22 +102,6 @@ class Dataset:
         _check_source_options(given, columns, batched)
         self._add_splits(set_apart(given, columns, self.notes), columns, batched)
 
-    @classmethod
-    def _from_reader(
-        cls,
-        splits: Mapping[str, Any],
-        classes: Iterable[str] | None,
-        preprocessing: Preprocessing | None,
-        holdout: Holdout | None,
-        description: dict[str, Any],
-        notes: list[str],
-    ) -> Dataset:
-        """The constructor for data that was read from files, whose keywords cannot name splits."""
-        made = cls(**splits, classes=classes)
-        made.preprocessing, made.holdout = preprocessing, holdout
-        made.description, made.notes = description, notes
-        return made
-
     def with_splits(
         self,
         splits: Mapping[str, Any],

@@ -26,9 +26,7 @@ COUNT_NAME = re.compile(
     r"(?i)(^|[^a-z])(counts?|cnt|qty|quantity)($|[^a-z])|^(n|num|number.of)[ _]"
 )
 ROUNDING = 1e-5  # the most that float32 may round a regression target, in standard deviations
-FAR_OUT = (
-    100  # an outlier's distance from the middle 90% of the values, in multiples of their range
-)
+FAR_OUT = 100  # an outlier's distance from the middle 90% of the values, in their ranges
 GAP, MOST_STRAYS = 10, 3  # up to 3 distinct values, 10 ranges away from the rest, are outliers too
 FAR_OUT_ADVICE = (
     "so far from the rest as to decide the fit. Empty or remove such values if they are codes or "
@@ -264,7 +262,10 @@ def class_names(name: str, target: np.ndarray) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _encode_names(name: str, target: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+def encode_target(name: str, target: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+    """Int32 positions in `classes`. Booleans stand for 0 and 1 if the classes have other names."""
+    if target.dtype == bool and not {"False", "True"} & set(classes):
+        return target.astype(np.int32)
     position = {label: index for index, label in enumerate(classes)}
     spellings = _spellings(name, target)
     codes = np.array([position.get(label, -1) for label in spellings], np.int32)
@@ -276,13 +277,6 @@ def _encode_names(name: str, target: np.ndarray, classes: Sequence[str]) -> np.n
             f"{listing(classes)}. Correct it, or list every label in classes=."
         )
     return codes.reshape(target.shape)
-
-
-def encode_target(name: str, target: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    """Int32 positions in `classes`. Booleans stand for 0 and 1 if the classes have other names."""
-    if target.dtype == bool and not {"False", "True"} & set(classes):
-        return target.astype(np.int32)
-    return _encode_names(name, target, classes)
 
 
 def _one_hot_classes(target: np.ndarray) -> np.ndarray | None:

@@ -123,11 +123,9 @@ def _advise(mapping: mmap.mmap, advice: str, part: np.ndarray) -> None:
     if hasattr(mmap, advice):
         origin = np.frombuffer(mapping, np.uint8).ctypes.data
         low, high = byte_bounds(part)
-        start = max(low - low % REGION_BYTES - origin, 0)
+        start, end = max(low - low % REGION_BYTES - origin, 0), high + -high % REGION_BYTES - origin
         with contextlib.suppress(OSError):  # refused for locked pages, which does no harm
-            mapping.madvise(
-                getattr(mmap, advice), start, high + -high % REGION_BYTES - origin - start
-            )
+            mapping.madvise(getattr(mmap, advice), start, end - start)
 
 
 def _gather(source: np.ndarray, rows: np.ndarray, dtype: np.dtype) -> np.ndarray:

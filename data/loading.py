@@ -22,7 +22,6 @@ from .sequences.options import KINDS, SequenceOptions
 from .sequences.preprocessing import Kind, SequencePreprocessing
 from .splitting import check_other_file
 from .tables.preprocessing import TablePreprocessing
-from .videos import reader as videos
 from .videos.options import VideoOptions
 
 if TYPE_CHECKING:
@@ -197,7 +196,9 @@ def load_videos(
     Raises:
         DataError: For a clip that is missing, damaged or beyond the limits, naming it.
     """
-    return videos.read_videos(data, test_data, seed, options)
+    from .videos.reader import read_videos  # imports Pillow, which is slow
+
+    return read_videos(data, test_data, seed, options)
 
 
 def read_new_rows(

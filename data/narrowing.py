@@ -10,10 +10,10 @@ from .errors import DataError, listing
 SAMPLE_ROWS, SAMPLE_VALUES, SAMPLE_RUNS = 2048, 1 << 16, 8
 WHOLE_NUMBERS_END = 2.0**24  # beyond this, float32 skips whole numbers
 MOST_LARGE_VALUES = 8192  # with more, large values would lie close together by chance
-CLOSE_STEPS = 16
+CLOSE_STEPS = 16  # values are close if fewer float32 numbers than this lie between them
 NARROW_RANGE = 2.0**-11  # a column's range is narrow below this share of its magnitude
-FEWEST_VALUES = 8
-NOISE = 4 * np.finfo(np.float64).eps
+FEWEST_VALUES = 8  # the distinct values that a column needs to count as crowded
+NOISE = 4 * np.finfo(np.float64).eps  # a relative difference below this is only rounding
 
 
 def is_wide(array: Any) -> bool:
@@ -31,7 +31,7 @@ def sample_rows(rows: int, row_size: int) -> np.ndarray:
 
 
 def _columns(array: Any) -> np.ndarray:
-    """A sample as float64 `[values, last axis]`."""
+    """A sample of `array` as float64 `[values, last axis]`."""
     some = np.asarray(array[sample_rows(len(array), array.size // len(array))], np.float64)
     return some.reshape(-1, some.shape[-1] if some.ndim > 1 else 1)
 
@@ -40,9 +40,8 @@ def _crowded(columns: np.ndarray) -> tuple[float, float] | None:
     """Two values of a column that is far from zero for its spread, if half of them would merge."""
     low, high = columns.min(0), columns.max(0)
     size = np.maximum(-low, high)
-    for column in columns.T[
-        (high - low < NARROW_RANGE * size) & (high - low > 2**12 * NOISE * size)
-    ]:
+    narrow = (high - low < NARROW_RANGE * size) & (high - low > 2**12 * NOISE * size)
+    for column in columns.T[narrow]:
         values = np.unique(column)
         merged = np.flatnonzero(np.diff(values.astype(np.float32)) == 0)
         if len(values) >= FEWEST_VALUES and 2 * len(merged) >= len(values):

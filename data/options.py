@@ -77,7 +77,7 @@ class SplitOptions(Options):
         return getattr(self, f"{split}_share") not in (0, getattr(SplitOptions, f"{split}_share"))
 
     def task_if_classes(self) -> tuple[str, ...]:
-        """The field `task`, as one that data in fixed classes takes, unless it is regression."""
+        """For `reject_unused` on data that always has classes: allows any --task but regression."""
         return () if self.task == "regression" else ("task",)
 
 

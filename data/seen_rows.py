@@ -39,7 +39,7 @@ def without_seen(dataset: Dataset, seen: np.ndarray, notes: list[str]) -> Datase
     held_out = _held_out(dataset)
     if not (len(seen) and held_out):
         return dataset
-    # An input that is in training too was let into a held-out split as a repeat by chance.
+    # A held-out input that is in `train` too only repeats by chance, and so may still be scored.
     if (trained := input_digests(dataset, "train")) is not None:
         seen = np.setdiff1d(seen, trained)
     holdout, kept = dataset.holdout, {}

@@ -1,6 +1,5 @@
 """`Split`: one interface to a split's rows, whether in memory, on disk or streamed."""
 
-import abc
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -23,8 +22,8 @@ def join(batches: Sequence[Batch]) -> Batch:
     return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
 
 
-class Split(dict[str, Any], abc.ABC):
-    """A split's columns by key, with the ways to read them that suit every kind of split.
+class Split(dict[str, Any]):
+    """A split's columns by key: NumPy arrays, memory maps or `LazyRows`. See also `StreamSplit`.
 
     `dataset[name]` is a plain dict unless it is streamed, since JAX takes no subclass of dict for
     a pytree. `dataset.split(name)` and `Split.of(arrays)` give this interface to either.
@@ -33,11 +32,11 @@ class Split(dict[str, Any], abc.ABC):
         seekable: Whether rows can be read by their number. Those of a stream cannot.
     """
 
-    seekable: bool
+    seekable = True
 
     @staticmethod
     def of(split: Mapping[str, Any]) -> "Split":
-        return split if isinstance(split, Split) else ArraySplit(split)
+        return split if isinstance(split, Split) else Split(split)
 
     @property
     def on_disk(self) -> bool:
@@ -45,38 +44,19 @@ class Split(dict[str, Any], abc.ABC):
         return any(map(is_on_disk, self.values()))
 
     @property
-    @abc.abstractmethod
     def sample(self) -> Batch:
         """Arrays for checks of shapes and values: every row, or the first rows of a stream."""
-
-    @abc.abstractmethod
-    def rows(self) -> int:
-        """The number of examples. Counting those of a stream may take a pass."""
-
-    @abc.abstractmethod
-    def targets(self, fix: str) -> np.ndarray:
-        """Every row's target. A stream's take a pass; `fix` tells the user how to do without."""
-
-    @abc.abstractmethod
-    def batches(self, size: int) -> Iterator[Batch]:
-        """One pass in the split's own order. The last batch may be short."""
-
-
-class ArraySplit(Split):
-    """A split of NumPy arrays, memory maps or `LazyRows`."""
-
-    seekable = True
-
-    @property
-    def sample(self) -> Batch:
         return {key: lazily(array) for key, array in self.items()}
 
     def rows(self) -> int:
+        """The number of examples. Counting those of a stream may take a pass."""
         return rows_in(self)
 
     def targets(self, fix: str) -> np.ndarray:
+        """Every row's target. A stream's take a pass; `fix` tells the user how to do without."""
         return self["target"]
 
     def batches(self, size: int) -> Iterator[Batch]:
+        """One pass in the split's own order. The last batch may be short."""
         for start in range(0, self.rows(), size):
             yield {key: array[start : start + size] for key, array in self.sample.items()}

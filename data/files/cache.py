@@ -1,4 +1,9 @@
-"""The folder in which decoded data is kept, so that it can be memory-mapped and reused."""
+"""The folder in which decoded data is kept, so that it can be memory-mapped and reused.
+
+Beyond a limit, the entries that were used longest ago are evicted, unless a process is using them.
+A process marks a file as used by a shared lock, which the system releases when the file is neither
+open nor mapped, even after a kill. Windows has no such lock, but refuses to rename what is open.
+"""
 
 import contextlib
 import errno
@@ -6,23 +11,27 @@ import hashlib
 import json
 import math
 import os
+import re
 import shutil
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
 from numpy.typing import DTypeLike
 
 from ..errors import DataError
-from .cache_eviction import MANIFEST, make_room, open_locked
 from .reading import decoding
 
 # Raise VERSION with any change to what the readers return, or old entries would hide the change.
 VERSION = 2
 MOST_HASHED_BYTES = 256 << 20
+MANIFEST = "manifest.json"
+LIMIT_VARIABLE, DEFAULT_GB = "TRAINALGO_CACHE_GB", 20
+ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
 _latest = threading.local()  # locks the entry last returned against eviction, until it is mapped
 
 
@@ -38,7 +47,7 @@ def fingerprint(files: Callable[[], Iterable[Path]]) -> str:
     for path in files():
         first = first or path.parent
         status = _status(path)
-        # Unlike the time of modification, that of the last change cannot be put back.
+        # The ctime is included, since a tool can put the mtime back after an edit.
         content = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
         if small:
             with decoding(path, "a file"), path.open("rb") as file:
@@ -72,7 +81,7 @@ class Cache(NamedTuple):
         try:
             if (manifest := _claim(entry)) is None:
                 self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-                make_room(self.root, family_name)
+                _make_room(self.root, family_name)
                 with FileLock(self.root / f"{name}.lock"):  # a second run waits, then finds it done
                     if (manifest := _claim(entry)) is None:
                         manifest = _fill(entry, partial, write, family_name)
@@ -118,7 +127,7 @@ class CachedArray(NamedTuple):
 
 def mapped(path: Path, dtype: DTypeLike, shape: tuple[int, ...]) -> np.ndarray:
     """A read-only map of an entry's file. The entry stays as long as the map or a view of it."""
-    with open_locked(path) as file:
+    with _open_locked(path) as file:
         return np.memmap(file, dtype, "r", shape=shape)
 
 
@@ -136,7 +145,7 @@ def _claim(entry: Path) -> Any:
     """The manifest of an entry that is intact, which is then marked as used; or None."""
     _latest.mark = None
     try:
-        with open_locked(entry / MANIFEST) as file:
+        with _open_locked(entry / MANIFEST) as file:
             manifest = json.load(file)
             _latest.mark = np.memmap(file, mode="r")
         with contextlib.suppress(OSError):  # a cache that is read-only still serves
@@ -149,7 +158,7 @@ def _claim(entry: Path) -> Any:
 
 def _fill(entry: Path, partial: Path, write: Callable[[Path], Any], family: str | None) -> Any:
     _latest.mark = None
-    for leftover in (entry, partial):  # damaged, or from a run that was killed
+    for leftover in (entry, partial):  # a damaged entry, or what a killed run left
         shutil.rmtree(leftover, ignore_errors=True)
     partial.mkdir(mode=0o700)
     try:
@@ -164,3 +173,56 @@ def _fill(entry: Path, partial: Path, write: Callable[[Path], Any], family: str 
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     return json.loads(text)
+
+
+def _open_locked(path: Path, to_evict: bool = False) -> IO[bytes]:
+    """The file, marked as used. With `to_evict`, raises `OSError` if anyone else has marked it."""
+    file = path.open("rb")
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if to_evict else fcntl.LOCK_SH)
+        except OSError:  # it is in use, or the file system has no locks and so evicts nothing
+            if to_evict:
+                file.close()
+                raise
+    return file
+
+
+def _most_bytes() -> float:
+    given = os.environ.get(LIMIT_VARIABLE) or DEFAULT_GB
+    try:
+        return float(given) * 1e9
+    except ValueError:
+        raise DataError(f"{LIMIT_VARIABLE} is {given!r}; use a number of gigabytes.") from None
+
+
+def _make_room(root: Path, family: str | None) -> None:
+    """Evicts the entries of `family`, those beyond the limit, and what killed runs left."""
+    entries, room = [], _most_bytes()
+    for path in root.iterdir():
+        if path.suffix == ".partial" and ENTRY_NAME.fullmatch(path.stem):
+            _evict(path)
+        elif ENTRY_NAME.fullmatch(path.name):
+            with contextlib.suppress(OSError, ValueError, LookupError):  # it may be no entry
+                manifest = json.loads((path / MANIFEST).read_bytes())
+                size = sum(manifest["sizes"].values())
+                entries.append((path.stat().st_mtime_ns, path, size, manifest.get("family")))
+    for _, path, size, its_family in sorted(entries, reverse=True):
+        if not ((size > room or (family and its_family == family)) and _evict(path)):
+            room -= size
+
+
+def _evict(entry: Path) -> bool:
+    lock, partial = entry.with_suffix(".lock"), entry.with_suffix(".partial")
+    try:
+        with FileLock(lock, timeout=0), contextlib.ExitStack() as files:
+            for path in entry.iterdir() if sys.platform != "win32" else ():
+                files.enter_context(_open_locked(path, to_evict=True))
+            shutil.rmtree(entry.rename(partial))
+            with contextlib.suppress(OSError):
+                lock.unlink()
+    except OSError:
+        return False
+    return True

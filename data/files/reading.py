@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import sys
 import zipfile
 import zlib
@@ -20,6 +21,7 @@ BLOCK_BYTES = 16 << 20
 # A file may unpack to FREE_BYTES, or to MAX_RATIO times its size. Real tables reach about 100.
 FREE_BYTES, MAX_RATIO = 256 << 20, 500
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+NO_CONTENT = re.compile(r"__MACOSX|\.DS_Store\Z|/\Z")  # in a zip: macOS's metadata, and folders
 WORKBOOK_PARTS = {"[Content_Types].xml", "META-INF/manifest.xml"}
 
 
@@ -168,11 +170,7 @@ def _open_unpacked(path: Path) -> Iterator[IO[bytes] | io.BufferedIOBase]:
             yield pa.CompressedInputStream(file, "zstd")
         elif start.startswith(b"PK\x03\x04"):
             archive = zipfile.ZipFile(file)
-            parts = [
-                p
-                for p in archive.infolist()
-                if not p.is_dir() and not _is_macos_metadata(p.filename)
-            ]
+            parts = [p for p in archive.infolist() if not NO_CONTENT.search(p.filename)]
             names = [part.filename for part in parts]
             if WORKBOOK_PARTS.intersection(names):
                 file.seek(0)
@@ -187,7 +185,3 @@ def _open_unpacked(path: Path) -> Iterator[IO[bytes] | io.BufferedIOBase]:
         else:
             check_unpacked(str(path), size := path.stat().st_size, size)
             yield file
-
-
-def _is_macos_metadata(name: str) -> bool:
-    return "__MACOSX" in name or name.endswith(".DS_Store")

@@ -23,7 +23,7 @@ from .unlabelled import NO_LABEL
 
 SAMPLE_ROWS, SAMPLE_BYTES = 2048, 8 << 20
 EXAMPLES_AT_ONCE = 64
-# A source that states no length and goes on for longer is taken to be endless.
+# A source that states no length and yields more batches than this is taken to be endless.
 MOST_BATCHES = 100_000
 PATIENT_SECONDS = 30
 
