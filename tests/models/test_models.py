@@ -287,3 +287,14 @@ def test_the_docs_list_every_default(name):
     assert listed == {
         f.name: f.default for f in fields if f.name not in ("outputs", "parent", "name")
     }
+
+
+def test_a_subclass_keeps_the_checks_and_its_own_fields_are_its_own():
+    class Shifted(MLP):
+        norm: str = "layer"
+        shift: int = -1
+
+    model = Shifted(np.int64(3), hidden=[np.int64(4)])
+    assert (type(model.outputs), model.hidden, model.shift) == (int, (4,), -1)
+    with pytest.raises(ValueError, match="Shifted got norm='group'; use one of None, 'batch'"):
+        Shifted(3, norm="group")
