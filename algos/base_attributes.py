@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import optax
 
-from .display.card import RunSummary
-from .display.notebook_display import NotebookDisplay
+from .display.card import NotebookDisplay, RunSummary
 from .engine.adapters import adapt
 from .engine.algorithm import settings
 from .engine.algorithm.interface import Algorithm, Budget

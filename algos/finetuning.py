@@ -11,9 +11,9 @@ from .engine.errors import require
 from .engine.options import Group
 from .engine.step.optimizers import is_opaque
 from .pretext.base import PretextTrainingAlgo
-from .runs.run_info import LINEAR_HEAD, HeadRecord
+from .runs.run_info import LINEAR_HEAD
 from .runs.trained_run import TrainedRun, load_run
-from .runs.warm_start.compatibility import same_encoding
+from .runs.warm_start.sources import same_encoding
 from .supervised import SupervisedTraining
 from .tasks import targets
 
@@ -90,7 +90,7 @@ class FineTuning(SupervisedTraining):
         source = pretrained_for(model, data)
         whole = EncoderWithHead(source.encoder, output_count(data, kind), self._frozen)
         super().__init__(logdir, dataset, batch_size, whole, *args, **kwargs)
-        self.run_records[LINEAR_HEAD] = HeadRecord(whole.outputs, whole.frozen)._asdict()
+        self.run_records[LINEAR_HEAD] = {"outputs": whole.outputs, "frozen": whole.frozen}
         if source.params is not None and not self.weights_given:
             self.params = self.params | {"encoder": source.params}
             self.state = {name: {"encoder": tree} for name, tree in source.state.items()}

@@ -19,11 +19,10 @@ from .engine.step.metrics import Collected, Mean, Total, Variance
 from .engine.step.state import LOSSES, REPORTED, Aux, Context
 from .engine.step.trees import Batch, Tree, keep, named_leaves
 from .engine.tracing.snapshots import Opaque
-from .runs.predictor import Predicting
-from .runs.run_info import TASK, RunInfo
+from .runs.predictor import Predictor
+from .runs.run_info import TASK
 from .tasks import scores, targets
 from .tasks.augmentation import crop_and_flip
-from .tasks.inputs import check_tokens
 from .tasks.task import Task, class_logits
 
 TaskName = Literal["auto", "classification", "regression"]
@@ -86,7 +85,7 @@ class _OutputCache(Opaque):
         return math.prod(self.output.shape[1:])
 
 
-class SupervisedTraining(TrainingAlgo, Predicting):
+class SupervisedTraining(TrainingAlgo, Predictor):
     """Cross-entropy or squared error between the model's output and `target`.
 
     Anything that the model sows into its "losses" collection is added to the loss, and the mean
@@ -158,7 +157,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         cache, splits = self._output_cache, {name: data.split(name) for name in data}
         if cache.model is not self.model or cache.data is not data:
             for name, split in splits.items():
-                check_tokens(self.model, split.sample["features"], f"{name} features")
+                targets.check_tokens(self.model, split.sample["features"], f"{name} features")
             arguments = (self.params, self.state, self.context(False), jnp.asarray(features[:2]))
             first: Any = {name: jnp.asarray(array[:2]) for name, array in named.items()}
             cache.output = jax.eval_shape(lambda *args: self.apply(*args, **first)[0], *arguments)
@@ -171,7 +170,7 @@ class SupervisedTraining(TrainingAlgo, Predicting):
                 targets.check_sample_weights(name, weights, whole=split.seekable)
         return replace(
             task,
-            # With one logit, the softmax over it and zero is the sigmoid already.
+            # A single logit is paired with zero, and their softmax is already its sigmoid.
             sigmoid=bool(self.sigmoid) and cache.width > 1,
             inputs=tuple(named),
             columns=data.feature_names,
@@ -205,21 +204,17 @@ class SupervisedTraining(TrainingAlgo, Predicting):
 
     def check_streamed(self, split: str, rows: Batch) -> None:
         """Checks the tokens, weights and labels in later rows of a streamed split."""
-        if TASK not in self.run_records:  # the constructor has yet to check these first rows
+        if TASK not in self.run_records:  # still constructing; `_checked_task` checks these rows
             return
-        check_tokens(self.model, rows["features"], f"{split} features")
+        targets.check_tokens(self.model, rows["features"], f"{split} features")
         if targets.SAMPLE_WEIGHT in rows:
             targets.check_sample_weights(split, rows[targets.SAMPLE_WEIGHT], whole=False)
         if "target" in rows and self._recorded_task().kind == "classification":
-            targets.check_targets(
-                split, rows["target"], self._output_cache.width, "a later part of "
-            )
+            width = self._output_cache.width
+            targets.check_targets(split, rows["target"], width, "a later part of ")
 
     def sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return sequence_inputs(self.model, batch)
-
-    def _run_info(self) -> RunInfo:
-        return RunInfo.of_algorithm(self)
 
     def _recorded_task(self) -> Task:
         return Task(**self.run_records[TASK])
@@ -241,24 +236,17 @@ class SupervisedTraining(TrainingAlgo, Predicting):
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
         task, features = self._recorded_task(), batch["features"]
         if ctx.training and (self.random_crop or self.random_flip):
-            features = crop_and_flip(
-                ctx.rng("crop_and_flip"), features, self.random_crop, self.random_flip
-            )
+            key = ctx.rng("crop_and_flip")
+            features = crop_and_flip(key, features, self.random_crop, self.random_flip)
         share = None
         if self.mixup and ctx.training:
             share = jax.random.beta(ctx.rng("mixup"), self.mixup, self.mixup)
 
         rows = _RowWeights(share, batch.get(targets.SAMPLE_WEIGHT))
-        outputs, state = self.apply(
-            params, state, ctx, rows.mixed(features), **self.sequence_inputs(batch)
-        )
-        if task.kind == "regression":
-            loss, weight, metrics = self._regress(task, outputs, batch, rows, ctx.training)
-        else:
-            logits = class_logits(outputs)
-            loss, weight, metrics = self._classify(
-                task, logits, batch["target"], rows, ctx.training
-            )
+        features, named = rows.mixed(features), self.sequence_inputs(batch)
+        outputs, state = self.apply(params, state, ctx, features, **named)
+        score = self._regress if task.kind == "regression" else self._classify
+        loss, weight, metrics = score(task, outputs, batch, rows, ctx.training)
         if own := jax.tree.leaves(state.get(LOSSES)):
             auxiliary = sum(jnp.mean(value) for value in own)
             metrics["auxiliary_loss"] = Mean(auxiliary, len(features))
@@ -283,9 +271,10 @@ class SupervisedTraining(TrainingAlgo, Predicting):
         return total / (len(weights) * mean_weight), None
 
     def _classify(
-        self, task: Task, logits: jax.Array, target: jax.Array, rows: _RowWeights, training: bool
+        self, task: Task, outputs: jax.Array, batch: Batch, rows: _RowWeights, training: bool
     ) -> tuple[jax.Array, Any, dict[str, Any]]:
-        """The loss, its weight and the metrics. `target` is `[batch]` or `[batch, classes]`."""
+        """The loss, its weight and the metrics. The target is `[batch]` or `[batch, classes]`."""
+        logits, target = class_logits(outputs), batch["target"]
         classes = logits.shape[1]
         if target.size == len(target):
             labels = target.ravel().astype(jnp.int32)
@@ -316,9 +305,8 @@ class SupervisedTraining(TrainingAlgo, Predicting):
             best = jax.lax.top_k(logits, self.top_k)[1]
             metrics[f"top_{self.top_k}_accuracy"] = rows.mean((best == labels[:, None]).any(-1))
         if classes <= MOST_DETAILED_CLASSES:
-            metrics["confusion_matrix"] = Total(
-                jnp.zeros((classes, classes)).at[labels, predicted].add(1)
-            )
+            confusion = jnp.zeros((classes, classes)).at[labels, predicted].add(1)
+            metrics["confusion_matrix"] = Total(confusion)
             if task.class_weights is not None:
                 log_shares = task.log_probabilities(logits)
             metrics["roc_auc"] = rows.collected(scores.roc_auc, log_shares, labels)

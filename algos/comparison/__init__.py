@@ -1,8 +1,8 @@
 """Pre-training, then every use of the labels, beside three baselines.
 
 `compare` checks the arguments, and has `rows` and `folds` choose what is trained on and held out.
-`run` then goes through the stages: each method's pre-training, the `networks` that learn from the
-labels, tuned by `rate_search`, and the `baselines`. `stages` keeps each result in the folder, so
-that a comparison resumes, and `identity` says whether the folder holds this comparison. `scoring`
-chooses among predictions and gives intervals, and `report` words the results.
+It then goes through the stages: each method's pre-training, the `networks` that learn from the
+labels, and the `baselines`. `stages` keeps each result in the folder, so that a comparison resumes,
+and `identity` says whether the folder holds this comparison. `scoring` chooses among predictions
+and gives intervals, and `report` words the results.
 """

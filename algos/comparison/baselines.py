@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ LEAVES, ROUNDS = (6, 31), (10, 20, 40, 70, 100)
 MOST_FEATURES_PER_SPLIT = 64
 
 Settings = list[dict[str, Any]]
-Trial = Callable[[np.ndarray, np.ndarray, np.ndarray, Settings], Iterator[np.ndarray]]
+Trial = Callable[[np.ndarray, np.ndarray, np.ndarray, Settings], np.ndarray]
 
 
 def _in_all_classes(estimator: Any, found: np.ndarray, rows: LabelledRows) -> np.ndarray:
@@ -37,9 +37,9 @@ def _as_table(inputs: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def _tuned(rows: LabelledRows, metric: Metric, grid: list[Settings], trial: Trial) -> Outcome:
-    """The best of the settings in `grid`, each of whose lists is served by one fit.
+    """Picks the best setting in `grid`. The settings of one inner list share a single fit.
 
-    `trial(x, y, new_x, settings)` yields the predictions for `new_x` under each setting.
+    `trial(x, y, new_x, settings)` gives the predictions for `new_x`, `[settings, rows, outputs]`.
 
     Fits run side by side, on one thread each. The threads of OpenMP and BLAS spin while they wait
     for one another, so beside any other busy process they take many times as long.
@@ -55,7 +55,7 @@ def _tuned(rows: LabelledRows, metric: Metric, grid: list[Settings], trial: Tria
         if rows.kind == "classification" and not np.ptp(y):  # scikit-learn refuses one class
             return np.tile(np.eye(rows.outputs)[y[0]], (len(settings), len(new_x), 1))
         with pools.select(user_api="openmp").limit(limits=1):  # each thread has its own limit
-            return np.stack(list(trial(x[train], y, new_x, settings)))
+            return trial(x[train], y, new_x, settings)
 
     with pools.limit(limits=1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -78,17 +78,15 @@ def linear_model(rows: LabelledRows, metric: Metric) -> Outcome:
         """scikit-learn 1.10 replaces C with its inverse, alpha."""
         return {"alpha": penalty} if hasattr(LogisticRegression(), "alpha") else {"C": 1 / penalty}
 
-    def trial(
-        x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Settings
-    ) -> Iterator[np.ndarray]:
+    def trial(x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Settings) -> np.ndarray:
         scale = x.std() or 1.0  # so that the penalties suit arrays in any unit
         x, new_x, penalty = x / scale, new_x / scale, settings[0]["penalty"]
         if rows.kind == "regression":
             center = y.mean()  # Ridge rounds the target to the features' precision
-            yield Ridge(penalty).fit(x, y - center).predict(new_x)[:, None].astype(y.dtype) + center
-        else:
-            model = LogisticRegression(**strength(penalty), max_iter=300).fit(x, y)
-            yield _in_all_classes(model, model.predict_proba(new_x), rows)
+            offsets = Ridge(penalty).fit(x, y - center).predict(new_x)
+            return offsets[None, :, None].astype(y.dtype) + center
+        model = LogisticRegression(**strength(penalty), max_iter=300).fit(x, y)
+        return _in_all_classes(model, model.predict_proba(new_x), rows)[None]
 
     return _tuned(rows, metric, [[{"penalty": penalty}] for penalty in PENALTIES], trial)
 
@@ -98,9 +96,7 @@ def boosted_trees(rows: LabelledRows, metric: Metric, seed: int) -> Outcome:
 
     classifies = rows.kind == "classification"
 
-    def trial(
-        x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Settings
-    ) -> Iterator[np.ndarray]:
+    def trial(x: np.ndarray, y: np.ndarray, new_x: np.ndarray, settings: Settings) -> np.ndarray:
         rounds = [setting["rounds"] for setting in settings]
         model = (HistGradientBoostingClassifier if classifies else HistGradientBoostingRegressor)(
             max_iter=max(rounds),
@@ -112,9 +108,8 @@ def boosted_trees(rows: LabelledRows, metric: Metric, seed: int) -> Outcome:
             random_state=seed,
         ).fit(x, y)
         staged = model.staged_predict_proba if classifies else model.staged_predict
-        for done, found in enumerate(staged(new_x), 1):
-            if done in rounds:
-                yield _in_all_classes(model, found, rows)
+        wanted = (found for done, found in enumerate(staged(new_x), 1) if done in rounds)
+        return np.stack([_in_all_classes(model, found, rows) for found in wanted])
 
     grid = [[{"leaves": leaves, "rounds": rounds} for rounds in ROUNDS] for leaves in LEAVES]
     return _tuned(rows, metric, grid, trial)

@@ -1,29 +1,39 @@
-"""`pretrain_and_compare`: from its arguments to a checked plan."""
+"""`pretrain_and_compare`, and the stages that it goes through in order."""
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
+import jax
 import numpy as np
 
 from trainalgo.data import Dataset
 from trainalgo.models import MLP
 
+from ..encoders import Pretrained
 from ..engine import hosts
-from ..engine.errors import require
+from ..engine.errors import DivergenceError, require
 from ..engine.options import Checkpoints, Execution, check_count
 from ..engine.storage.run_directory import SUMMARY_FORMAT, local_path
+from ..engine.tracing.digests import array_digest, digest
+from ..finetuning import pretrained_for
 from ..pretext import DEFAULT_ENCODER, DEFAULT_METHOD, FINETUNE_RATES
+from ..pretext.base import PretextTrainingAlgo
 from ..pretext.registry import find_methods, settings_for
-from ..runs.trained_run import load_run
-from .identity import of_data, of_encoder
+from ..runs.predictor import Predictor
+from ..runs.trained_run import COMPARISON_FILE, TrainedRun, load_run
+from . import baselines, report
+from .identity import Identity, of_data, of_encoder
 from .networks import NetworkTrainer
-from .report import Comparison
+from .report import SCRATCH, Comparison
 from .rows import check_splits, labelled_rows, pretext_data
-from .run import ComparisonRun, Encoder
 from .scoring import Metric
-from .stages import Stages
+from .stages import Outcome, Stages
+
+Builders = Mapping[str, Callable[..., PretextTrainingAlgo]]  # by method, from a logdir
+Encoder = PretextTrainingAlgo | TrainedRun
 
 
 def pretrain_and_compare(
@@ -79,20 +89,17 @@ def pretrain_and_compare(
     if rows:
         rates = tuple(np.atleast_1d(finetune_rates).tolist())
         trainer = NetworkTrainer(rows, Metric.named(rows.kind, metric), rates, finetune_steps, seed)
-    stages = Stages(
-        None if logdir is None else local_path(logdir),
-        checkpoints or Checkpoints(),
-        execution or Execution(),
-    )
+    folder = None if logdir is None else local_path(logdir)
+    stages = Stages(folder, checkpoints or Checkpoints(), execution or Execution())
     run = ComparisonRun(stages, trainer, {"format": SUMMARY_FORMAT, "data": dataset.description})
     run.files = dict(attachments or {}) | {"summary.json": None}  # None removes an earlier summary
     if dataset.preprocessing:
         run.files["preprocessing.json"] = dataset.preprocessing.to_dict()
     identity: dict[str, Any] = {"seed": seed} | of_data(dataset, rows)
     if trainer:
-        identity |= {"metric": trainer.metric.name}
-        identity |= {"finetune_rates": list(map(float, trainer.rates))}
-        identity |= {"finetune_steps": finetune_steps}
+        identity["metric"] = trainer.metric.name
+        identity["finetune_rates"] = list(map(float, trainer.rates))
+        identity["finetune_steps"] = finetune_steps
 
     if from_run is not None:
         unused = [*settings, *(["algo"] if algo else [])]
@@ -122,3 +129,162 @@ def pretrain_and_compare(
     identity |= of_encoder(model)
     run.summary["pretext_rows"] = sum(map(data.rows, data))
     return run.pretrain(builders, identity | {"algo": " ".join(methods)})
+
+
+@dataclass
+class ComparisonRun:
+    """One call of `pretrain_and_compare`.
+
+    Attributes:
+        trainer: None if there are no labels.
+        files: JSON files to write to the folder, by name.
+        methods, outcomes: the results so far, by method and by "method/stage".
+        network, encoder: the best so far. No others are kept, since each keeps its data in memory.
+    """
+
+    stages: Stages
+    trainer: NetworkTrainer | None
+    summary: dict[str, Any]
+    files: dict[str, Any] = field(default_factory=dict)
+    methods: dict[str, dict[str, Any]] = field(default_factory=dict)
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    network: Predictor | None = None
+    encoder: Encoder | None = None
+
+    def pretrain(self, builders: Builders, identity: Identity) -> Comparison:
+        # Each method is constructed once first, so that a mistake in its settings is reported
+        # before anything trains or claims the folder.
+        for name, build in builders.items():
+            try:
+                build(None)
+            except TypeError as error:
+                require("has no keyword" not in str(error), str(error))
+                raise TypeError(f"{name} cannot be constructed: {error}") from error
+        # Each attempt gets a copy, since the work starts again if it has to move to another folder.
+        names = [*self.files, *builders, SCRATCH]
+        return self.stages.run(identity, names, lambda: replace(self)._pretrain_each(builders))
+
+    def _pretrain_each(self, builders: Builders) -> Comparison:
+        stages, self.methods, self.outcomes = self.stages, {}, {}
+        if stages.is_new:
+            stages.attach(self.files)
+        for name, build in builders.items():
+            algo = build(stages.folder(f"{name}/pretext"), execution=stages.execution())
+            stages.note(f"Pre-training {name} on {algo.as_dataset().rows('train'):,} rows.")
+            try:
+                weights = algo.run()
+            except DivergenceError as error:
+                if len(builders) == 1:
+                    raise
+                self.methods[name] = {"error": str(error)}
+                continue
+            require(
+                isinstance(weights, tuple) and len(weights) == 2 and weights[0] is not None,
+                f"{name}.run() must return (params, state).",
+            )
+            if weights[0] is not algo.params:  # a user's own `run` returned other weights
+                algo.params, algo.state = weights
+            stages.attach(self.files)  # after run(), which may refuse an earlier run's folder
+            self.methods[name] = {
+                "steps": algo.step,
+                "best_epoch": algo.best_epoch,
+                "collapsed": algo.collapsed,
+                "run": stages.name_of(algo.logdir),
+            }
+            if self.trainer:
+                algo.project(self.trainer.rows.inputs, self.trainer.rows.target, "labelled")
+            source = Pretrained.within(algo.model, algo.params, algo.state)
+            self._use_labels(name, algo, source)
+        require(self.encoder, "Every method diverged. Lower the learning rate.")
+        return self._finish(source)
+
+    def reuse(self, earlier: Encoder, dataset: Dataset, identity: Identity) -> Comparison:
+        """Uses the labels with an encoder that an earlier run pre-trained."""
+        source, stages = pretrained_for(earlier, dataset), self.stages
+        if isinstance(earlier, TrainedRun):
+            earlier = earlier.pretext_run()
+        identity["data encoder"] = digest(map(array_digest, jax.tree.leaves(source[1:])))
+        identity, origin = identity | of_encoder(source.encoder), earlier.logdir
+        name = "pretrained"
+        if origin and (origin.parent.parent / COMPARISON_FILE).exists():
+            name = origin.parent.name  # the method, in an earlier comparison's folder
+
+        def work() -> Comparison:
+            stages.attach(self.files)
+            copy = stages.keep_copy(origin, f"{name}/pretext")
+            self.methods[name] = {"steps": earlier.step, "collapsed": False, "run": copy}
+            self._use_labels(name, earlier, source)
+            return self._finish(source)
+
+        return stages.run(identity, [*self.files, name, SCRATCH], work)
+
+    def _best(self, names: Iterable[str]) -> str:
+        """The outcome with the best metric on the held-out labels. The test is never used."""
+        assert self.trainer is not None
+        metric, truth = self.trainer.metric, self.trainer.rows.held_out_target
+
+        def rank(name: str) -> tuple[float, float]:
+            held_out = self.outcomes[name].held_out
+            merit = metric.merit(held_out, truth)
+            return (metric.sign * metric(held_out, truth) if merit > -1e30 else merit), merit
+
+        return max(names, key=rank)
+
+    def _train_network(self, name: str, source: Pretrained, frozen: bool = False) -> None:
+        assert self.trainer is not None
+        self.outcomes[name], network = self.trainer.run(self.stages, name, source, frozen)
+        if self._best(self.outcomes) == name:
+            self.network = network
+
+    def _use_labels(self, method: str, encoder: Encoder, source: Pretrained) -> None:
+        if self.trainer:
+            self._train_network(f"{method}/linear_probe", source, frozen=True)
+            self._train_network(f"{method}/finetune", source)
+        leads = self.trainer and self._best(self.outcomes).partition("/")[0] == method
+        if leads or self.encoder is None:
+            self.encoder = encoder
+            own = self.methods[method]
+            self.summary |= {"algo": method, "steps": own["steps"], "encoder": own["run"]}
+
+    def _finish(self, source: Pretrained) -> Comparison:
+        if self.trainer:
+            self._add_baselines(self.trainer, source)
+        self.summary["methods"] = self.methods
+        self.stages.attach({"summary.json": self.summary})
+        return Comparison(self.summary, self.network, self.encoder, self.stages.logdir)
+
+    def _add_baselines(self, trainer: NetworkTrainer, source: Pretrained) -> None:
+        rows, metric, pretrained = trainer.rows, trainer.metric, self._best(self.outcomes)
+        self._train_network(SCRATCH, Pretrained(source.encoder, None, None))
+        chosen = self._best(self.outcomes)
+        linear = "logistic_regression" if rows.kind == "classification" else "ridge_regression"
+        for name, fit in {
+            linear: functools.partial(baselines.linear_model, rows, metric),
+            "boosted_trees": functools.partial(baselines.boosted_trees, rows, metric, trainer.seed),
+        }.items():
+            self.outcomes[name] = self.stages.once(name, self.stages.key, fit, report.title(name))
+
+        scored = report.score_all(self.outcomes, rows, metric)
+        self.summary |= {
+            "metric": metric.name,
+            "labels": {
+                "used": len(rows.target),
+                "held_out": len(rows.held_out_target),
+                "folds": len(rows.folds),
+                "test": len(rows.test[1]) if rows.test else 0,
+            },
+            "verdict": report.verdict(scored, pretrained, rows, metric),
+            "cautions": report.cautions(scored, chosen, rows, metric),
+            "chosen": chosen,
+            "model": self.outcomes[chosen].settings["run"],
+            "settings": {name: outcome.settings for name, outcome in self.outcomes.items()},
+        }
+        if rows.ties.times is not None or rows.ties.groups is not None:
+            self.summary["labels"]["held_out_by"] = "group" if rows.ties.times is None else "time"
+        for split, entries in scored.items():
+            for name, entry in entries.items():
+                method, _, stage = name.rpartition("/")
+                if method:
+                    self.methods[method].setdefault(split, {})[stage] = entry
+                if method in ("", self.summary["algo"]):
+                    self.summary.setdefault(split, {})[stage] = entry

@@ -1,4 +1,4 @@
-"""The question that a comparison answers, and its record in `comparison.json`.
+"""What identifies a comparison (data, labels, encoder), and its record in `comparison.json`.
 
 Each pre-training is a run with an identity of its own, which covers the method's code and
 settings. The stages after it are keyed by this identity and by the encoder's weights.
@@ -7,7 +7,7 @@ settings. The stages after it are keyed by this identity and by the encoder's we
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from trainalgo.data import Dataset
 from trainalgo.data.preprocessing import Preprocessing
@@ -69,41 +69,28 @@ def of_encoder(model: Any) -> Identity:
     return describe("model", model) | {CODE: code}
 
 
-class Record(NamedTuple):
-    """The contents of `comparison.json`.
+def write_record(folder: Path, identity: Identity, key: str | None) -> str:
+    """Writes `comparison.json`, and returns its key: `key`, or else a new digest of `identity`.
 
-    `key` names the stages' files. It is stored, so it stays when a release rewords the identity.
+    The key names the stages' files. It is stored, so it stays when a release rewords the identity.
     """
-
-    identity: Identity
-    key: str
-    format: int = FORMAT
-
-    @classmethod
-    def new(cls, identity: Identity) -> "Record":
-        # Methods may come and go without the baselines running again.
-        facts = sorted((name, value) for name, value in identity.items() if name != "algo")
-        return cls(identity, digest([str(facts)]))
-
-    def differences(self, now: Identity) -> list[str]:
-        before = self.identity
-        found = [
-            f"the {name} is different"
-            if name.startswith(("data ", "code "))
-            else f"{name} was {before.get(name, 'not set')} and is now {now.get(name, 'not set')}"
-            for name in sorted(before.keys() | now.keys())
-            if before.get(name) != now.get(name)
-        ]
-        moved = self.format == 1 and any(line.startswith(("the data", "test")) for line in found)
-        return found + [FIRST_FOLDS] * moved
-
-    def write(self, folder: Path) -> None:
-        write_json(
-            folder / COMPARISON_FILE, {"format": FORMAT, "identity": self.identity, "key": self.key}
-        )
+    # "algo" is left out, so that methods may come and go without the baselines running again.
+    key = key or digest([str(sorted(fact for fact in identity.items() if fact[0] != "algo"))])
+    write_json(folder / COMPARISON_FILE, {"format": FORMAT, "identity": identity, "key": key})
+    return key
 
 
-def _from_format_1(folder: Path, before: Identity, now: Identity) -> Record:
+def _differences(before: Identity, now: Identity) -> list[str]:
+    return [
+        f"the {name} is different"
+        if name.startswith(("data ", "code "))
+        else f"{name} was {before.get(name, 'not set')} and is now {now.get(name, 'not set')}"
+        for name in sorted(before.keys() | now.keys())
+        if before.get(name) != now.get(name)
+    ]
+
+
+def _from_format_1(folder: Path, before: Identity, now: Identity) -> tuple[str, list[str]]:
     """Format 1 recorded fewer facts. They come from its networks, or are assumed unchanged."""
     key = digest([str({name: value for name, value in before.items() if name != "algo"})])
     assumed = {n: now.get(n) for n in ("held_out", "data classes", "data encoding")}
@@ -118,19 +105,21 @@ def _from_format_1(folder: Path, before: Identity, now: Identity) -> Record:
     if saved := next((n for n in networks if CheckpointFolder(n).load()), None):
         info = load_run(saved).info
         assumed |= _meaning(info.classes, info.preprocessing, info.require_task().columns)
-    return Record(assumed | before, key, 1)
+    found = _differences(assumed | before, now)
+    moved = any(line.startswith(("the data", "test")) for line in found)
+    return key, found + [FIRST_FOLDS] * moved
 
 
-def read_record(folder: Path, now: Identity) -> Record | None:
-    """The folder's record, or None if it holds no comparison."""
+def read_record(folder: Path, now: Identity) -> tuple[str | None, list[str]]:
+    """The folder's key, None if it holds no comparison; and how `now` differs from its record."""
     path = folder / COMPARISON_FILE
     try:
         saved = json.loads(path.read_bytes())
         version, before = saved["format"], dict(saved["identity"])
         if version == FORMAT:
-            return Record(before, str(saved["key"]))
+            return str(saved["key"]), _differences(before, now)
     except FileNotFoundError:
-        return None
+        return None, []
     except (ValueError, KeyError, TypeError) as error:
         raise RunDirectoryError(
             f"{path} is damaged, or is no comparison's. Choose another logdir."

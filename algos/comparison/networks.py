@@ -4,6 +4,7 @@ Each rate is tried on each fold and scored after each of 20 rounds. The best rat
 train on all the labels.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,16 +12,22 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import default_backend
 
 from ..encoders import Pretrained
+from ..engine.devices.array_feeds import to_device
 from ..engine.errors import DivergenceError, require
 from ..engine.options import Execution, Optimization, Schedule, check_amount, check_count
+from ..engine.step.state import TrainState, make_context
+from ..engine.step.step import train_step
+from ..engine.step.trees import Batch, count_parameters
 from ..engine.tracing.digests import array_digest, digest
 from ..finetuning import FineTuning, LinearProbe
-from ..runs.predictor import Predicting
+from ..runs.predictor import Predictor
+from ..runs.run_info import RunInfo
 from ..runs.trained_run import load_run
-from .rate_search import held_out_predictions
 from .report import title
 from .rows import LabelledRows
 from .scoring import Metric
@@ -29,14 +36,7 @@ from .stages import Outcome, Stages
 ROUNDS = 20
 FEWEST_STEPS, MOST_STEPS, PASSES = 500, 3000, 20
 PROBE_RATE_FACTOR = 10
-
-
-def _predictions(
-    model: Predicting, rows: LabelledRows, inputs: dict[str, np.ndarray]
-) -> np.ndarray:
-    if rows.kind == "regression":
-        return model.predict(inputs)[:, None]
-    return model.predict_proba(inputs)
+MOST_PARAMETERS_AT_ONCE = 10**8
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,8 @@ class NetworkTrainer:
 
     @property
     def steps_per_round(self) -> int:
-        enough = np.clip(
-            PASSES * len(self.rows.target) // self.batch_size, FEWEST_STEPS, MOST_STEPS
-        )
-        return math.ceil((self.steps or enough) / ROUNDS)
+        enough = PASSES * len(self.rows.target) // self.batch_size
+        return math.ceil((self.steps or np.clip(enough, FEWEST_STEPS, MOST_STEPS)) / ROUNDS)
 
     def _build(
         self, logdir: Path | None, source: Pretrained, frozen: bool, **options: Any
@@ -101,7 +99,7 @@ class NetworkTrainer:
         rates = [float(f"{rate * (PROBE_RATE_FACTOR if frozen else 1):g}") for rate in self.rates]
         rounds = min(ROUNDS, self.steps or ROUNDS)
         batches = [self._batches(fold, rounds) for fold in folds]
-        candidates = held_out_predictions(algo, rates, folds, batches)
+        candidates = _held_out_predictions(algo, rates, folds, batches)
         candidates = candidates.reshape(-1, *candidates.shape[2:])
         best = self.metric.best(candidates, self.rows.held_out_target)
         if not np.isfinite(candidates[best]).all():
@@ -112,25 +110,25 @@ class NetworkTrainer:
 
     def run(
         self, stages: Stages, name: str, source: Pretrained, frozen: bool = False
-    ) -> tuple[Outcome, Predicting]:
+    ) -> tuple[Outcome, Predictor]:
         """Tunes, then refits in the folder `name`. `source.params` None starts from scratch."""
         key = digest([stages.key, *map(array_digest, jax.tree.leaves(source[1:]))])
         tuned = stages.once(name, key, lambda: self._tune(source, frozen), title(name))
-        refit: list[Predicting] = []
+        refit: list[Predictor] = []
 
         def train() -> Outcome:
-            # A folder left by another encoder, as when pre-training was extended, stays as it is.
+            # A network trained from another encoder, as before more pre-training, is not replaced.
             folder = stages.folder_for(name, digest([key, str(tuned.settings)]))
-            options = {
-                "checkpoints": stages.checkpoints(keep=1),
-                "execution": stages.execution(progress=False),
-            }
-            algo = self._build(folder, source, frozen, **tuned.settings, **options)
+            options = tuned.settings | {"checkpoints": stages.checkpoints(keep=1)}
+            execution = stages.execution(progress=False)
+            algo = self._build(folder, source, frozen, execution=execution, **options)
             algo.run()
             refit.append(algo)
-            test = (
-                _predictions(algo, self.rows, self.rows.test[0]) if self.rows.test else tuned.test
-            )
+            test = tuned.test
+            if self.rows.test and self.rows.kind == "regression":
+                test = algo.predict(self.rows.test[0])[:, None]
+            elif self.rows.test:
+                test = algo.predict_proba(self.rows.test[0])
             settings = tuned.settings | {"run": stages.name_of(algo.logdir)}
             return Outcome(settings, tuned.held_out, test)
 
@@ -141,3 +139,61 @@ class NetworkTrainer:
         if saved is None or not (saved / "checkpoints").exists():  # the user deleted the network
             return train(), refit[0]
         return outcome, load_run(saved, model=source.encoder)
+
+
+def _held_out_predictions(
+    algo: FineTuning,
+    rates: Sequence[float],
+    folds: Sequence[np.ndarray],
+    batches: Sequence[np.ndarray],
+) -> np.ndarray:
+    """Trains a copy of `algo`'s state for each rate and fold, and predicts after each round.
+
+    Args:
+        folds: the numbers of the training rows that each fold holds out.
+        batches: for each fold, the row numbers `[rounds, steps, batch]` to train on.
+
+    Returns:
+        Probabilities, or values in the target's units: `[rates, rounds, rows, outputs]`, where the
+        rows are those of `folds`, end to end.
+    """
+    task, start = RunInfo.of(algo).require_task(), algo.train_state
+    split, (spec, hyper) = algo.as_dataset()["train"], algo.describe_step()
+
+    def one_round(
+        data: Batch, train: TrainState, rate: jax.Array, batches: jax.Array, held: jax.Array
+    ) -> tuple[TrainState, jax.Array]:
+        def step(train: TrainState, rows: jax.Array) -> tuple[TrainState, None]:
+            batch = {name: array[rows] for name, array in data.items()}
+            return train_step(spec, hyper._replace(learning_rate=rate), train, batch)[0], None
+
+        train = jax.lax.scan(step, train, batches)[0]
+        ctx = make_context(train, False, 0)
+        named = {k: v[held] for k, v in algo.sequence_inputs(data).items()}
+        out, _ = algo.apply(train.ema_params, train.state, ctx, data["features"][held], **named)
+        return train, out if task.kind == "regression" else jax.nn.softmax(out)
+
+    longest = max(map(len, folds))  # shorter folds repeat rows, so that all have one shape
+    inputs = zip(batches, (np.resize(fold, longest) for fold in folds), strict=True)
+    trials: list[Any] = [(np.float32(r), *fold) for r, fold in itertools.product(rates, inputs)]
+    # An accelerator runs all trials at once. A CPU is quicker with one at a time in its cache.
+    fits = len(trials) * count_parameters(start.params) <= MOST_PARAMETERS_AT_ONCE
+    if default_backend() != "cpu" and fits:
+        advance = jax.jit(jax.vmap(one_round, (None, 0, 0, 1, 0)))
+        start = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(trials), *x.shape)), start)
+        all_rates, all_batches, all_held = map(np.stack, zip(*trials, strict=True))
+        trials = [(all_rates, all_batches.transpose(1, 2, 0, 3), all_held)]
+    else:
+        advance = jax.jit(one_round)
+
+    found, data = [], to_device(split)
+    for rate, rounds, held in trials:
+        train, curve = start, []
+        for one in rounds:
+            train, predictions = advance(data, train, rate, one, held)
+            curve.append(predictions)
+        found.append(np.stack(jax.device_get(curve), axis=-3))
+    table = np.reshape(found, (len(rates), len(folds), len(batches[0]), longest, -1))
+    if task.kind == "regression":  # on the host, where large targets keep their digits
+        table = table.astype(split["target"].dtype) * task.spread + task.center
+    return np.concatenate([table[:, i, :, : len(fold)] for i, fold in enumerate(folds)], 2)

@@ -29,7 +29,7 @@ TITLES = {
 SPLITS = ("validation", "test")
 VERDICTS = {"helped": "helped", "hurt": "did harm", "unclear": "made no clear difference"}
 HELD_OUT_BY = {"time": ", trained on earlier rows", "group": ", with groups and copies kept whole"}
-FEWEST_RARE = 5
+FEWEST_RARE = 5  # held-out rows that the second commonest class needs for a verdict
 COUNTS = ("used", "held_out", "folds", "test")
 
 
@@ -42,7 +42,7 @@ def title(name: str) -> str:
 def score_all(outcomes: dict[str, Outcome], rows: LabelledRows, metric: Metric) -> dict[str, Any]:
     """The scores and intervals by split, then by the name of each outcome."""
     held_out = {name: outcome.held_out for name, outcome in outcomes.items()}
-    truth, groups = rows.held_out_target, rows.held_out_groups
+    truth, groups = rows.held_out_target, rows.ties.among(np.concatenate(rows.folds)).groups
     scored = {"validation": metric.report(held_out, truth, SCRATCH, groups)}
     if rows.test:
         tested = {name: outcome.test for name, outcome in outcomes.items()}
@@ -137,9 +137,8 @@ class Comparison:
             for name, e in self._entries(split).items()
         ]
         columns = ["model", "split", self.summary.get("metric", "metric"), "low", "high"]
-        return pd.DataFrame(
-            rows, columns=[*columns, "difference", "difference_low", "difference_high"]
-        )
+        columns += ["difference", "difference_low", "difference_high"]
+        return pd.DataFrame(rows, columns=columns)
 
     def _figure(self, value: float, low: float, high: float, signed: bool = False) -> str:
         percent = "accuracy" in self.summary["metric"]

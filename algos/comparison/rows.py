@@ -1,6 +1,7 @@
 """Which rows pre-train, which carry labels, and which are held out in turn."""
 
 import numbers
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,25 +41,20 @@ def _take(inputs: dict[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarr
     return {key: array[rows] for key, array in inputs.items()}
 
 
-def _early_stopping_split(
-    ties: GroupsAndTimes, rows: int, count: int, seed: int
-) -> dict[str, np.ndarray]:
-    """The row numbers of "train", and of about `count` in "validation" if they can be spared."""
+def _early_stopping_rows(ties: GroupsAndTimes, rows: int, count: int, seed: int) -> np.ndarray:
+    """About `count` row numbers to validate on; none if the groups or times cannot spare them."""
     if ties.groups is None and ties.times is None:
-        order = np.random.RandomState([seed, 1]).permutation(rows)
-        return {"train": np.sort(order[count:]), "validation": order[:count]}
+        return np.random.RandomState([seed, 1]).permutation(rows)[:count]
     shares = {"validation": count / rows, "test": 0}
-    try:
+    with suppress(DataError):  # one group, or one time
         if ties.times is not None:
             parts = split_by_time(np.where(ties.times < 0, np.nan, ties.times), **shares)
         else:
             parts = split_by_group(np.asarray(ties.groups), seed=seed, strata=None, **shares)
-    except DataError:  # one group, or one time
-        return {"train": np.arange(rows)}
-    held = ties.apart_from(parts["train"], parts["validation"])
-    if not 1 < len(held) <= rows / 2:
-        return {"train": np.arange(rows)}
-    return {"train": np.setdiff1d(np.arange(rows), held), "validation": held}
+        held = ties.apart_from(parts["train"], parts["validation"])
+        if 1 < len(held) <= rows / 2:
+            return held
+    return np.arange(0)
 
 
 def pretext_data(dataset: Dataset, seed: int) -> Dataset:
@@ -74,8 +70,9 @@ def pretext_data(dataset: Dataset, seed: int) -> Dataset:
     count = int(min(max(VALIDATION_SHARE * rows, FEWEST_VALIDATED), MOST_VALIDATED))
     if rows < 4 * count:
         return dataset.with_splits({"train": pool})
-    parts = _early_stopping_split(ties, rows, count, seed)
-    return dataset.with_splits({name: _take(pool, chosen) for name, chosen in parts.items()})
+    held = _early_stopping_rows(ties, rows, count, seed)
+    parts = {"train": np.setdiff1d(np.arange(rows), held), "validation": held}
+    return dataset.with_splits({n: _take(pool, part) for n, part in parts.items() if len(part)})
 
 
 @dataclass(frozen=True)
@@ -104,20 +101,12 @@ class LabelledRows:
         return inputs_of(self.data, ["train"])
 
     @property
-    def features(self) -> np.ndarray:
-        return self.data["train"]["features"]
-
-    @property
     def target(self) -> np.ndarray:
         return self.data["train"]["target"]
 
     @property
     def held_out_target(self) -> np.ndarray:
         return self.target[np.concatenate(self.folds)]
-
-    @property
-    def held_out_groups(self) -> np.ndarray | None:
-        return self.ties.among(np.concatenate(self.folds)).groups
 
     def trained_on(self, fold: np.ndarray) -> np.ndarray:
         """The row numbers to train on while `fold` is held out: earlier rows, or all others."""
@@ -171,7 +160,7 @@ def labelled_rows(
     )
     require(count >= (folds or 0), f"{count} labels cannot fill {folds} folds. Use fewer folds.")
     random = np.random.RandomState([seed, 2])
-    # Not stratified, since that would draw on the labels that are meant to be hidden.
+    # The draw is not stratified, since that would use the labels that are meant to be hidden.
     rows = np.sort(random.permutation(len(target))[:count])
     target = target[rows].astype(dtype)
     require(np.ptp(target) > 0, f"All {count} labels are the same. Use more labels.")

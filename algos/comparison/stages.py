@@ -19,14 +19,14 @@ from ..engine.reporting.progress_bar import Bar
 from ..engine.storage.files import atomic_path
 from ..engine.storage.run_directory import RunDirectory
 from ..runs.trained_run import COMPARISON_FILE
-from .identity import Identity, Record, read_record
+from .identity import Identity, read_record, write_record
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one way of using the labels came to.
+    """The result of one way of using the labels.
 
     Attributes:
         settings: what was chosen on the held-out rows, as JSON values.
@@ -48,7 +48,7 @@ class Stages:
 
     Attributes:
         is_new: whether the folder held no run before.
-        key: stands for the identity in the names of the stages' files.
+        key: a digest of the identity, and part of the name of each stage's file.
     """
 
     def __init__(self, logdir: Path | None, checkpoints: Checkpoints, execution: Execution) -> None:
@@ -82,15 +82,13 @@ class Stages:
         folder = directory.path
         if _is_single_run(folder):
             raise DifferentRun(folder, ["it is a single algorithm's run"], False)
-        record = read_record(folder, identity)
-        differences = record and record.differences(identity)
+        key, differences = read_record(folder, identity)
         if differences and self._checkpoints.on_change != "continue":
             raise DifferentRun(folder, differences, True)
-        if record is None or differences:  # otherwise a stage may yet be refused
+        self.is_new = key is None
+        if self.is_new or differences:  # a resumed folder is left alone: a stage may refuse it
             directory.reserve([COMPARISON_FILE, "stages", *names])
-        self.is_new = record is None
-        self.key = record.key if record and not differences else Record.new(identity).key
-        Record(identity, self.key).write(folder)
+        self.key = write_record(folder, identity, None if differences else key)
 
     def checkpoints(self, **changes: Any) -> Checkpoints:
         """The options of a stage's algorithm. Only the whole comparison moves to another folder."""
@@ -132,13 +130,13 @@ class Stages:
             self._directory.attach(files)
 
     def execution(self, **changes: Any) -> Execution:
-        """For a stage's algorithm, which gets what is left of `max_time`."""
+        """The `Execution` of a stage's algorithm, which gets what is left of `max_time`."""
         if (limit := self._execution.max_time) is not None:
             changes.setdefault("max_time", max(limit - (time.monotonic() - self._started), 1e-3))
         return replace(self._execution, **changes)
 
     def once(self, name: str, key: str, compute: Callable[[], Outcome], title: str = "") -> Outcome:
-        """`key` stands for all that the result depends on."""
+        """A stage's stored outcome, or else `compute()`. `key` digests all that it depends on."""
         path = self.folder(f"stages/{name.replace('/', '-')}-{key}.npz")
         if path and path.exists():
             try:
@@ -154,17 +152,10 @@ class Stages:
             with atomic_path(path) as partial:
                 settings = json.dumps(outcome.settings)
                 np.savez(partial, settings=settings, held_out=outcome.held_out, test=outcome.test)
-        self.pause_if_due()
-        return outcome
-
-    def pause_if_due(self) -> None:
-        """Checks `max_time`: after a stage, not before it, so that every start makes progress."""
+        # `max_time` is checked after a stage, not before it, so that every start makes progress.
         limit = self._execution.max_time
         if limit is not None and time.monotonic() - self._started >= limit:
-            kept = (
-                f"Saved in {self.logdir}; run again to resume"
-                if self.logdir
-                else "Nothing is saved"
-            )
-            self.note(f"Paused by max_time. {kept}.")
+            saved_in = f"Saved in {self.logdir}; run again to resume"
+            self.note(f"Paused by max_time. {saved_in if self.logdir else 'Nothing is saved'}.")
             raise RunPaused("max_time")
+        return outcome

@@ -3,18 +3,18 @@
 import dataclasses
 import html
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from ..engine.adapters.sequence_inputs import unwrapped
 from ..engine.progress import BestSoFar
+from .curves import Row, plot_curves, scalar_metrics
 
-Row = Mapping[str, Any]
-COUNTERS = ("epoch", "step", "skipped_steps")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 # Where early stopping names no metric, the card shows the first of these that the history has.
 HEADLINES = ("accuracy", "fg_ari", "rmse", "loss")
 LONGEST_VALUE, MOST_LATEST = 160, 6
@@ -52,19 +52,38 @@ class RunSummary:
     details: dict[str, str] = field(default_factory=dict)
 
 
-def scalar_metrics(row: Row) -> dict[str, float]:
-    """The numbers in a history row, to which callbacks may have added values of any type."""
-    return {
-        str(name): float(value)
-        for name, value in row.items()
-        if name not in COUNTERS
-        and (isinstance(value, int | float) or getattr(value, "shape", None) == ())
-        and np.asarray(value).dtype.kind in "biuf"
-    }
+class NotebookDisplay:
+    """Gives a `repr`, a notebook card and `plot` to a class that can summarise its run."""
+
+    def _run_summary(self) -> RunSummary:
+        raise NotImplementedError
+
+    # A repr must never raise: debuggers and tracebacks also show objects that are half built.
+
+    def __repr__(self) -> str:
+        try:
+            return _as_line(self._run_summary())
+        except Exception:
+            return f"<{type(self).__name__}>"
+
+    def _repr_html_(self) -> str | None:
+        try:
+            return _as_card(self._run_summary())
+        except Exception:
+            return None  # the notebook falls back on the line
+
+    def plot(self, *metrics: str) -> "Figure":
+        """The curves of `history`, with a panel for each metric and a line for each split.
+
+        `metrics` are names such as "accuracy", or columns such as "validation/loss". Default: all.
+        It needs the `plot` extra.
+        """
+        summary = self._run_summary()
+        return plot_curves(summary.history, summary.kept.epoch if summary.kept else None, metrics)
 
 
-def best_of(summary: RunSummary) -> BestSoFar | None:
-    """Early stopping's choice, or else the best epoch by the most telling metric."""
+def _best_of(summary: RunSummary) -> BestSoFar | None:
+    """Early stopping's choice, or else the best epoch by the first of `HEADLINES`."""
     if summary.kept and summary.kept.column and summary.kept.best is not None:
         return summary.kept
     names = dict.fromkeys(name for row in summary.history for name in row)
@@ -110,22 +129,22 @@ def _latest(history: Sequence[Row]) -> str:
     return ", ".join(f"{name}\xa0{values[name]:.4g}" for name in shown[:MOST_LATEST])
 
 
-def as_line(summary: RunSummary) -> str:
+def _as_line(summary: RunSummary) -> str:
     model = "" if summary.model is None else f"{_model_name(summary.model)}, "
     parts = [f"{model}{summary.parameters:,} parameters", f"{summary.status}, {summary.progress}"]
-    if best := best_of(summary):
+    if best := _best_of(summary):
         parts.append(f"best {best.column} {best.best:.4g}")
     return f"<{summary.name}: {'; '.join(parts)}>"
 
 
-def as_card(summary: RunSummary) -> str:
+def _as_card(summary: RunSummary) -> str:
     lines = {
         "Model": "" if summary.model is None else _cut(_model_line(summary.model)),
         "Parameters": f"{summary.parameters:,}",
         **{label: _cut(text) for label, text in summary.details.items()},
         "Progress": summary.progress,
     }
-    if best := best_of(summary):
+    if best := _best_of(summary):
         kept = ", whose weights are kept" if best is summary.kept else ""
         lines["Best"] = f"{best.column} {best.best:.4g} at epoch {best.epoch}{kept}"
     lines |= {"Latest": _latest(summary.history), "Folder": str(summary.logdir or "")}

@@ -1,21 +1,35 @@
 """A run's history as curves."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ..engine.errors import nearest, require
-from .card import RunSummary, scalar_metrics
 from .figures import PLAIN, add_legend, new_figure, short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+Row = Mapping[str, Any]
 Curves = dict[str, dict[int, float]]  # by column, then by epoch
 MOST_PANELS, MOST_COLUMNS, MOST_MARKERS = 12, 3, 30
 LOGARITHMIC_FROM = 30  # a loss that varies by more than this factor gets a logarithmic axis
+COUNTERS = ("epoch", "step", "skipped_steps")
 USUAL_SPLITS = ("train", "validation")
+
+
+def scalar_metrics(row: Row) -> dict[str, float]:
+    """The numbers in a history row, to which callbacks may have added values of any type."""
+    return {
+        str(name): float(value)
+        for name, value in row.items()
+        if name not in COUNTERS
+        and (isinstance(value, int | float) or getattr(value, "shape", None) == ())
+        and np.asarray(value).dtype.kind in "biuf"
+    }
 
 
 def _metric(column: str) -> str:
@@ -44,9 +58,10 @@ def _panels(curves: Curves, metrics: Sequence[str]) -> dict[str, Curves]:
     return panels
 
 
-def plot_curves(summary: RunSummary, metrics: Sequence[str]) -> "Figure":
+def plot_curves(history: Sequence[Row], kept: int | None, metrics: Sequence[str]) -> "Figure":
+    """`kept` is the epoch whose weights early stopping kept."""
     curves: Curves = {}
-    for row in summary.history:
+    for row in history:
         for column, value in scalar_metrics(row).items():
             curve = curves.setdefault(column, {})
             if math.isfinite(value):
@@ -64,7 +79,6 @@ def plot_curves(summary: RunSummary, metrics: Sequence[str]) -> "Figure":
         unused.remove()
 
     splits = list(dict.fromkeys([*USUAL_SPLITS, *map(_split, curves)]))
-    kept = summary.kept.epoch if summary.kept else None
     handles = {}
     for title, panel in zip(titles, axes, strict=False):
         for column, curve in panels[title].items():
@@ -89,9 +103,7 @@ def _label(panel: "Axes", title: str, values: list[float]) -> None:
 
     panel.set_title(short(title), size="medium", **PLAIN)
     panel.set_xlabel("epoch")
-    panel.xaxis.set_major_locator(
-        ticker.MaxNLocator(7, steps=[1, 2, 5], integer=True, min_n_ticks=1)
-    )
+    panel.locator_params("x", nbins=7, steps=[1, 2, 5], integer=True, min_n_ticks=1)
     panel.grid(alpha=0.25)
     if "loss" in title and values and max(values) > LOGARITHMIC_FROM * min(values) > 0:
         panel.set_yscale("log")

@@ -108,15 +108,13 @@ class NetworkEstimator(BaseEstimator):
             )
             parameter = DECIDED_BY.get(name, name)
             require(parameter not in own, f"Pass {parameter}= itself, not {name!r} in options.")
-        given = {
-            n: python_number(own[n]) for n in ("epochs", "steps", "learning_rate", "weight_decay")
-        }
+        optional = ("epochs", "steps", "learning_rate", "weight_decay")
         return {
             "seed": self._seed(),
             # A fold's rows need not divide among devices, and a search has its own parallelism.
             "execution": Execution(progress=False, devices=1),
             "eval_batch_size": 1024,
-            **{name: value for name, value in given.items() if value is not None},
+            **{name: python_number(own[name]) for name in optional if own[name] is not None},
             **{name: python_number(value) for name, value in options.items()},
         }
 
@@ -168,7 +166,7 @@ class NetworkEstimator(BaseEstimator):
         forward, weights = _forward_of(self.model_), jax.device_put((self.params_, self.state_))
 
         def padded_forward(batch: Batch) -> np.ndarray:
-            # Full blocks need one compilation, and a row's bits then do not depend on the others.
+            # Blocks of one size compile once, and a row's result never depends on the row count.
             rows = self._scaled(batch["features"])
             block = np.pad(rows, ((0, BLOCK_ROWS - len(rows)), (0, 0)), mode="edge")
             return np.asarray(require_embedding(forward(*weights, block)))[: len(rows)]

@@ -1,6 +1,7 @@
 """`SupervisedTraining` as a scikit-learn classifier."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -32,6 +33,7 @@ def _checked_weights(sample_weight: Any, x: np.ndarray) -> np.ndarray:
     return weights.ravel()
 
 
+@dataclass(repr=False, eq=False)
 class NeuralClassifier(ClassifierMixin, NetworkEstimator):
     """A scikit-learn classifier that trains a network with `SupervisedTraining`.
 
@@ -61,30 +63,20 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
         state_: its other collections.
     """
 
-    _class_weights: tuple[float, ...] | None = None  # a default for pickles of release 0.1
-
-    def __init__(
-        self,
-        hidden: Sequence[int] = (256, 256),
-        *,
-        dropout: float = 0.1,
-        encoder: Any = None,
-        epochs: int | None = None,
-        steps: int | None = None,
-        batch_size: int = 64,
-        learning_rate: Any = None,
-        weight_decay: float | None = None,
-        class_weight: str | Mapping[Any, float] | None = None,
-        validation_share: float | None = None,
-        standardize: bool = True,
-        options: Mapping[str, Any] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.hidden, self.dropout, self.encoder = hidden, dropout, encoder
-        self.epochs, self.steps, self.batch_size = epochs, steps, batch_size
-        self.learning_rate, self.weight_decay = learning_rate, weight_decay
-        self.class_weight, self.validation_share = class_weight, validation_share
-        self.standardize, self.options, self.random_state = standardize, options, random_state
+    hidden: Sequence[int] = (256, 256)
+    _: KW_ONLY
+    dropout: float = 0.1
+    encoder: Any = None
+    epochs: int | None = None
+    steps: int | None = None
+    batch_size: int = 64
+    learning_rate: Any = None
+    weight_decay: float | None = None
+    class_weight: str | Mapping[Any, float] | None = None
+    validation_share: float | None = None
+    standardize: bool = True
+    options: Mapping[str, Any] | None = None
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Trains from new weights on numbers `X` `[rows, features]` and labels `y` `[rows]`.
@@ -142,7 +134,8 @@ class NeuralClassifier(ClassifierMixin, NetworkEstimator):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, finite even where that rounds to zero."""
-        logits, weights = self._outputs(X), self._class_weights
+        logits = self._outputs(X)
+        weights = getattr(self, "_class_weights", None)  # pickles of release 0.1 lack it
         task = Task("classification", (), (), sigmoid=self._sigmoid, class_weights=weights)
         return task.log_probabilities(logits)
 

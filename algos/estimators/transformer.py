@@ -1,6 +1,7 @@
 """A pretext method as a scikit-learn transformer."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from .base import FLOATS, NetworkEstimator, widths
 DEFAULT_STEPS = 2000
 
 
+@dataclass(repr=False, eq=False)
 class PretextTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NetworkEstimator):
     """A scikit-learn transformer that pre-trains an encoder without labels, and embeds rows.
 
@@ -46,27 +48,19 @@ class PretextTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Netw
         state_: its other collections.
     """
 
-    def __init__(
-        self,
-        algo: Any = DEFAULT_METHOD,
-        *,
-        hidden: Sequence[int] = (256, 256),
-        encoder: Any = None,
-        epochs: int | None = None,
-        steps: int | None = None,
-        batch_size: int = 128,
-        learning_rate: Any = None,
-        weight_decay: float | None = None,
-        validation_share: float | None = None,
-        standardize: bool = True,
-        options: Mapping[str, Any] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.algo, self.hidden, self.encoder = algo, hidden, encoder
-        self.epochs, self.steps, self.batch_size = epochs, steps, batch_size
-        self.learning_rate, self.weight_decay = learning_rate, weight_decay
-        self.validation_share, self.standardize = validation_share, standardize
-        self.options, self.random_state = options, random_state
+    algo: Any = DEFAULT_METHOD
+    _: KW_ONLY
+    hidden: Sequence[int] = (256, 256)
+    encoder: Any = None
+    epochs: int | None = None
+    steps: int | None = None
+    batch_size: int = 128
+    learning_rate: Any = None
+    weight_decay: float | None = None
+    validation_share: float | None = None
+    standardize: bool = True
+    options: Mapping[str, Any] | None = None
+    random_state: Any = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

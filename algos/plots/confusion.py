@@ -6,8 +6,8 @@ import numpy as np
 
 from ..display.figures import PLAIN, new_figure, short
 from ..engine.errors import require
-from ..runs.predictor import Predicting
-from ..runs.trained_run import info_of
+from ..runs.predictor import Predictor
+from ..runs.run_info import RunInfo
 from .splits import class_name, class_numbers, rows_to_show
 
 if TYPE_CHECKING:
@@ -29,15 +29,14 @@ def plot_confusion(source: Any, split: Any = None, *, normalize: bool = False) -
         normalize: write percentages of the true class in place of counts.
     """
     require(
-        isinstance(source, Predicting),
+        isinstance(source, Predictor),
         "A confusion matrix needs a SupervisedTraining, or what load_run returns for one; got a "
         f"{type(source).__name__}.",
     )
     require(
         normalize in (True, False), "normalize is True, for shares of the true class, or False."
     )
-    info = info_of(source)
-    assert info is not None
+    info = RunInfo.of(source)
     require(info.require_task().kind == "classification", "Regression has no confusion matrix.")
     arrays, classes = rows_to_show(source, split)
     require("target" in arrays, "These rows have no 'target'. Pass (features, target).")
@@ -61,7 +60,7 @@ def plot_confusion(source: Any, split: Any = None, *, normalize: bool = False) -
     cell = max(0.3, 0.1 + 0.075 * (3 if normalize else len(str(counts.max()))))
     side = max(2.4, cell * len(shown)) + 0.8 + 0.07 * longest
     figure, (panel,) = new_figure(width=side, height=side)
-    panel.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)  # so that a few mistakes show
+    panel.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)  # the root shows rare mistakes
     for (row, column), share in np.ndenumerate(shares):
         if count := counts[row, column]:
             text = str(count) if not normalize else f"{share:.0%}" if share > 0.005 else "<1%"

@@ -3,6 +3,9 @@
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from sklearn.decomposition import PCA
+from sklearn.manifold import TSNE
+from threadpoolctl import threadpool_limits
 
 from ..display.figures import PLAIN, add_legend, new_figure
 from ..engine.errors import require
@@ -66,10 +69,6 @@ def _flatten(embedded: np.ndarray, method: Method) -> tuple[np.ndarray, str]:
         return np.zeros((rows, 2)), f"All {rows:,} embeddings are equal"
     if width <= 2:
         return np.pad(embedded, [(0, 0), (0, 2 - width)]), f"{rows:,} embeddings"
-    from sklearn.decomposition import PCA
-    from sklearn.manifold import TSNE
-    from threadpoolctl import threadpool_limits
-
     with threadpool_limits(1):  # on a busy machine, more threads spin waiting for one another
         if method == "tsne":
             kind = "exact" if rows <= MOST_EXACT else "barnes_hut"

@@ -1,4 +1,4 @@
-"""What each slot takes of some frames."""
+"""Frames beside their masks, and the pixels of each slot."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,7 @@ from ..display.figures import new_figure
 from ..engine.options import check_count
 from ..slots import drawing
 from ..slots.clips import ARRAYS, check_clips
-from ..slots.segmenting import in_slices, slot_model_of
+from ..slots.segmenting import SLICE_FRAMES, in_slices, slot_model_of
 from .splits import rows_to_show
 
 if TYPE_CHECKING:
@@ -41,12 +41,10 @@ def plot_slots(
     arrays = {name: np.asarray(given[name][:clips]) for name in ARRAYS if name in given}
 
     names = ("segmentation", "masks", *(["rgb"] if "rgb" in model.targets else []))
-    parts, first = [], 0
-    for part in in_slices(model, variables, arrays, names):
-        size = part["masks"].shape[1]
-        here = times[(times >= first) & (times < first + size)] - first
+    parts = []
+    for index, part in enumerate(in_slices(model, variables, arrays, names)):
+        here = times[times // SLICE_FRAMES == index] % SLICE_FRAMES
         parts.append({name: array[:, here] for name, array in part.items()})
-        first += size
     out = {name: np.concatenate([part[name] for part in parts], 1) for name in names}
     strips = _strips({name: array[:, times] for name, array in arrays.items()}, out)
 

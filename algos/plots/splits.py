@@ -9,7 +9,7 @@ from trainalgo.data.loaders.streams import StreamSplit
 from trainalgo.data.split import Batch, join, rows_in
 
 from ..base import TrainingAlgo
-from ..engine.errors import require, warn
+from ..engine.errors import ConfigError, require, warn
 
 Classes = tuple[str, ...] | None
 MOST_STREAMED_ROWS, MOST_STREAMED_BYTES = 100_000, 512 << 20
@@ -24,12 +24,11 @@ def rows_to_show(source: object, split: Any) -> tuple[Batch, Classes]:
     dataset = source.as_dataset(required=False) if isinstance(source, TrainingAlgo) else None
     classes = getattr(source if dataset is None else dataset, "classes", None)
     if split is None or isinstance(split, str):
-        require(
-            dataset is not None,
-            "Only an algorithm with a Dataset has splits to choose from. Pass the rows too, such "
-            "as data['test'].",
-        )
-        assert dataset is not None
+        if dataset is None:
+            raise ConfigError(
+                "Only an algorithm with a Dataset has splits to choose from. Pass the rows too, "
+                "such as data['test']."
+            )
         default = "validation" if "validation" in dataset else "train"
         return _as_arrays(dataset[default if split is None else split]), classes
     require(not isinstance(split, Dataset), "Pass one split, such as data['test'], not all.")

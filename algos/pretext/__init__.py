@@ -1,9 +1,9 @@
 """Self-supervised methods, one to a file. `trainalgo.algos` exports their classes.
 
 A method extends `base.PretextTrainingAlgo`, declares its settings with the types of `settings`, and
-builds its loss from `corruption` and `parts`. The base class stops early through `stopping`, and
-watches the embeddings through `collapse`. `registry` finds a method by name, and fills in default
-settings for the comparison and `PretextTransformer`.
+builds its loss from `corruption` and `parts`. The base class stops early, and watches embeddings
+through `collapse`. `registry` finds a method by name, and fills in default settings for the
+comparison and `PretextTransformer`.
 
 A new method takes one file, and one line in `METHODS`. This module imports no JAX.
 """

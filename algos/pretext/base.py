@@ -1,6 +1,7 @@
 """`PretextTrainingAlgo`, the class that self-supervised methods extend."""
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ import numpy as np
 from trainalgo.data import DataError
 
 from ..base import TrainingAlgo
-from ..encoders import EMBEDDING, PretextModel, as_linen, embedding_in
+from ..encoders import EMBEDDING, PretextModel, as_linen, embedding_in, require_embedding
 from ..engine.adapters.sequence_inputs import sequence_inputs
 from ..engine.algorithm.settings import reject_keywords
 from ..engine.errors import listed, require, warn
@@ -19,11 +20,10 @@ from ..engine.options import EarlyStopping, Rule, check_count
 from ..engine.reporting.writers import write_embedding
 from ..engine.step.state import Context
 from ..engine.step.trees import Tree
-from ..runs.predictor import Predictor
-from ..runs.run_info import PRETEXT, PretextRecord, RunInfo
+from ..runs.predictor import checked_inputs
+from ..runs.run_info import PRETEXT, PretextRecord
 from . import collapse, settings
 from .corruption import Columns, real_features
-from .stopping import StoppingMembers
 
 PROJECTOR = "projector"
 ROWS_PROJECTED = 2000
@@ -36,7 +36,15 @@ class _Unset(int):
 _DEFAULT_PATIENCE = _Unset(32)
 
 
-class PretextTrainingAlgo(StoppingMembers):
+def _best(field: str) -> Any:
+    return property(
+        lambda algo: algo.early_stopping_state.best(field),
+        lambda algo, value: algo.early_stopping_state.keep(field, value),
+        doc=f"The {field} of the best epoch so far; until then, the first.",
+    )
+
+
+class PretextTrainingAlgo(TrainingAlgo):
     """Self-supervised training. Write `_loss`, and `heads` if `model` is to be a bare encoder.
 
         class Denoising(PretextTrainingAlgo):
@@ -126,7 +134,7 @@ class PretextTrainingAlgo(StoppingMembers):
             if name in ("model", "eval_model") and value is not None:
                 value = self._with_heads(value)
             super().__setattr__(name, value)
-            if name in ("params", "state"):  # as by a warm start
+            if name in ("params", "state"):  # new first weights, as from a warm start
                 self.early_stopping_state.note_first_weights()
 
     def heads(self) -> Mapping[str, nn.Module] | None:
@@ -258,10 +266,8 @@ class PretextTrainingAlgo(StoppingMembers):
 
     def embed(self, features: Any) -> np.ndarray:
         """The encoder's output `[rows, width]`, for whatever `predict` would take."""
-        info = RunInfo(
-            pretext=self._pretext_record(), preprocessing=self.as_dataset().preprocessing
-        )
-        return Predictor(self.model, info, self._output).embed(features)
+        inputs = checked_inputs(features, self._pretext_record(), self.as_dataset().preprocessing)
+        return require_embedding(self._output(inputs))
 
     def project(self, features: Any, labels: Any = None, tag: str = "embedding") -> None:
         """Sends the embeddings of up to 2,000 of the rows to TensorBoard's projector.
@@ -279,6 +285,44 @@ class PretextTrainingAlgo(StoppingMembers):
             labels = [" ".join(str(name).split()) or "?" for name in names]  # no line breaks
         if embedding is not None:
             write_embedding(self.writer, tag, embedding, labels, self.step)
+
+    # The engine's early stopping, as attributes that a loop by hand can read and assign too.
+
+    early_stop_params = _best("params")
+    early_stop_state = _best("state")
+
+    @property
+    def patience(self) -> int | None:
+        """Epochs in a row without improvement after which training stops. None: never."""
+        return self.early_stopping.patience if self.early_stopping else self._patience
+
+    @patience.setter
+    def patience(self, patience: int | None) -> None:
+        check_count("patience", patience, least=0, optional=True)
+        self._patience = patience
+        if self.early_stopping:
+            self.early_stopping = replace(self.early_stopping, patience=patience)
+
+    @property
+    def patience_counter(self) -> int:
+        """Epochs since the best one."""
+        return self.early_stopping_state.counters.waited
+
+    @patience_counter.setter
+    def patience_counter(self, waited: int) -> None:
+        check_count("patience_counter", waited, least=0)
+        self.early_stopping_state.counters.waited = waited
+
+    @property
+    def best_early_stop_loss(self) -> float:
+        """The watched metric at the best epoch; infinite until there is one."""
+        best = self.early_stopping_state.counters.best
+        return math.inf if best is None else best
+
+    @best_early_stop_loss.setter
+    def best_early_stop_loss(self, loss: Any) -> None:
+        require(loss is not None, "best_early_stop_loss must be a number; math.inf resets it.")
+        self.early_stopping_state.counters.best = float(loss) if math.isfinite(loss) else None
 
 
 def _spaced(rows: int, most: int) -> np.ndarray:

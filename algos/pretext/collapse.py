@@ -1,15 +1,16 @@
 """Whether embeddings still tell rows apart. A collapsed model's loss looks steady and healthy."""
 
 import functools
-from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 ROWS_MEASURED = 512
-# Losses compare projections by direction, so a narrow cone is a failure there. An embedding may
-# share a large offset and still serve.
+# A projection needs more spread, since losses compare projections by direction. Embeddings that
+# share a large offset have little spread, and are still useful.
 LEAST_SPREAD = {"embedding": 0.05, "projection": 0.15}
 LEAST_RANK = 1.5
+_thread_pools = functools.cache(ThreadpoolController)  # making one scans the loaded libraries
 
 
 def spread(vectors: np.ndarray) -> float:
@@ -17,13 +18,6 @@ def spread(vectors: np.ndarray) -> float:
     vectors = vectors.astype(np.float64)
     directions = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
     return float(np.sqrt(directions.var(0).sum()))
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 def effective_rank(vectors: np.ndarray) -> float:

@@ -1,7 +1,5 @@
 """The heads, losses and views that several methods share."""
 
-from typing import TYPE_CHECKING
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -10,10 +8,8 @@ from trainalgo.models import MLP
 
 from ..engine.step.state import Context
 from ..engine.step.trees import Batch, Tree, l2_normalize
+from .base import PretextTrainingAlgo
 from .corruption import Scalar
-
-if TYPE_CHECKING:
-    from .base import PretextTrainingAlgo
 
 
 def mlp_head(width: int, outputs: int) -> nn.Module:
@@ -36,14 +32,14 @@ def follow(teacher: Tree, student: Tree, momentum: Scalar) -> Tree:
 
 
 def two_views(
-    algo: "PretextTrainingAlgo", batch: Batch, ctx: Context, share: Scalar
+    algo: PretextTrainingAlgo, batch: Batch, ctx: Context, share: Scalar
 ) -> list[jax.Array]:
     x, columns = batch["features"], algo.columns_of(batch)
     return [columns.swap(ctx.rng(f"view_{index}"), x, share)[0] for index in range(2)]
 
 
 def apply_to_each(
-    algo: "PretextTrainingAlgo",
+    algo: PretextTrainingAlgo,
     params: Tree,
     state: Tree,
     batch: Batch,

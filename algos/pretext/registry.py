@@ -21,19 +21,15 @@ from .settings import declared
 Method = type[PretextTrainingAlgo]
 DEFAULT_STEPS, MOST_EPOCHS = 8000, 200
 SHORTEST_EPOCH, LONGEST_EPOCH = 20, 400
-WIDEST_AT_FULL_LENGTH = 800
+WIDEST_AT_FULL_LENGTH = 800  # rows with more features than this get fewer steps
 DEFAULT_RATE, DEFAULT_DECAY = 5e-3, 0.1
-
-
-def _from_file(text: str) -> object:
-    file, _, name = text.rpartition(":")
-    require(file and name, f"Name the class too, as in {text.rstrip(':')}:MyMethod.")
-    return load_from_file(file, name, "class", f"_method_{Path(file).stem}")
 
 
 def _find(algo: Any) -> tuple[str, Method]:
     if isinstance(algo, str) and names_file(algo):
-        algo = _from_file(algo)
+        file, _, name = algo.rpartition(":")
+        require(file and name, f"Name the class too, as in {algo.rstrip(':')}:MyMethod.")
+        algo = load_from_file(file, name, "class", f"_method_{Path(file).stem}")
     elif isinstance(algo, str):
         hint = nearest(algo.lower(), [*METHODS, "all"])
         require(algo in METHODS, f"There is no method {algo!r}. {hint}")

@@ -14,18 +14,18 @@ from ..engine.adapters.sequence_inputs import sequence_inputs, unwrapped
 from ..engine.errors import ConfigError, require
 from ..engine.step.trees import Tree
 from ..tasks.task import Task
-from .predictor import Predictor
 from .result_files import check_replaceable, replacing
+from .run_info import RunInfo
 
 
-def _blank_row(predictor: Predictor) -> dict[str, np.ndarray]:
+def _blank_row(model: Any, info: RunInfo) -> dict[str, np.ndarray]:
     """One row of zeros for each input that the model was trained on."""
-    record = predictor.info.task or predictor.info.pretext
+    record = info.task or info.pretext
     if record is None:
         raise ConfigError(
             "This run does not say what its model takes. Pass example=, a batch of inputs."
         )
-    model, shape = unwrapped(predictor.model), (1, *record.feature_shape)
+    model, shape = unwrapped(model), (1, *record.feature_shape)
     steps = shape[: 3 if getattr(model, "paired", False) else 2]
     blank = {
         "features": np.zeros(shape, np.int32 if getattr(model, "vocabulary", None) else np.float32),
@@ -37,15 +37,8 @@ def _blank_row(predictor: Predictor) -> dict[str, np.ndarray]:
     return {name: blank[name] for name in ("features", *record.inputs)}
 
 
-def _decoded(predictor: Predictor, output: Tree) -> Tree:
-    """What `predict_proba`, `predict` or `embed` makes of the model's output."""
-    if task := predictor.info.task:
-        return output if task.precise else task.decode(output)  # see `_decoded_in_float64`
-    return require_embedding(output) if predictor.info.pretext else output
-
-
 def _decoded_in_float64(narrow: "jax.export.Exported", task: Task) -> "jax.export.Exported":
-    """The model stays as it was traced, and only the step to the target's units is widened."""
+    """Adds the decoding to the target's units in float64, and leaves the model in 32 bits."""
 
     def finished(*args: jax.Array, **named: jax.Array) -> Tree:
         return task.decode(narrow.call(*args, **named))
@@ -56,9 +49,8 @@ def _decoded_in_float64(narrow: "jax.export.Exported", task: Task) -> "jax.expor
         return jax.export.export(jax.jit(finished), platforms=narrow.platforms)(*args, **named)
 
 
-def _inputs(predictor: Predictor, example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _inputs(model: Any, example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The model's arguments by position and by name."""
-    example = _blank_row(predictor) if example is None else example
     if isinstance(example, tuple):
         return example, {}
     example = example if isinstance(example, Mapping) else {"features": example}
@@ -67,12 +59,13 @@ def _inputs(predictor: Predictor, example: Any) -> tuple[tuple[Any, ...], dict[s
         f"example has {list(example)} but no 'features'. Pass a batch of features, a dict like a "
         "split, or a tuple of the model's arguments.",
     )
-    return (example["features"],), sequence_inputs(predictor.model, example)
+    return (example["features"],), sequence_inputs(model, example)
 
 
 def export(
     forward: Callable[..., Tree],
-    predictor: Predictor,
+    model: Any,
+    info: RunInfo,
     path: Path | None,
     example: Any,
     platforms: Sequence[str] | None,
@@ -82,7 +75,7 @@ def export(
         require(path.suffix == ".jax", f"{path} must end in .jax, so that no other file is lost.")
         require(importlib.util.find_spec("flatbuffers"), "To write it, pip install flatbuffers.")
         check_replaceable(path)
-    args, named = _inputs(predictor, example)
+    args, named = _inputs(model, _blank_row(model, info) if example is None else example)
     (rows,) = jax.export.symbolic_shape("rows")
 
     def spec(array: Any) -> jax.ShapeDtypeStruct:
@@ -97,7 +90,12 @@ def export(
     # Mapped over single rows, so that no model has to cope with a symbolic batch size.
     def one_row(*args: jax.Array, **named: jax.Array) -> Any:
         args, named = jax.tree.map(lambda row: row[None], (args, named))
-        return jax.tree.map(lambda batch: batch[0], _decoded(predictor, forward(*args, **named)))
+        output = forward(*args, **named)
+        if info.kind == "pretext":
+            output = require_embedding(output)
+        elif info.task and not info.task.precise:  # a precise task is decoded below
+            output = info.task.decode(output)
+        return jax.tree.map(lambda batch: batch[0], output)
 
     exporter = jax.export.export(jax.jit(jax.vmap(one_row)), platforms=platforms)
     specs = [*map(spec, args)], {name: spec(array) for name, array in named.items()}
@@ -108,8 +106,8 @@ def export(
             f"The model does not take inputs of shapes {[np.shape(array) for array in args]}: "
             f"{error}\nPass example=, a batch of features or a tuple of the model's arguments."
         ) from error
-    if (task := predictor.info.task) and task.precise:
-        exported = _decoded_in_float64(exported, task)
+    if info.task and info.task.precise:
+        exported = _decoded_in_float64(exported, info.task)
     if path is not None:
         with replacing(path) as partial:
             partial.write_bytes(exported.serialize())

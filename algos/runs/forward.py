@@ -29,7 +29,7 @@ def compile_forward(
     """A jitted function from `(params, state, *inputs, method=, **named)` to the model's output.
 
     Args:
-        revision: that of the built-in models which a user's module makes while it runs.
+        revision: the revision of any built-in models that a user's module makes as it runs.
         step, rngs, position: the `Context`, for a model that draws random numbers in evaluation.
     """
     from trainalgo.models.revisions import LATEST, default_revision

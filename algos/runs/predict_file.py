@@ -4,13 +4,18 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from trainalgo.data import DataError, ReadOptions
+from trainalgo.data.assembly import NewRows
+from trainalgo.data.labels import Labels
 from trainalgo.data.loading import read_new_rows
 from trainalgo.data.spelling import category_key
+from trainalgo.data.tables.columns.cell_parsing import category_keys, locate
+from trainalgo.data.tables.target_column import class_numbers, read_target
 
 from ..engine.errors import listed, nearest, require
 from ..engine.options import check_amount
@@ -20,30 +25,23 @@ from .forward import map_batches
 from .result_files import check_output, write_results
 from .trained_run import TrainedRun, load_run
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from trainalgo.data.assembly import NewRows
-
-DENIAL = re.compile(r"(?i)not|non?(\b|_)")
+DENIAL = re.compile(r"(?i)not|non?(\b|_)")  # the start of a label such as "not fraud"
 VALUES_PER_BLOCK, MOST_NOTES = 1 << 24, 200
 
 
 def _applied(
-    function: Callable[[Batch], np.ndarray], pieces: Iterable["NewRows"]
-) -> tuple[np.ndarray, "pd.DataFrame", "pd.Series | None"]:
+    function: Callable[[Batch], np.ndarray], pieces: Iterable[NewRows]
+) -> tuple[np.ndarray, pd.DataFrame, pd.Series | None]:
     """Applies `function` to the rows that could be read.
 
     Returns:
         Its outputs `[readable rows, ...]`; the identifiers of all rows, with a boolean index that
         is true for the readable ones; and their labels, if the data has any.
     """
-    import pandas as pd
-
     outputs, identifiers, labels = [], [], []
     for piece in pieces:
         rows, *shape = piece.inputs["features"].shape
-        # Images and mapped arrays are read as they are sliced.
+        # Images and mapped arrays are read only when sliced, so blocks bound the memory.
         size = max(VALUES_PER_BLOCK // int(np.prod(shape)), 1)
         if rows:
             outputs.append(map_batches(function, piece.inputs, size))
@@ -74,8 +72,6 @@ def _positive_class(classes: Sequence[str], threshold: float | None, positive: s
 
 def _typed(classes: Sequence[str]) -> Any:
     """The labels as integers or booleans if all of them are, as pandas would read them."""
-    import pandas as pd
-
     if set(classes) == {"False", "True"}:
         return pd.array([label == "True" for label in classes], "boolean")
     whole = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in classes)
@@ -83,45 +79,37 @@ def _typed(classes: Sequence[str]) -> Any:
 
 
 def _class_metrics(
-    labels: "pd.Series",
+    labels: pd.Series,
     classes: Sequence[str],
     scored: tuple[np.ndarray, np.ndarray],
     positive: int,
     notes: list[str],
 ) -> dict[str, float]:
-    from trainalgo.data.tables.columns.cell_parsing import locate
-    from trainalgo.data.tables.target_column import class_numbers
-
     known, numbers = class_numbers(labels, tuple(classes))
+    any_seen = (numbers >= 0).any()
     if (unseen := known & (numbers < 0)).any():
-        is_none = not (numbers >= 0).any()
-        outcome = "so there are no metrics" if is_none else "which count as mistakes"
+        outcome = "which count as mistakes" if any_seen else "so there are no metrics"
         notes.append(
             f"Some labels are not among {listed(classes)}, {outcome}: {locate(labels, unseen)}."
         )
-    if not (numbers >= 0).any():
+    if not any_seen:
         return {}
     found = scores_of_choices(scored[0][known], scored[1][known], numbers[known], positive)
     return {"rows": int(known.sum())} | found
 
 
 def _value_metrics(
-    labels: "pd.Series", values: np.ndarray, options: ReadOptions, notes: list[str]
+    labels: pd.Series, values: np.ndarray, options: ReadOptions, notes: list[str]
 ) -> dict[str, float]:
-    from trainalgo.data.labels import Labels
-    from trainalgo.data.tables.columns.cell_parsing import category_keys, locate
-    from trainalgo.data.tables.target_column import read_target
-
-    if (category_keys(labels) == "").all():
+    filled, frame = category_keys(labels) != "", labels.to_frame("target")
+    if not filled.any():
         return {}
     try:
-        target = read_target(
-            labels.to_frame("target"), "target", Labels(values, values, None), options, notes
-        )
-    except DataError as error:  # the predictions are of use all the same
+        target = read_target(frame, "target", Labels(values, values, None), options, notes)
+    except DataError as error:  # the predictions are still useful
         notes.append(f"There are no metrics. {error}")
         return {}
-    if (unusable := ~target.keep & (category_keys(labels) != "")).any():
+    if (unusable := ~target.keep & filled).any():
         notes.append(f"Left out of the metrics, as no numbers: {locate(labels, unusable)}.")
     scored = values[target.keep, None].astype(float), target.values
     found = {name: SCORES["regression"][name](*scored) for name in ("mae", "rmse", "r2")}
@@ -138,7 +126,7 @@ def predict_file(
     keep: Sequence[str] = (),
     embed: bool = False,
     options: ReadOptions = ReadOptions(),  # noqa: B008 (frozen)
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """A row of results for each example of `data`, in order, read with the run's preprocessing.
 
     Args:
@@ -154,8 +142,6 @@ def predict_file(
         The identifiers, `prediction`, and `probability_<label>` for each class. Its `attrs` hold
         "notes" on how the data was read, and "metrics", which are empty if it has no labels.
     """
-    import pandas as pd
-
     run = run if isinstance(run, TrainedRun) else load_run(run)
     require(
         run.info.kind in ("supervised", "pretext"),
@@ -182,18 +168,14 @@ def predict_file(
         results = pd.DataFrame(values).add_prefix("prediction_")
         if results.shape[1] == 1:
             results.columns = pd.Index(["prediction"])
-            metrics = (
-                {} if labels is None else _value_metrics(labels, values.ravel(), options, notes)
-            )
+            if labels is not None:
+                metrics = _value_metrics(labels, values.ravel(), options, notes)
     else:
         classes = classes or tuple(map(str, range(values.shape[1])))
         chosen = task.choose(values)
         if threshold is not None:
-            chosen = np.where(
-                np.greater_equal(values[:, positive_index], threshold),
-                positive_index,
-                1 - positive_index,
-            )
+            is_positive = np.greater_equal(values[:, positive_index], threshold)
+            chosen = np.where(is_positive, positive_index, 1 - positive_index)
         results = pd.DataFrame(values, columns=[f"probability_{label}" for label in classes])
         results.insert(0, "prediction", _typed(classes)[chosen])
         if labels is not None:

@@ -1,69 +1,75 @@
-"""`Predictor`: from a user's rows to predictions or embeddings, for live and loaded runs alike."""
+"""`Predictor`: from a user's rows to predictions, for live and loaded runs alike."""
 
 import abc
-from collections.abc import Callable
-from dataclasses import dataclass
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ..encoders import require_embedding
+from trainalgo.data import DataError, Dataset
+from trainalgo.data.frame_columns import in_order
+from trainalgo.data.loaders.batches import comes_from
+from trainalgo.data.loaders.streams import StreamedColumn, StreamSplit
+from trainalgo.data.preprocessing import Preprocessing
+
 from ..engine.adapters.sequence_inputs import sequence_inputs
 from ..engine.errors import listed, require
 from ..engine.step.trees import Batch, Tree
-from ..tasks.inputs import check_tokens, checked_inputs
+from ..tasks.targets import check_tokens
 from ..tasks.task import Task, class_logits
 from .run_info import PretextRecord, RunInfo
 
+LABELS = ("target", "sample_weight")
 
-@dataclass(frozen=True)
-class Predictor:
-    """Checks and encodes rows as in training, applies the model, and decodes its outputs.
 
-    Attributes:
-        outputs: the model's outputs for checked arrays `[rows, ...]`, given by name.
+def checked_inputs(
+    given: Any, record: Task | PretextRecord, preprocessing: Preprocessing | None
+) -> Batch:
+    """A user's rows as arrays `[rows, ...]` by name, for a model trained as `record` says.
+
+    An array holds features as they were in training, and a dict a whole split. A DataFrame, or for
+    sequences a list, holds raw examples for the preprocessing; without one, a DataFrame's
+    columns are put in the order of training.
     """
-
-    model: Any
-    info: RunInfo
-    outputs: Callable[[Batch], Tree]
-
-    @property
-    def task(self) -> Task:
-        return self.info.require_task()
-
-    def decoded(self, features: Any) -> np.ndarray:
-        """Probabilities `[rows, classes]`, or for regression values in the target's units."""
-        return np.asarray(self.task.decode(self._task_outputs(features)))
-
-    def class_numbers(self, features: Any) -> np.ndarray:
-        """The likeliest classes `[rows]`. The logits hold the effect of any class weights."""
-        return np.asarray(class_logits(self._task_outputs(features))).argmax(-1)
-
-    def embed(self, features: Any) -> np.ndarray:
-        """A pretext run's embeddings `[rows, width]`."""
-        assert self.info.pretext is not None
-        return require_embedding(self.outputs(self._inputs(features, self.info.pretext)))
-
-    def _task_outputs(self, features: Any) -> np.ndarray:
-        inputs = self._inputs(features, self.task)
-        check_tokens(self.model, inputs["features"])
-        return self.outputs(inputs)
-
-    def _inputs(self, features: Any, trained: Task | PretextRecord) -> Batch:
-        shape = tuple(trained.feature_shape)
-        inputs = checked_inputs(features, shape, self.info.preprocessing, trained.columns)
-        missing = [name for name in trained.inputs if name not in inputs]
-        require(
-            not missing,
-            f"The model was trained with {listed(missing)}, and these rows have none, so any "
-            "padding would count as data. Pass a dict with 'features' and those, such as a split. "
-            "Rows without padding have their full length as 'lengths'.",
+    is_loader = comes_from(given, "torch", "DataLoader") or inspect.isfunction(given)
+    require(
+        preprocessing or not (is_loader or isinstance(given, StreamSplit | StreamedColumn)),
+        "Predictions take arrays, not a loader or a streamed split. Pass one batch at a time.",
+    )
+    if preprocessing is not None and preprocessing.accepts(given):
+        given = preprocessing.to_batch(given)
+    if isinstance(given, Mapping):
+        require("features" in given, f"A dict of inputs needs 'features'; it has {list(given)}.")
+        given = {name: array for name, array in given.items() if name not in LABELS}
+        given["features"] = in_order(given["features"], record.columns)
+    else:
+        given = in_order(given, record.columns)
+    try:
+        inputs = Dataset(given)["train"]  # the same checks as for training
+    except DataError as error:
+        text = str(error).replace(" of split 'train'", "").replace("Split 'train'", "features")
+        raise DataError(text) from None
+    features = inputs["features"]
+    shape, trained = features.shape[1:], tuple(record.feature_shape)
+    # Images and sequences may vary in size, where the model allows; channels may not.
+    ends_in_time = "lengths" in inputs and len(shape) == inputs["lengths"].ndim
+    if len(shape) != len(trained) or (shape[-1:] != trained[-1:] and not ends_in_time):
+        raise DataError(
+            f"The model was trained on examples of shape {trained}, so features must be "
+            f"[rows, {', '.join(map(str, trained))}]; got {features.shape}."
         )
-        return inputs
+    missing = [name for name in record.inputs if name not in inputs]
+    require(
+        not missing,
+        f"The model was trained with {listed(missing)}, and these rows have none, so any "
+        "padding would count as data. Pass a dict with 'features' and those, such as a split. "
+        "Rows without padding have their full length as 'lengths'.",
+    )
+    return inputs
 
 
-class Predicting(abc.ABC):
+class Predictor(abc.ABC):
     """The public `predict` and `predict_proba` of a supervised algorithm and of a loaded run."""
 
     model: Any
@@ -71,23 +77,21 @@ class Predicting(abc.ABC):
     @abc.abstractmethod
     def infer(self, *inputs: Any, method: str = "__call__", **named: Any) -> Any: ...
 
-    @abc.abstractmethod
-    def _run_info(self) -> RunInfo: ...
-
-    def _make_predictor(self) -> Predictor:
-        def outputs(inputs: Batch) -> Tree:
-            return self.infer(inputs["features"], **sequence_inputs(self.model, inputs))
-
-        return Predictor(self.model, self._run_info(), outputs)
+    def _checked_infer(self, features: Any, record: Task | PretextRecord) -> Tree:
+        """The model's outputs for a user's rows, once they are checked and encoded."""
+        inputs = checked_inputs(features, record, RunInfo.of(self).preprocessing)
+        if isinstance(record, Task):
+            check_tokens(self.model, inputs["features"])
+        return self.infer(inputs["features"], **sequence_inputs(self.model, inputs))
 
     def predict_proba(self, features: Any) -> np.ndarray:
         """Class probabilities `[rows, classes]`, for the same inputs as `predict`.
 
         Class weights are undone, so these are the classes' real chances. `predict` keeps them.
         """
-        predictor = self._make_predictor()
-        require(predictor.task.kind == "classification", "Regression has no probabilities.")
-        return predictor.decoded(features)
+        task = RunInfo.of(self).require_task()
+        require(task.kind == "classification", "Regression has no probabilities.")
+        return np.asarray(task.decode(self._checked_infer(features, task)))
 
     def predict(self, features: Any, as_labels: bool = False) -> np.ndarray:
         """Class numbers `[rows]`, or for regression values in the target's shape and units.
@@ -96,8 +100,10 @@ class Predicting(abc.ABC):
         it may also be raw: a DataFrame, or a list of texts or series. `as_labels` gives the classes
         in the data set's own spelling.
         """
-        predictor = self._make_predictor()
-        if predictor.task.kind == "regression":
-            return predictor.decoded(features)
-        numbers, classes = predictor.class_numbers(features), predictor.info.classes
-        return np.array(classes)[numbers] if as_labels and classes else numbers
+        info = RunInfo.of(self)
+        task = info.require_task()
+        outputs = self._checked_infer(features, task)
+        if task.kind == "regression":
+            return np.asarray(task.decode(outputs))
+        numbers = np.asarray(class_logits(outputs)).argmax(-1)  # logits include the class weights
+        return np.array(info.classes)[numbers] if as_labels and info.classes else numbers

@@ -47,10 +47,9 @@ def check_replaceable(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields the path to write to, of the same suffix, so that `path` appears whole or not at all.
+    """Yields a temporary path to write to, so that `path` appears whole or not at all.
 
-    Raises:
-        DataError: If `check_replaceable` does, or the file cannot be written.
+    Raises `DataError` if `path` may not be replaced, or cannot be written.
     """
     partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
     try:

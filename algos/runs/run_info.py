@@ -6,11 +6,11 @@ them. The keys, and the names within each record, are therefore part of the stor
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple
 
-from trainalgo.data import Dataset
 from trainalgo.data.preprocessing import Preprocessing
 
+from ..engine.algorithm.interface import Algorithm
 from ..engine.errors import ConfigError
 from ..tasks.task import Task
 
@@ -19,7 +19,7 @@ CLIPS, CLIP_READING, CLIP_LEVELS = "slot_attention", "reading", "levels"
 
 
 class PretextRecord(NamedTuple):
-    """What a pre-trained encoder takes. Fields that `Task` has too mean the same there.
+    """What a pre-trained encoder takes. The other fields are those of `Task`.
 
     Attributes:
         has_heads: whether the run wrapped the encoder in a `PretextModel`.
@@ -31,13 +31,6 @@ class PretextRecord(NamedTuple):
     columns: tuple[str, ...] = ()
 
 
-class HeadRecord(NamedTuple):
-    """The fields of the `EncoderWithHead` in which fine-tuning wrapped the encoder."""
-
-    outputs: int
-    frozen: bool
-
-
 class ClipRecord(NamedTuple):
     """How a slot run's clips were read, so that new ones can be read alike.
 
@@ -45,23 +38,13 @@ class ClipRecord(NamedTuple):
         size: the height and width of the frames.
         reading: fields of `VideoOptions`, such as "fit". Empty if the run did not record them.
         levels: the darkest and brightest value of frames that had more than 8 bits.
-        predates_levels: release 0.1 read the clips, and took the high 8 of 16 bits.
+        predates_levels: the run is from release 0.1, which took the high 8 bits of 16-bit frames.
     """
 
     size: tuple[int, int]
     reading: Mapping[str, Any]
     levels: tuple[float, float] | None
     predates_levels: bool
-
-
-@runtime_checkable
-class Algorithm(Protocol):
-    """The part of a `TrainingAlgo` from which its `RunInfo` is made."""
-
-    @property
-    def run_records(self) -> dict[str, Any]: ...
-
-    def as_dataset(self, *, required: bool) -> Dataset | None: ...
 
 
 @dataclass(frozen=True)
@@ -71,7 +54,6 @@ class RunInfo:
     Attributes:
         task: what a supervised run predicts, with the shape and names of its features.
         pretext: what a pretext run's encoder takes.
-        head: the linear layer that fine-tuning put on an encoder.
         clips: how a slot run read its videos.
         classes: the labels of the data set, if it had any.
         preprocessing: what turns raw examples into features, for data from a file.
@@ -79,7 +61,6 @@ class RunInfo:
 
     task: Task | None = None
     pretext: PretextRecord | None = None
-    head: HeadRecord | None = None
     clips: ClipRecord | None = None
     classes: tuple[str, ...] | None = None
     preprocessing: Preprocessing | None = None
@@ -101,14 +82,15 @@ class RunInfo:
             )
         task = Task(**records[TASK]) if TASK in records else None
         pretext = PretextRecord(**records[PRETEXT]) if PRETEXT in records else None
-        head = HeadRecord(**records[LINEAR_HEAD]) if LINEAR_HEAD in records else None
-        return cls(task, pretext, head, clips, classes, preprocessing)
+        return cls(task, pretext, clips, classes, preprocessing)
 
     @classmethod
-    def of_algorithm(cls, algo: Algorithm) -> "RunInfo":
-        if (data := algo.as_dataset(required=False)) is None:
-            return cls.from_records(algo.run_records)
-        return cls.from_records(algo.run_records, data.classes, data.preprocessing)
+    def of(cls, run: Any) -> "RunInfo":
+        """`run` is a live algorithm, or a loaded run, which holds the facts of its data itself."""
+        data = run.as_dataset(required=False) if isinstance(run, Algorithm) else run
+        if data is None:
+            return cls.from_records(run.run_records)
+        return cls.from_records(run.run_records, data.classes, data.preprocessing)
 
     def require_task(self) -> Task:
         if self.task is None:

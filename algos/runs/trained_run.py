@@ -5,18 +5,19 @@ import json
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 
 from trainalgo.data.loading import preprocessing_from_dict
 from trainalgo.data.preprocessing import Preprocessing
 
-from ..display.card import RunSummary
-from ..display.notebook_display import NotebookDisplay
+from ..display.card import NotebookDisplay, RunSummary
+from ..encoders import EncoderWithHead, PretextModel, TokenModel, as_linen, require_embedding
 from ..engine.adapters import adapt
 from ..engine.adapters.base import Adapter
 from ..engine.adapters.precision import stored_precision
@@ -29,19 +30,19 @@ from ..engine.storage.run_directory import local_path
 from ..engine.storage.run_state_format import final_weights, nest, stored_records
 from .export import export
 from .forward import compile_forward, in_batches
-from .predictor import Predicting
-from .run_info import Algorithm, RunInfo
-from .stored_models import stored_model
+from .predictor import Predictor
+from .run_info import LINEAR_HEAD, PRETEXT, RunInfo
 
 if TYPE_CHECKING:
     import pandas as pd
 
 BATCH_SIZE, VALUES_PER_BATCH = 512, 1 << 17
 COMPARISON_FILE = "comparison.json"  # marks the folder of a comparison
+WRAPPERS = {kind.__name__: kind for kind in (PretextModel, TokenModel, EncoderWithHead)}
 
 
 @dataclass(repr=False, eq=False)
-class TrainedRun(Predicting, NotebookDisplay):
+class TrainedRun(Predictor, NotebookDisplay):
     """What `load_run` returns. `predict` serves supervised runs, and `embed` pretext ones.
 
     Attributes:
@@ -67,13 +68,14 @@ class TrainedRun(Predicting, NotebookDisplay):
     model: Any
     classes: tuple[str, ...] | None
     preprocessing: Preprocessing | None
-    logdir: Path = field(kw_only=True)
-    run_records: dict[str, Any] = field(kw_only=True)
-    _rngs: Rngs = field(kw_only=True)
-    _precision: str = field(kw_only=True)
-    _kept: BestSoFar | None = field(default=None, kw_only=True)
-    _revision: int | None = field(default=None, kw_only=True)
-    _encoder: "TrainedRun | None" = field(default=None, kw_only=True)
+    _: KW_ONLY
+    logdir: Path
+    run_records: dict[str, Any]
+    _rngs: Rngs
+    _precision: str
+    _kept: BestSoFar | None = None
+    _revision: int | None = None
+    _encoder: "TrainedRun | None" = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out the compiled function and the adapter, which first use makes again."""
@@ -82,10 +84,7 @@ class TrainedRun(Predicting, NotebookDisplay):
     @property
     def info(self) -> RunInfo:
         """The kind of run, its task, and what else it recorded about its data."""
-        return RunInfo.from_records(self.run_records, self.classes, self.preprocessing)
-
-    def _run_info(self) -> RunInfo:
-        return self.info
+        return RunInfo.of(self)
 
     def _run_summary(self) -> RunSummary:
         epoch = self.history["epoch"].iloc[-1] if len(self.history) else 0
@@ -128,7 +127,10 @@ class TrainedRun(Predicting, NotebookDisplay):
     def infer(self, *inputs: Any, method: str = "__call__", **named: Any) -> Any:
         """The model's outputs in evaluation mode for arrays `[rows, ...]`, as NumPy arrays."""
         call = functools.partial(self._forward, self.params, self.state, method=method)
-        return in_batches(call, inputs, _batch_size(inputs), **named)
+        # Long examples get smaller batches, or their activations would fill the memory.
+        values = math.prod(np.shape(inputs[0])[1:]) if inputs else 1
+        size = int(np.clip(VALUES_PER_BATCH // max(values, 1), 8, BATCH_SIZE))
+        return in_batches(call, inputs, size, **named)
 
     def trained_model(self) -> Any:
         """A new NNX module, or a bound Linen one, with this run's weights."""
@@ -153,11 +155,13 @@ class TrainedRun(Predicting, NotebookDisplay):
         """
         forward = functools.partial(self._forward, self.params, self.state)
         file = None if path is None else Path(path).expanduser()
-        return export(forward, self._make_predictor(), file, example, platforms)
+        return export(forward, self.model, self.info, file, example, platforms)
 
     def embed(self, features: Any) -> np.ndarray:
         """The pre-trained encoder's output `[rows, width]`, for what `predict` would take."""
-        return self.pretext_run()._make_predictor().embed(features)
+        run = self.pretext_run()
+        assert run.info.pretext is not None
+        return require_embedding(run._checked_infer(features, run.info.pretext))
 
     def pretext_run(self) -> "TrainedRun":
         """The run that pre-trained the encoder: this one or, of a comparison, its best method."""
@@ -170,17 +174,29 @@ class TrainedRun(Predicting, NotebookDisplay):
         return run
 
 
-def info_of(source: object) -> RunInfo | None:
-    """The `RunInfo` of a loaded run or a live algorithm; None for anything else."""
-    if isinstance(source, TrainedRun):
-        return source.info
-    return RunInfo.of_algorithm(source) if isinstance(source, Algorithm) else None
+def _built_in_model(recipe: dict[str, Any] | None) -> nn.Module | None:
+    """The model that a checkpoint describes; None if it or a field is not a class of trainalgo."""
+    from trainalgo import models
+
+    kinds: dict[str, Any] = {name: getattr(models, name) for name in models.__all__} | WRAPPERS
+    if not recipe or recipe["package"] != "trainalgo" or recipe["class"] not in kinds:
+        return None
+    given = {n: tuple(v) if isinstance(v, list) else v for n, v in recipe["fields"].items()}
+    for name, value in given.items():
+        if isinstance(value, dict) and value.keys() == recipe.keys():
+            if (inner := _built_in_model(value)) is None:
+                return None
+            given[name] = inner
+    return kinds[recipe["class"]](**given)
 
 
-def _batch_size(inputs: tuple[Any, ...]) -> int:
-    """Long examples get smaller batches, or their activations would fill the memory."""
-    values = math.prod(np.shape(inputs[0])[1:]) if inputs else 1
-    return int(np.clip(VALUES_PER_BATCH // max(values, 1), 8, BATCH_SIZE))
+def _wrapped_as_trained(model: Any, records: dict[str, Any]) -> Any:
+    """The user's encoder inside the wrapper that fine-tuning or a pretext method had given it."""
+    if isinstance(model, PretextModel | EncoderWithHead):
+        return model
+    if LINEAR_HEAD in records:
+        return EncoderWithHead(as_linen(model), **records[LINEAR_HEAD])
+    return PretextModel(as_linen(model)) if records.get(PRETEXT, {}).get("has_heads") else model
 
 
 def _load_comparison(folder: Path, model: Any) -> TrainedRun:
@@ -206,6 +222,8 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
     """
     import pandas as pd
 
+    from trainalgo.models.revisions import FIRST, at_revision, default_revision
+
     folder = local_path(logdir)
     if (folder / COMPARISON_FILE).exists():
         return _load_comparison(folder, model)
@@ -215,9 +233,14 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
             f"{logdir} holds no checkpoint. Name the logdir of a run. One that diverged early "
             "has none, nor has one whose run() uses neither fit() nor epoch_loop()."
         )
-    train, described = saved["train"], saved["description"]
-    weights, records = final_weights(saved), stored_records(saved)
-    model, revision = stored_model(described, model, RunInfo.from_records(records))
+    described, weights, records = saved["description"], final_weights(saved), stored_records(saved)
+    revision, preprocessing = described.get("revision", FIRST), described["preprocessing"]
+    if model is None:
+        with default_revision(FIRST):  # the recipes of later releases state their revision
+            model = _built_in_model(described["model"])
+    else:
+        model = _wrapped_as_trained(at_revision(model, revision) if revision else model, records)
+    kept_best = saved["best"] and not saved["returned"]
     return TrainedRun(
         params=nest(weights["params"]),
         state=nest(weights["state"]),
@@ -227,14 +250,11 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
         memory=saved["attributes"]["values"]["memory"],
         model=model,
         classes=described["classes"],
-        preprocessing=described["preprocessing"]
-        and preprocessing_from_dict(described["preprocessing"]),
+        preprocessing=preprocessing and preprocessing_from_dict(preprocessing),
         logdir=folder,
         run_records=records,
-        _rngs=nest(train["rngs"]),
+        _rngs=nest(saved["train"]["rngs"]),
         _precision=stored_precision(described),
         _revision=revision,
-        _kept=BestSoFar(**saved["progress"]["early"])
-        if saved["best"] and not saved["returned"]
-        else None,
+        _kept=BestSoFar(**saved["progress"]["early"]) if kept_best else None,
     )

@@ -12,9 +12,8 @@ FEWEST_HUES = 6  # so that a label keeps its colour across clips with few object
 def palette(labels: int) -> np.ndarray:
     """`[labels or more, 3]`: black for label 0, then evenly spaced hues."""
     hues = max(labels - 1, FEWEST_HUES)
-    return as_bytes(
-        np.array([(0, 0, 0), *(colorsys.hsv_to_rgb(i / hues, 1, 1) for i in range(hues))])
-    )
+    colors = [colorsys.hsv_to_rgb(index / hues, 1, 1) for index in range(hues)]
+    return as_bytes(np.array([(0, 0, 0), *colors]))
 
 
 def as_bytes(pixels: np.ndarray) -> np.ndarray:

@@ -97,10 +97,8 @@ def segment_videos(
         require(
             len(shape) == 3, f"boxes must be the first frame's, [clips, objects, 4], not {shape}."
         )
-        length = arrays["features"].shape[1]
-        arrays["boxes"] = np.broadcast_to(
-            np.asarray(boxes)[:, None], (shape[0], length, *shape[1:])
-        )
+        every_frame = (shape[0], arrays["features"].shape[1], *shape[1:])
+        arrays["boxes"] = np.broadcast_to(np.asarray(boxes)[:, None], every_frame)
     check_clips("the input", arrays, model, targets=False)
     labels = np.empty(arrays["features"].shape[:4], np.uint8)
     for row in range(0, len(labels), CLIPS_AT_ONCE):

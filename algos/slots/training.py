@@ -66,9 +66,8 @@ class SlotAttentionTraining(TrainingAlgo):
             f"model must be a SlotModel, such as SAVi(); got {type(self.model).__name__}.",
         )
         for name in (data := self.as_dataset()):
-            clips.check_clips(
-                f"the {name} split", data.split(name).sample, self.model, targets=True
-            )
+            sample = data.split(name).sample
+            clips.check_clips(f"the {name} split", sample, self.model, targets=True)
 
     def _check(self) -> None:
         self._check_data()

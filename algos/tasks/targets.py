@@ -1,4 +1,4 @@
-"""What a data set's targets are, and whether a model's output can match them."""
+"""What a data set's targets are, and whether a model can take its tokens, labels and weights."""
 
 import math
 import re
@@ -14,12 +14,13 @@ from trainalgo.data.array_checks import first_bad_label
 from trainalgo.data.lazy_rows import blocks, is_on_disk
 from trainalgo.data.split import Split
 
+from ..engine.adapters.sequence_inputs import unwrapped
 from ..engine.errors import nearest, require
 from .task import Task
 
 SAMPLE_WEIGHT, REMAINDER = "sample_weight", "target_remainder"
-# Rounding of a target to float32, in standard deviations. Above the first value a remainder keeps
-# the lost digits, and above the second training is refused where that is not possible.
+# Limits on the error of rounding a target to float32, in standard deviations. Above the first, a
+# second array keeps the lost digits. Above the second, training is refused if that cannot be done.
 NEGLIGIBLE_ROUNDING, TOLERABLE_ROUNDING = 1e-4, 1e-2
 # A cache for `with_remainder`, by data set and split: the target, and the arrays that replace it.
 _REPLACED: weakref.WeakKeyDictionary[Dataset, dict[str, Any]] = weakref.WeakKeyDictionary()
@@ -45,7 +46,7 @@ def _is_one_per_row(target: np.ndarray) -> bool:
 
 
 def _rounding(target: np.ndarray) -> float:
-    """The most that float32 moves a value, in its column's standard deviations."""
+    """The largest error of rounding a value to float32, in its column's standard deviations."""
     if np.can_cast(target.dtype, np.float32):
         return 0.0
     errors = [abs(block - block.astype(np.float32)).max(0) for _, block in blocks(target)]
@@ -91,15 +92,6 @@ def with_remainder(dataset: Dataset, name: str) -> dict[str, Any]:
     return split | known[name][1] if known[name][1] else split
 
 
-def _check_rounding(train: Split, standardize: bool) -> None:
-    fix = "Pass standardize_target=True" if train.seekable else "Subtract an offset from it"
-    require(
-        (standardize and train.seekable) or _rounding(train.sample["target"]) <= TOLERABLE_ROUNDING,
-        "The target is so large beside its spread that float32, in which the model answers, "
-        f"cannot tell its values apart. {fix}.",
-    )
-
-
 def infer_task(dataset: Dataset, kind: str, standardize: bool) -> Task:
     """The `Task` as far as the training split decides it. `kind` may be "auto"."""
     train = dataset.split("train")
@@ -132,7 +124,14 @@ def check_fit(dataset: Dataset, task: Task, output: jax.ShapeDtypeStruct) -> Non
             f"{math.prod(task.target_shape)}. Change the model, or if these are class numbers, "
             "pass task='classification'.",
         )
-        _check_rounding(dataset.split("train"), standardize=isinstance(task.center, np.ndarray))
+        train, standardized = dataset.split("train"), isinstance(task.center, np.ndarray)
+        fix = "Pass standardize_target=True" if train.seekable else "Subtract an offset from it"
+        require(
+            (standardized and train.seekable)
+            or _rounding(train.sample["target"]) <= TOLERABLE_ROUNDING,
+            "The target is so large beside its spread that float32, in which the model answers, "
+            f"cannot tell its values apart. {fix}.",
+        )
         return
     require(output.ndim <= 2, f"The model must return [batch, classes], not {output.shape}.")
     classes = max(width, 2)
@@ -161,6 +160,18 @@ def check_targets(name: str, target: np.ndarray, width: int, within: str = "") -
             f"model with {width} outputs takes whole numbers from 0 to {classes - 1}. Number "
             "the classes from 0, give the model more outputs, or pass task='regression'."
         )
+
+
+def check_tokens(model: Any, features: np.ndarray, where: str = "features") -> None:
+    """Raises for token ids outside the model's vocabulary, which would embed as NaN or zeros."""
+    vocabulary = getattr(unwrapped(model), "vocabulary", None)
+    if isinstance(vocabulary, int) and features.dtype.kind in "iu":
+        low, high = features.min(), features.max()
+        if low < 0 or high >= vocabulary:
+            raise DataError(
+                f"The {where} hold token ids from {low} to {high}, but the model's vocabulary is "
+                f"{vocabulary}. Number the tokens and the padding from 0, or raise vocabulary."
+            )
 
 
 def check_weight_name(name: str, split: Mapping[str, Any]) -> None:
@@ -225,11 +236,9 @@ def class_weights(
         return (counts.sum() / classes / np.where(counts > 0, counts, np.inf)).astype(np.float32)
     if isinstance(chosen, Mapping):
         names = list(dataset.classes or map(str, range(classes)))
-        for label in map(str, chosen):
-            require(
-                label in names, f"class_weights names no class {label!r}. {nearest(label, names)}"
-            )
         by_name = {str(label): weight for label, weight in chosen.items()}
+        for name in by_name:
+            require(name in names, f"class_weights names no class {name!r}. {nearest(name, names)}")
         chosen = [by_name.get(name, 1.0) for name in names]
     try:
         weights = np.asarray(chosen, np.float32)

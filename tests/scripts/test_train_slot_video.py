@@ -112,7 +112,7 @@ def test_a_dim_deep_clip_is_read_on_the_scale_of_its_run(tmp_path):
     algo = script.build(*script.load(flags), None)
 
     def brightest_read():
-        return read_as_trained(RunInfo.of_algorithm(algo).clips, "clips/4")[0]["features"].max()
+        return read_as_trained(RunInfo.of(algo).clips, "clips/4")[0]["features"].max()
 
     assert brightest_read() == pytest.approx(63.5, abs=1)
     del algo.run_records["levels"]  # as in release 0.1

@@ -9,15 +9,15 @@ import jax.numpy as jnp
 
 from ...engine.adapters.layers import STATISTICS
 from ...engine.adapters.sequence_inputs import unwrapped
+from ...engine.algorithm.interface import Algorithm
 from ...engine.errors import listed, require
 from ...engine.options import Rule
 from ...engine.step.masks import matches, require_match
 from ...engine.step.trees import Tree, named_leaves, path_name
 from ..run_info import RunInfo
-from .compatibility import changed_fields, check_encoding
 from .heads import convert_outputs, reorder_classes
-from .probes import REGARDLESS, Probe, Recipient, Weights
-from .sources import read_source
+from .probes import REGARDLESS, Probe
+from .sources import changed_fields, check_encoding, read_source
 from .statistics import measured_state, moments_among
 
 
@@ -79,22 +79,10 @@ def _copy_fitting(
     return result
 
 
-def _with_adapted_head(
-    probe: Probe, theirs: RunInfo, ours: RunInfo, new: Weights, report: WarmStartReport
-) -> Tree:
-    classes = theirs.classes or (), ours.classes or ()
-    params, report.by_class = reorder_classes(probe, new, report.loaded, *classes)
-    copied_all = not (report.by_class or report.kept or report.mismatched or report.unused)
-    if copied_all and theirs.task and ours.task:
-        params, report.converted = convert_outputs(probe, new, theirs.task, ours.task)
-    report.loaded = [p for p in report.loaded if p not in report.by_class + report.converted]
-    return params
-
-
 def start_from(
-    algo: Recipient, given: Any, match: Rule, rename: Mapping[str, str]
+    algo: Algorithm, given: Any, match: Rule, rename: Mapping[str, str]
 ) -> WarmStartReport:
-    """Gives `algo` the weights that fit. If it raises, `algo` is as it was."""
+    """Gives `algo` the weights that fit. If this raises, `algo` is unchanged."""
     from trainalgo.models.revisions import check_weights_suit
 
     probe, report, statistics = Probe(algo), WarmStartReport(), WarmStartReport()
@@ -104,7 +92,7 @@ def start_from(
     for old in filter(None, rename):
         require_match(old, list(named_leaves(source.params)), "warm_start's rename")
     fields = changed_fields(probe, source)
-    # In a built-in model only the head reads what is pooled, so a new `pool` spares the rest.
+    # In a built-in model, a changed `pool` affects only the head, so all other layers are copied.
     is_built_in = type(unwrapped(algo.model)).__module__.startswith("trainalgo.")
     pooled = is_built_in and bool(fields.pop("pool", None))
     require(
@@ -118,24 +106,24 @@ def start_from(
 
     params = _copy_fitting(algo.params, source.params, wanted, rename, report)
     require(report.loaded, f"No parameter of the source fits; rename= maps paths.\n{report}")
-    ours = RunInfo.of_algorithm(algo)
-    check_encoding(probe, source, ours, report.loaded)
-    state = {
-        name: _copy_fitting(
-            tree,
-            source.state.get(name, {}),
-            wanted,
-            rename,
-            statistics if name == STATISTICS else WarmStartReport(),
-        )
-        for name, tree in algo.state.items()
-    }
+    check_encoding(probe, source, report.loaded)
+    state = {}
+    for name, tree in algo.state.items():
+        noted = statistics if name == STATISTICS else WarmStartReport()
+        state[name] = _copy_fitting(tree, source.state.get(name, {}), wanted, rename, noted)
     report.unused = [path for path in report.unused if path not in statistics.loaded]
     layers = {path.rpartition("/")[0] for path in report.loaded}
     left = moments_among(statistics.kept + statistics.mismatched)
     report.estimated = [p for p in left if not statistics.loaded or p.rpartition("/")[0] in layers]
     state = measured_state(probe, (params, state), report.estimated)
-    params = _with_adapted_head(probe, source.info, ours, (params, state), report)
+
+    theirs, ours, copied = source.info, RunInfo.of(algo), (params, state)
+    classes = theirs.classes or (), ours.classes or ()
+    params, report.by_class = reorder_classes(probe, copied, report.loaded, *classes)
+    copied_all = not (report.by_class or report.kept or report.mismatched or report.unused)
+    if copied_all and theirs.task and ours.task:
+        params, report.converted = convert_outputs(probe, copied, theirs.task, ours.task)
+    report.loaded = [p for p in report.loaded if p not in report.by_class + report.converted]
     algo.params, algo.state = params, state
     if not algo.step:  # some optimisers keep a copy of the weights that they began from
         algo.optimizer_state = None

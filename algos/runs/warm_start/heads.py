@@ -19,7 +19,7 @@ def _output_layer(
     weights: Weights,
     move: Callable[[jax.Array], jax.Array],
 ) -> list[str]:
-    """The leaves of the layer on which `move`, such as swapping columns, moves the output alike."""
+    """The output layer's paths, found as the layer where `move` on weights moves the output too."""
     width, layers = jax.eval_shape(forward, weights).shape[-1:], dict[str, list[str]]()
     for path, leaf in named_leaves(weights[0]).items():
         if leaf.shape[-1:] == width:
@@ -69,7 +69,7 @@ def reorder_classes(
 
 
 def _change_of_units(probe: Probe, new: Weights, old: Task, now: Task) -> Affine | None:
-    """None if the unconverted outputs fit better, as when the target is another quantity."""
+    """From `old` to `now` units. None if unconverted outputs fit better, as for a new quantity."""
     scale = np.ravel(old.spread / now.spread)
     shift = np.ravel((old.center - now.center) / now.spread)
     if (scale == 1).all() and not shift.any():
@@ -110,7 +110,7 @@ def convert_outputs(probe: Probe, new: Weights, old: Task, now: Task) -> tuple[T
     def moved(_: str, leaf: jax.Array) -> jax.Array:
         return (leaf * scale + (shift if leaf.ndim == 1 else 0)).astype(leaf.dtype)
 
-    head = _output_layer(forward, new, lambda a: -2 * a)  # no activation commutes with this
+    head = _output_layer(forward, new, lambda a: -2 * a)  # this passes no activation unchanged
     params = map_paths(new[0], head, moved)
     if outputs_agree(forward((params, new[1])), forward(new) * scale + shift):
         return params, head

@@ -1,8 +1,8 @@
-"""What applying a model to a few training rows shows about its weights."""
+"""`Probe`: learning about weights by applying the model to a few training rows."""
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,12 @@ import numpy as np
 
 from trainalgo.data.split import Split
 
-from ...engine.adapters import adapt
 from ...engine.adapters.base import Adapter
+from ...engine.algorithm.interface import Algorithm
 from ...engine.devices.array_feeds import to_device
-from ...engine.options import Group
 from ...engine.step.state import Context, seeded_rngs
 from ...engine.step.trees import Batch, Tree, named_leaves, path_name, row_count, to_host
 from ..forward import compile_forward
-from ..run_info import Algorithm
 
 REGARDLESS = "To copy the weights regardless, pass (source.params, source.state)."
 PROBED_ROWS, MEASURED_ROWS = 4, 2048
@@ -25,30 +23,11 @@ Weights = tuple[Tree, Tree]  # (params, state)
 Inputs = tuple[tuple[Any, ...], dict[str, Any]]  # the model's arguments, by position and by name
 
 
-class Recipient(Algorithm, Protocol):
-    """The part of a `TrainingAlgo` that a warm start reads and assigns."""
-
-    model: Any
-    eval_model: Any
-    params: Tree
-    state: Tree
-    optimizer_state: Tree
-    batch_size: int
-    groups: tuple[Group, ...]
-
-    @property
-    def step(self) -> int: ...
-    def model_inputs(self, batch: Batch) -> tuple[Any, ...]: ...
-    def sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]: ...
-    def fed_split(self, name: str) -> Batch: ...
-    def first_batches(self, count: int) -> Iterator[Batch]: ...
-
-
 class Probe:
     """Applies an algorithm's model, with any weights, to its first training rows."""
 
-    def __init__(self, algo: Recipient) -> None:
-        self.algo, self.adapter = algo, adapt(algo.model, algo.eval_model)
+    def __init__(self, algo: Algorithm) -> None:
+        self.algo, self.adapter = algo, algo._adapter
 
     def inputs_of(self, batch: Batch) -> Inputs:
         args = tuple(self.algo.model_inputs(batch))

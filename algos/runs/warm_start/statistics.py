@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...engine.adapters.layers import STATISTICS
+from ...engine.algorithm.interface import Algorithm
 from ...engine.errors import ConfigError, listed, require
 from ...engine.step.masks import frozen_state
 from ...engine.step.state import Context, seeded_rngs
 from ...engine.step.trees import Tree, named_leaves, to_host
-from .probes import Inputs, Probe, Recipient, Weights, map_paths
+from .probes import Inputs, Probe, Weights, map_paths
 
 
 def moments_among(paths: Iterable[str]) -> list[str]:
@@ -30,8 +31,8 @@ def _batch_means(probe: Probe, weights: Weights, paths: list[str]) -> dict[str, 
             _, new = probe.adapter.apply(params, state | {STATISTICS: held}, ctx, *inputs)
             return named_leaves(new[STATISTICS])
 
-        # new = momentum * old + (1 - momentum) * batch, so two starts reveal the momentum. The
-        # second is large, or rounding beside a large variance would hide the difference.
+        # new = momentum * old + (1 - momentum) * batch, so two values of `old` reveal the momentum.
+        # `far` is large, or rounding beside a large variance would hide the difference.
         far = 2**30
         low, high = updated(0), updated(far)
         return {path: low[path] / (1 - (high[path] - low[path]) / far) for path in paths}
@@ -59,7 +60,7 @@ def measured_state(probe: Probe, weights: Weights, paths: list[str]) -> Tree:
     return state | {STATISTICS: measured}
 
 
-def complete_statistics(algo: Recipient, weights: Weights, only_evaluates: bool) -> None:
+def complete_statistics(algo: Algorithm, weights: Weights, only_evaluates: bool) -> None:
     """For `params` that came without a state: measures the statistics that no step will update."""
     frozen = named_leaves(frozen_state(algo.groups, *weights).get(STATISTICS, {}))
     if paths := moments_among(path for path, on in frozen.items() if on or only_evaluates):

@@ -89,14 +89,13 @@ def _undivided(run: TrainedRun, config: dict[str, Any], data: Any) -> Dataset:
     known = {field.name for field in dataclasses.fields(kind)}
     reading = {name: value for name, value in config.get("reading", {}).items() if name in known}
     reading |= {"validation_share": 0.0, "test_share": 0.0}
-    if getattr(fitted, "columns", ()):  # a table, whose task is not to be guessed anew
-        reading["task"] = "classification" if run.classes else "regression"
-    target = fitted.target if getattr(fitted, "columns", ()) else None
+    target = None
+    if getattr(fitted, "columns", ()):  # a table, whose task must not be guessed again
+        target, reading["task"] = fitted.target, "classification" if run.classes else "regression"
+    shared = {"options": kind(**reading), "preprocessing": fitted}
     if kind is ReadOptions:
-        return load_dataset(data, None, target, options=kind(**reading), preprocessing=fitted)
-    return load_sequences(
-        data, None, target, options=kind(**reading), pairs=fitted.pairs, preprocessing=fitted
-    )
+        return load_dataset(data, None, target, **shared)
+    return load_sequences(data, None, target, pairs=fitted.pairs, **shared)
 
 
 def _possible_rows(
@@ -121,7 +120,8 @@ def _possible_rows(
         return
     target, drawn = whole["train"]["target"][:count], {"seed": config.get("data_seed", 0), **shares}
     ways: list[Any] = [target if target.ndim == 1 else target.argmax(-1), None]
-    with contextlib.suppress(ValueError, TypeError, IndexError):  # 0101 and 101 were one class
+    # Release 0.1 compared labels as numbers, so that "0101" and "101" were one class.
+    with contextlib.suppress(ValueError, TypeError, IndexError):
         ways.append(np.array(whole.classes, float)[target])
     for strata in ways:
         with contextlib.suppress(DataError, TypeError, IndexError):  # the labels are not classes

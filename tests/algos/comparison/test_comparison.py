@@ -26,7 +26,7 @@ from trainalgo.algos import (
     load_run,
     pretrain_and_compare,
 )
-from trainalgo.algos.comparison import baselines, identity, rate_search, report
+from trainalgo.algos.comparison import baselines, identity, networks, report
 from trainalgo.algos.comparison.networks import NetworkTrainer
 from trainalgo.algos.comparison.rows import labelled_rows, pretext_data
 from trainalgo.algos.comparison.scoring import Metric, wilson
@@ -220,7 +220,7 @@ def test_trials_run_together_as_they_do_in_turn(monkeypatch):
     trainer = NetworkTrainer(rows, Metric.named("classification", None), [1e-6, 0.01], 40, 0)
     found = []
     for backend in ("cpu", "gpu"):
-        monkeypatch.setattr(rate_search, "default_backend", lambda backend=backend: backend)
+        monkeypatch.setattr(networks, "default_backend", lambda backend=backend: backend)
         found.append(trainer._tune(Pretrained(ENCODER, None, None), frozen=False))
     assert found[0].settings == found[1].settings
     assert_close(found[0].held_out, found[1].held_out, 1e-3)

@@ -30,7 +30,7 @@ def tied(**ties):
 
 
 def sides(rows, column):
-    values = rows.features[:, column]
+    values = rows.inputs["features"][:, column]
     return [(values[rows.trained_on(fold)], values[fold]) for fold in rows.folds]
 
 
@@ -41,8 +41,8 @@ def test_repeated_coin_flips_cannot_be_predicted(labels, folds):
     rows, right = labelled_rows(data, labels, folds, "auto", 0), []
     for fold in rows.folds:
         trained = rows.trained_on(fold)
-        model = KNeighborsClassifier(1).fit(rows.features[trained], rows.target[trained])
-        right += list(model.predict(rows.features[fold]) == rows.target[fold])
+        model = KNeighborsClassifier(1).fit(rows.inputs["features"][trained], rows.target[trained])
+        right += list(model.predict(rows.inputs["features"][fold]) == rows.target[fold])
     assert len(rows.folds) == folds and 0.3 < np.mean(right) < 0.7
     assert all(not np.isin(held, trained).any() for trained, held in sides(rows, 0))
     pool = pretext_data(data, 0)
@@ -134,8 +134,11 @@ def test_a_tables_rule_holds_in_the_test_the_folds_and_pre_training(rule, tmp_pa
         frame["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(keys, "D")
     data = table_of(tmp_path, frame, **options)
     rows, pool = labelled_rows(data, None, 3, "auto", 0), pretext_data(data, 0)
-    pairs = [(rows.features[rows.trained_on(fold)], rows.features[fold]) for fold in rows.folds]
-    pairs += [(rows.features, rows.test[0]["features"])]
+    pairs = [
+        (rows.inputs["features"][rows.trained_on(fold)], rows.inputs["features"][fold])
+        for fold in rows.folds
+    ]
+    pairs += [(rows.inputs["features"], rows.test[0]["features"])]
     pairs += [(pool["train"]["features"], pool["validation"]["features"])]
     assert len(pairs) == 5
     for pair in pairs:
