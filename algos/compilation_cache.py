@@ -51,7 +51,7 @@ def _make_private(folder: Path) -> None:
 
 
 def _prune(folder: Path) -> None:
-    """Drops the entries that were read longest ago. JAX's own limit rereads all at each write."""
+    """Drops the entries that were read longest ago. JAX's own limit slows every write."""
     with contextlib.suppress(FileNotFoundError):  # another process is pruning too
         entries = [(path.stat(), path) for path in folder.glob("jit*-cache")]
         total = 0

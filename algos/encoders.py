@@ -151,7 +151,7 @@ class EncoderWithHead(Wrapper, nn.Module):
         """Maps `[batch, ...]` to `[batch, outputs]`."""
         train = train and not self.frozen
         embedding = require_embedding(_call(self.body, "encoder", x, train, **named))
-        # The head starts at zero, since a random one's gradients would disturb the encoder.
+        # The head starts at zero, since random weights' gradients would disturb the encoder.
         return nn.Dense(self.outputs, kernel_init=nn.initializers.zeros, name="head")(embedding)
 
 

@@ -266,7 +266,7 @@ class SupervisedTraining(TrainingAlgo, Predictor):
         """The loss and its `Aux.weight`, from a weighted sum over rows of `weights` `[batch]`."""
         if not training:
             return total / weights.sum(), weights.sum()
-        # Dividing by this batch's own weights would cap a heavy row's effect at that of one batch.
+        # Training divides by the split's mean weight: the batch's own sum would mute a heavy row.
         mean_weight = targets.mean_weight(self.as_dataset().split("train"), by_class)
         return total / (len(weights) * mean_weight), None
 

@@ -11,12 +11,11 @@ from .engine.errors import ConfigError, nearest, require
 def load_from_file(file: str, name: str, kind: str, module_name: str) -> object:
     """Runs `file` as the module `module_name`. `kind` is "class" or "function", for messages."""
     path = Path(file).expanduser().absolute()
-    require(path.is_file(), f"There is no file {path}.")
     spec = importlib.util.spec_from_file_location(module_name, path)
-    if spec is None or spec.loader is None:
-        raise ConfigError(f"{path} is not a Python file. Use my_file.py:{name}.")
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise ConfigError(f"There is no file {path}, or it is not a Python file like my_file.py.")
     module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))  # so that it imports its neighbours, as when it is run
+    sys.path.insert(0, str(path.parent))  # as `python FILE` does, for imports beside the file
     try:
         spec.loader.exec_module(module)
     except Exception as error:

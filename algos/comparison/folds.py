@@ -55,7 +55,7 @@ class GroupsAndTimes(NamedTuple):
         )
 
     def apart_from(self, trained: np.ndarray, held: np.ndarray) -> np.ndarray:
-        """The row numbers `held`, less those whose group has a row in `trained`."""
+        """The row numbers in `held`, without those whose group has a row in `trained`."""
         if self.groups is None:
             return held
         return held[~np.isin(self.groups[held], self.groups[trained])]
@@ -103,7 +103,7 @@ def make_folds(
 ) -> list[np.ndarray]:
     """The row numbers that each fold holds out; fewer folds if there are few groups or times.
 
-    `strata`, `[rows]`, are the classes. One fold holds out a fifth.
+    `strata`, `[rows]`, are the classes. With `folds=1`, a fifth of the rows is held out.
     """
     if ties.times is not None:
         held = _in_time(ties, folds) if (ties.times >= 0).any() else []

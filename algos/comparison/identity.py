@@ -91,7 +91,7 @@ def _differences(before: Identity, now: Identity) -> list[str]:
 
 
 def _from_format_1(folder: Path, before: Identity, now: Identity) -> tuple[str, list[str]]:
-    """Format 1 recorded fewer facts. They come from its networks, or are assumed unchanged."""
+    """Format 1 lacks some facts, which are read from its saved networks or assumed unchanged."""
     key = digest([str({name: value for name, value in before.items() if name != "algo"})])
     assumed = {n: now.get(n) for n in ("held_out", "data classes", "data encoding")}
     if "data encoder" not in before:  # each pre-training checks the code for itself
@@ -99,7 +99,7 @@ def _from_format_1(folder: Path, before: Identity, now: Identity) -> tuple[str, 
     for name in now:
         if name.startswith("model") and name.endswith(".revision"):
             assumed[name] = now[name] and 1
-        elif name.startswith("model") and "data encoder" in before:  # the weights identified it
+        elif name.startswith("model") and "data encoder" in before:  # weights identified the model
             assumed[name] = now[name]
     networks = (marker.parent for marker in sorted(folder.glob("**/.stage-*")))
     if saved := next((n for n in networks if CheckpointFolder(n).load()), None):

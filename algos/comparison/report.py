@@ -9,7 +9,7 @@ import numpy as np
 
 from ..engine.errors import listed
 from ..engine.progress import direction
-from ..engine.reporting.reporter import text_table
+from ..engine.reporting.text_tables import text_table
 from .rows import LabelledRows
 from .scoring import Metric
 from .stages import Outcome

@@ -16,7 +16,7 @@ Z = 1.959964  # the normal quantile of a 95% interval
 
 
 def wilson(share: float, rows: int) -> tuple[float, float]:
-    """Wilson's interval for an accuracy. A bootstrap's would be a point when all rows are right."""
+    """Wilson's interval for an accuracy. A bootstrap gives no width if all rows are right."""
     center = share + Z**2 / (2 * rows)
     half = Z * np.sqrt(share * (1 - share) / rows + Z**2 / (4 * rows**2))
     return float((center - half) / (1 + Z**2 / rows)), float((center + half) / (1 + Z**2 / rows))
@@ -46,7 +46,7 @@ class Metric:
         return SCORES[self.kind][self.name](predictions, truth)
 
     def merit(self, predictions: np.ndarray, truth: np.ndarray) -> float:
-        """Higher is better. Accuracy over few rows jumps about, and the Brier score steadies it."""
+        """The score, signed so that higher is better. The Brier score steadies a noisy accuracy."""
         value = self.sign * self(predictions, truth)
         if self.name == "accuracy":
             value -= brier(predictions, truth) / 2
@@ -59,7 +59,7 @@ class Metric:
     def _resampled(
         self, predictions: np.ndarray, truth: np.ndarray, groups: np.ndarray | None
     ) -> np.ndarray:
-        """The score of each bootstrap resample. All models get the same ones, to pair them."""
+        """The score of each bootstrap resample. All models share the draws, to pair them."""
         rows = len(truth)
         if self.name == "accuracy" and np.isfinite(predictions).all():  # one argmax, not 1,000
             right = predictions.argmax(1) == truth

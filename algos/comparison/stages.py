@@ -1,4 +1,4 @@
-"""The comparison's folder: whose it is, and the results of the stages that have ended."""
+"""Claiming the comparison's folder, and storing the results of the stages that have ended."""
 
 import functools
 import itertools
@@ -109,7 +109,7 @@ class Stages:
         return None
 
     def keep_copy(self, run: Path | None, name: str) -> str | None:
-        """Copies another run's checkpoints to the folder `name`: that run may move or train on."""
+        """Copies another run's checkpoints to the folder `name`: that run may move or change."""
         if not (run and (folder := self.folder(name)) and _is_single_run(run)):
             return None
         if not _is_single_run(folder):

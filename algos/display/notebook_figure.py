@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ..engine.reporting.progress_bar import in_notebook
+from ..engine.notebooks import in_notebook
 
 SHARPNESS = 2  # pixels per screen point
 
@@ -32,11 +32,11 @@ class NotebookFigure(Figure):
         sys.modules["IPython"].display.display(self)
 
     def savefig(self, *args: Any, **kwargs: Any) -> None:
-        self._stop_waiting()  # or a callback that saves one each epoch would flood the cell
+        self._stop_waiting()  # a figure that is saved after each epoch must not flood the cell
         super().savefig(*args, **kwargs)
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         file = io.BytesIO()
         self.savefig(file, format="png", dpi=SHARPNESS * self.dpi)
-        # Only the width, so that a narrow page scales the picture without squeezing it.
+        # Only the width is given, so that a narrow page scales the picture without squeezing it.
         return {"image/png": file.getvalue()}, {"image/png": {"width": round(self.bbox.width)}}

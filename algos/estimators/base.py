@@ -145,7 +145,7 @@ class NetworkEstimator(BaseEstimator):
         )
 
     def _scaled(self, x: np.ndarray) -> np.ndarray:
-        # Centred in float64, where a timestamp still has its last digits.
+        # The mean is subtracted in float64, so that a timestamp keeps its last digits.
         with np.errstate(over="ignore"):
             scaled = ((x - self.mean_) / self.scale_).astype(np.float32, order="C")
         if not np.isfinite(scaled).all():

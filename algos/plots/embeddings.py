@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from ..display.figures import PLAIN, add_legend, new_figure
 from ..engine.errors import require
 from ..engine.options import check_choice
+from ..tasks.targets import is_distribution
 from .splits import Classes, class_name, class_numbers, rows_to_show
 
 if TYPE_CHECKING:
@@ -87,11 +88,10 @@ def _scatter(
         panel.scatter(*points.T, **style)
         return
     is_number, is_whole = target.size == len(target), target.dtype.kind in "iub"
-    is_shares = target.ndim == 2 and target.min() >= 0 and np.allclose(target.sum(-1), 1, atol=1e-3)
     if is_number and not (is_whole or classes):
         dots = panel.scatter(points[:, 0], points[:, 1], c=target.ravel(), **style)
         panel.figure.colorbar(dots, ax=panel, label="target")
-    elif is_number or is_shares:
+    elif is_number or is_distribution(target):
         labels = class_numbers(target)
         present, counts = np.unique(labels, return_counts=True)
         # More colours could not be told apart, so the rarer classes share a grey.

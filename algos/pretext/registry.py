@@ -58,13 +58,13 @@ def find_methods(algos: Any) -> dict[str, Method]:
 def settings_for(
     method: Method, all_methods: Sequence[Method], given: Mapping[str, Any], data: Dataset
 ) -> dict[str, Any]:
-    """`given`, less what only other methods take, and with the defaults filled in."""
+    """The settings `given`, without those that only other methods take, and with defaults."""
     own = declared(method, PretextTrainingAlgo)
     foreign = {n for other in all_methods for n in declared(other, PretextTrainingAlgo)} - set(own)
     settings = {name: value for name, value in given.items() if name not in foreign}
     if "epochs" not in settings:
         rows, width = len(data["train"]["features"]), data["train"]["features"][0].size
-        # Early stopping counts epochs: a tiny table would stop at once, and a huge one never.
+        # Patience counts epochs, so unbounded epochs would stop tiny data at once, and huge never.
         epoch = int(np.clip(rows // max(settings["batch_size"], 1), SHORTEST_EPOCH, LONGEST_EPOCH))
         settings.setdefault("steps_per_epoch", epoch)
         affordable = int(DEFAULT_STEPS * min(1, max(WIDEST_AT_FULL_LENGTH / width, 0.1)))

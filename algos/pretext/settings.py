@@ -37,6 +37,7 @@ def declared(kind: type, base: type) -> dict[str, Any]:
 
 
 def _marks(kind: type, name: str) -> tuple[Any, ...]:
+    """The checks and flags in the `Annotated` type of the setting `name`."""
     for parent in kind.__mro__:
         if get_origin(hint := inspect.get_annotations(parent).get(name)) is Annotated:
             return hint.__metadata__  # type: ignore[union-attr]

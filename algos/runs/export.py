@@ -87,7 +87,7 @@ def export(
         dtype = jax.dtypes.canonicalize_dtype(array.dtype)
         return jax.ShapeDtypeStruct((rows, *array.shape[1:]), dtype)
 
-    # Mapped over single rows, so that no model has to cope with a symbolic batch size.
+    # The model is vmapped over single rows, so that it never sees a symbolic batch size.
     def one_row(*args: jax.Array, **named: jax.Array) -> Any:
         args, named = jax.tree.map(lambda row: row[None], (args, named))
         output = forward(*args, **named)

@@ -1,7 +1,7 @@
 """Writing result files, without ever overwriting a file of the user's.
 
-Beside each result lies a hidden receipt with its SHA-256. Only a file that still has that digest is
-known to be an earlier result with nothing added, and so only such a file is replaced.
+Beside each result lies a hidden receipt with its SHA-256. A file is replaced only if it still has
+that digest, which shows that it is an earlier result and that the user has not edited it.
 """
 
 import csv

@@ -78,7 +78,7 @@ class TrainedRun(Predictor, NotebookDisplay):
     _encoder: "TrainedRun | None" = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leaves out the compiled function and the adapter, which first use makes again."""
+        """Leaves out the compiled function and the adapter, which are rebuilt when needed."""
         return {own.name: getattr(self, own.name) for own in fields(self)}
 
     @property

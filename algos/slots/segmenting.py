@@ -51,7 +51,7 @@ def in_slices(
 ) -> Iterator[dict[str, np.ndarray]]:
     """The outputs called `names`, for one slice of `frames` after another.
 
-    Only that slice of `arrays`, each `[clips, T, ...]`, is read and sent to the device.
+    Only one slice of `arrays`, each `[clips, T, ...]`, is read and on the device at a time.
     """
     video, mask = arrays["features"], arrays.get("padding_mask")
     boxes = np.asarray(arrays["boxes"][:, 0], np.float32) if model.conditioned else None

@@ -1,4 +1,4 @@
-"""What TensorBoard shows of a slot model's work."""
+"""Pictures of a slot model's predictions and masks, for TensorBoard."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -133,7 +133,7 @@ class SlotAttentionTraining(TrainingAlgo):
                 carry, sums = next_slice(so_far[0], index * self.slice_frames)
                 return carry, jax.tree.map(jnp.add, so_far[1], sums)
 
-            # Only sums leave a slice, so the memory is that of one slice however long the clip.
+            # Each slice is reduced to sums, so the memory does not grow with the clip's length.
             zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(next_slice, carry, 0)[1])
             slices = -(-length // self.slice_frames)
             _, sums = jax.lax.fori_loop(0, slices, add_slice, (carry, zeros))

@@ -26,7 +26,8 @@ NEGLIGIBLE_ROUNDING, TOLERABLE_ROUNDING = 1e-4, 1e-2
 _REPLACED: weakref.WeakKeyDictionary[Dataset, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
-def _is_distribution(target: np.ndarray) -> bool:
+def is_distribution(target: np.ndarray) -> bool:
+    """Whether `target` is `[rows, classes]` of one-hot or soft labels."""
     if target.ndim != 2 or target.shape[1] < 2:
         return False
     return all(b.min() >= 0 and np.allclose(b.sum(1), 1, atol=1e-3) for _, b in blocks(target))
@@ -103,7 +104,7 @@ def infer_task(dataset: Dataset, kind: str, standardize: bool) -> Task:
     target = train.sample["target"]
     if kind == "auto":
         labelled = _is_one_per_row(target) and (target.dtype.kind in "biu" or dataset.classes)
-        kind = "classification" if labelled or _is_distribution(target) else "regression"
+        kind = "classification" if labelled or is_distribution(target) else "regression"
     shapes = (train["features"].shape[1:], target.shape[1:])
     if not standardize:
         return Task(kind, *shapes)
@@ -148,7 +149,7 @@ def check_targets(name: str, target: np.ndarray, width: int, within: str = "") -
     """Raises unless a classifier with `width` outputs can learn `target`."""
     classes = max(width, 2)
     if not _is_one_per_row(target):
-        if target.shape[1:] != (classes,) or not _is_distribution(target):
+        if target.shape[1:] != (classes,) or not is_distribution(target):
             raise DataError(
                 f"The {name} targets have shape {target.shape}. For a model with {width} "
                 f"outputs they must be class numbers [rows], or [rows, {classes}] with rows "

@@ -26,7 +26,7 @@ def _output_layer(
             layers.setdefault(path.rpartition("/")[0], []).append(path)
     random = np.random.default_rng(0)
     for paths in layers.values():
-        # Random values, since a layer of zeros would pass the test under any `move`.
+        # The layer gets random weights, since zeros would pass the test under any `move`.
         params = map_paths(
             weights[0], paths, lambda _, a: random.normal(size=a.shape).astype(a.dtype)
         )

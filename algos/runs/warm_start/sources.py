@@ -11,12 +11,12 @@ import numpy as np
 from trainalgo.data.preprocessing import Preprocessing
 
 from ...engine.adapters import adapt
-from ...engine.adapters.base import Adapter, lasting
+from ...engine.adapters.base import Adapter
 from ...engine.adapters.layers import STATISTICS
 from ...engine.adapters.sequence_inputs import unwrapped
 from ...engine.algorithm.interface import Algorithm
 from ...engine.errors import require
-from ...engine.step.state import seeded_rngs
+from ...engine.step.state import lasting, seeded_rngs
 from ...engine.step.trees import Tree, shapes, thaw
 from ..run_info import RunInfo
 from ..trained_run import TrainedRun
