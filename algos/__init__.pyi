@@ -1,105 +1,61 @@
-from .base import TrainingAlgo
-from .comparison.compare import pretrain_and_compare
-from .comparison.report import Comparison
-from .compilation_cache import enable_compilation_cache
-from .engine.errors import ConfigError, DivergenceError, RunDirectoryError, RunPaused
-from .engine.hosts import Hosts
-from .engine.options import Checkpoints, EarlyStopping, Execution, Group, Optimization, Schedule
-from .engine.step.metrics import Collected, Mean, Total, Variance
-from .engine.step.spec import Hyper, Phase, StepSpec
-from .engine.step.state import Aux, Context, TrainState
-from .engine.step.step import train_step
-from .engine.step.trees import l2_normalize
-from .engine.tracing.sharing import shared_compilation
-from .estimators.classifier import NeuralClassifier
-from .estimators.transformer import PretextTransformer
-from .finetuning import FineTuning, LinearProbe
-from .plots.confusion import plot_confusion
-from .plots.embeddings import plot_embeddings
-from .plots.slots import plot_slots
-from .pretext.base import PretextTrainingAlgo
-from .pretext.dino import DINO
-from .pretext.i_mix import IMix
-from .pretext.masked_tokens import MaskedTokens
-from .pretext.q_match import QMatch
-from .pretext.scarf import SCARF
-from .pretext.simclr import SimCLR
-from .pretext.simsiam import SimSiam
-from .pretext.tabnet import TabNetReconstruction
-from .pretext.vicreg import VICReg
-from .pretext.vime import VIME
-from .recipes.pretext import pretext_encoder
-from .recipes.sequences import sequence_recipe
-from .recipes.slots import slot_recipe
-from .recipes.supervised import supervised_recipe
-from .runs.predict_file import predict_file
-from .runs.trained_run import TrainedRun, load_run
-from .s5_training import s5_groups
-from .slots.scores import adjusted_rand_index, mean_iou
-from .slots.segmenting import segment_videos
-from .slots.training import SlotAttentionTraining
-from .supervised import SupervisedTraining
-from .sweeps.run import sweep
-
-__all__ = [
-    "DINO",
-    "SCARF",
-    "VIME",
-    "Aux",
-    "Checkpoints",
-    "Collected",
-    "Comparison",
-    "ConfigError",
-    "Context",
-    "DivergenceError",
-    "EarlyStopping",
-    "Execution",
-    "FineTuning",
-    "Group",
-    "Hosts",
-    "Hyper",
-    "IMix",
-    "LinearProbe",
-    "MaskedTokens",
-    "Mean",
-    "NeuralClassifier",
-    "Optimization",
-    "Phase",
-    "PretextTrainingAlgo",
-    "PretextTransformer",
-    "QMatch",
-    "RunDirectoryError",
-    "RunPaused",
-    "Schedule",
-    "SimCLR",
-    "SimSiam",
-    "SlotAttentionTraining",
-    "StepSpec",
-    "SupervisedTraining",
-    "TabNetReconstruction",
-    "Total",
-    "TrainState",
-    "TrainedRun",
-    "TrainingAlgo",
-    "VICReg",
-    "Variance",
-    "adjusted_rand_index",
-    "enable_compilation_cache",
-    "l2_normalize",
-    "load_run",
-    "mean_iou",
-    "plot_confusion",
-    "plot_embeddings",
-    "plot_slots",
-    "predict_file",
-    "pretext_encoder",
-    "pretrain_and_compare",
-    "s5_groups",
-    "segment_videos",
-    "sequence_recipe",
-    "shared_compilation",
-    "slot_recipe",
-    "supervised_recipe",
-    "sweep",
-    "train_step",
-]
+# `X as X` marks a public name for type checkers.
+from .base import TrainingAlgo as TrainingAlgo
+from .comparison.compare import pretrain_and_compare as pretrain_and_compare
+from .comparison.report import Comparison as Comparison
+from .compilation_cache import enable_compilation_cache as enable_compilation_cache
+from .engine.errors import ConfigError as ConfigError
+from .engine.errors import DivergenceError as DivergenceError
+from .engine.errors import RunDirectoryError as RunDirectoryError
+from .engine.errors import RunPaused as RunPaused
+from .engine.hosts import Hosts as Hosts
+from .engine.options import Checkpoints as Checkpoints
+from .engine.options import EarlyStopping as EarlyStopping
+from .engine.options import Execution as Execution
+from .engine.options import Group as Group
+from .engine.options import Optimization as Optimization
+from .engine.options import Schedule as Schedule
+from .engine.step.metrics import Collected as Collected
+from .engine.step.metrics import Mean as Mean
+from .engine.step.metrics import Total as Total
+from .engine.step.metrics import Variance as Variance
+from .engine.step.spec import Hyper as Hyper
+from .engine.step.spec import Phase as Phase
+from .engine.step.spec import StepSpec as StepSpec
+from .engine.step.state import Aux as Aux
+from .engine.step.state import Context as Context
+from .engine.step.state import TrainState as TrainState
+from .engine.step.step import train_step as train_step
+from .engine.step.trees import l2_normalize as l2_normalize
+from .engine.tracing.sharing import shared_compilation as shared_compilation
+from .estimators.classifier import NeuralClassifier as NeuralClassifier
+from .estimators.transformer import PretextTransformer as PretextTransformer
+from .finetuning import FineTuning as FineTuning
+from .finetuning import LinearProbe as LinearProbe
+from .plots.confusion import plot_confusion as plot_confusion
+from .plots.embeddings import plot_embeddings as plot_embeddings
+from .plots.slots import plot_slots as plot_slots
+from .pretext.base import PretextTrainingAlgo as PretextTrainingAlgo
+from .pretext.dino import DINO as DINO
+from .pretext.i_mix import IMix as IMix
+from .pretext.masked_tokens import MaskedTokens as MaskedTokens
+from .pretext.q_match import QMatch as QMatch
+from .pretext.scarf import SCARF as SCARF
+from .pretext.simclr import SimCLR as SimCLR
+from .pretext.simsiam import SimSiam as SimSiam
+from .pretext.tabnet import TabNetReconstruction as TabNetReconstruction
+from .pretext.vicreg import VICReg as VICReg
+from .pretext.vime import VIME as VIME
+from .recipes.pretext import pretext_encoder as pretext_encoder
+from .recipes.sequences import sequence_recipe as sequence_recipe
+from .recipes.slots import slot_recipe as slot_recipe
+from .recipes.supervised import supervised_recipe as supervised_recipe
+from .runs.predict_file import predict_file as predict_file
+from .runs.trained_run import TrainedRun as TrainedRun
+from .runs.trained_run import load_run as load_run
+from .s5_training import s5_groups as s5_groups
+from .slots.scores import adjusted_rand_index as adjusted_rand_index
+from .slots.scores import mean_iou as mean_iou
+from .slots.segmenting import segment_videos as segment_videos
+from .slots.training import SlotAttentionTraining as SlotAttentionTraining
+from .supervised import SupervisedTraining as SupervisedTraining
+from .sweeps.run import sweep as sweep

@@ -40,6 +40,8 @@ def on_shutdown() -> None:
 def on_files(files: Files, config: MkDocsConfig) -> None:
     files.append(File.generated(config, "index.md", abs_src_path=str(ROOT / "README.md")))
     source: Any = griffe.load("trainalgo", search_paths=[_sources.name], allow_inspection=False)
+    # griffe finds exports only in `__all__`. Those of `algos` are the imports of its stub.
+    source["algos"].exports = [name for name in source["algos"].imports if name != "lazy_loader"]
     public = {source[p][name].canonical_path for p in PACKAGES for name in source[p].exports}
     for package in PACKAGES:
         text = "\n\n".join(_reference(source[package], public))
