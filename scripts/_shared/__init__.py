@@ -3,5 +3,5 @@
 `flags.py` declares the common flags, and `parsing.py` fills them from the command line and from a
 config.json. `config.py` reads, writes and upgrades that file. `command.py` has the steps that a
 training command takes, up to its summary.json.
-`process.py` turns errors and signals into exit statuses, and `allocator.py` tunes glibc's malloc.
+`process.py` sets up the process, and turns errors and signals into exit statuses.
 """

@@ -1,6 +1,8 @@
-"""How a script behaves as a process: its folder, its messages and its exit status."""
+"""How a script behaves as a process: its folder, its memory, its messages and its exit status."""
 
+import ctypes
 import os
+import platform
 import signal
 import sys
 import time
@@ -17,8 +19,7 @@ from trainalgo.algos.engine import hosts
 from trainalgo.algos.engine.errors import REQUEUE_STATUS, DifferentRun, require, warn
 from trainalgo.algos.engine.loop.signals import SIGNALS
 
-from .allocator import keep_freed_memory
-
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 INTERRUPT_STATUS, LINGER_SECONDS = 130, 5
 LOST_HOST = "The hosts could not compute together; one may be gone. The same commands resume."
 
@@ -26,6 +27,19 @@ LOST_HOST = "The hosts could not compute together; one may be gone. The same com
 def new_logdir(data: str) -> str:
     name = Path(data).name.partition(".")[0] or "run"
     return str(Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"))
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse large blocks. Call it before JAX starts its threads; results do not change.
+
+    XLA allocates its scratch space anew for each dispatch. Above 32 MiB glibc maps and unmaps such
+    a block every time, and touching fresh pages can take longer than the step's arithmetic. Only
+    the main arena can hold a block of any size, hence the one arena.
+    """
+    if platform.libc_ver()[0] != "glibc" or any(name.startswith("MALLOC_") for name in os.environ):
+        return
+    for option, value in ((M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
+        ctypes.CDLL(None).mallopt(option, value)
 
 
 def prepare_process() -> None:
