@@ -14,7 +14,6 @@ from .. import hosts
 from ..errors import DifferentRun, RunDirectoryError, listed, require, warn, writing
 from ..notebooks import in_notebook
 from ..options import Checkpoints, OnChange
-from .checkpoints import CheckpointFolder
 from .files import atomic_path
 
 T = TypeVar("T")
@@ -137,8 +136,13 @@ class RunDirectory:
     """The folder of one job. `claim` may move it to a numbered folder beside the first."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.checkpoints = path, CheckpointFolder(path)
+        self._move_to(path)
         self._siblings = numbered(path)
+
+    def _move_to(self, path: Path) -> None:
+        from .checkpoints import CheckpointFolder  # imports JAX, which `--help` must not load
+
+        self.path, self.checkpoints = path, CheckpointFolder(path)
 
     @contextmanager
     def held(self, lock: bool = True) -> Iterator[None]:
@@ -162,8 +166,7 @@ class RunDirectory:
         if policy_of(checkpoints) != "new":
             raise different
         while True:
-            self.path = next(self._siblings)
-            self.checkpoints = CheckpointFolder(self.path)
+            self._move_to(next(self._siblings))
             with ExitStack() as attempt:
                 try:
                     attempt.enter_context(_locked(self.path))
