@@ -76,6 +76,7 @@ nav:
       - predict.md
   - Your own algorithm:
       - algorithms.md
+      - Control of the step: steps.md
       - examples.md
       - optimization.md
       - debugging.md

@@ -11,13 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from trainalgo.data import Dataset
 from trainalgo.data.seen_rows import NO_ROWS, without_seen
 
 from .base_attributes import AlgorithmAttributes
 from .encoders import encoder_rename
 from .engine.adapters import adapt
 from .engine.algorithm import settings
-from .engine.algorithm.interface import only_evaluates
+from .engine.algorithm.interface import default_hook, only_evaluates
 from .engine.algorithm.own_data import data_if_read
 from .engine.algorithm.step_spec import forward_of, hyper_of, spec_of
 from .engine.controls import RunControls
@@ -36,7 +37,7 @@ from .engine.options import (
 )
 from .engine.step import masks
 from .engine.step.optimizers import check_optimizer
-from .engine.step.spec import Hyper, Phase, StepSpec
+from .engine.step.spec import Hyper, Objective, Phase, StepSpec
 from .engine.step.state import Aux, Context, Rngs, TrainState, advance_rngs
 from .engine.step.trees import Batch, Tree
 from .engine.storage.run_directory import local_path
@@ -74,8 +75,8 @@ class TrainingAlgo(AlgorithmAttributes):
         logdir: the folder for TensorBoard events and checkpoints. A run found there is resumed.
             None writes nothing.
         dataset: a `trainalgo.data.Dataset`, a loader, a dict of splits, or an object with
-            `get_train_ds` or `get_pretext_ds`.
-        batch_size: rows per update.
+            `get_train_ds` or `get_pretext_ds`. With None, `_loss` gets an empty batch.
+        batch_size: rows per update. It may be None without a dataset.
         model: a Flax module, Linen or NNX.
         eval_model: its twin for evaluation, if `train=False` is not how it changes mode.
         learning_rate: a number or an Optax schedule.
@@ -92,6 +93,8 @@ class TrainingAlgo(AlgorithmAttributes):
         steps: the budget in steps. 0 only evaluates.
         steps_per_epoch: default: one pass over the training rows.
         eval_batch_size: one size, or one per split. Default: `batch_size`.
+        side_batches: further splits that each step draws from, with the rows of each. A training
+            batch holds them under their names, as `batch["unlabelled"]["features"]`.
         length_buckets: above 1, a training batch holds rows of like `lengths`, and is cut to one
             of at most this many lengths. The step is compiled once for each.
         schedule: a `Schedule`, or just its shape.
@@ -110,7 +113,7 @@ class TrainingAlgo(AlgorithmAttributes):
         self,
         logdir: str | os.PathLike[str] | None,
         dataset: Any,
-        batch_size: int,
+        batch_size: int | None,
         model: Any,
         eval_model: Any = None,
         learning_rate: float | Callable[[Any], Any] = _DEFAULT_RATE,
@@ -127,6 +130,7 @@ class TrainingAlgo(AlgorithmAttributes):
         steps: int | None = None,
         steps_per_epoch: int | None = None,
         eval_batch_size: int | dict[str, int] | None = None,
+        side_batches: Mapping[str, int] | None = None,
         length_buckets: int = 1,
         schedule: Schedule | str | None = None,
         groups: Sequence[Group] = (),
@@ -217,6 +221,25 @@ class TrainingAlgo(AlgorithmAttributes):
         """The next `algo_state`, from the updated `params`. It runs inside the compiled step."""
         return algo_state
 
+    @default_hook
+    def differentiate(
+        self, loss: Objective, params: Tree, batch: Batch, ctx: Context
+    ) -> tuple[tuple[jax.Array, Aux], Tree]:
+        """`((loss, aux), gradients)` for one update. It runs inside the compiled step.
+
+        `loss(params, batch)` is the phase's loss, at any weights and on any rows. `params` holds
+        None for what is not trained.
+        """
+        return jax.value_and_grad(loss, has_aux=True)(params, batch)
+
+    @default_hook
+    def weights_to_evaluate(self, params: Tree, state: Tree, algo_state: Tree) -> tuple[Tree, Tree]:
+        """The `(params, state)` that are evaluated, kept as the best and returned.
+
+        It is given the last weights, or their moving average. Ordinary Python.
+        """
+        return params, state
+
     def phases(self) -> Sequence[Phase]:
         """The parts of one update, each with a loss, parameters and an optimiser of its own."""
         return [Phase("main", self._loss)]
@@ -243,7 +266,7 @@ class TrainingAlgo(AlgorithmAttributes):
     def fit(self, splits: Sequence[str] | None = None) -> tuple[Tree, Tree]:
         """Trains for the budget, evaluating `splits` after each epoch.
 
-        By default those are all but "train" and those named like "test" or "ood_test".
+        By default those are all but the splits that steps draw from, and those named like "test".
         """
         self.fed_split("train")
         if splits is None:
@@ -263,7 +286,7 @@ class TrainingAlgo(AlgorithmAttributes):
 
     def default_splits(self) -> list[str]:
         """The splits that `fit()` evaluates."""
-        splits = [name for name in self.as_dataset() if name != "train"]
+        splits = [name for name in self.as_dataset() if name not in ("train", *self.side_batches)]
         if only_evaluates(self):
             return splits
         return [name for name in splits if not re.search(r"(?<![a-z])test", name)]
@@ -278,12 +301,38 @@ class TrainingAlgo(AlgorithmAttributes):
 
     def train_epoch(self) -> dict[str, Any]:
         """Trains for one epoch, and returns the means of its loss and metrics."""
-        return self._engine.call.train_epoch()
+        return self._engine.call.train(self._engine.epochs.train, None)
 
-    def evaluate(self, split: str = "validation") -> dict[str, Any]:
-        """The loss and metrics over every row of `split`. It changes no weights or keys."""
+    def train_steps(self, count: int) -> dict[str, Any]:
+        """Takes `count` steps on the data's next batches, and returns their mean metrics."""
+        check_count("The number of steps", count)
+        return self._engine.call.train(self._engine.epochs.train, int(count))
+
+    def train_step(self, batch: Tree) -> dict[str, jax.Array]:
+        """Takes one step on `batch`, any pytree of arrays, and returns its loss and metrics.
+
+        They are still on the device; reading one waits for the step.
+        """
+        return self._engine.call.train(self._engine.epochs.train_step, batch)
+
+    def evaluate(
+        self, split: Any = "validation", *, batches: int | None = None, name: str = "rows"
+    ) -> dict[str, Any]:
+        """The loss and metrics over every row of `split`. It changes no weights or keys.
+
+        Args:
+            split: a split's name, or rows of your own in any form that `Dataset` takes.
+            batches: evaluates only the first so many batches.
+            name: for rows of your own, what their columns in `history` start with.
+        """
+        check_count("batches", batches, optional=True)
+        rows = None
+        if not isinstance(split, str):
+            data = self.as_dataset()
+            require(name not in data, f"{name!r} is a split. Give these rows another name=.")
+            split, rows = name, Dataset(split, classes=data.classes)["train"]
         with self._engine.saved_weights():
-            return self._engine.epochs.evaluate(split)
+            return self._engine.epochs.evaluate(split, rows, batches)
 
     def stop(self) -> None:
         """Makes the current epoch the last."""

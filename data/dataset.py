@@ -102,6 +102,13 @@ class Dataset:
         _check_source_options(given, columns, batched)
         self._add_splits(set_apart(given, columns, self.notes), columns, batched)
 
+    @classmethod
+    def empty(cls) -> Dataset:
+        """What an algorithm reads for `dataset=None`: a training split with no arrays."""
+        made = cls(np.zeros(1))
+        made.splits["train"] = {}
+        return made
+
     def with_splits(
         self,
         splits: Mapping[str, Any],

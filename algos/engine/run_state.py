@@ -11,7 +11,7 @@ import numpy as np
 from .devices.feed_cache import FeedCache
 from .devices.feeds import TrainFeed
 from .devices.state_holder import StateHolder, new_containers, refuse_in_prefetch
-from .progress import Progress
+from .progress import OpenEpoch, Progress
 from .step.state import TrainState
 from .step.trees import Tree, as_arrays
 from .tracing.python_state import PythonState, Values
@@ -33,11 +33,17 @@ def pick_weights(train: Mapping[str, Tree], *preferred: Result | None) -> Result
 
 @dataclass
 class EpochSums:
-    """The metrics of the epoch in progress: their totals now, and at the last logged step."""
+    """The metrics of the epoch in progress.
+
+    Attributes:
+        totals, logged, before_call: the sums now, at the last logged step, and when the
+            `train_steps` under way began.
+    """
 
     names: list[str]
     totals: jax.Array
     logged: np.ndarray | None = None
+    before_call: jax.Array | None = None
 
 
 @dataclass
@@ -52,6 +58,8 @@ class BodyRecord:
             its optimiser.
         marked_state: the training state that goes with `mark`, if code could have edited it since.
         arrival: while the body is replayed, what restores the run at the end of the replay.
+        left_record: set once the body has taken steps that are not recorded: the open epoch and its
+            sums as they were before. A resume takes those steps again.
     """
 
     opening: Values = field(default_factory=dict)
@@ -59,6 +67,7 @@ class BodyRecord:
     states: list[TrainState | Callable[[], None]] = field(default_factory=list)
     marked_state: TrainState | None = None
     arrival: Callable[[], None] | None = None
+    left_record: tuple[OpenEpoch, EpochSums | None] | None = None
 
 
 @dataclass
@@ -137,6 +146,12 @@ class RunState:
             return body.states[0]
         return (body.marked_state if epoch else None) or self.train.share()
 
+    def rewind(self) -> None:
+        """Undoes the open epoch's steps that are not recorded, which no checkpoint can hold."""
+        if self.body.left_record is not None:
+            (self.progress.open, self.sums), self.body.left_record = self.body.left_record, None
+            self.train.restore(self.marked_state())
+
     def read(self, name: str) -> Any:
         """A field of the training state, as the user sees it."""
         refuse_in_prefetch()
@@ -153,6 +168,8 @@ class RunState:
         train = self.train.placed(hold)
         result = self.result and self.train.placement.fields(as_arrays(self.result))
         chosen = pick_weights(vars(train), result)
+        if not result and self.train.chooses_weights:
+            chosen |= self.train.chosen_weights(chosen)
         return replace(train, optimizer_state=None, ema_params=None, **chosen)
 
     def held_weights(self) -> Result:
@@ -163,7 +180,7 @@ class RunState:
         """Makes the best weights, or else the average, the `params` and `state` that users read."""
         if prefer_best and self.best is not None:
             self.result = self.best
-        elif self.train.averaged:
+        elif self.train.averaged or self.train.chooses_weights:
             self.result = self.held_weights()
 
     @contextmanager

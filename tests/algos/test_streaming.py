@@ -80,8 +80,8 @@ def test_a_stream_that_crashes_ends_as_the_run_in_memory(tmp_path, at_steps, mon
 
 
 def test_the_shuffle_is_the_released_one():
-    settings = feeds.FeedSettings(5, 1, Placement())
-    order = array_feeds.ArrayTrainFeed({"features": np.arange(50)}, settings, 3, {})._order(10)
+    settings = feeds.FeedSettings(5, 1, Placement(), seed=3)
+    order = array_feeds.ArrayTrainFeed({"features": np.arange(50)}, settings, {})._order(10)
     assert order.ravel().tolist() == np.random.RandomState([3, 1]).permutation(50).tolist()
 
 

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import flax.linen as nn
 import jax
@@ -12,7 +12,7 @@ from trainalgo.data import Dataset
 
 from ..adapters.base import Adapter
 from ..options import Checkpoints, EarlyStopping, Execution, Group, Optimization, Rule, Schedule
-from ..step.spec import Phase
+from ..step.spec import Objective, Phase
 from ..step.state import Aux, Context
 from ..step.trees import Batch, Tree
 from ..tracing.attribute_reads import Watched
@@ -20,6 +20,7 @@ from ..tracing.bytecode import ATTRIBUTE, ITEM
 from ..tracing.user_code import UserCode, Variable
 from .own_data import data_of, data_or_none
 
+F = TypeVar("F", bound=Callable[..., Any])
 # The caller states these anew for each run, so a checkpoint never brings back the old values.
 PER_RUN = frozenset(
     {"_engine", "attachments", "callbacks", "checkpoints", "execution", "epochs", "steps"}
@@ -27,6 +28,7 @@ PER_RUN = frozenset(
 )
 NEVER_TRACED = (
     *("run", "fit", "epoch_loop", "train_epoch", "evaluate", "epoch_metrics", "can_be_best"),
+    *("train_step", "train_steps", "weights_to_evaluate"),
     *("_engine", "dataset", "callbacks"),
 )
 # Settings that may hold functions of the user's, which the step calls and no method mentions.
@@ -41,6 +43,7 @@ class Algorithm(Watched, abc.ABC):
 
     dataset: Any
     batch_size: int
+    side_batches: dict[str, int]
     eval_batch_size: int | dict[str, int] | None
     epochs: int
     steps: int | None
@@ -87,6 +90,10 @@ class Algorithm(Watched, abc.ABC):
     def init_algo_state(self, params: Tree, key: jax.Array) -> Tree: ...
     @abc.abstractmethod
     def after_update(self, algo_state: Tree, params: Tree, aux: Aux) -> Tree: ...
+    @abc.abstractmethod
+    def differentiate(self, loss: Objective, params: Tree, batch: Batch, ctx: Context) -> Any: ...
+    @abc.abstractmethod
+    def weights_to_evaluate(self, params: Tree, state: Tree, algo_state: Tree) -> Any: ...
     @abc.abstractmethod
     def phases(self) -> Sequence[Phase]: ...
     @abc.abstractmethod
@@ -153,3 +160,13 @@ class Budget(NamedTuple):
 
 def only_evaluates(algo: Algorithm) -> bool:
     return Budget.of(algo).limit == 0
+
+
+def default_hook(method: F) -> F:
+    """Marks a hook of the base class, which the engine skips until a subclass overrides it."""
+    vars(method)["is_default"] = True
+    return method
+
+
+def overridden(hook: F) -> F | None:
+    return None if getattr(hook, "is_default", False) else hook

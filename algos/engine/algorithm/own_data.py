@@ -9,6 +9,8 @@ from trainalgo.data.as_dataset import as_dataset
 from ..errors import ConfigError
 from ..tracing.snapshots import Opaque
 
+NO_DATA = Dataset.empty()
+
 
 class _Converted(Opaque):
     """Opaque, or a loader's changing insides would retrace the step. A loop by hand needs none."""
@@ -39,6 +41,8 @@ def data_if_read(algo: Any) -> Dataset | None:
 
 
 def data_of(algo: Any) -> Dataset:
+    if algo.dataset is None:
+        return NO_DATA
     if (dataset := data_or_none(algo)) is None:
         raise ConfigError(
             f"dataset is a {type(algo.dataset).__name__}, and the engine needs a "

@@ -17,7 +17,7 @@ from .own_data import data_if_read
 SETTINGS = (
     *("seed", "batch_size", "steps_per_epoch", "learning_rate", "weight_decay"),
     *("weight_decay_mask", "schedule", "groups", "optimization", "early_stopping"),
-    *("model", "eval_model", "length_buckets"),
+    *("model", "eval_model", "length_buckets", "side_batches"),
 )
 HOOKS = ("train_epoch", "evaluate", "epoch_metrics", "can_be_best")
 # Attributes that the identity records in another way, or that are no settings at all.

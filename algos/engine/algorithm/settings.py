@@ -32,7 +32,7 @@ OPTIONS = {**REQUIRED_OPTIONS, "schedule": Schedule, "early_stopping": EarlyStop
 PLAIN = (
     *("dataset", "batch_size", "eval_batch_size", "epochs", "steps", "steps_per_epoch"),
     *("learning_rate", "weight_decay", "weight_decay_mask", "groups", "callbacks", *OPTIONS),
-    "length_buckets",
+    *("length_buckets", "side_batches"),
 )
 
 
@@ -67,6 +67,21 @@ def checked(algo: Algorithm, name: str, value: Any) -> Any:
     match name:
         case "dataset":
             take_dataset(algo, value)
+        case "batch_size" if value is None and algo.dataset is None:
+            return 1
+        case "side_batches":
+            fix = (
+                "side_batches maps further splits to their rows in a step, as {'unlabelled': 448}."
+            )
+            require(isinstance(value, Mapping | None) and "train" not in (value or ()), fix)
+            for split, size in (value or {}).items():
+                check_count(f"side_batches[{split!r}]", size)
+                algo.as_dataset()[split]  # raises for a name that is no split
+                require(
+                    split not in algo.as_dataset()["train"],
+                    f"The split {split!r} would hide a batch's array of that name. Rename one.",
+                )
+            return {split: int(size) for split, size in (value or {}).items()}
         case "batch_size" | "length_buckets":
             check_count(name, value)
         case "epochs":

@@ -23,7 +23,7 @@ from ..step.state import Aux, Context, TrainState, make_context
 from ..step.step import Report, eval_step, train_step
 from ..step.trees import Batch, Tree
 from ..tracing.attribute_reads import overriding
-from .interface import Algorithm
+from .interface import Algorithm, overridden
 
 
 def _loss(
@@ -56,6 +56,7 @@ def spec_of(algo: Algorithm, phases: tuple[Phase, ...] | None = None) -> StepSpe
         optimization=algo.optimization,
         weight_decay_mask=algo.weight_decay_mask,
         decay_scope=algo.decay_scope,
+        differentiate=overridden(algo.differentiate),
         differentiating=rematerializing if algo.optimization.rematerialize else nullcontext,
     )
 

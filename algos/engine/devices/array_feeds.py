@@ -98,13 +98,13 @@ class ArrayTrainFeed(_ArrayFeed, TrainFeed):
     Each pass leaves out its remainder, different rows each time.
     """
 
-    def __init__(self, split: Batch, settings: FeedSettings, seed: int, pool: Pool) -> None:
+    def __init__(self, split: Batch, settings: FeedSettings, pool: Pool) -> None:
         super().__init__(split, settings)
         if settings.batch_size <= self.rows:  # fewer rows make one batch, which is replicated
             self.placement.check_batch(settings.batch_size)
         # Any device may need any row, so resident rows would have to be replicated on every host.
         self.resident &= not hosts.several()
-        self._seed, self._pool, self._shift = seed, pool, 0
+        self._seed, self._pool, self._shift = settings.seed, pool, 0
         count = settings.length_buckets
         self._buckets = Buckets(split, count) if count > 1 else None
         self.edges = self._buckets.edges if self._buckets else ()
@@ -220,14 +220,14 @@ class ArrayEvalFeed(_ArrayFeed, EvalFeed):
         if self._has_changed():
             self._batches = None
 
-    def _load_each(self) -> Iterator[tuple[jax.Array, Batch]]:
+    def _load_each(self, whole: bool) -> Iterator[tuple[jax.Array, Batch]]:
         for start in range(0, self.rows, self.batch_size):
             yield jax.device_put(np.int32(start)), self._rows(slice(start, start + self.batch_size))
 
-    def __iter__(self) -> Iterator[tuple[jax.Array, Batch]]:
+    def batches(self, most: int | None = None) -> Iterator[tuple[jax.Array, Batch]]:
         if not self.resident:
-            return super().__iter__()
+            return super().batches(most)
         if self._batches is None:
             self._contents = _checksums(self.split)
-            self._batches = list(self._load_each())
-        return iter(self._batches)
+            self._batches = list(self._load_each(whole=True))
+        return iter(self._batches[:most])

@@ -1,6 +1,7 @@
 """What the loop asks of a split: batches on the devices, read ahead on a thread."""
 
 import abc
+import itertools
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -10,7 +11,7 @@ import numpy as np
 
 from trainalgo.data.narrowing import check_narrowing
 
-from ..errors import require
+from ..errors import ConfigError, require
 from ..step.trees import Batch
 from .placement import Placement
 from .state_holder import PREFETCH_THREAD
@@ -23,14 +24,21 @@ class Window(NamedTuple):
     """The rows of some consecutive steps: step `first + i` reads `data[order[i]]`.
 
     Without an `order` it reads `data[i]`, whose rows already lie on the devices that need them.
+    `sides` holds a window for each further split that a step draws from.
     """
 
     data: Batch
     order: jax.Array | None
     first: jax.Array
+    sides: "dict[str, Window] | None" = None
 
 
 def take_batch(window: Window, step: jax.Array, placement: Placement) -> Batch:
+    sides = {name: take_batch(side, step, placement) for name, side in (window.sides or {}).items()}
+    return _own_rows(window, step, placement) | sides
+
+
+def _own_rows(window: Window, step: jax.Array, placement: Placement) -> Batch:
     def current(array: jax.Array) -> jax.Array:
         return jax.lax.dynamic_index_in_dim(array, step - window.first, keepdims=False)
 
@@ -53,7 +61,7 @@ def checked(batch: Batch) -> Batch:
     """`batch` as NumPy arrays. Raises for integers that are too large for JAX."""
     for name, array in batch.items():
         narrow = jax.dtypes.canonicalize_dtype(array.dtype)
-        if array.dtype.kind in "iu" and narrow != array.dtype:
+        if array.dtype.kind in "iu" and narrow != array.dtype and array.size:
             limits = np.iinfo(narrow)
             require(
                 limits.min <= array.min() and array.max() <= limits.max,
@@ -62,6 +70,20 @@ def checked(batch: Batch) -> Batch:
                 "values from 0.",
             )
     return {name: np.asarray(array) for name, array in batch.items()}
+
+
+def sent(batch: Batch, placement: Placement) -> Batch:
+    """A caller's pytree of arrays, ready for a step. The caller may then reuse its buffers."""
+
+    def copied(leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array):
+            return leaf
+        array = np.array(leaf.detach().cpu() if hasattr(leaf, "detach") else leaf)
+        if array.dtype.kind in "OUSMm":
+            raise ConfigError(f"A batch holds numbers, but this one has {leaf!r:.60}. Encode that.")
+        return checked({"batch": array})["batch"] if array.dtype.itemsize == 8 else array
+
+    return placement.rows(jax.tree.map(copied, batch))
 
 
 def check_precision(rows: Batch, where: str = "") -> None:
@@ -106,6 +128,7 @@ class FeedSettings(NamedTuple):
     device_mb: float
     placement: Placement
     length_buckets: int = 1
+    seed: int = 0
 
 
 class Feed:
@@ -146,11 +169,9 @@ class TrainFeed(Feed, abc.ABC):
 
     Attributes:
         edges: the lengths to which a batch of sequences is cut, if there are length buckets.
-        horizon: the step before which the user's code may next change the source.
     """
 
     edges: tuple[int, ...] = ()
-    horizon = 0
 
     @property
     @abc.abstractmethod
@@ -179,6 +200,9 @@ class TrainFeed(Feed, abc.ABC):
         """The steps after which the rows are shuffled anew; 0 if the source orders them."""
         return 0
 
+    def read_up_to(self, horizon: int) -> None:
+        """Allows reading ahead up to this step, where the user's code may change the source."""
+
     def shift_passes(self, shift: int) -> None:
         """Has a pass begin at each step that, plus `shift`, is a multiple of `shuffled_steps`."""
 
@@ -194,11 +218,12 @@ class EvalFeed(Feed, abc.ABC):
     """Every row once, in order; the last batch may be short."""
 
     @abc.abstractmethod
-    def _load_each(self) -> Iterator[tuple[jax.Array, Batch]]: ...
+    def _load_each(self, whole: bool) -> Iterator[tuple[jax.Array, Batch]]:
+        """`whole` says that the caller will read to the end."""
 
-    def __iter__(self) -> Iterator[tuple[jax.Array, Batch]]:
+    def batches(self, most: int | None = None) -> Iterator[tuple[jax.Array, Batch]]:
         """Pairs of the first row's number and the batch, each read while the one before is used."""
-        batches = self._load_each()
+        batches = itertools.islice(self._load_each(most is None), most)
         coming = self._thread.submit(next, batches, None)
         while ready := coming.result():
             coming = self._thread.submit(next, batches, None)

@@ -70,7 +70,7 @@ def cut_to_fit(function: Callable[[Batch], Any], batch: Batch, edges: tuple[int,
         cut = {
             name: jax.lax.slice_in_dim(array, 0, length, axis=len(shape) - 1)
             for name, array in batch.items()
-            if array.shape[: len(shape)] == shape
+            if hasattr(array, "shape") and array.shape[: len(shape)] == shape
         }
         return lambda: function(batch | cut)
 

@@ -51,7 +51,7 @@ class Placement:
     def _along(self, shape: tuple[int, ...], axis: int | None) -> NamedSharding:
         """Sharded along `axis` if the devices divide it, and otherwise replicated."""
         assert self.mesh is not None
-        if axis is None or shape[axis] % self.count:
+        if axis is None or not shape or shape[axis] % self.count:
             return NamedSharding(self.mesh, PartitionSpec())
         return NamedSharding(self.mesh, PartitionSpec(*[None] * axis, AXIS))
 

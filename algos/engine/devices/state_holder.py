@@ -9,14 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..algorithm.interface import Algorithm
+from ..algorithm.interface import Algorithm, overridden
 from ..algorithm.step_spec import spec_of
 from ..errors import require
 from ..step.optimizer_checks import check_effective, check_groups
 from ..step.optimizers import by_phase, init_optimizer, make_updaters
 from ..step.state import TrainState, fold_name
 from ..step.transformations import has_evaluation_weights
-from ..step.trees import Tree, as_arrays, copy_tree, shapes, thaw
+from ..step.trees import Tree, as_arrays, conform, copy_tree, shapes, thaw
 from ..tracing.programs import ProgramCache
 from .placement import Placement, placement_for
 
@@ -140,6 +140,19 @@ class StateHolder:
             states = (self._train.optimizer_state, self._outdated_optimizer_state)
             self._optimizer_averages = has_evaluation_weights(states)
         return self._optimizer_averages or self._algo.optimization.ema_decay is not None
+
+    @property
+    def chooses_weights(self) -> bool:
+        return overridden(self._algo.weights_to_evaluate) is not None
+
+    def chosen_weights(self, usual: dict[str, Tree]) -> dict[str, Tree]:
+        """What `weights_to_evaluate` makes of the `usual` "params", "state" and "algo_state"."""
+        found = self._algo.weights_to_evaluate(*map(usual.get, ("params", "state", "algo_state")))
+        fix = "Return `(params, state)`, with the structure of those that it is given."
+        require(type(found) is tuple and len(found) == 2, f"weights_to_evaluate: {fix}")
+        given = as_arrays(thaw({"params": found[0], "state": found[1]}))
+        like = {name: usual[name] for name in given}
+        return self.placement.fields(conform("The result of weights_to_evaluate", given, like, fix))
 
     def forget_old_weights(self) -> None:
         """For new `params`: neither an average nor the optimiser may go on holding the old ones."""

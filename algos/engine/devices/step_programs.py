@@ -10,7 +10,7 @@ from ..algorithm.interface import Algorithm
 from ..algorithm.step_spec import eval_step_of, traced_numbers, train_step_of
 from ..step.metrics import MetricLayout, add_tallies
 from ..step.state import TrainState
-from ..step.trees import Batch
+from ..step.trees import Batch, named_leaves
 from ..tracing.jaxprs import choose_loop, count_flops
 from ..tracing.programs import ProgramCache, TracedVariant
 from ..tracing.recompiles import Recompiles
@@ -22,37 +22,60 @@ Inputs = dict[str, Any]
 """By attribute name, the values that a program takes as arguments rather than as constants."""
 
 
-class StepProgram:
-    """The traced training step, and the executable of each plan, compiled when first used.
+class TracedStep:
+    """The training step, traced for batches like `batch`.
+
+    Attributes:
+        log_every_steps: the default. The tiniest steps come thousands to the second, and logging
+            would be a real share of them.
+    """
+
+    def __init__(
+        self, variant: TracedVariant, train: TrainState, batch: Batch, placement: Placement
+    ) -> None:
+        self.variant = variant
+        step = jax.jit(variant.watch(train_step_of))
+        traced = step.trace(*unplaced((variant.inputs(), train, batch)))
+        report = traced.out_info[1]
+        self.jaxpr, self.flops = traced.jaxpr, count_flops(traced.jaxpr)
+        self.log_every_steps = 1000 if self.flops < 1e7 else 100
+        self.layout = MetricLayout(report.tallies)
+        self.gauge_names = names = sorted(report.gauges)
+
+        def update(inputs: Inputs, train: TrainState, totals: jax.Array, batch: Batch) -> Any:
+            new, report = step(inputs, train, batch)
+            gauges = jnp.stack([jnp.asarray(report.gauges[name], jnp.float32) for name in names])
+            sums = add_tallies(totals, report.tallies)
+            return placement.state(new), *placement.replicated((sums, gauges, report.means()))
+
+        self.update = update
+
+
+class BatchProgram(TracedStep):
+    """One step on a batch that is handed to it. `run` also returns that batch's metrics."""
+
+    def __init__(
+        self, variant: TracedVariant, train: TrainState, batch: Batch, placement: Placement
+    ) -> None:
+        super().__init__(variant, train, batch, placement)
+        self.run = variant.jit(self.update, donated=1)
+
+
+class StepProgram(TracedStep):
+    """Steps on a feed's windows. The executable of each plan is compiled when first used.
 
     Attributes:
         plan: "compiled" to loop over steps on the device, or "python" to dispatch each.
     """
 
     def __init__(self, variant: TracedVariant, train: TrainState, feed: TrainFeed) -> None:
-        self.variant = variant
-        step = jax.jit(variant.watch(train_step_of))
-        traced = step.trace(*unplaced((variant.inputs(), train)), feed.spec())
-        edges, placement = feed.edges, feed.placement
-        report = traced.out_info[1]
-        self.jaxpr = traced.jaxpr
-        self.flops, self.plan = count_flops(self.jaxpr), choose_loop(self.jaxpr)
-        # The tiniest steps come thousands to the second, and logging would be a real share of them.
-        self.log_every_steps = 1000 if self.flops < 1e7 else 100
-        self.layout = MetricLayout(report.tallies)
-        self.gauge_names = names = sorted(report.gauges)
+        super().__init__(variant, train, feed.spec(), feed.placement)
+        self.plan = choose_loop(self.jaxpr)
+        update, edges, placement, names = self.update, feed.edges, feed.placement, self.gauge_names
 
         def single(inputs: Inputs, train: TrainState, totals: jax.Array, window: Window) -> Any:
-            def update(batch: Any) -> Any:
-                new, report = step(inputs, train, batch)
-                gauges = jnp.stack(
-                    [jnp.asarray(report.gauges[name], jnp.float32) for name in names]
-                )
-                return placement.state(new), *placement.replicated(
-                    (add_tallies(totals, report.tallies), gauges)
-                )
-
-            return cut_to_fit(update, take_batch(window, train.step, placement), edges)
+            batch = take_batch(window, train.step, placement)
+            return cut_to_fit(lambda cut: update(inputs, train, totals, cut)[:3], batch, edges)
 
         def many(
             inputs: Inputs, train: TrainState, totals: jax.Array, window: Window, count: Any
@@ -130,10 +153,25 @@ class Programs:
 
     def step(self, feed: TrainFeed, train: TrainState) -> tuple[StepProgram, Inputs]:
         """The training step for the algorithm's attributes as they are now, and its inputs."""
-        self.recompiles.traced("the training step", feed.spec(), rows_vary=False)
+        spec = named_leaves(feed.spec())
+        self.recompiles.traced("the training step", spec, rows_vary=False)
         return self.training.get(
-            (*feed.spec().items(), feed.edges, feed.placement),
+            (*spec.items(), feed.edges, feed.placement),
             lambda variant: StepProgram(variant, train, feed),
+        )
+
+    def step_on(
+        self, batch: Batch, train: TrainState, placement: Placement
+    ) -> tuple[BatchProgram, Inputs]:
+        """The same for one batch of arrays, compiled for each of its shapes."""
+
+        def build(variant: TracedVariant) -> BatchProgram:
+            self.recompiles.traced("train_step", named_leaves(batch), rows_vary=True)
+            return BatchProgram(variant, train, batch, placement)
+
+        leaves, structure = jax.tree.flatten(batch)
+        return self.training.get(
+            (structure, placement, *[(a.shape, a.dtype) for a in leaves]), build
         )
 
     def evaluate(
@@ -141,6 +179,6 @@ class Programs:
     ) -> tuple[EvalProgram, Inputs]:
         """`batch` holds shapes and types."""
         return self.evaluation.get(
-            (*batch.items(), placement),
+            (*named_leaves(batch).items(), placement),
             lambda variant: EvalProgram(variant, weights, batch, placement),
         )

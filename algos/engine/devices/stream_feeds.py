@@ -124,6 +124,7 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
 
     # The next step, its place and its batches. Only the feed's thread touches it.
     _reader: tuple[int, Place, Iterator[Batch]] | None
+    _horizon = 0
 
     def __init__(
         self, algo: Algorithm, stream: StreamSplit, settings: FeedSettings, step: int
@@ -136,7 +137,7 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
         )
         if self.batch_size == settings.batch_size:
             self.placement.check_batch(self.batch_size)
-        self._seed, self._coming = algo.seed, Prefetch[Loaded](self._thread)
+        self._seed, self._coming = settings.seed, Prefetch[Loaded](self._thread)
         batch_bytes = sum(array[:1].nbytes for array in stream.sample.values()) * self.batch_size
         stated = np.ceil((stream.source.stated_rows or np.inf) / self.batch_size)
         self._window_steps = int(min(steps_in_window(batch_bytes), stated))
@@ -145,6 +146,9 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
     @property
     def steps_per_pass(self) -> int:
         return -(-self.stream.rows() // self.batch_size)
+
+    def read_up_to(self, horizon: int) -> None:
+        self._horizon = horizon
 
     def position(self, step: int) -> dict[str, Any]:
         mark, seen = self._mark(step), self._seen_before(step)
@@ -177,7 +181,7 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
     def _mark(self, step: int) -> list[Any]:
         """The pass, first row and digest of the batch of `step`; no digest beyond the horizon."""
         with contextlib.suppress(Exception):  # a broken source must not cost the checkpoint
-            if step < self.horizon:
+            if step < self._horizon:
                 loaded = self._holding(step)
                 return [*self._place_in(loaded, step), self._digest(loaded, step)]
         if self._expected[0] == step:  # nothing has been trained on since it was restored
@@ -214,7 +218,8 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
     def _rest_of_pass(self, place: Place) -> Iterator[Batch]:
         """`_full_batches`, which must about fill an epoch if that is meant to be a pass."""
         batches, counted = self._full_batches(place), self.stream.counted_rows()
-        if self._algo.steps_per_epoch is not None or not counted or place.row % self.batch_size:
+        sets_epochs = self.stream.name == "train" and self._algo.steps_per_epoch is None
+        if not (sets_epochs and counted) or place.row % self.batch_size:
             yield from batches
             return
         done, expected = place.row // self.batch_size, self.steps_per_pass
@@ -242,7 +247,7 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
             place = self._places[first] = Place(place.index + 1, 0)
             batches = self._rest_of_pass(place)
         deadline = time.monotonic() + WINDOW_SECONDS
-        allowed = self.horizon - first if first < self.horizon else self._window_steps
+        allowed = self._horizon - first if first < self._horizon else self._window_steps
         for batch in itertools.islice(batches, min(allowed, self._window_steps) - 1):
             taken.append(batch)
             if time.monotonic() > deadline:
@@ -284,12 +289,13 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
         elif self._expected[1] in (None, self._digest(loaded, step)):
             return
         elif self.stream.is_repeatable():
-            cause = "Split 'train' gives other rows than it gave the saved run"
+            cause = f"Split {self.stream.name!r} gives other rows than it gave the saved run"
         else:  # no two runs on such a source agree, so a fresh draw is as good as the lost one
             if self._place_in(loaded, step).row:
                 warn(
-                    f"Split 'train' is random, so from step {step:,} the rest of its pass is drawn "
-                    "afresh. For an exact resume, pass a function that seeds it by its `epoch`."
+                    f"Split {self.stream.name!r} is random, so from step {step:,} the rest of its "
+                    "pass is drawn afresh. For an exact resume, pass a function that seeds it by "
+                    "its `epoch`."
                 )
             return
         raise RunDirectoryError(
@@ -298,7 +304,7 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
         )
 
     def prefetch(self, step: int) -> None:
-        if step < self.horizon:
+        if step < self._horizon:
             self._coming.request(step, self._fill)
 
     def is_ready(self, step: int) -> bool:
@@ -318,8 +324,9 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
 
 
 class StreamEvalFeed(_StreamFeed, EvalFeed):
-    def _load_each(self) -> Iterator[tuple[jax.Array, Batch]]:
-        for number, batch in enumerate(self.stream.every_row(self.batch_size)):
+    def _load_each(self, whole: bool) -> Iterator[tuple[jax.Array, Batch]]:
+        read = self.stream.every_row if whole else self.stream.batches  # the latter may be endless
+        for number, batch in enumerate(read(self.batch_size)):
             first_row = jax.device_put(np.int32(number * self.batch_size))
             yield first_row, self._send(self._accepted(batch))
 

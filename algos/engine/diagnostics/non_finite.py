@@ -13,7 +13,7 @@ import numpy as np
 from ..algorithm.interface import Algorithm
 from ..algorithm.step_spec import gradients_of, train_step_of
 from ..errors import DivergenceError, listed
-from ..run_state import RunState
+from ..run_state import BodyRecord, RunState
 from ..step.state import TrainState
 from ..step.step import Report
 from ..step.trees import Batch, Tree, global_norm, named_leaves
@@ -42,15 +42,21 @@ def _what_failed(results: list[tuple[jax.Array, Tree]], params: Tree) -> str:
     return f"The loss is {losses}, and the gradient is largest for: {shown}."
 
 
-def divergence_error(run: RunState, programs: ProgramCache) -> DivergenceError:
-    """Repeats the first of a streak of skipped steps, whose weights remain, to see what failed."""
-    feed, train = run.feed(), run.train.share()
+def divergence_error(run: RunState, programs: ProgramCache, batch: Batch | None) -> DivergenceError:
+    """Repeats the first of a streak of skipped steps, whose weights remain, to see what failed.
+
+    `batch` is the caller's latest, if the steps did not draw from the feed.
+    """
+    train = run.train.share()
+    if run.body.left_record is not None:  # the weights are to stay where they failed
+        run.body = BodyRecord(run.body.opening, run.body.mark)
     last, streak = int(train.step), int(train.streak)
     # The device takes no step while the streak is at its limit. Clearing it lets the user go on.
     run.train.put(replace(train, streak=jnp.zeros_like(train.streak)), last, shared=True)
     first = last - streak
     at_first = replace(train, step=train.step - streak)
-    results = programs.call(gradients_of, at_first, feed.batch(first))
+    batch = run.feed().batch(first) if batch is None else batch
+    results = programs.call(gradients_of, at_first, batch)
     return DivergenceError(
         f"Training stopped at step {last}: the {streak} steps from step {first + 1} on all had a "
         f"non-finite loss or gradient. {_what_failed(results, train.params)} The weights are those "

@@ -1,21 +1,24 @@
 """The epoch loop: opening and closing epochs around the body that `run` supplies."""
 
 import enum
+import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakSet
 
 from ..algorithm.interface import Algorithm, Budget, only_evaluates
 from ..budget import end_reason, steps_per_epoch, total_steps
-from ..devices.feeds import Feed
+from ..devices.feeds import EvalFeed, Feed
+from ..devices.joined_feeds import STEPS_WITHOUT_DATA
 from ..errors import require
 from ..progress import EpochLengths, OpenEpoch
 from ..reporting.reporter import Reporter
 from ..reporting.timings import EVALUATING, TRAINING, Stopwatch
 from ..run_state import RunState
 from ..step.metrics import scalars
+from ..step.trees import Batch
 from ..storage.run_state_format import check_memory
 from .evaluation import Evaluator
 from .pins import pin_epoch
@@ -79,6 +82,8 @@ class Epochs:
         has_arrived = self._resumption.abandon_goal()
         self._phase, self._call = LoopPhase.IDLE, object()
         self._run.python.leave_frames()
+        if failed:
+            self._trainer.forget_steps()
         if self._run.progress.open is not None:
             self._replay.leave(failed)
         self._resumption.end_call()
@@ -126,8 +131,8 @@ class Epochs:
             yield progress.epoch
             require(
                 self._algo.steps is None or resumed or run.step > first_step,
-                "The budget is in steps, but the loop's body took none. Call train_epoch() in "
-                "it, or give the budget in epochs.",
+                "The budget is in steps, but the loop's body took none. Train in it, or "
+                "give the budget in epochs.",
             )
             self._close()
             if not self._end_reason():
@@ -155,21 +160,62 @@ class Epochs:
         if self.looping:
             self._phase = LoopPhase.IN_BODY
 
-    def train_epoch(self) -> Metrics:
-        """In a loop, a call of its body. Outside one, an epoch of its own."""
-        if self.looping:
-            if only_evaluates(self._algo):
-                return {}
-            in_body = self._phase is LoopPhase.IN_BODY
-            require(in_body, "train_epoch() cannot be called from a callback.")
-            return self._recorded(TRAIN_EPOCH, "train", self._train)
-        if self._run.progress.open is None:
-            self._open()
-        else:
-            self._replay.skip(self._run.progress.open)
-        metrics = self._recorded(TRAIN_EPOCH, "train", self._train)
-        self._close()
+    def train(self, steps: int | None) -> Metrics:
+        """`steps` on the feed's batches, or an epoch's. Outside a loop, they make an epoch."""
+        if self.looping and only_evaluates(self._algo):
+            return {}
+        epoch = self._epoch_for("train_epoch" if steps is None else "train_steps")
+        if steps is not None and self.looping and self._replay.is_full:
+            self._replay.stop_recording(epoch)
+        metrics = self._replay.call(epoch, TRAIN_EPOCH, lambda: self._train(epoch, steps))
+        if not self.looping:
+            self._close()
         return metrics
+
+    def train_step(self, batch: Batch) -> Metrics:
+        """One step on `batch`. Outside a loop, `steps_per_epoch` of them make an epoch."""
+        algo, run = self._algo, self._run
+        if self.looping and only_evaluates(algo):
+            return self._trainer.peek(batch)
+        epoch = run.progress.open
+        if not (epoch and run.body.left_record and self._phase is LoopPhase.IN_BODY):
+            epoch = self._epoch_for("train_step")
+            if self.looping:
+                self._replay.stop_recording(epoch)
+        if self.looping and algo.steps is not None and run.step >= algo.steps:
+            epoch.cut_short = True
+            return self._trainer.peek(batch)
+        metrics = self._trainer.step(batch)
+        if not self.looping and run.step % (algo.steps_per_epoch or STEPS_WITHOUT_DATA) == 0:
+            self._close()
+        return metrics
+
+    def _epoch_for(self, call: str) -> OpenEpoch:
+        """The epoch that a training `call` belongs to. Outside a loop, it is opened if need be."""
+        algo, progress = self._algo, self._run.progress
+        require(
+            self._phase is not LoopPhase.BETWEEN_BODIES,
+            f"{call}() cannot be called from a callback.",
+        )
+        knows_length = algo.steps is not None or algo.steps_per_epoch is not None
+        if call == "train_epoch":
+            require(
+                knows_length or algo.dataset is not None,
+                "Without a dataset there are no passes to count. Give the budget as steps=.",
+            )
+        elif algo.schedule and algo.schedule.follows_budget:
+            require(
+                knows_length,
+                f"The schedule spans the budget, and with {call}() the number of epochs does not "
+                "tell its steps. Give the budget as steps=, or the Schedule its decay_steps.",
+            )
+        if not self.looping:
+            if progress.open is None:
+                self._open()
+            else:
+                self._replay.skip(progress.open)
+        assert progress.open is not None
+        return progress.open
 
     def _next_boundary(self) -> int:
         """Where an epoch that begins now will end."""
@@ -181,17 +227,26 @@ class Epochs:
             self._reporter.bar.resize(total_steps(self._algo, run))
         return progress.stretch.boundary(run.step)
 
-    def _train(self) -> Metrics:
-        run, epoch = self._run, self._run.progress.open
-        assert epoch is not None
-        end = boundary = epoch.boundary = epoch.boundary or self._next_boundary()
+    def _train(self, epoch: OpenEpoch, steps: int | None) -> Metrics:
+        """The epoch's row gets the means over all its steps; `train_epoch` starts them afresh."""
+        run, trainer = self._run, self._trainer
+        if epoch.boundary is None:  # and otherwise this call was interrupted
+            epoch.boundary = self._next_boundary() if steps is None else run.step + steps
+            if run.sums is not None:
+                run.sums.before_call = run.sums.totals
+        end = boundary = epoch.boundary
         if self.looping and self._algo.steps is not None:
             end = min(end, self._algo.steps)
-        idle = end <= run.step and run.sums is None
         with self._stopwatch.doing(TRAINING):
             self._refresh(run.feed())
-            metrics = {} if idle else self._trainer.train_until(end, self._is_left_alone)
+            idle = end <= run.step and run.sums is None
+            if not idle:
+                trainer.train_until(end, self._is_left_alone)
+        metrics = trainer.means(run.sums.before_call if run.sums else None)
+        epoch.row |= scalars("train", trainer.means())
         epoch.boundary, epoch.cut_short = None, end < boundary
+        if steps is None:
+            run.sums = None
         return metrics
 
     @property
@@ -204,20 +259,26 @@ class Epochs:
             feed.refresh()
         self._refreshed.add(feed)
 
-    def evaluate(self, split: str) -> Metrics:
+    def evaluate(self, split: str, rows: Batch | None = None, most: int | None = None) -> Metrics:
+        """Of the split or, if given, of `rows` under its name; at `most` so many batches."""
         self.settle()
         with self._stopwatch.doing(EVALUATING):
-            return self._evaluate(split)
+            return self._evaluate(split, self._run.feeds.evaluated(split, rows), most)
 
-    def _evaluate(self, split: str) -> Metrics:
-        run, evaluate = self._run, self._evaluator.evaluate
-        self._refresh(run.feeds.evaluated(split))
+    def _evaluate(self, split: str, feed: EvalFeed, most: int | None) -> Metrics:
+        run, evaluate = self._run, functools.partial(self._evaluator.evaluate, split, feed, most)
+        self._refresh(feed)
         # "train/" is taken by the means over the epoch's steps, which early stopping may watch.
         prefix = "train_evaluated" if split == "train" else split
-        if self._phase is LoopPhase.IN_BODY:
-            poll = self._saver.stop_if_due
-            return self._recorded(f"evaluate/{split}", prefix, lambda: evaluate(split, poll))
-        metrics = evaluate(split, lambda: None)
+        if self._phase is LoopPhase.IN_BODY and (epoch := run.progress.open):
+
+            def record() -> Metrics:
+                metrics = evaluate(self._saver.stop_if_due)
+                epoch.row |= scalars(prefix, metrics)
+                return metrics
+
+            return self._replay.call(epoch, f"evaluate/{split}", record)
+        metrics = evaluate(lambda: None)
         if self._closing_row is not None:
             self._closing_row |= scalars(prefix, metrics)
         elif self._reporter.owns_log:
@@ -227,23 +288,15 @@ class Epochs:
             self._reporter.matrices(prefix, metrics, run.step)
         return metrics
 
-    def _recorded(self, call: str, prefix: str, work: Callable[[], Metrics]) -> Metrics:
-        """An engine call of the body, which is done once however often the body is entered."""
-        epoch = self._run.progress.open
-        assert epoch is not None
-
-        def record() -> Metrics:
-            metrics = work()
-            epoch.row |= scalars(prefix, metrics)
-            return metrics
-
-        return self._replay.call(epoch, call, record)
-
     def _close(self) -> None:
         """Ends the open epoch. If a callback raises, the epoch is left open as it was."""
         run, progress, epoch = self._run, self._run.progress, self._run.progress.open
         assert epoch is not None
         self._replay.catch_up()
+        if run.sums is not None:  # `train_step` leaves its metrics on the device until now
+            self._trainer.read_steps()
+            means = scalars("train", self._trainer.means())
+            epoch.row = means | epoch.row | means  # the training columns come first
         if self.looping:
             self._phase = LoopPhase.BETWEEN_BODIES
         progress.epoch += 1
@@ -257,7 +310,7 @@ class Epochs:
             raise
         finally:
             self._closing_row = None
-        progress.open, run.body.states = None, []
+        progress.open, run.sums, run.body.states, run.body.left_record = None, None, [], None
         progress.cut_short += epoch.cut_short
         # Matrices are slow to log, so only the epoch whose weights may be returned has them.
         is_best = progress.early.epoch == progress.epoch
@@ -314,9 +367,11 @@ class Epochs:
         """`run` has come back without an exception, perhaps from inside its loop."""
         progress = self._run.progress
         if self._phase is not LoopPhase.IDLE:
-            self._end_early()
-        elif progress.epoch and not (progress.open or progress.finished or self._run.result):
-            self._present_result()  # the epochs came from train_epoch() alone
+            return self._end_early()
+        if progress.open and self._run.sums and not self.opened_by_loop:
+            self._close()  # the last calls of train_step() make a short epoch
+        if progress.epoch and not (progress.open or progress.finished or self._run.result):
+            self._present_result()  # the epochs came from calls outside a loop
 
     def _end_early(self) -> None:
         self._phase = LoopPhase.IDLE

@@ -11,6 +11,7 @@ from trainalgo.data.split import Split
 from .. import hosts
 from ..algorithm.interface import Algorithm
 from ..algorithm.step_spec import eval_step_of
+from ..devices.feeds import EvalFeed
 from ..devices.step_programs import EvalProgram, Inputs, Programs
 from ..errors import listed, require
 from ..run_state import RunState
@@ -42,14 +43,16 @@ class Evaluator:
         feed = self._run.feeds.evaluated(split)
         return self._programs.evaluate(feed.spec(rows), self._run.weights(), feed.placement)
 
-    def evaluate(self, split: str, poll: Callable[[], None]) -> dict[str, Any]:
-        """`poll` is called between batches, and may raise to stop."""
-        feed, weights = self._run.feeds.evaluated(split), self._run.weights()
+    def evaluate(
+        self, split: str, feed: EvalFeed, most: int | None, poll: Callable[[], None]
+    ) -> dict[str, Any]:
+        """Over at `most` so many batches. `poll` is called between them, and may raise to stop."""
+        weights = self._run.weights()
         programs: dict[int, tuple[EvalProgram, Inputs]] = {}
         totals, pieces = None, []
-        on_disk = split == "train" and Split.of(self._algo.fed_split(split)).on_disk
+        on_disk = split == "train" and Split.of(feed.split).on_disk
         share = MOST_COLLECTED_ROWS / row_count(feed.split) if on_disk else 1.0
-        for index, (first_row, batch) in enumerate(feed):
+        for index, (first_row, batch) in enumerate(feed.batches(most)):
             if self._algo.execution.debug:
                 with jax.disable_jit():
                     tallies, collected = eval_step_of(self._algo, weights, batch, first_row)
@@ -58,7 +61,9 @@ class Evaluator:
             else:
                 rows = row_count(batch)
                 if rows not in programs:
-                    programs[rows] = self.program(split, rows)
+                    programs[rows] = self._programs.evaluate(
+                        feed.spec(rows), weights, feed.placement
+                    )
                 program, inputs = programs[rows]
                 layout = program.layout
                 totals = feed.placement.replicated(layout.zeros) if totals is None else totals

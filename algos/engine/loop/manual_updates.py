@@ -88,7 +88,7 @@ class ManualUpdates(Opaque):
     def batches(self, split: str, looping: bool) -> Iterator[Batch]:
         if split != "train":
             (feed := self._run.feeds.evaluated(split)).refresh()
-            return (batch for _, batch in feed)
+            return (batch for _, batch in feed.batches())
         # Inside epoch_loop() the order follows the epoch, so that a resumed run repeats none.
         return self._run.feed().one_pass(
             self._run.progress.epoch if looping else next(self._passes)

@@ -3,10 +3,14 @@
 The body starts from the variables and the training state that it first started from. Engine
 calls that had finished return their recorded results, and leave the state that they left. At the
 last of them, everything becomes what it was then.
+
+`train_step` is called too often for that. From the first such step on, nothing more of the epoch is
+recorded, and a resumed run takes those steps again.
 """
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ..progress import OpenEpoch
@@ -14,7 +18,8 @@ from ..run_state import BodyRecord, RunState
 from ..step.state import TrainState
 from ..tracing.python_state import Values, changes, for_next_call
 
-TRAIN_EPOCH = "train_epoch"
+TRAIN_EPOCH = "train_epoch"  # the name under which `train_steps` is recorded too
+MOST_RECORDED = 4  # calls of `train_steps` in one body. Each keeps a copy of the training state.
 
 
 class Replay:
@@ -77,6 +82,9 @@ class Replay:
     ) -> dict[str, Any]:
         """The recorded result of the body's next call of this `name`, or else that of `work`."""
         body, recorded = self._run.body, epoch.results.get(name, [])
+        if body.left_record is not None:
+            epoch.results[name] = [work()]
+            return dict(epoch.results[name][0])
         if self._served[name] < len(recorded):
             self._served[name] += 1
             if name == TRAIN_EPOCH and body.arrival is not None:
@@ -95,12 +103,27 @@ class Replay:
         self._served[name] += 1
         return dict(result)
 
+    @property
+    def is_full(self) -> bool:
+        return self._served[TRAIN_EPOCH] >= MOST_RECORDED
+
+    def stop_recording(self, epoch: OpenEpoch) -> None:
+        """Before a step that is not recorded. `RunState.rewind` comes back to the latest call."""
+        run = self._run
+        if run.body.left_record is None:
+            self.catch_up()
+            run.body.marked_state = run.marked_state()
+            before = replace(epoch, row=dict(epoch.row), results=dict(epoch.results))
+            run.body.left_record = before, run.sums and replace(run.sums)
+
     def leave(self, failed: bool) -> None:
         """Undoes what a `failed` body did to the weights since its last engine call."""
         run, body = self._run, self._run.body
+        if failed:
+            run.rewind()
         if failed and body.arrival is None:
             run.train.restore(run.marked_state())
-        body.arrival = body.marked_state = None
+        body.arrival = body.marked_state = body.left_record = None
         body.opening, body.mark = for_next_call(body.opening), for_next_call(body.mark)
         self._left = run.python.capture()
 

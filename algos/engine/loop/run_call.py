@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from ..algorithm.interface import Algorithm
 from ..errors import DivergenceError, require, warn
@@ -21,10 +21,12 @@ from .saving import Saver
 from .signals import Signals
 from .startup import Startup
 
+T = TypeVar("T")
+
 
 @dataclass(eq=False, repr=False)
 class RunCall:
-    """The ways into the loop: `run`, and `epoch_loop` or `train_epoch` called without it.
+    """The ways into the loop: `run`, and `epoch_loop` or a training call made without it.
 
     Attributes:
         active: whether a call is in progress.
@@ -93,13 +95,14 @@ class RunCall:
                     return
             yield from self._epochs.loop(own_body)
 
-    def train_epoch(self) -> Metrics:
+    def train(self, call: Callable[[T], Metrics], argument: T) -> Metrics:
+        """Makes one of the training calls of `Epochs`, in a loop or outside one."""
         self._epochs.settle()
         if self._epochs.looping:
-            return self._epochs.train_epoch()
+            return call(argument)
         with self._running(), self._signals.deferred():
             self._startup.begin_without_loop()
-            return self._epochs.train_epoch()
+            return call(argument)
 
     @contextmanager
     def _running(self, arguments: Any = None, caller: FrameType | None = None) -> Iterator[None]:

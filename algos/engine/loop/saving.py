@@ -10,7 +10,7 @@ from typing import Any
 from .. import hosts
 from ..algorithm.interface import Algorithm
 from ..budget import total_steps
-from ..errors import RunPaused
+from ..errors import RunPaused, warn
 from ..reporting.reporter import Reporter
 from ..reporting.timings import SAVING, Stopwatch
 from ..run_state import RunState
@@ -18,6 +18,8 @@ from ..storage import run_state_format
 from ..storage.identity import Identity
 from ..storage.run_directory import RunDirectory
 from .signals import Signals
+
+OVERDUE_SECONDS = 600
 
 
 def next_multiple(step: int, every: int) -> int:
@@ -42,7 +44,7 @@ class Saver:
     def __post_init__(self) -> None:
         self._identity: Identity = {}
         self._final: dict[str, Any] | None = None  # the checkpoint at the end of this call's loop
-        self.unsaved = False
+        self.unsaved = self._has_warned = False
         self.start_call()
         self.count_from_here()
 
@@ -66,13 +68,16 @@ class Saver:
         self._saved_step, self._saved_epoch = self._first
 
     def next_save_step(self) -> int:
-        every = self._algo.checkpoints.every_steps
+        every = self._algo.checkpoints.every_steps if self._run.body.left_record is None else None
         return next_multiple(self._saved_step, every) if self.enabled and every else sys.maxsize
 
     def _save_is_due(self) -> bool:
         if not (self.enabled and self._directory):
             return False
         seconds, epochs = self._algo.checkpoints.every_seconds, self._algo.checkpoints.every_epochs
+        if self._run.body.left_record is not None:
+            self._warn_if_overdue()
+            return False
         return bool(
             self._run.step >= self.next_save_step()
             or (seconds and time.monotonic() - self._saved_at >= seconds)
@@ -80,12 +85,22 @@ class Saver:
             or self._directory.checkpoints.background.failed
         )
 
+    def _warn_if_overdue(self) -> None:
+        if not self._has_warned and time.monotonic() - self._saved_at > OVERDUE_SECONDS:
+            self._has_warned = True
+            warn(
+                "No checkpoint has been saved for ten minutes: a body that calls train_step(), or "
+                "train_steps() many times, is saved when it ends. Give epoch_loop() shorter bodies."
+            )
+
     def _agree(self) -> tuple[bool, bool, bool]:
         """Whether any host was signalled, is out of time, or finds a save due."""
         requested, limit = self._signals.requested, self._algo.execution.max_time
+        # Steps that are not recorded would be lost, and a requeued job might never get past them.
+        can_time_out = limit is not None and self._run.body.left_record is None
         own = [
             signal.Signals[requested] if requested else 0,
-            limit is not None and time.monotonic() - self._started >= limit,
+            can_time_out and time.monotonic() - self._started >= (limit or 0),
             self._save_is_due(),
         ]
         number, late, due = hosts.greatest(own)
@@ -115,6 +130,7 @@ class Saver:
     def _stop(self) -> None:
         self._reporter.bar.close()
         self._paused = True
+        self._run.rewind()
         if self.save():
             self.wait()
         reason, logdir = self._signals.requested or "max_time", self._algo.logdir
@@ -148,6 +164,7 @@ class Saver:
         # Of several hosts, only the one that failed would get here, and a save needs all.
         if not (self._paused or self._signals.forced or hosts.several()):
             with contextlib.suppress(Exception):  # the first error is the one to report
+                self._run.rewind()
                 if self.save():
                     self.wait()
                     self._reporter.note(f"Saved step {self._saved_step} in {self._algo.logdir}.")

@@ -10,6 +10,7 @@ from typing import Any
 from .. import hosts
 from ..algorithm.interface import Algorithm, only_evaluates
 from ..algorithm.reach import own_attributes
+from ..devices.feed_cache import drawn_splits
 from ..devices.placement import warn_of_unseen_gpu
 from ..devices.step_programs import EvalProgram, StepProgram
 from ..errors import warn
@@ -96,7 +97,9 @@ class Startup:
     def _traced_programs(self) -> list[StepProgram | EvalProgram]:
         if (step := self._trainer.standard_program()) is None:
             return []
-        held_out = [name for name in self._algo.as_dataset() if name != "train"]
+        held_out = [
+            name for name in self._algo.as_dataset() if name not in drawn_splits(self._algo)
+        ]
         # A split that the loss cannot take is reported when it is evaluated, if ever.
         with contextlib.suppress(Exception):
             for split in held_out[:1]:

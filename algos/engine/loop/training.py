@@ -14,8 +14,8 @@ import numpy as np
 
 from .. import hosts
 from ..algorithm.interface import Algorithm
-from ..devices.feeds import TrainFeed, Window
-from ..devices.step_programs import Inputs, Programs, StepProgram
+from ..devices.feeds import TrainFeed, Window, sent
+from ..devices.step_programs import Inputs, Programs, StepProgram, TracedStep
 from ..diagnostics.non_finite import divergence_error, eager_step
 from ..errors import warn
 from ..reporting.profiler import Profiler
@@ -24,7 +24,7 @@ from ..reporting.timings import WAITING, Stopwatch
 from ..run_state import EpochSums, RunState
 from ..step.metrics import MetricLayout, add_tallies, scalars
 from ..step.state import TrainState
-from ..step.trees import Tree, copy_tree, global_norm
+from ..step.trees import Batch, Tree, copy_tree, global_norm, row_count
 from .saving import Saver, next_multiple
 from .signals import Signals
 
@@ -33,6 +33,7 @@ CHUNK_SECONDS = 0.25
 # A slow step tends to have much scratch space, which a CPU maps anew for each dispatch.
 SLOW_STEP_SECONDS, SLOW_CHUNK_FACTOR = 0.01, 4
 POLL_SECONDS = 0.002
+MOST_UNREAD_STEPS = 100
 
 
 @jax.jit
@@ -98,6 +99,8 @@ class Trainer:
         self.pace = 1
         self.stepper: Stepper | None = None
         self._skipped_reported, self._gradient_seen = 0, False
+        self._layout: MetricLayout | None = None
+        self._unread: tuple[TracedStep, Chunk, Batch] | None = None  # since the latest look
         self._clock = 0.0
         self._unlogged = [0, 0.0]  # steps, and the seconds that they took
 
@@ -113,23 +116,84 @@ class Trainer:
         except Exception:  # if it was meant to be standard, train_epoch() raises this again
             return None
 
-    def train_until(self, end: int, reads_ahead: bool) -> dict[str, Any]:
-        """Trains up to step `end` and returns the epoch's metrics.
+    def _sums_for(self, layout: MetricLayout) -> EpochSums:
+        """The epoch's sums, begun afresh if the step now reports other metrics."""
+        run, self._layout = self._run, layout
+        if run.sums is None or run.sums.names != layout.names:
+            run.sums = EpochSums(layout.names, layout.zeros)
+        run.sums.totals = run.train.placement.replicated(run.sums.totals)
+        return run.sums
+
+    def means(self, since: jax.Array | None = None) -> dict[str, Any]:
+        """The metrics of the epoch's steps, or of those after the totals `since`."""
+        sums = self._run.sums
+        return self._layout.read(sums.totals, since) if sums and self._layout else {}
+
+    def step(self, batch: Batch) -> dict[str, jax.Array]:
+        """One step on the caller's batch. Returns its metrics, which are still on the device."""
+        run, holder, execution = self._run, self._run.train, self._algo.execution
+        batch = sent(batch, holder.placement)
+        if execution.debug:
+            return self._step_eagerly(batch)
+        program, inputs = self._programs.step_on(batch, holder.complete(), holder.placement)
+        sums, end = self._sums_for(program.layout), run.step + 1
+        logged = end % (execution.log_every_steps or program.log_every_steps) == 0
+        before = copy_tree(holder.peek("params")) if logged and self._reporter.enabled else None
+        with self._profiler.marking(run.step), self._signals.shield():
+            train, sums.totals, gauges, means = program.run(
+                inputs, holder.take(), sums.totals, batch
+            )
+            run.result = None
+            holder.put(train, end)
+        steps = 1 if self._unread is None else self._unread[1].steps + 1
+        if self._unread is None:
+            self._clock = time.perf_counter()
+        norms = None if before is None else _weight_norms(before, train.params)
+        self._unread = program, Chunk(end, steps, sums.totals, gauges, logged, norms), batch
+        # Looking at the device also keeps the host from running far ahead of it.
+        is_signalled = self._signals.requested and not hosts.several()
+        if logged or is_signalled or steps >= MOST_UNREAD_STEPS:
+            self.read_steps(log=logged)
+            self._saver.pause_point()
+        return means
+
+    def peek(self, batch: Batch) -> dict[str, jax.Array]:
+        """The metrics that `step` would return. Nothing is trained."""
+        holder = self._run.train
+        batch = sent(batch, holder.placement)
+        program, inputs = self._programs.step_on(batch, holder.complete(), holder.placement)
+        totals = holder.placement.replicated(program.layout.zeros)
+        return program.run(inputs, copy_tree(holder.complete()), totals, batch)[3]
+
+    def read_steps(self, log: bool = True) -> None:
+        """Waits for the latest `step`, and raises if training has diverged."""
+        if self._unread is not None:
+            (program, chunk, batch), self._unread = self._unread, None
+            self._batch_size, chunk.logged = row_count(batch), False
+            self._collect(program, chunk)
+            (self._log if log else self._read_gauges)(program, chunk, batch)
+
+    def forget_steps(self) -> None:
+        self._unread = None
+
+    def train_until(self, end: int, reads_ahead: bool) -> None:
+        """Trains on the feed's batches up to step `end`.
 
         With `reads_ahead`, rows beyond `end` may be prefetched: no code can change them meanwhile.
         """
         run, saver, execution = self._run, self._saver, self._algo.execution
+        self.read_steps(log=False)
+        feed = run.feed()
         if execution.debug:
-            return self._train_eagerly(end)
-        feed, (program, inputs) = run.feed(), self.program()
-        feed.horizon = sys.maxsize if reads_ahead else end
+            while run.step < end:
+                self._step_eagerly(feed.batch(run.step))
+            return
+        program, inputs = self.program()
+        feed.read_up_to(sys.maxsize if reads_ahead else end)
         run.plan = (run.plan or program.plan) if execution.loop == "auto" else execution.loop
         if run.plan == "python":
             inputs = jax.device_put(inputs)
-        if run.sums is None or run.sums.names != program.layout.names:
-            run.sums = EpochSums(program.layout.names, program.layout.zeros)
-
-        run.sums.totals = feed.placement.replicated(run.sums.totals)
+        self._sums_for(program.layout)
         log_every = execution.log_every_steps or program.log_every_steps
         self._clock, self._batch_size = time.perf_counter(), feed.batch_size
         running: deque[Chunk] = deque()
@@ -157,20 +221,16 @@ class Trainer:
             raise
         if running:
             self._collect(program, running.popleft())
-        metrics, run.sums = program.layout.read(run.sums.totals), None
-        return metrics
 
-    def _train_eagerly(self, end: int) -> dict[str, Any]:
-        run, feed, layout, totals = self._run, self._run.feed(), None, None
-        while run.step < end:
-            train, report = eager_step(self._algo, run.train.share(), feed.batch(run.step))
-            run.result = None
-            run.train.put(train, run.step + 1, shared=True)
-            layout = layout or MetricLayout(report.tallies)
-            totals = add_tallies(layout.zeros if totals is None else totals, report.tallies)
-            self._reporter.bar.advance(run.step)
-            self._saver.pause_point()
-        return layout.read(totals) if layout else {}
+    def _step_eagerly(self, batch: Batch) -> dict[str, jax.Array]:
+        run = self._run
+        train, report = eager_step(self._algo, run.train.share(), batch)
+        run.result, sums = None, self._sums_for(MetricLayout(report.tallies))
+        run.train.put(train, run.step + 1, shared=True)
+        sums.totals = add_tallies(sums.totals, report.tallies)
+        self._reporter.bar.advance(run.step)
+        self._saver.pause_point()
+        return report.means()
 
     def _next_stop(self, log_step: int) -> int:
         step, pace = self._run.step, (self.stepper or self).pace
@@ -225,7 +285,7 @@ class Trainer:
         with self._stopwatch.doing(None):  # other runs work meanwhile
             return self.stepper.advance(*arguments)
 
-    def _collect(self, program: StepProgram, chunk: Chunk) -> None:
+    def _collect(self, program: TracedStep, chunk: Chunk) -> None:
         chunk.gauges.block_until_ready()
         now = time.perf_counter()
         seconds, self._clock = max(now - self._clock, 1e-9), now
@@ -237,10 +297,10 @@ class Trainer:
         if chunk.logged:
             self._log(program, chunk)
 
-    def _log(self, program: StepProgram, chunk: Chunk) -> None:
+    def _log(self, program: TracedStep, chunk: Chunk, batch: Batch | None = None) -> None:
         sums, reporter = self._run.sums, self._reporter
         assert sums is not None
-        values = self._read_gauges(program, chunk)
+        values = self._read_gauges(program, chunk, batch)
         totals = np.array(chunk.totals)
         recent = program.layout.read(totals, since=sums.logged)
         sums.logged = totals
@@ -249,16 +309,19 @@ class Trainer:
         if chunk.weight_norms is not None:
             norms = np.asarray(chunk.weight_norms).tolist()
             values |= {"norms/parameters": norms[0], "norms/updates": norms[1]}
+        if reporter.enabled:
             values["speed/steps_per_second"] = speed
             values["speed/examples_per_second"] = speed * self._batch_size
             reporter.scalars(chunk.end, values | scalars("recent", recent))
 
-    def _read_gauges(self, program: StepProgram, chunk: Chunk) -> dict[str, float]:
+    def _read_gauges(
+        self, program: TracedStep, chunk: Chunk, batch: Batch | None = None
+    ) -> dict[str, float]:
         """The chunk's gauges. Only here does the host learn of skipped steps, or of divergence."""
         values = dict(zip(program.gauge_names, np.asarray(chunk.gauges).tolist(), strict=True))
         self._run.skipped = int(values["skipped_steps"])
         if values.pop("streak") >= self._algo.optimization.max_skipped:
-            raise divergence_error(self._run, self._programs.by_hand)
+            raise divergence_error(self._run, self._programs.by_hand, batch)
         if self._run.skipped > 2 * self._skipped_reported:  # ever more rarely, not to flood the log
             self.report_skipped()
         if not self._gradient_seen:

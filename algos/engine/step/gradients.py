@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ..errors import require
+from ..errors import ConfigError, require
 from .metrics import Tally, tally_all
 from .optimizers import Updater, make_updaters
 from .spec import LossFn, StepSpec
@@ -34,8 +34,9 @@ def call_loss(
     loss_fn: LossFn, params: Tree, state: Tree, batch: Batch, ctx: Context
 ) -> tuple[jax.Array, Aux]:
     """Calls a standard loss, checks its result, and fills in the aux's state and weight."""
+    own_batch = jax.tree.map(lambda leaf: leaf, batch)  # the loss may assign into its dicts
     try:
-        result = loss_fn(params, state, dict(batch), replace(ctx))  # the copy counts calls from 0
+        result = loss_fn(params, state, own_batch, replace(ctx))  # the copy counts calls from 0
     except (TypeError, AttributeError) as error:
         error.add_note(
             "The engine calls _loss(params, state, batch, ctx), where batch is a dict. A _loss "
@@ -68,21 +69,38 @@ def call_loss(
 def _whole_batch(
     spec: StepSpec, updater: Updater, params: Tree, state: Tree, batch: Batch, ctx: Context
 ) -> Differentiated:
-    def objective(free: Tree) -> tuple[jax.Array, tuple[Aux, dict[str, Tally]]]:
+    def objective(free: Tree, batch: Batch) -> tuple[jax.Array, Aux]:
         with spec.differentiating():
-            loss, aux = call_loss(updater.phase.loss, fill(params, free), state, batch, ctx)
+            return call_loss(updater.phase.loss, fill(params, free), state, batch, ctx)
+
+    def tallied(loss: jax.Array, aux: Aux) -> tuple[jax.Array, tuple[Aux, dict[str, Tally]]]:
         tallies = tally_all({**aux.metrics, "loss": loss}, aux.weight)
         return loss, (replace(aux, metrics=_arrays_only(aux.metrics)), tallies)
 
-    (loss, (aux, tallies)), gradients = jax.value_and_grad(objective, has_aux=True)(
-        keep(params, updater.trainable)
-    )
+    free = keep(params, updater.trainable)
+    if spec.differentiate is None:
+        differentiated = jax.value_and_grad(lambda p: tallied(*objective(p, batch)), has_aux=True)
+        (loss, (aux, tallies)), gradients = differentiated(free)
+    else:
+        value, gradients = _own_gradients(spec.differentiate(objective, free, batch, ctx), free)
+        loss, (aux, tallies) = tallied(*value)
     if isinstance(aux.weight, jax.Array):
         # A mean over an empty mask is 0/0. It carries no information, and is no divergence.
         loss, gradients = jax.tree.map(
             lambda x: jnp.where(aux.weight != 0, x, 0), (loss, gradients)
         )
     return Differentiated(loss, gradients, aux, tallies)
+
+
+def _own_gradients(result: Any, params: Tree) -> tuple[tuple[jax.Array, Aux], Tree]:
+    fix = "Return `((loss, aux), gradients)`, as `jax.value_and_grad(loss, has_aux=True)` does."
+    match result:
+        case ((loss, Aux() as aux), gradients):
+            require_scalar(loss)
+            return (loss, aux), conform("The gradient from differentiate", gradients, params, fix)
+    raise ConfigError(
+        f"differentiate returned {jax.tree.map(lambda _: '...', result)!r:.120}. {fix}"
+    )
 
 
 def _arrays_only(metrics: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,15 +111,19 @@ def loss_and_gradients(
     spec: StepSpec, updater: Updater, params: Tree, state: Tree, batch: Batch, ctx: Context
 ) -> Differentiated:
     """The gradients hold None for the parameters that the phase does not train."""
-    parts, rows = spec.optimization.microbatches, row_count(batch)
+    parts = spec.optimization.microbatches
     if parts == 1:
         return _whole_batch(spec, updater, params, state, batch, ctx)
-    fitting = max(rows // parts, 1) * parts
-    require(
-        rows % parts == 0,
-        f"A batch of {rows} rows cannot be split into {parts} microbatches; use a batch_size of "
-        f"{fitting} or {fitting + parts}, or fewer microbatches.",
-    )
+    for leaf in jax.tree.leaves(batch):
+        require(
+            jnp.ndim(leaf), "microbatches divides a batch by rows, and this one holds a scalar."
+        )
+        fitting = max(len(leaf) // parts, 1) * parts
+        require(
+            len(leaf) % parts == 0,
+            f"A batch of {len(leaf)} rows cannot be split into {parts} microbatches; use a "
+            f"batch_size of {fitting} or {fitting + parts}, or fewer microbatches.",
+        )
 
     def accumulate(carry: Any, piece: Any) -> tuple[Any, Any]:
         (state, total), (index, rows) = carry, piece
@@ -112,7 +134,7 @@ def loss_and_gradients(
         handed_on = (found.aux.metrics, found.aux.extras)
         return (found.aux.state, total), (found.loss, weight, found.tallies, handed_on)
 
-    pieces = jax.tree.map(lambda x: x.reshape(parts, rows // parts, *x.shape[1:]), batch)
+    pieces = jax.tree.map(lambda x: x.reshape(parts, len(x) // parts, *x.shape[1:]), batch)
     zeros = jax.tree.map(jnp.zeros_like, keep(params, updater.trainable))
     (new_state, total), (losses, weights, tallies, handed_on) = jax.lax.scan(
         accumulate, (state, zeros), (jnp.arange(parts), pieces)

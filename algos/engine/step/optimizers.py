@@ -152,16 +152,19 @@ class Updater:
 
     def rates(self, hyper: Hyper, state: Tree) -> dict[str, jax.Array]:
         """The rate of the next update, by group. Opaque optimisers have none to show."""
-        rates, shared = {}, self._spec.rate_function or hyper.learning_rate
+        rates, shared, phase = {}, self._spec.rate_function or hyper.learning_rate, self.phase
         for part in self.parts:
             if not is_opaque(part.optimizer):
                 own = part.group.learning_rate
                 base = shared if own is None else own
-                base = base(state["count"]) if callable(base) else base
+                step = state["count"]
+                if phase.every != phase.repeats:  # schedules count steps, and not its updates
+                    step = step * phase.every // phase.repeats
+                base = base(step) if callable(base) else base
                 rates[part.name] = part.rate_factor * scheduled_rate(
                     self._spec.schedule,
                     base,
-                    state["count"],
+                    step,
                     hyper.total_steps,
                     hyper.plateau_scale,
                 )
@@ -242,6 +245,10 @@ def make_updaters(spec: StepSpec, params: Tree) -> list[Updater]:
     require(
         names and len(set(names)) == len(names),
         f"phases() must return one or more phases with different names; got {names}.",
+    )
+    require(
+        any(phase.every == 1 for phase in spec.phases),
+        "Some steps would do nothing: every phase has every= above 1. Let one run in each step.",
     )
     return [Updater(spec, phase, params) for phase in spec.phases]
 

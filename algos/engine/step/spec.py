@@ -1,6 +1,6 @@
 """The description of a step: what is fixed when it is traced, and the numbers that are not."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 import jax
 from jax.typing import ArrayLike
 
-from ..options import Group, Optimization, Rule, Schedule
+from ..options import Group, Optimization, Rule, Schedule, check_count
 from .state import Aux, Context
 from .trees import Batch, Tree
 
 LossFn = Callable[[Tree, Tree, Batch, Context], tuple[jax.Array, Aux]]
+Objective = Callable[[Tree, Batch], tuple[jax.Array, Aux]]
+Differentiate = Callable[[Objective, Tree, Batch, Context], tuple[tuple[jax.Array, Aux], Tree]]
 
 
 @dataclass(frozen=True)
 class Phase:
-    """One part of an update. A step runs the phases in order, on the same batch.
+    """One part of an update. A step runs the phases in order.
 
     Attributes:
         name: labels its metrics and its entry in `optimizer_state`.
@@ -25,6 +27,9 @@ class Phase:
         params: the parameters that it trains, as a `Group` pattern. Default: all.
         optimizer: as for `TrainingAlgo`. Default: the algorithm's.
         rate_factor: multiplies the algorithm's learning rate.
+        repeats: its updates in one step, each on other rows. A step then draws that many batches,
+            and a phase that does not repeat gets the first.
+        every: it runs only in each step whose number, counted from 1, is a multiple of this.
     """
 
     name: str
@@ -32,6 +37,16 @@ class Phase:
     params: Rule = "*"
     optimizer: Any = None
     rate_factor: float = 1.0
+    repeats: int = 1
+    every: int = 1
+
+    def __post_init__(self) -> None:
+        check_count("repeats", self.repeats)
+        check_count("every", self.every)
+
+
+def batches_per_step(phases: Iterable[Phase]) -> int:
+    return max((phase.repeats for phase in phases), default=1)
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,7 @@ class StepSpec:
         optimizer, schedule, groups, optimization, weight_decay_mask, decay_scope: as for
             `TrainingAlgo`.
         rate_function: an Optax schedule, which takes the place of `Hyper.learning_rate`.
+        differentiate: replaces `jax.value_and_grad`, as `TrainingAlgo.differentiate` does.
         differentiating: opens a context around each loss whose gradient is taken, such as one that
             rematerialises the model's blocks.
     """
@@ -57,6 +73,7 @@ class StepSpec:
     optimization: Optimization = field(default_factory=Optimization)
     weight_decay_mask: Tree = None
     decay_scope: Rule = "*"
+    differentiate: Differentiate | None = None
     differentiating: Callable[[], AbstractContextManager[Any]] = nullcontext
 
 

@@ -1,7 +1,8 @@
 """The pure functions at the centre: one training step, and one batch of evaluation."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,11 +14,13 @@ from ..errors import listed, require
 from .gradients import call_loss, loss_and_gradients
 from .masks import DEFAULT_GROUP, frozen_state
 from .metrics import Collected, Tally, tally, tally_all
-from .optimizers import Stepped, Updater, by_phase, join_phases, make_updaters
-from .spec import Hyper, Phase, StepSpec
-from .state import TrainState, make_context
+from .optimizers import Updater, by_phase, join_phases, make_updaters
+from .spec import Hyper, Phase, StepSpec, batches_per_step
+from .state import Aux, Context, TrainState, make_context
 from .transformations import evaluation_weights, has_evaluation_weights
 from .trees import Batch, Tree, choose, conform, fill, global_norm, keep, row_count
+
+REPEATS = 1 << 30  # folded into a repeat's keys, apart from the numbers of phases and micro-batches
 
 
 class Report(NamedTuple):
@@ -69,10 +72,12 @@ def _objective(spec: StepSpec, updater: Updater, params: Tree, *rest: Any) -> di
     return {"value_fn": value_fn, "grad_fn": grad_fn}
 
 
-def _gauges(rates: dict[str, jax.Array], suffix: str, stepped: Stepped) -> dict[str, Any]:
+def _gauges(
+    rates: dict[str, jax.Array], suffix: str, norm: jax.Array, clipped: jax.Array
+) -> dict[str, Any]:
     gauges = {
-        f"norms/gradients{suffix}": stepped.norm,
-        f"norms/clipped_gradients{suffix}": stepped.clipped_norm,
+        f"norms/gradients{suffix}": norm,
+        f"norms/clipped_gradients{suffix}": clipped,
     }
     for group, rate in rates.items():
         label = "" if group == DEFAULT_GROUP else f"/{group}"
@@ -94,18 +99,92 @@ def _inexact_leaves(tree: Tree) -> list[jax.Array]:
     return [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
 
 
+class _Carry(NamedTuple):
+    """What the updates of one step hand on. `finite` is false once any has failed."""
+
+    params: Tree
+    state: Tree
+    optimizer_state: Tree
+    finite: jax.Array
+
+
+class _PhaseReport(NamedTuple):
+    loss: jax.Array
+    tallies: dict[str, Tally]
+    norms: tuple[jax.Array, jax.Array]  # the last gradient's, before and after clipping
+
+
+def _batches(batch: Batch, count: int) -> list[Batch]:
+    """`count` batches from one. Each takes every `count`-th row, so that it stays sharded."""
+    if count == 1:
+        return [batch]
+    require(
+        all(jnp.ndim(leaf) and len(leaf) >= count for leaf in jax.tree.leaves(batch)),
+        f"A phase repeats {count} times on other rows, so each array of a batch needs as many.",
+    )
+    return [
+        jax.tree.map(lambda x, i=i: x[i::count][: len(x) // count], batch) for i in range(count)
+    ]
+
+
+def _run_phase(
+    spec: StepSpec,
+    hyper: Hyper,
+    updater: Updater,
+    held: Tree,
+    guard: bool,
+    carry: _Carry,
+    batches: list[Batch],
+    ctx: Context,
+) -> tuple[_Carry, _PhaseReport, Aux]:
+    """A phase's updates, one for each of `batches`. `held` is the frozen part of the state."""
+    found = []
+    for repeat, batch in enumerate(batches):
+        params, state, optimizer_state, finite = carry
+        own = replace(ctx, _position=(*ctx._position, REPEATS + repeat)) if repeat else ctx
+        loss, gradients, aux, tallies = loss_and_gradients(spec, updater, params, state, batch, own)
+        stepped = updater.step(
+            hyper,
+            params,
+            gradients,
+            optimizer_state,
+            finite & jnp.isfinite(loss),
+            guard,
+            value=loss,
+            **_objective(spec, updater, params, state, batch, own),
+        )
+        carry = _Carry(
+            stepped.params, fill(aux.state, held), stepped.optimizer_state, stepped.applied
+        )
+        found.append((loss, tallies))
+    if len(found) > 1:
+        losses, stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *found)
+        loss, tallies = losses.mean(), {name: t.summed() for name, t in stacked.items()}
+    return carry, _PhaseReport(loss, tallies, (stepped.norm, stepped.clipped_norm)), aux
+
+
+def _if_due(
+    due: jax.Array, run: Callable[[_Carry], tuple[_Carry, _PhaseReport, Aux]], carry: _Carry
+) -> tuple[_Carry, _PhaseReport]:
+    """A phase that is not due changes nothing, and adds no rows to its metrics."""
+    traced = jax.jit(lambda carry: run(carry)[:2])  # so that the loss is traced once for both uses
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(traced, carry)[1])
+    return jax.lax.cond(due, traced, lambda carry: (carry, nothing), carry)
+
+
 def train_step(
     spec: StepSpec, hyper: Hyper, train: TrainState, batch: Batch
 ) -> tuple[TrainState, Report]:
-    """One update: each phase in turn on `batch`, a dict of arrays `[rows, ...]`.
+    """One step: each phase in turn on `batch`, a pytree of arrays `[rows, ...]`.
 
     If a loss, a gradient or the new `algo_state` is not finite, only the counters change.
     """
     updaters = make_updaters(spec, train.params)
-    several = len(updaters) > 1
-    # A phase guards its own update. If a later phase or `after_update` can still fail, the whole
-    # step is undone at the end instead.
-    undoes = several or bool(_inexact_leaves(train.algo_state))
+    several, batches = len(updaters) > 1, _batches(batch, batches_per_step(spec.phases))
+    # An update guards itself. If a later update or `after_update` can still fail, the whole step
+    # is undone at the end instead.
+    chained = several or len(batches) > 1
+    undoes = chained or bool(_inexact_leaves(train.algo_state))
     held = keep(train.state, frozen_state(spec.groups, train.params, train.state))
     params, state, optimizer_states = train.params, train.state, []
     reported: dict[str, dict[str, Tally]] = {}
@@ -117,30 +196,26 @@ def train_step(
     for index, (updater, optimizer_state) in enumerate(
         zip(updaters, by_phase(updaters, train.optimizer_state), strict=True)
     ):
-        phase = updater.phase
+        phase, carry = updater.phase, _Carry(params, state, optimizer_state, finite)
         ctx = make_context(train, True, train.step, *([index] if index else []))
-        loss, gradients, aux, reported[phase.name] = loss_and_gradients(
-            spec, updater, params, state, batch, ctx
+        guard = chained or not undoes  # a later update must not start from NaN
+        run = functools.partial(
+            _run_phase, spec, hyper, updater, held, guard, batches=batches[: phase.repeats], ctx=ctx
         )
-        stepped = updater.step(
-            hyper,
-            params,
-            gradients,
-            optimizer_state,
-            finite & jnp.isfinite(loss),
-            guard=several or not undoes,  # a later phase must not start from NaN
-            value=loss,
-            **_objective(spec, updater, params, state, batch, ctx),
-        )
-        params, state, finite = stepped.params, fill(aux.state, held), stepped.applied
-        optimizer_states.append(stepped.optimizer_state)
-        total_loss += loss
+        if phase.every == 1:
+            carry, report, aux = run(carry)
+        else:
+            carry, report = _if_due((train.step + 1) % phase.every == 0, run, carry)
+        params, state, _, finite = carry
+        optimizer_states.append(carry.optimizer_state)
+        reported[phase.name] = report.tallies
+        total_loss += report.loss
         rates = updater.rates(hyper, optimizer_state)
-        gauges |= _gauges(rates, f"/{phase.name}" if several else "", stepped)
+        gauges |= _gauges(rates, f"/{phase.name}" if several else "", *report.norms)
 
     tallies = joined(reported)
     if several:
-        tallies["loss"] = tally("loss", total_loss, row_count(batch))
+        tallies["loss"] = tally("loss", total_loss, row_count(batches[0]))
     algo_state = train.algo_state
     if spec.after_update is not None:
         algo_state = conform(

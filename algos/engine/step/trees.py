@@ -111,7 +111,10 @@ def with_leaves(like: Tree, leaves: list[Any]) -> Tree:
 
 
 def row_count(batch: Batch) -> int:
-    return jax.tree.leaves(batch)[0].shape[0]
+    """The rows of the batch's own arrays, rather than of a nested batch. 1 if it has none."""
+    own = [a for a in batch.values() if hasattr(a, "shape")] if isinstance(batch, dict) else []
+    sized = (leaf for leaf in (*own, *jax.tree.leaves(batch)) if getattr(leaf, "shape", ()))
+    return next((leaf.shape[0] for leaf in sized), 1)
 
 
 @jax.jit

@@ -1,6 +1,7 @@
 """Serialising a `RunState` into the entries of a checkpoint, and restoring it from them."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -99,14 +100,16 @@ def pack_position(algo: Algorithm, run: RunState, progress: Progress) -> dict[st
     check_memory(algo.memory)
     assert run.baseline is not None
     best = run.best if algo.early_stopping or run.stops_by_default else None
-    epoch, now = progress.open, run.python.capture()
+    is_chosen = run.train.chooses_weights and not best  # `load_run` has no hook to call
+    epoch, sums = run.body.left_record or (progress.open, run.sums)
+    now = run.python.capture()
     run.baseline.altered |= changes(now, run.baseline.first).keys()
     return {
         "train": _pack_fields(vars(run.marked_state())),
         "best": best and _pack_fields(best),
-        "returned": None,
-        "progress": progress.to_dict(),
-        "partial": run.sums and vars(run.sums),
+        "returned": _pack_fields(run.held_weights()) if is_chosen else None,
+        "progress": replace(progress, open=epoch).to_dict(),
+        "partial": sums and vars(sums),
         "plan": run.plan,
         "opening": epoch and _pack_values(run, run.body.opening),
         "attributes": _pack_values(run, run.body.mark if epoch else now),
@@ -232,7 +235,7 @@ def unpack(algo: Algorithm, run: RunState, saved: dict[str, Any], pinned: bool =
 
     def arrive() -> None:
         restore(saved["attributes"], ANYTHING if pinned else () if training else ONLY_FOR_TRAINING)
-        if "stream" in saved and not pinned:
+        if saved.keys() & {"stream", "sides"} and not pinned:
             run.feed().seek(run.step, saved)
 
     if not (progress.open and progress.open.has_begun and training):
