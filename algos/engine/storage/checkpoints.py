@@ -9,11 +9,12 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from .. import hosts
-from ..errors import RunDirectoryError, warn, writing
+from ..errors import RunDirectoryError, listed, warn, writing
 from .array_files import load_arrays, save_arrays
 from .files import sync
 from .json_values import Unencodable, decode, encode
@@ -129,10 +130,37 @@ class CheckpointFolder:
             self.path.mkdir(exist_ok=True)
             tempfile.TemporaryFile(dir=self.path).close()
 
-    def load(self) -> dict[str, Any] | None:
-        """The newest checkpoint that is whole, or None if there has never been one."""
+    def _at_step(self, step: int) -> list[Path]:
+        steps = {}
+        for folder in (folders := self.listing()):
+            with suppress(Damaged):
+                steps[folder] = _read_manifest(folder)["step"]
+        if steps and step not in steps.values():
+            kept = listed(map(str, sorted({*steps.values()})), most=50)
+            raise RunDirectoryError(
+                f"{self.path.parent} has no checkpoint of step {step}; it keeps steps {kept}. "
+                "A run keeps more with Checkpoints(keep=), or --checkpoints.keep."
+            )
+        return [folder for folder in steps if steps[folder] == step] or folders
+
+    def outline(self) -> tuple[dict[str, Any], list[bytes]] | None:
+        """The newest checkpoint's state and lines of history, undecoded. It reads no arrays, so
+        it raises `Damaged` only if they are missing, or for the other files."""
+        for folder in self.listing()[-1:]:
+            sums = _read_manifest(folder)["files"]
+            if missing := [name for name in sums if not (folder / name).exists()]:
+                raise Damaged(f"{missing[0]} is missing")
+            texts = {name: (folder / name).read_bytes() for name in (STATE, HISTORY)}
+            for name, text in texts.items():
+                if hashlib.sha256(text).hexdigest() != sums[name]:
+                    raise Damaged(f"{name} is truncated or altered")
+            return json.loads(texts[STATE]), texts[HISTORY].splitlines()
+        return None
+
+    def load(self, step: int | None = None) -> dict[str, Any] | None:
+        """The newest whole checkpoint, of `step` if given; None if there has never been one."""
         self._damaged, problems = [], []
-        for folder in reversed(self.listing()):
+        for folder in reversed(self.listing() if step is None else self._at_step(step)):
             try:
                 contents = self._read(folder)
             except Damaged as problem:
