@@ -144,7 +144,7 @@ class Algorithm(Watched, abc.ABC):
         if isinstance(adapter.model, nn.Module):  # a field may hold a configuration
             found.append(Variable("the model", adapter, ((ATTRIBUTE, "model"),)))
         # IPython's autoreload swaps the code inside the same functions.
-        return [*found, *code.held, Variable("the code", {0: code.functions}, ((ITEM, 0),))]
+        return [*found, *code.held, Variable("the code", {0: tuple(code.functions)}, ((ITEM, 0),))]
 
 
 class Budget(NamedTuple):

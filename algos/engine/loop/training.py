@@ -132,10 +132,10 @@ class Trainer:
     def step(self, batch: Batch) -> dict[str, jax.Array]:
         """One step on the caller's batch. Returns its metrics, which are still on the device."""
         run, holder, execution = self._run, self._run.train, self._algo.execution
-        batch = sent(batch, holder.placement)
+        batch = sent(batch, placement := holder.placement)
         if execution.debug:
             return self._step_eagerly(batch)
-        program, inputs = self._programs.step_on(batch, holder.complete(), holder.placement)
+        program, inputs = self._programs.step_on(batch, holder.complete(), placement)
         sums, end = self._sums_for(program.layout), run.step + 1
         logged = end % (execution.log_every_steps or program.log_every_steps) == 0
         before = copy_tree(holder.peek("params")) if logged and self._reporter.enabled else None

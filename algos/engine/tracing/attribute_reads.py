@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from .snapshots import MISSING, Opaque, Same, snapshot
+from .snapshots import MISSING, Opaque, Same, Watch
 from .user_code import Variable
 
 
@@ -44,7 +44,7 @@ class Recording:
             # A property is a function of other attributes, which are recorded themselves.
             computed = isinstance(getattr(type(self.owner), name, None), property)
             if name not in self.reads and not (computed and name not in self.owner._stored):
-                self.reads[name], self.objects[name] = snapshot(value), Same(value)
+                self.reads[name], self.objects[name] = Watch(value), Same(value)
                 if holds_arrays(value):
                     self.arrays.add(name)
 

@@ -16,7 +16,7 @@ import numpy as np
 from .attribute_reads import Watched, holds_arrays, overriding
 from .recompiles import Recompiles
 from .sharing import Pool, active_pool, shared_jit
-from .snapshots import MISSING, Same, snapshot
+from .snapshots import MISSING, Same, Watch
 from .user_code import Variable
 
 T = TypeVar("T")
@@ -28,16 +28,16 @@ class _NeedsInputs(Exception):
     """Ends a trace that read arrays from the attributes named in `args`, to pass them as inputs."""
 
 
-def _still_is(owner: Watched, name: str, seen: Any) -> bool:
+def _still_is(owner: Watched, name: str, seen: Watch | Same) -> bool:
     value = getattr(owner, name, MISSING)
-    return value is seen.value if type(seen) is Same else snapshot(value) == seen
+    return value is seen.value if isinstance(seen, Same) else seen.matches(value)
 
 
-def _forget_stale_traces(variables: list[Variable], snapshots: list[Any], clear: bool) -> None:
+def _forget_stale_traces(variables: list[Variable], watches: list[Watch], clear: bool) -> None:
     """Clears JAX's cached traces of inner functions, such as a scan's body, if a global changed."""
     now = {
-        (id(variable.root), variable.steps): hash(repr(seen))
-        for variable, seen in zip(variables, snapshots, strict=True)
+        (id(variable.root), variable.steps): hash(repr(watch.seen))
+        for variable, watch in zip(variables, watches, strict=True)
         if variable.is_global  # JAX tells closures apart by itself
     }
     if clear and any(_last_traced.get(place, value) != value for place, value in now.items()):
@@ -56,13 +56,13 @@ class TracedVariant:
     ) -> None:
         self.owner, self.numbers, self.arrays, self.pool = owner, numbers, arrays, pool
         self.programs: dict[Hashable, Any] = {}
-        self._reads: dict[str, Any] = {}  # a snapshot of each attribute that is baked in
+        self._reads: dict[str, Watch | Same] = {}  # each attribute that is baked in
         self._variables = owner._outer_variables()
-        self._outer = dict(enumerate(self._snapshots()))  # by index into `_variables`
+        self._outer = dict(enumerate(self._watches()))  # by index into `_variables`
         _forget_stale_traces(self._variables, list(self._outer.values()), clear=True)
 
-    def _snapshots(self) -> list[Any]:
-        return [snapshot(variable.get()) for variable in self._variables]
+    def _watches(self) -> list[Watch]:
+        return [Watch(variable.get()) for variable in self._variables]
 
     def jit(self, function: Callable[..., T], donated: int | None = None) -> Callable[..., T]:
         """`jax.jit`, whose executable serves other algorithms too under `shared_compilation`."""
@@ -91,8 +91,8 @@ class TracedVariant:
             # An object that tracing changes in place is still watched for being replaced.
             held = {name: seen for name, seen in recording.objects.items() if same(name, seen)}
             self._reads |= held | steady
-            after = self._snapshots()
-            self._outer = {i: seen for i, seen in self._outer.items() if seen == after[i]}
+            after = self._watches()
+            self._outer = {i: seen for i, seen in self._outer.items() if seen.seen == after[i].seen}
             _forget_stale_traces(self._variables, after, clear=False)
             return result
 
@@ -101,7 +101,7 @@ class TracedVariant:
     def changed_outside(self) -> list[str]:
         """The globals, closures and class members that have changed since the trace."""
         seen = ((self._variables[index], before) for index, before in self._outer.items())
-        return [variable.name for variable, before in seen if snapshot(variable.get()) != before]
+        return [variable.name for variable, before in seen if not before.matches(variable.get())]
 
     def changed(self) -> list[str]:
         own = [name for name, seen in self._reads.items() if not _still_is(self.owner, name, seen)]

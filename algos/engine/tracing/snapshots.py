@@ -1,5 +1,6 @@
 """Records of values, for telling later in the same process whether they have changed."""
 
+import dataclasses
 import types
 from collections import deque
 from typing import Any
@@ -104,3 +105,40 @@ def snapshot(value: Any, within: tuple[int, ...] = ()) -> Any:
     if serialise(value, hasher.update, lambda part: parts.append(snapshot(part, within))):
         return hasher.digest(), parts
     return Same(value)
+
+
+def _functions_if_frozen(value: Any) -> list[Any] | None:
+    """The functions in a value that cannot change in place but for their code; otherwise None."""
+    kind = type(value)
+    if kind is types.FunctionType:
+        return [value]
+    if isinstance(value, (*ATOMS, Opaque, jax.Array, type)) or value is MISSING:
+        return []
+    if kind is types.MethodType:
+        parts = [value.__func__, value.__self__]
+    elif kind is tuple:
+        parts = list(value)
+    elif isinstance(value, nn.Module):
+        parts = [getattr(value, n, None) for n in value.__dataclass_fields__ if n != "parent"]
+    elif dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen:  # type: ignore[union-attr]
+        parts = list(fields_of(value).values())
+    else:
+        return [] if kind is types.ModuleType else None
+    found = list(map(_functions_if_frozen, parts))
+    return None if None in found else [function for some in found for function in some or ()]
+
+
+class Watch:
+    """A snapshot that is quick to check for a frozen value, since that is done at each step."""
+
+    def __init__(self, value: Any) -> None:
+        self.seen, self._value, functions = snapshot(value), value, _functions_if_frozen(value)
+        self._codes = None if functions is None else [(f, f.__code__) for f in functions]
+
+    def matches(self, value: Any) -> bool:
+        """Whether `value` is as the watched one was."""
+        # A method is a new object at each look-up, and equal for the same function and owner.
+        is_same = value is self._value or (type(value) is types.MethodType and value == self._value)
+        if is_same and self._codes is not None:
+            return all(function.__code__ is code for function, code in self._codes)
+        return bool(snapshot(value) == self.seen)
