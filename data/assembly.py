@@ -80,7 +80,9 @@ class Part:
     split: str
     examples: Examples
     labels: Labels
-    keys: np.ndarray | None = None  # uint64 [labelled rows], equal for copies; None if not told
+    keys: np.ndarray | None = (
+        None  # uint64 [labelled rows], equal for copies; None if not looked for
+    )
 
 
 class Selection(NamedTuple):
@@ -109,7 +111,7 @@ class Reader(abc.ABC):
     """One kind of data. An instance serves one request, and may keep what it has learnt so far.
 
     `assemble` goes through the methods in the order in which they are written here. Prediction
-    calls only `read_new`, which shares `read` with training.
+    calls only `read_new`.
 
     Attributes:
         noun: What notes call an example.

@@ -97,7 +97,8 @@ class RunState:
             loop by hand may then keep `best` itself.
         result: the weights that a finished loop chose. They stand in for the last ones until
             training goes on.
-        plan: how steps are dispatched. It stays, since the two plans may round apart.
+        plan: "compiled" or "python", how steps are dispatched. A run keeps its first, since the two
+            may differ in their last bits.
         skipped: the host's latest reading of the skipped steps.
         baseline: None until a loop has been entered.
         pins: the epochs that a resume goes through again; see `loop/pins.py`.

@@ -5,7 +5,7 @@ builds its loss from `corruption` and `parts`. The base class stops early, and w
 through `collapse`. `registry` finds a method by name, and fills in default settings for the
 comparison and `PretextTransformer`.
 
-A new method takes one file, and one line in `METHODS`. This module imports no JAX.
+`METHODS` lists them for the commands and the tests. This module imports no JAX.
 """
 
 METHODS = {

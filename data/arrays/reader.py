@@ -19,7 +19,7 @@ class ArrayReader(Reader):
 
     `features` is a NumPy array or memory map of numbers, `[rows, ...]`. Bytes with three axes or
     more are images, and are scaled to [0, 1]. `labels` are names or numbers `[rows]`, one-hot rows,
-    several quantities `[rows, ...]`, or None for a file without any.
+    several quantities `[rows, ...]`, or None for a file without any. Strings are always classes.
     """
 
     def check_request(self) -> None:
@@ -124,6 +124,10 @@ def _check(examples: Examples) -> None:
     except DataError as error:
         message = str(error).replace(" of split 'train'", "").replace("Split 'train'", "It")
         raise DataError(f"{examples.source}: {message}") from None
+    target = arrays.get("target", np.zeros(0))
+    if target.dtype.kind in "OUS" and (blank := np.char.strip(target.astype(str)) == "").any():
+        rows = lines(np.nonzero(blank)[0].tolist(), "row")
+        raise DataError(f"{examples.source} has an empty label on {rows}. Fill in or drop those.")
     if any(array.dtype.kind == "c" for array in arrays.values()):
         raise DataError(
             f"{examples.source} holds complex numbers; save each part as a feature of its own."

@@ -110,3 +110,8 @@ def test_a_saved_preprocessing_of_any_kind_comes_back_and_encodes_raw_examples()
         )
         assert fitted == data.preprocessing and fitted.accepts(raw) and not fitted.accepts(X)
         assert fitted.to_batch(raw)["features"].shape[1:] == data["train"]["features"].shape[1:]
+
+
+def test_an_empty_label_is_no_class(toy):
+    with pytest.raises(DataError, match=r"a\.toy has an empty label on row 7\b"):
+        load_dataset(toy("a.toy", X, np.where(np.arange(200) == 7, " ", Y)))

@@ -229,7 +229,8 @@ def test_stopping_by_hand_inside_the_epoch_loop_takes_over_and_resumes(tmp_path,
 def test_each_method_trains_and_resumes_bit_for_bit(name, tmp_path, at_steps):
     def build(folder="cut"):
         kind = getattr(algos, METHODS[name])
-        return make(kind, tmp_path / folder, head_width=8, weight_decay=0.1, learning_rate=0.01)
+        narrow = {"head_width": 8} if hasattr(kind, "head_width") else {}
+        return make(kind, tmp_path / folder, weight_decay=0.1, learning_rate=0.01, **narrow)
 
     whole = build("whole")
     first = whole.params

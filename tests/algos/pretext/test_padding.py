@@ -33,7 +33,9 @@ class MeanOfSteps(nn.Module):
 @pytest.mark.parametrize("name", METHODS.values())
 def test_no_loss_or_gradient_depends_on_the_padding(name):
     batches = [padded_with(0), padded_with(99)]
-    algo = getattr(algos, name)(None, Dataset(batches[1]), 8, MeanOfSteps(), head_width=4)
+    kind = getattr(algos, name)
+    narrow = {"head_width": 4} if hasattr(kind, "head_width") else {}
+    algo = kind(None, Dataset(batches[1]), 8, MeanOfSteps(), **narrow)
     ctx = algo.context()
     loss = jax.jit(jax.value_and_grad(lambda p, batch: algo._loss(p, algo.state, batch, ctx)[0]))
     found = [loss(algo.params, batch) for batch in batches]
