@@ -83,7 +83,8 @@ class TrainingAlgo(AlgorithmAttributes):
         epochs: the budget, unless `steps` is given.
         params: starting parameters. Default: initialised from the first batch.
         state: starting values of the other collections, such as "batch_stats".
-        writer: replaces the TensorBoard writer.
+        writer: an object that replaces the TensorBoard writer; or "mlflow", "wandb" or a list of
+            names and objects, which are written to beside it.
         weight_decay: decoupled, and never applied to biases or normalisation layers.
         weight_decay_mask: narrows it further: a boolean tree, or a function of the parameters.
         rngs: keys by stream name, in place of those that come from the seed.

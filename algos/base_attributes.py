@@ -173,7 +173,7 @@ class AlgorithmAttributes(Algorithm, NotebookDisplay):
 
     @property
     def writer(self) -> Any:
-        """A tensorboardX `SummaryWriter` for `logdir`, unless another writer was given."""
+        """A tensorboardX `SummaryWriter` for `logdir`, the writer given, or several as one."""
         return self._engine.reporter.writer
 
     @writer.setter

@@ -34,7 +34,10 @@ COMMANDS: dict[str, Command[Any, Any]] = {
 }
 DEFAULT_COMMAND = "train-supervised"
 # Flags that cannot be swept: they decide the data, which is read once, or are the sweep's own.
-FIXED = ("data", "test_data", "target", "data_seed", "warm_start", "logdir", "config", "model")
+FIXED = (
+    *("data", "test_data", "target", "data_seed", "warm_start"),
+    *("logdir", "config", "model", "writer"),
+)
 GROUPS = ("schedule", "optimization", "early_stopping")
 LOSS_SETTINGS = ("label_smoothing", "sigmoid", "class_weights", "auxiliary_weight", "l2_penalty")
 EXAMPLE = "trainalgo sweep train-supervised --seeds 3 --over learning-rate=1e-3,1e-2 --epochs 20"
@@ -99,6 +102,20 @@ def own_function(command: str) -> Callable[..., "algos.TrainingAlgo"]:
     sys.path.insert(0, str(Path(file).absolute().parent))  # for imports inside the function
     found = load_from_file(file, name, "function", f"_sweep_{Path(file).stem}")
     return cast(Callable[..., "algos.TrainingAlgo"], found)
+
+
+def with_trackers(
+    build: Callable[..., "algos.TrainingAlgo"], names: list[str]
+) -> Callable[..., "algos.TrainingAlgo"]:
+    """`build`, whose algorithms also log to the trackers `names`."""
+
+    @functools.wraps(build)
+    def tracked(**arguments: Any) -> "algos.TrainingAlgo":
+        if isinstance(algo := build(**arguments), algos.TrainingAlgo):
+            algo.writer = [algo.writer, *names]
+        return algo
+
+    return tracked if names else build
 
 
 class SweptCommand:
@@ -229,10 +246,11 @@ def main(argv: list[str] | None = None) -> None:
             watched = (command.flags.early_stopping.metric, command.flags.early_stopping.mode)
         else:
             prepare_process()
-            build = own_function(flags.command)
             seeding = argparse.ArgumentParser("trainalgo sweep", allow_abbrev=False)
             seeding.add_argument("--seed", type=int, default=0)
+            seeding.add_argument("--writer", nargs="+", default=[])
             given, rest = seeding.parse_known_args(rest)
+            build = with_trackers(own_function(flags.command), given.writer)
             first_seed = given.seed
             require(not rest, f"{' '.join(rest)} has no meaning for {flags.command}. Use --over.")
         if flags.range_test:

@@ -27,7 +27,7 @@ DIGITS_LABELS = 100
 DEFAULT_SCHEDULE = ScheduleFlags(warmup_steps=WARMUP_STEPS)
 PRETEXT_FLAGS = (
     *("epochs", "steps", "batch_size", "eval_batch_size", "patience"),
-    *("optimizer", "learning_rate", "weight_decay", "schedule", "optimization"),
+    *("optimizer", "learning_rate", "weight_decay", "schedule", "optimization", "writer"),
 )
 
 

@@ -1,7 +1,7 @@
 """Public handles on parts of the engine, for algorithms and programs that need more than hooks."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from .algorithm.interface import Algorithm
@@ -109,6 +109,10 @@ class RunControls(Opaque):
     def delegate_steps(self, stepper: Stepper | None) -> None:
         """Has `stepper.advance` take the training steps. None gives them back."""
         self._trainer.stepper = stepper
+
+    def tracking(self) -> AbstractContextManager[None]:
+        """Keeps the tracked runs open past `run()`, so that later scores join the same session."""
+        return self._reporter.trackers.open()
 
     @contextmanager
     def progress_to(self, bar: Bar) -> Iterator[None]:

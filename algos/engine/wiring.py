@@ -25,6 +25,7 @@ from .run_state import RunState
 from .storage.run_directory import RunDirectory
 from .storage.run_state_format import unpack_result
 from .storage.saved_weights import SavedRun
+from .storage.tracked_runs import TrackedRuns
 from .storage.trained_rows import TrainedRows
 from .tracing.python_state import PythonState
 from .tracing.sharing import current_pool
@@ -46,7 +47,8 @@ class Engine(Opaque):
         directory = None if logdir is None else RunDirectory(logdir)
         self.directory, self.rows = directory, TrainedRows(algo, pool)
         self._saved_run = SavedRun(algo, run)
-        reporter, stopwatch, signals = Reporter(algo, run), Stopwatch(), Signals()
+        reporter = Reporter(algo, run, TrackedRuns(directory))
+        stopwatch, signals = Stopwatch(), Signals()
         profiler = Profiler(algo, run.train, reporter.note)
         self.reporter, self.stopwatch, self.signals = reporter, stopwatch, signals
 

@@ -196,6 +196,9 @@ def sequence_recipe(
     outputs = output_width(dataset, keywords)
     algo = supervised_training(logdir, dataset, network(outputs=outputs), **keywords)
     if pretrain_steps:
+        # A writer object would get both stages' curves, on one axis. A name gives a run to each.
+        given = keywords.get("writer")
+        listed = given if isinstance(given, list | tuple) else [given]
         pretext = MaskedTokens(
             algo.logdir and algo.logdir / "pretraining",
             dataset,
@@ -203,6 +206,7 @@ def sequence_recipe(
             steps=pretrain_steps,
             schedule=Schedule("cosine", warmup_steps=pretrain_steps // 10),
             patience=None,
+            writer=[name for name in listed if isinstance(name, str)],
             **{name: keywords[name] for name in PRETRAINING_SHARES if name in keywords},
         )
         before_pretraining(algo.logdir)

@@ -198,7 +198,7 @@ class Sweep:
             algo.execution = replace(algo.execution, max_time=max(left, 1e-9))
         bar, controls = _MemberBar(self), algo.controls()
         try:
-            with controls.progress_to(bar):
+            with controls.progress_to(bar), controls.tracking():
                 algo.run()
                 require(
                     algo.history_rows,

@@ -51,8 +51,9 @@ class Command(Generic[S, A]):
             flags, dataset = self.load(flags)
             algo = self.build(flags, dataset, flags.logdir or new_logdir(flags.data))
             say_how_to_resume(flags, algo.logdir)
-            algo.run()
-            self.finish(flags, algo)
+            with algo.controls().tracking():
+                algo.run()
+                self.finish(flags, algo)
 
 
 def filled_in(flags: S, settings: Settings, built_in: Container[str]) -> S:

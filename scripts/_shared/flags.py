@@ -1,7 +1,7 @@
 """The flags that several commands take. A command restates one only to change its default."""
 
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
 import tyro
 
@@ -56,6 +56,8 @@ class CommonFlags:
     """The run directory. Default: a new one under runs/."""
     config: str | None = None
     """A run's config.json, whose settings become the defaults."""
+    writer: tuple[Literal["mlflow", "wandb"], ...] = ()
+    """Trackers to log to, beside TensorBoard. Each is set up by its own environment variables."""
     optimization: Annotated[Optimization, FLAT] = field(default_factory=Optimization)
     execution: Annotated[Execution, FLAT] = field(default_factory=Execution)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)

@@ -51,7 +51,8 @@ class RunCall:
             return function(*args, **kwargs)
         algo, run, manual = self._algo, self._run, self._manual
         self._profiler.check()
-        with self._stopwatch.running(), self._running((args, kwargs), sys._getframe()):
+        tracking = self._reporter.trackers.open()
+        with self._stopwatch.running(), tracking, self._running((args, kwargs), sys._getframe()):
             first = run.train.peek("params")
             result = function(*args, **kwargs)
             last = run.train.peek("params")
@@ -88,7 +89,7 @@ class RunCall:
         require(
             not self._epochs.looping, "An epoch loop is already running; they cannot be nested."
         )
-        with self._running():
+        with self._reporter.trackers.open(), self._running():
             # An exception raised while JAX traces can be swallowed by its garbage collection hook.
             with self._signals.deferred():
                 if not self._startup.enter_loop(own_body):
@@ -136,7 +137,7 @@ class RunCall:
         self._saver.disable()
         has_arrived = self._epochs.end_call(failed)
         self._reporter.bar.close()
-        self._reporter.flush()
+        self._reporter.flush(trackers=False)  # a lone `train_step` must not wait for a server
         try:
             if not self._signals.forced:
                 self._saver.wait()

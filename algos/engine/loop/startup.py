@@ -142,6 +142,9 @@ class Startup:
         reporter.owns_log = not reporter.muted and not algo.execution.debug
         if directory and reporter.owns_log:
             self._start_writing(directory, saved, is_new)
+        goes_on = saved is not None and algo.checkpoints.on_change == "continue"
+        is_changed = bool(saved and goes_on and saved["identity"] != self._admission.identity)
+        reporter.track(self._hyperparameters, saved["step"] if saved else None, is_changed)
         if is_new and saved is None and not run.step:
             self._introduce()
             if directory and only_evaluates(algo) and not run.train.weights_given:
@@ -162,14 +165,15 @@ class Startup:
         if saves:
             self._rows.record(directory.path, identity["data"], saved is not None)
 
+    def _hyperparameters(self) -> dict[str, Any]:
+        extra = described(self._given | {"algorithm": type(self._algo)})
+        shown = dict(itertools.islice(extra.items(), MOST_OWN_HYPERPARAMETERS))
+        return settings_of(self._algo) | shown
+
     def _introduce(self) -> None:
         if self._reporter.enabled and not self._algo.execution.debug:
-            extra = described(self._given | {"algorithm": type(self._algo)})
-            shown = dict(itertools.islice(extra.items(), MOST_OWN_HYPERPARAMETERS))
             program = self._trainer.standard_program()
-            self._reporter.introduce(
-                settings_of(self._algo) | shown, program.flops if program else None
-            )
+            self._reporter.introduce(self._hyperparameters(), program.flops if program else None)
 
     def begin_without_loop(self) -> None:
         """For `train_epoch` outside `epoch_loop`, which logs but neither resumes nor saves."""
@@ -186,4 +190,5 @@ class Startup:
         reporter.owns_log = True
         if directory:
             reporter.restart(directory.path, 0)
+        reporter.track(self._hyperparameters)
         self._introduce()

@@ -1,6 +1,6 @@
 """What a run tells its writer: curves, hyperparameters and the parameter table."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,9 @@ from ..run_state import RunState
 from . import writers
 from .progress_bar import Bar
 from .text_tables import parameter_table, text_table
+from .tracker import Records, Tracker
+from .trackers import Trackers
+from .writer_group import WriterGroup
 
 LARGEST_MATRIX_SHOWN = 50
 
@@ -51,26 +54,73 @@ class MutedWriter:
 
 
 class Reporter:
-    """Holds the writer, the user's or the default one, and the progress bar."""
+    """Holds the writers and the progress bar.
 
-    def __init__(self, algo: Algorithm, run: RunState) -> None:
+    One writer object replaces the default one. Names and lists are written to beside it.
+    """
+
+    def __init__(self, algo: Algorithm, run: RunState, records: Records) -> None:
         self._algo, self._run = algo, run
-        self._given: Any = None
+        self._given: list[Any] = []
+        self._replaces = False
         self._own: Any = None
         self.muted = False  # set while the directory's run is only being looked at
         self.owns_log = False  # whether this algorithm may add to the directory's curves
         self.bar = Bar(lambda: algo.execution.progress and hosts.leads())
+        self.trackers = Trackers(records, lambda: run.step, self._label, self.note)
+
+    def _label(self) -> str | None:
+        """The end of `logdir`, such as "runs/first", which names a tracked run."""
+        logdir = self._algo.logdir
+        return None if logdir is None else "/".join(str(logdir).rstrip("/").split("/")[-2:])
 
     @property
     def enabled(self) -> bool:
-        has_writer = self._given is not None or self._algo.logdir is not None
+        has_writer = bool(self._given or self.trackers.named) or self._algo.logdir is not None
         return has_writer and not self.muted
 
     @property
     def writer(self) -> Any:
+        if self._replaces:
+            writer = self._given[0]
+        elif self._given or self.trackers.named:
+            is_kept = not (self.muted or self._algo.execution.debug)
+            members = [*self._given, *(self.trackers.named if is_kept else ())]
+            if not any(map(self._writes_to_logdir, self._given)):
+                members.insert(0, self._default_writer())
+            writer = WriterGroup(members, lambda: self._run.step)
+        else:
+            return self._default_writer()
+        return writer if hosts.leads() and not self._run.is_replaying else MutedWriter(writer)
+
+    @writer.setter
+    def writer(self, writer: Any) -> None:
+        is_list = isinstance(writer, list | tuple | str | WriterGroup)
+        listed = writer if isinstance(writer, list | tuple) else [writer]
+        names, given = [], {}
+        for one in (member for item in listed for member in writers.members(item)):
+            if isinstance(one, str | Tracker):
+                names.append(one if isinstance(one, str) else one.name)
+            elif one is not None and not (
+                is_list and (one is self._own or type(one) is NullWriter)
+            ):
+                require(
+                    hasattr(one, "add_scalar") or hasattr(one, "write_scalars"),
+                    "writer must have add_scalar(tag, value, step), as tensorboardX's has, or "
+                    'write_scalars(step, values), or be "mlflow", "wandb" or a list of these; '
+                    f"got {one!r:.80}.",
+                )
+                given[id(one)] = one
+        self.trackers.choose(names)
+        self._given, self._replaces = list(given.values()), bool(given) and not is_list
+
+    def _writes_to_logdir(self, writer: Any) -> bool:
+        """Whether this is a user's event writer for `logdir`, which would double each point."""
+        folder, logdir = writers.event_folder(writer), self._algo.logdir
+        return folder is not None and isinstance(logdir, Path) and folder == logdir.resolve()
+
+    def _default_writer(self) -> Any:
         logdir, replaying = self._algo.logdir, self._run.is_replaying
-        if self._given is not None:
-            return self._given if hosts.leads() and not replaying else MutedWriter(self._given)
         if logdir is None or self.muted or self._algo.execution.debug or replaying:
             return NullWriter()
         if not hosts.leads():
@@ -81,18 +131,21 @@ class Reporter:
             self._own = EventWriter(logdir)
         return self._own
 
-    @writer.setter
-    def writer(self, writer: Any) -> None:
-        require(
-            writer is None or hasattr(writer, "add_scalar") or hasattr(writer, "write_scalars"),
-            "writer must have add_scalar(tag, value, step), as tensorboardX's has, or "
-            f"write_scalars(step, values); got {writer!r:.80}.",
-        )
-        self._given = writer
-
     def restart(self, logdir: Path, purge_step: int) -> None:
-        if self.writer is self._own:
+        if any(member is self._own for member in writers.members(self.writer)):
             self._own.restart(logdir, purge_step)
+
+    def track(
+        self,
+        settings: Callable[[], Mapping[str, Any]],
+        saved_step: int | None = None,
+        is_changed: bool = False,
+    ) -> None:
+        """Begins the tracked runs, as `Trackers.begin`, if this algorithm is the one to log."""
+        if self.owns_log and hosts.leads():
+            algo = self._algo
+            budget = {"epochs": algo.epochs} if algo.steps is None else {"steps": algo.steps}
+            self.trackers.begin(saved_step, is_changed, lambda: {**settings(), **budget})
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         if self.enabled and values:
@@ -126,11 +179,15 @@ class Reporter:
     def introduce(self, settings: Mapping[str, Any], flops: int | None) -> None:
         """Logs the parameter table and the hyperparameters, once at the start of a run."""
         self.text("parameters", self.parameter_table(flops), 0)
-        writers.write_hparams(self.writer, settings)
+        for member in writers.members(self.writer):
+            writers.write_hparams(member, settings)
 
     def note(self, text: str) -> None:
         self.bar.note(text)
 
-    def flush(self) -> None:
-        if hasattr(self._given, "flush"):
-            self._given.flush()
+    def flush(self, trackers: bool = True) -> None:
+        for writer in self._given:
+            if hasattr(writer, "flush"):
+                writer.flush()
+        if trackers:
+            self.trackers.flush()

@@ -49,6 +49,8 @@ with _WithoutTorch():
     from tensorboardX import FileWriter, SummaryWriter, embedding
     from tensorboardX.proto.event_pb2 import Event, SessionLog
     from tensorboardX.proto.summary_pb2 import Summary
+    from tensorboardX.utils import convert_to_HWC as convert_to_HWC
+    from tensorboardX.utils import figure_to_image as figure_to_image
 
 
 class _EventFile:

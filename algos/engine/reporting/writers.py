@@ -6,9 +6,12 @@ A writer must take scalars. Any other summary that it has no method for is skipp
 import math
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from .tracker import Tracker
 
 Writer = Any  # duck-typed: the libraries share no base class, and most methods are optional
 
@@ -26,19 +29,31 @@ def _library(writer: Writer) -> str | None:
     return None
 
 
+def event_folder(writer: Writer) -> Path | None:
+    """Where a `SummaryWriter` puts its files; None for any other writer."""
+    if _library(writer) is None:
+        return None
+    return Path(getattr(writer, "logdir", None) or writer.log_dir).resolve()
+
+
+def members(writer: Writer) -> Sequence[Writer]:
+    """The writers in a `WriterGroup`; any other writer is its own only member."""
+    return writer.members if getattr(type(writer), "is_group", False) else (writer,)
+
+
 def _is_unsupported(error: BaseException | None) -> bool:
     return error is not None and (
         isinstance(error, NotImplementedError) or _is_unsupported(error.__cause__)
     )
 
 
-def _call_if_supported(writer: Writer, method: str, *args: object) -> None:
+def call_if_supported(writer: Writer, method: str, /, *args: object, **kwargs: object) -> None:
     """Some of CLU's writers raise `NotImplementedError`, and asynchronous ones only at `flush`."""
     if not hasattr(writer, method):
         return
     try:
-        getattr(writer, method)(*args)
-        if hasattr(writer, "flush"):
+        getattr(writer, method)(*args, **kwargs)
+        if hasattr(writer, "flush") and not isinstance(writer, Tracker):
             writer.flush()
     except Exception as error:
         if not _is_unsupported(error):
@@ -63,11 +78,11 @@ def write_text(writer: Writer, tag: str, text: str, step: int) -> None:
     if hasattr(writer, "add_text"):
         writer.add_text(tag, text, step)
     else:
-        _call_if_supported(writer, "write_texts", step, {tag: text})
+        call_if_supported(writer, "write_texts", step, {tag: text})
 
 
 def takes_images(writer: Writer) -> bool:
-    return hasattr(writer, "add_image") or hasattr(writer, "write_images")
+    return any(hasattr(w, "add_image") or hasattr(w, "write_images") for w in members(writer))
 
 
 def write_image(writer: Writer, tag: str, image: np.ndarray, step: int) -> None:
@@ -75,30 +90,33 @@ def write_image(writer: Writer, tag: str, image: np.ndarray, step: int) -> None:
     if hasattr(writer, "add_image"):
         writer.add_image(tag, image, step, dataformats="HWC")
     else:
-        _call_if_supported(writer, "write_images", step, {tag: image})
+        call_if_supported(writer, "write_images", step, {tag: image})
 
 
 def write_gif(writer: Writer, tag: str, gif: bytes, shape: tuple[int, ...], step: int) -> None:
     """TensorBoard plays a GIF that is given as an image. `add_video` would need moviepy."""
-    if library := _library(writer):
+    for member in members(writer):
+        if not (library := _library(member)):
+            continue
         summary = sys.modules[EVENT_WRITERS[library]].Summary
         height, width, channels = shape
         image = summary.Image(
             height=height, width=width, colorspace=channels, encoded_image_string=gif
         )
         values = [summary.Value(tag=tag, image=image)]
-        writer._get_file_writer().add_summary(summary(value=values), step)
+        member._get_file_writer().add_summary(summary(value=values), step)
 
 
 def write_embedding(
     writer: Writer, tag: str, points: np.ndarray, labels: Sequence[str] | None, step: int
 ) -> None:
-    """Sends `points` `[rows, width]` to the projector. The writer must have `add_embedding`."""
+    """Sends `points` `[rows, width]` to the projector of each writer that has one."""
     rounded = points.astype(np.float64).round(4)  # the projector's files are text
-    if hasattr(writer, "write_embedding"):
-        writer.write_embedding(step, tag, rounded, labels)
-    else:
-        writer.add_embedding(rounded, labels, global_step=step, tag=tag)
+    for member in members(writer):
+        if hasattr(member, "write_embedding"):
+            member.write_embedding(step, tag, rounded, labels)
+        elif hasattr(member, "add_embedding"):
+            member.add_embedding(rounded, labels, global_step=step, tag=tag)
 
 
 def _hparam(value: float | str) -> float | str:
@@ -121,6 +139,6 @@ def write_hparams(writer: Writer, settings: Mapping[str, object]) -> None:
         _, session_start, _ = sys.modules[f"{library}.summary"].hparams(hparams, {})
         writer._get_file_writer().add_summary(session_start, 0)
     elif hasattr(writer, "write_hparams"):
-        _call_if_supported(writer, "write_hparams", plain)
+        call_if_supported(writer, "write_hparams", plain)
     elif hasattr(writer, "add_hparams"):
         writer.add_hparams(plain, {})
