@@ -11,6 +11,7 @@ from typing import Annotated
 from trainalgo import algos
 from trainalgo.algos import Schedule
 from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.storage.locations import mirrored
 from trainalgo.algos.pretext import FINETUNE_RATES, WARMUP_STEPS, names_file
 from trainalgo.algos.recipes.earlier_runs import as_first_encoded
 from trainalgo.algos.recipes.pretext import EncoderName
@@ -160,7 +161,8 @@ def compare(flags: Flags, dataset: Dataset) -> None:
     print(f"\n{comparison}")
     if comparison.logdir and comparison.model is None:
         run, out = algos.load_run(comparison.logdir), comparison.logdir / "embeddings.csv"
-        rows = len(algos.predict_file(run, flags.data, out, options=flags.reading))
+        with mirrored(out):
+            rows = len(algos.predict_file(run, flags.data, out, options=flags.reading))
         print(f"Wrote the embeddings of {rows:,} rows to {out}")
     if comparison.logdir:
         print(f"Results are in {comparison.logdir}")

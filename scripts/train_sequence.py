@@ -9,6 +9,7 @@ from trainalgo import algos
 from trainalgo.algos import Optimization
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.options import check_count
+from trainalgo.algos.engine.storage.locations import mirrored
 from trainalgo.algos.engine.storage.run_directory import write_json
 from trainalgo.algos.recipes import sequences as recipe
 from trainalgo.algos.s5_training import OptConfig, strided_scores
@@ -127,7 +128,8 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.Supervis
 
 def _announce_pretraining(flags: Flags, logdir: Path | None) -> None:
     if logdir:
-        _record_pretraining(flags, logdir)
+        with mirrored(logdir):
+            _record_pretraining(flags, logdir)
     resumed_by = f"; --logdir {logdir} resumes it" if logdir else ""
     print(f"Pre-training for {flags.pretrain_steps:,} steps{resumed_by}.", flush=True)
 

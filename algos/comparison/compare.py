@@ -16,6 +16,7 @@ from ..encoders import Pretrained
 from ..engine import hosts
 from ..engine.errors import DivergenceError, require
 from ..engine.options import Checkpoints, Execution, check_count
+from ..engine.storage.locations import open_file
 from ..engine.storage.run_directory import SUMMARY_FORMAT, local_path
 from ..engine.tracing.digests import array_digest, digest
 from ..finetuning import pretrained_for
@@ -206,7 +207,7 @@ class ComparisonRun:
         identity["data encoder"] = digest(map(array_digest, jax.tree.leaves(source[1:])))
         identity, origin = identity | of_encoder(source.encoder), earlier.logdir
         name = "pretrained"
-        if origin and (origin.parent.parent / COMPARISON_FILE).exists():
+        if origin and open_file(origin.parent.parent / COMPARISON_FILE).exists():
             name = origin.parent.name  # the method, in an earlier comparison's folder
 
         def work() -> Comparison:

@@ -17,6 +17,7 @@ from ..engine.errors import DifferentRun, RunPaused, warn, writing
 from ..engine.options import Checkpoints, Execution
 from ..engine.reporting.progress_bar import Bar
 from ..engine.storage.files import atomic_path
+from ..engine.storage.locations import fetch, open_folder
 from ..engine.storage.run_directory import RunDirectory
 from ..runs.trained_run import COMPARISON_FILE
 from .identity import Identity, read_record, write_record
@@ -110,12 +111,12 @@ class Stages:
 
     def keep_copy(self, run: Path | None, name: str) -> str | None:
         """Copies another run's checkpoints to the folder `name`: that run may move or change."""
-        if not (run and (folder := self.folder(name)) and _is_single_run(run)):
+        if not (run and (folder := self.folder(name)) and _is_single_run(run := open_folder(run))):
             return None
         if not _is_single_run(folder):
             with writing(folder):
                 shutil.rmtree(folder / ".partial", ignore_errors=True)
-                shutil.copytree(run / "checkpoints", folder / ".partial")
+                shutil.copytree(fetch(run / "checkpoints"), folder / ".partial")
                 (folder / ".partial").rename(folder / "checkpoints")
         return name
 

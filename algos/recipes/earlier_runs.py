@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trainalgo.data import Dataset, ReadOptions, TablePreprocessing
@@ -14,6 +13,7 @@ from trainalgo.data.seen_rows import NO_ROWS, holds_out_any, without_seen
 from trainalgo.data.sequences.reader import GENERATORS
 
 from ..engine.errors import require
+from ..engine.storage.locations import local_path, open_file
 from .shared import Folder
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def as_first_encoded(
     # Missing or damaged files are left for the run itself to report.
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         saved, config = (
-            json.loads((Path(logdir).expanduser() / name).read_bytes())
+            json.loads(open_file(local_path(logdir) / name).read_bytes())
             for name in ("preprocessing.json", "config.json")
         )
         stored = TablePreprocessing.from_dict(saved)

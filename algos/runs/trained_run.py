@@ -26,7 +26,7 @@ from ..engine.progress import BestSoFar
 from ..engine.step.state import Rngs
 from ..engine.step.trees import Tree, count_parameters
 from ..engine.storage.checkpoints import CheckpointFolder
-from ..engine.storage.run_directory import local_path
+from ..engine.storage.locations import open_folder
 from ..engine.storage.run_state_format import final_weights, nest, stored_records
 from .export import export
 from .forward import compile_forward, in_batches
@@ -224,7 +224,7 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
 
     from trainalgo.models.revisions import FIRST, at_revision, default_revision
 
-    folder = local_path(logdir)
+    folder = open_folder(logdir)
     if (folder / COMPARISON_FILE).exists():
         return _load_comparison(folder, model)
     saved = CheckpointFolder(folder).load()

@@ -18,7 +18,8 @@ from ..engine.errors import DivergenceError, RunPaused, listed, require, warn
 from ..engine.options import check_count
 from ..engine.reporting.progress_bar import Bar
 from ..engine.reporting.timings import Stopwatch
-from ..engine.storage.run_directory import RunDirectory, local_path
+from ..engine.storage.locations import local_path, mirrored
+from ..engine.storage.run_directory import RunDirectory
 from ..engine.tracing.sharing import shared_compilation
 from ..engine.tracing.snapshots import snapshot
 from . import table
@@ -108,9 +109,9 @@ class Sweep:
 
     def run(self) -> "pd.DataFrame":
         self._started = time.monotonic()
-        if self._root:
-            table.check_folder(self._root)
-        with shared_compilation(), self._watch.running():
+        with mirrored(self._root), shared_compilation(), self._watch.running():
+            if self._root:
+                table.check_folder(self._root)
             self._start_and_train()
         self.bar.note(str(self._watch))
         if diverged := [member for member in self._members if member.error]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from trainalgo import algos
 from trainalgo.algos import DivergenceError
+from trainalgo.algos.engine.storage.locations import mirrored
 from trainalgo.algos.engine.storage.run_directory import SUMMARY_FORMAT, write_json
 from trainalgo.algos.recipes.earlier_runs import read_unseen
 from trainalgo.algos.recipes.shared import Settings
@@ -53,7 +54,8 @@ class Command(Generic[S, A]):
             say_how_to_resume(flags, algo.logdir)
             with algo.controls().tracking():
                 algo.run()
-                self.finish(flags, algo)
+                with mirrored(algo.logdir):
+                    self.finish(flags, algo)
 
 
 def filled_in(flags: S, settings: Settings, built_in: Container[str]) -> S:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from trainalgo.algos import ConfigError
 from trainalgo.algos.engine.errors import listed, nearest, require
+from trainalgo.algos.engine.storage.locations import is_url, local_path, open_file
 
 from .flags import CommonFlags
 
@@ -80,7 +81,12 @@ def with_settings(flags: F, values: Any, where: str) -> F:
 
 
 def find_config(name: str, papers: Collection[str]) -> Path:
-    """The path that `--config` means: a file, or the installed settings of one of `papers`."""
+    """The path that `--config` means: a file, a URL, or the installed settings of a paper."""
+    if is_url(name):
+        place = local_path(name)
+        file = open_file(place if name.endswith(".json") else place / "config.json")
+        require(file.exists(), f"--config {name} is neither a JSON file nor a command's run.")
+        return file
     if Path(name).exists() or not papers or Path(name).stem != name:
         return Path(name)
     hint = nearest(name, papers)

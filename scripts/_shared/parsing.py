@@ -14,6 +14,7 @@ import tyro
 
 from trainalgo.algos import ConfigError
 from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.storage.locations import is_url, local_path, open_file
 from trainalgo.data import DataError
 
 from .config import find_config, read_config
@@ -58,7 +59,8 @@ def parse(
     for flag in ("--config", "--logdir", "--epochs", "--steps", "--model", "--optimizer"):
         peek.add_argument(flag)
     early, _ = peek.parse_known_args(argv)
-    if not early.config and early.steps == "0" and Path(early.logdir or "", "config.json").exists():
+    only_evaluates = early.logdir and early.steps == "0" and not early.config
+    if only_evaluates and open_file(local_path(early.logdir) / "config.json").exists():
         early.config = early.logdir  # evaluating a run needs none of its flags repeated
     base = defaults
     if early.config:
@@ -91,7 +93,7 @@ def keyword_values(flag: str, pairs: tuple[str, ...]) -> dict[str, Any]:
 def with_full_paths(flags: F, built_in: Container[str]) -> F:
     """Makes the paths absolute, so that config.json repeats the run from any folder."""
     full: dict[str, Any] = {
-        name: str(Path(path).expanduser().absolute())
+        name: path if is_url(path) else str(Path(path).expanduser().absolute())
         for name, path in vars(flags).items()
         if name in PATHS and path and path not in built_in
     }

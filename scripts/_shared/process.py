@@ -18,6 +18,7 @@ from trainalgo.algos import ConfigError, DivergenceError, Hosts, RunDirectoryErr
 from trainalgo.algos.engine import hosts
 from trainalgo.algos.engine.errors import REQUEUE_STATUS, DifferentRun, require, warn
 from trainalgo.algos.engine.loop.signals import SIGNALS
+from trainalgo.algos.engine.storage.run_directory import require_one_host
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
 INTERRUPT_STATUS, LINGER_SECONDS = 130, 5
@@ -57,6 +58,7 @@ def join_hosts(cluster: Hosts, logdir: str | None) -> None:
     require(
         logdir or not cluster.several, "Several hosts need a --logdir, in a folder that they share."
     )
+    require_one_host(logdir, cluster.several)
     cluster.join()
     if not hosts.leads():
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115 (until the process ends)

@@ -170,7 +170,7 @@ class Saver:
                     self._reporter.note(f"Saved step {self._saved_step} in {self._algo.logdir}.")
 
     def wait(self) -> None:
-        """Until the checkpoint that is being written is on the disk."""
+        """Until the checkpoint that is being written is on the disk, or at its URL."""
         if self._directory:
             with self._stopwatch.doing(SAVING):
                 self._directory.checkpoints.background.wait()

@@ -1,5 +1,6 @@
 """A JAX profiler trace of the steps in `Execution.profile_steps`."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -42,7 +43,7 @@ class Profiler:
             jax.block_until_ready(self._train.peek("step"))
             options = jax.profiler.ProfileOptions()
             options.python_tracer_level = 0  # Python's own calls would dwarf the step's
-            logdir = str(self._algo.logdir)
+            logdir = os.fspath(self._algo.logdir or "")
             jax.profiler.start_trace(logdir, create_perfetto_trace=True, profiler_options=options)
             self._first, self._taken = step, self.steps
         with jax.profiler.StepTraceAnnotation("train", step_num=step):

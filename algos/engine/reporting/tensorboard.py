@@ -6,6 +6,7 @@ by the time the call returns.
 """
 
 import json
+import os
 import re
 import sys
 import threading
@@ -94,7 +95,7 @@ class _EventFile:
                 raise
 
     def get_logdir(self) -> str:
-        return str(self.folder)
+        return os.fspath(self.folder)
 
     def flush(self) -> None:
         """Nothing is ever buffered."""
@@ -115,7 +116,7 @@ class EventWriter(SummaryWriter):
 
     def __init__(self, folder: Path) -> None:
         self._file = _EventFile(folder)
-        super().__init__(str(folder))
+        super().__init__(os.fspath(folder))
 
     def _get_file_writer(self) -> FileWriter:
         if self.file_writer is None:
@@ -125,7 +126,7 @@ class EventWriter(SummaryWriter):
 
     def restart(self, folder: Path, purge_step: int) -> None:
         """Goes on in `folder`, hiding what earlier processes logged there from `purge_step` on."""
-        self.logdir = str(folder)
+        self.logdir = os.fspath(folder)
         self._file.restart(folder, purge_step)
 
     def write_scalars(self, step: int, scalars: Mapping[str, SupportsFloat]) -> None:
@@ -166,7 +167,7 @@ class EventWriter(SummaryWriter):
         `add_embedding` would list them twice when a finished run is run again.
         """
         place = f"{step:05}/{quote(tag, safe='').replace('.', '%2E')}"
-        logdir, escaped_tag = self._file.folder, json.dumps(tag)[1:-1]
+        logdir, escaped_tag = Path(self._file.folder), json.dumps(tag)[1:-1]
         if (logdir / place).exists():
             return
         with writing(logdir):

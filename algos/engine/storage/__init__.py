@@ -5,5 +5,6 @@
 their entries and back, with `saved_values` for the part that lives in Python. `identity` records
 what makes a run this run, `differences` compares two records, and `admission` decides on a resume.
 `saved_weights` finds a run before `run()` is called, and `trained_rows` notes which rows it saw.
-`older_formats` reads what earlier releases wrote.
+`older_formats` reads what earlier releases wrote. `locations` turns a `logdir` into a path; for a
+URL that lies in a `mirror`, which follows an `object_store`.
 """

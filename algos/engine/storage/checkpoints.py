@@ -18,6 +18,7 @@ from ..errors import RunDirectoryError, listed, warn, writing
 from .array_files import load_arrays, save_arrays
 from .files import sync
 from .json_values import Unencodable, decode, encode
+from .locations import changing, fetch, is_stored
 from .older_formats import with_run_records
 
 FORMAT = 4
@@ -148,9 +149,9 @@ class CheckpointFolder:
         it raises `Damaged` only if they are missing, or for the other files."""
         for folder in self.listing()[-1:]:
             sums = _read_manifest(folder)["files"]
-            if missing := [name for name in sums if not (folder / name).exists()]:
+            if missing := [name for name in sums if not is_stored(folder / name)]:
                 raise Damaged(f"{missing[0]} is missing")
-            texts = {name: (folder / name).read_bytes() for name in (STATE, HISTORY)}
+            texts = {name: fetch(folder / name).read_bytes() for name in (STATE, HISTORY)}
             for name, text in texts.items():
                 if hashlib.sha256(text).hexdigest() != sums[name]:
                     raise Damaged(f"{name} is truncated or altered")
@@ -180,12 +181,12 @@ class CheckpointFolder:
         return None
 
     def _read(self, folder: Path) -> dict[str, Any]:
-        manifest, found = _read_manifest(folder), _checksums(folder)
+        manifest, found = _read_manifest(folder), _checksums(Path(fetch(folder)))
         for name, digest in manifest["files"].items():
             if found.get(name) != digest:
                 raise Damaged(f"{name} is {'truncated or altered' if name in found else 'missing'}")
         # Orbax runs an event loop, which clashes with a notebook's own on the main thread.
-        self.background.start(lambda: load_arrays(folder))
+        self.background.start(lambda: load_arrays(Path(folder)))
         contents = decode(json.loads((folder / STATE).read_bytes()), self.background.wait())
         contents = contents if manifest["format"] > 3 else with_run_records(contents)
         lines = (folder / HISTORY).read_bytes().splitlines()
@@ -216,8 +217,8 @@ class CheckpointFolder:
     def _write(
         self, manifest: dict[str, Any], files: dict[str, list[bytes]], arrays: Any, keep: int
     ) -> None:
-        scratch = self.path / "partial"
-        with writing(self.path, Exception):
+        scratch = Path(self.path, "partial")
+        with changing(self.path), writing(self.path, Exception):
             try:
                 shutil.rmtree(scratch, ignore_errors=True)
                 scratch.mkdir(parents=True)

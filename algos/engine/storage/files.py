@@ -1,11 +1,11 @@
-"""Files that are on the disk whole or not at all."""
+"""Files that are on the disk whole or not at all, and folders that one job has to itself."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import writing
+from ..errors import RunDirectoryError, writing
 
 
 def sync(path: Path) -> None:
@@ -27,3 +27,24 @@ def atomic_path(path: Path) -> Iterator[Path]:
         yield partial
         sync(partial)
         partial.replace(path)
+
+
+@contextmanager
+def locked(folder: Path, known_as: str | None = None) -> Iterator[None]:
+    """Locks `folder`. The operating system drops the lock with its process, so none goes stale."""
+    import filelock
+
+    lock = filelock.FileLock(folder / ".lock", timeout=0, thread_local=False)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise RunDirectoryError(
+                f"Another run is using {known_as or folder}. Wait for it, stop it, or choose "
+                "another logdir."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()

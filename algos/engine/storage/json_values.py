@@ -16,6 +16,7 @@ from trainalgo.data.files.reading import is_frame
 
 from .. import options
 from ..step.trees import is_key
+from .locations import RemotePath, remote_path
 
 RECORDS = {
     kind.__name__: kind
@@ -28,6 +29,7 @@ TEXTS: dict[str, tuple[type, Any, Any]] = {
     "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
     "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
     "path": (type(Path()), str, Path),
+    "url": (RemotePath, str, remote_path),
 }
 UNSTORED_KINDS = "OSMm"  # NumPy's dtype kinds for objects, bytes, dates and durations
 

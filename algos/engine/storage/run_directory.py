@@ -4,9 +4,8 @@ import itertools
 import json
 import math
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +13,10 @@ from .. import hosts
 from ..errors import DifferentRun, RunDirectoryError, listed, require, warn, writing
 from ..notebooks import in_notebook
 from ..options import Checkpoints, OnChange
-from .files import atomic_path
+from .files import atomic_path, locked
+from .locations import changing, is_url, mirrored, take
+from .locations import local_path as local_path
+from .object_store import StoreError
 
 T = TypeVar("T")
 SUMMARY_FORMAT = 1  # of summary.json, whichever kind of run writes it
@@ -27,38 +29,10 @@ RECORDS = {
 }
 
 
-def local_path(logdir: str | os.PathLike[str]) -> Path:
-    text = os.fspath(logdir)
-    require(text.strip(), "logdir is empty. Name a folder, or pass None to write nothing.")
-    require(
-        not re.match(r"[A-Za-z][\w+.-]+:/", text),
-        f"logdir {text!r} is a URL, but a run needs file locks and atomic renames. Use a local or "
-        "mounted folder, and copy it there afterwards.",
-    )
-    return Path(text).expanduser().absolute()
-
-
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Locks `folder`. The operating system drops the lock with its process, so none goes stale."""
-    import filelock
-
-    if not hosts.leads():
+    with mirrored(folder), locked(folder) if hosts.leads() else nullcontext():
         yield
-        return
-    lock = filelock.FileLock(folder / ".lock", timeout=0, thread_local=False)
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise RunDirectoryError(
-                f"Another run is using {folder}. Wait for it, stop it, or choose another logdir."
-            ) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _holds_record(folder: Path) -> bool:
@@ -109,13 +83,22 @@ def write_json(path: Path, value: Any) -> None:
     """Writes strict JSON atomically, on the leading host. A `value` of None removes the file."""
     if not hosts.leads():
         return
-    _reserve(path.parent, [path.name])
-    if value is None:
-        with writing(path.parent):
-            return path.unlink(missing_ok=True)
-    text = json.dumps(_strict(value), indent=2, ensure_ascii=False)
-    with atomic_path(path) as partial:
-        partial.write_text(text + "\n", encoding="utf-8")
+    with changing(path):
+        _reserve(path.parent, [path.name])
+        if value is None:
+            with writing(path.parent):
+                return path.unlink(missing_ok=True)
+        text = json.dumps(_strict(value), indent=2, ensure_ascii=False)
+        with atomic_path(path) as partial:
+            partial.write_text(text + "\n", encoding="utf-8")
+
+
+def require_one_host(logdir: object, several: bool) -> None:
+    require(
+        not (several and is_url(str(logdir))),
+        "Several hosts cannot use a URL as their logdir, since each writes its part of a "
+        "checkpoint into one folder. Use a folder that all have mounted.",
+    )
 
 
 def policy_of(checkpoints: Checkpoints) -> OnChange:
@@ -147,9 +130,9 @@ class RunDirectory:
     @contextmanager
     def held(self, lock: bool = True) -> Iterator[None]:
         """Keeps other jobs out of the folder, and of any that it moves to, within the block."""
+        require_one_host(self.path, hosts.several())
         with ExitStack() as self._locks:
-            if lock:
-                self._locks.enter_context(_locked(self.path))
+            self._locks.enter_context(_locked(self.path) if lock else mirrored(self.path))
             yield
 
     def claim(self, admit: Callable[[], T], checkpoints: Checkpoints) -> T:
@@ -172,8 +155,8 @@ class RunDirectory:
                     attempt.enter_context(_locked(self.path))
                     admitted = admit()
                 except RunDirectoryError as error:
-                    if isinstance(error.__cause__, OSError):  # the next folder would fail alike
-                        raise
+                    if isinstance(error, StoreError) or isinstance(error.__cause__, OSError):
+                        raise  # the next folder would fail alike
                     continue
                 self._locks.enter_context(attempt.pop_all())
             warn(f"{different.summary} Using {self.path} instead.")
@@ -181,10 +164,13 @@ class RunDirectory:
 
     def reserve(self, names: Iterable[str]) -> None:
         """Raises if one of these files or sub-folders is there, and no run wrote it."""
-        _reserve(self.path, names)
+        with changing(self.path):
+            _reserve(self.path, names)
+            take(self.path)
 
     def attach(self, files: Mapping[str, Any]) -> None:
         """Writes JSON files by name: all of them, or none if one may not be replaced."""
-        self.reserve(files)
-        for name, content in files.items():
-            write_json(self.path / name, content)
+        with changing(self.path):
+            self.reserve(files)
+            for name, content in files.items():
+                write_json(self.path / name, content)

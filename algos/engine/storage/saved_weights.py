@@ -11,6 +11,7 @@ from ..step.trees import Tree, same_leaves
 from .admission import Admission
 from .checkpoints import CheckpointFolder
 from .identity import first_weights
+from .locations import open_folder
 from .run_directory import numbered, policy_of
 
 
@@ -24,7 +25,7 @@ class SavedRun:
 
     def find(self) -> dict[str, Any] | None:
         logdir = self._algo.logdir
-        if not (logdir and (listing := CheckpointFolder(logdir).listing())):
+        if not (logdir and (listing := CheckpointFolder(open_folder(logdir)).listing())):
             return None
         self._admission.ask(True, [], {})
         question, weights, known = self._admission.question, first_weights(self._run), self._known
@@ -36,7 +37,7 @@ class SavedRun:
     def _search(self, first: Path) -> dict[str, Any] | None:
         self._admission.identify(trace=list)  # nothing is traced before `run`
         for logdir in itertools.chain([first], numbered(first)):
-            if (saved := CheckpointFolder(logdir).load()) is None:
+            if (saved := CheckpointFolder(open_folder(logdir)).load()) is None:
                 break
             if self._run.train.weights_given and not self._admission.starts_like(saved):
                 break  # weights that the user gave are evaluated, rather than another run's

@@ -17,14 +17,15 @@ from ..algorithm.interface import Algorithm
 from ..algorithm.own_data import data_if_read
 from ..errors import RunDirectoryError
 from ..tracing.sharing import Pool
+from .locations import TRAINED_ROWS, open_file
 from .run_directory import write_json
 
-FILE, FORMAT = "trained_rows.json", 1
+FILE, FORMAT = TRAINED_ROWS, 1
 
 
 def read_trained_rows(logdir: Path) -> np.ndarray | None:
     """uint64 `[rows]`, or None for a run that has no such record."""
-    if not (path := logdir / FILE).is_file():
+    if not (path := open_file(logdir / FILE)).is_file():
         return None
     try:
         saved = json.loads(path.read_bytes())

@@ -32,6 +32,8 @@ from trainalgo.data.splitting import split_by_group, split_by_time, split_rows
 
 from ...engine.errors import RunDirectoryError
 from ...engine.storage.checkpoints import CheckpointFolder
+from ...engine.storage.locations import open_file, open_folder
+from ...engine.storage.object_store import AccessDenied
 from ...engine.storage.trained_rows import read_trained_rows
 from ...engine.tracing.digests import array_digest
 from ..trained_run import TrainedRun, load_run
@@ -40,8 +42,8 @@ from ..trained_run import TrainedRun, load_run
 def stored_config(run: TrainedRun) -> dict[str, Any]:
     """The flags of the command that made `run`; empty if none did."""
     for folder in (run.logdir, run.logdir.parent):  # pre-training lies inside its run
-        with contextlib.suppress(OSError, ValueError):
-            config = json.loads((folder / "config.json").read_bytes())
+        with contextlib.suppress(OSError, ValueError, AccessDenied):
+            config = json.loads(open_file(folder / "config.json").read_bytes())
             if isinstance(config, dict) and "data" in config:
                 return {"data_seed": config.get("seed", 0)} | config
     return {}
@@ -54,7 +56,7 @@ def trained_rows(run: TrainedRun, data: str | os.PathLike[str] | None = None) ->
     """
     if (recorded := read_trained_rows(run.logdir)) is not None:
         return recorded
-    config, saved = stored_config(run), CheckpointFolder(run.logdir).load()
+    config, saved = stored_config(run), CheckpointFolder(open_folder(run.logdir)).load()
     assert saved is not None
     stored = {name.split("'")[1]: text for name, text in saved["identity"]["data"].items()}
     had_labels = run.info.kind != "pretext" and "target " in stored.get("train", "")

@@ -168,10 +168,9 @@ def test_a_second_live_run_is_refused(tmp_path):
     assert algo.history["refused"].all()
 
 
-@pytest.mark.parametrize("url", ["gs://bucket/run", "s3:/bucket/run"])
-def test_a_url_is_refused(url):
+def test_a_url_that_went_through_a_path_is_refused():
     with pytest.raises(ConfigError, match="is a URL"):
-        make(logdir=url)
+        make(logdir="s3:/bucket/run")
 
 
 def test_a_refused_object_can_be_put_right(logdir):
