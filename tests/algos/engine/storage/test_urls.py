@@ -189,7 +189,7 @@ def test_a_run_that_saves_while_another_starts_keeps_its_url(url, store, move_to
 def test_a_cache_that_is_cleared_during_a_run_does_not_clear_the_url(url, store, tmp_path):
     train(url, 1)
     kept, clear = numbers(store), lambda algo, row: shutil.rmtree(tmp_path / "first")
-    with pytest.raises(RunDirectoryError, match="was deleted during the run|No such file"):
+    with pytest.raises(RunDirectoryError, match=r"was deleted during the run|No such file"):
         train(url, 2, callbacks=[clear], checkpoints=Checkpoints(on_change="continue"))
     assert numbers(store) == kept
 
@@ -334,4 +334,7 @@ def test_the_commands_take_urls(url, store, tmp_path, move_to, monkeypatch, caps
     }
     assert json.loads(Path(f"{store}-warm/config.json").read_text())["warm_start"] == url
     assert len(list(Path(f"{store}-sweep").glob("*/summary.json"))) == 2
-    assert load_run(f"{store}-reused").embed([{"u": 1, "v": 2, "w": 3}]).shape[0] == 1
+    assert (
+        load_run(f"{store}-reused").pretext_run().step
+        == load_run(f"{url}-compared").pretext_run().step
+    )
