@@ -12,6 +12,8 @@ import jax
 import numpy as np
 
 from trainalgo.data import Dataset
+from trainalgo.data.loaders.whole import WholeBatches
+from trainalgo.data.nesting import nested
 from trainalgo.data.seen_rows import NO_ROWS, without_seen
 
 from .base_attributes import AlgorithmAttributes
@@ -76,7 +78,7 @@ class TrainingAlgo(AlgorithmAttributes):
             None writes nothing.
         dataset: a `trainalgo.data.Dataset`, a loader, a dict of splits, or an object with
             `get_train_ds` or `get_pretext_ds`. With None, `_loss` gets an empty batch.
-        batch_size: rows per update. It may be None without a dataset.
+        batch_size: rows per update. It may be None without a dataset, or with whole batches.
         model: a Flax module, Linen or NNX.
         eval_model: its twin for evaluation, if `train=False` is not how it changes mode.
         learning_rate: a number or an Optax schedule.
@@ -195,10 +197,11 @@ class TrainingAlgo(AlgorithmAttributes):
 
     def model_inputs(self, batch: Batch) -> tuple[Any, ...]:
         """The arguments with which the model is initialised. Default: the features."""
+        names = sorted(batch) if isinstance(batch, Mapping) else []
         require(
-            "features" in batch,
-            f"The data has {sorted(batch)} but no 'features' to initialise the model with. "
-            "Name them, as in Dataset(..., columns={'features': [...]}), override "
+            "features" in names,
+            f"The data has {names or type(batch).__name__} but no 'features' to initialise the "
+            "model with. Name them, as in Dataset(..., columns={'features': [...]}), override "
             "model_inputs(batch), or pass params.",
         )
         return (batch["features"],)
@@ -212,7 +215,7 @@ class TrainingAlgo(AlgorithmAttributes):
         return self.as_dataset()[name]
 
     def check_streamed(self, split: str, rows: Batch) -> None:
-        """Raises for rows of a streamed split that cannot be used. It runs as they are read."""
+        """Raises for rows of a stream, or rows given to `evaluate`, that cannot be used."""
 
     def init_algo_state(self, params: Tree, key: jax.Array) -> Tree:
         """State that the algorithm owns, such as a teacher or a queue: `ctx.algo_state`."""
@@ -331,7 +334,11 @@ class TrainingAlgo(AlgorithmAttributes):
         if not isinstance(split, str):
             data = self.as_dataset()
             require(name not in data, f"{name!r} is a split. Give these rows another name=.")
-            split, rows = name, Dataset(split, classes=data.classes)["train"]
+            batched = "whole" if isinstance(data["train"], WholeBatches) else None
+            own = Dataset(split, classes=data.classes, batched=batched)
+            split, rows = name, own["train"]
+            if own.split("train").seekable:
+                self.check_streamed(name, rows)
         with self._engine.saved_weights():
             return self._engine.epochs.evaluate(split, rows, batches)
 
@@ -369,7 +376,7 @@ class TrainingAlgo(AlgorithmAttributes):
     def first_batches(self, count: int) -> Iterator[Batch]:
         """Up to `count` batches of the first pass over "train". Training is not affected."""
         feed = self._engine.run.feed()
-        return map(feed.batch, range(min(count, feed.steps_per_pass)))
+        return (nested(feed.batch(step)) for step in range(min(count, feed.steps_per_pass)))
 
     def context(self, training: bool = True) -> Context:
         """A `ctx` for calling `apply` or a standard `_loss` by hand. Its keys follow `rngs`."""
@@ -394,7 +401,7 @@ class TrainingAlgo(AlgorithmAttributes):
     # Using and inspecting the model.
 
     def infer(self, *inputs: Any, method: str = "__call__", **named: Any) -> Any:
-        """The model's outputs in evaluation mode for arrays `[rows, ...]`, as NumPy arrays."""
+        """The model's outputs in evaluation mode for arrays `[rows, ...]`, or dicts of them."""
         self._engine.epochs.settle()
         with self._engine.saved_weights():
             compiled, weights = self._engine.programs.evaluation, self._engine.run.weights()

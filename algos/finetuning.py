@@ -4,6 +4,8 @@ import math
 import os
 from typing import Any
 
+import numpy as np
+
 from trainalgo.data import Dataset
 
 from .encoders import EncoderWithHead, Pretrained
@@ -67,7 +69,7 @@ def output_count(dataset: Dataset, kind: str) -> int:
         return len(dataset.classes)
     fix = "Say how many classes there are, as with Dataset(..., classes=range(10))."
     labels = [dataset.split(name).targets(fix) for name in dataset if "target" in dataset[name]]
-    return max(2, *(int(some.max()) + 1 for some in labels))
+    return max(2, *(int(np.nan_to_num(some).max()) + 1 for some in labels))
 
 
 class FineTuning(SupervisedTraining):

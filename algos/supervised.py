@@ -10,6 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from trainalgo.data import DataError
+from trainalgo.data.array_checks import has_nan
+from trainalgo.data.loaders.whole import WholeBatches
+from trainalgo.data.nesting import nested
+
 from .base import TrainingAlgo
 from .engine.adapters.sequence_inputs import sequence_inputs
 from .engine.errors import listed, require
@@ -29,6 +34,7 @@ TaskName = Literal["auto", "classification", "regression"]
 RowFunction = Callable[[jax.Array], jax.Array]
 # With more classes, a confusion matrix and a curve per class cost more than all other metrics.
 MOST_DETAILED_CLASSES = 100
+LABELLED = "target is known"  # the key of a mask that the loss adds to a batch with missing labels
 
 
 def _unchanged(rows: jax.Array) -> jax.Array:
@@ -40,7 +46,8 @@ class _RowWeights(NamedTuple):
 
     Attributes:
         share: mixup's share of each row in its blend with the row opposite; None without mixup.
-        given: the sample weights `[batch]`, if there are any.
+        given: the sample weights `[batch]`, if there are any. They are 0 where a label is missing,
+            and for several such targets have the target's shape.
     """
 
     share: jax.Array | None
@@ -56,7 +63,12 @@ class _RowWeights(NamedTuple):
         """The blended rows' sample weights, shaped to broadcast against `like` `[batch, ...]`."""
         if self.given is None:
             return 1.0
-        return self.mixed(self.given.astype(jnp.float32)).reshape(-1, *(1,) * (like.ndim - 1))
+        mixed = self.mixed(self.given.astype(jnp.float32))
+        return mixed if self.by_entry else mixed.reshape(-1, *(1,) * (like.ndim - 1))
+
+    @property
+    def by_entry(self) -> bool:
+        return self.given is not None and self.given.size > len(self.given)
 
     def labels(self, rows: jax.Array, score: RowFunction = _unchanged) -> jax.Array:
         """Like `mixed`, but each label's part in the blend also grows with its sample weight."""
@@ -70,7 +82,22 @@ class _RowWeights(NamedTuple):
         return values if self.given is None else Mean(values, self.weights(values))
 
     def collected(self, compute: Callable[..., float], *arrays: jax.Array) -> Collected:
-        return Collected(compute, arrays if self.given is None else (*arrays, self.given.ravel()))
+        if self.given is None:
+            return Collected(compute, arrays)
+        given = self.given.reshape(len(self.given), -1) if self.by_entry else self.given.ravel()
+        return Collected(compute, (*arrays, given))
+
+
+def _without_missing(task: Task, batch: Batch) -> tuple[Batch, jax.Array]:
+    """`batch` with zeros for missing labels, and its weights, which are zero there too."""
+    known, count = ~jnp.isnan(batch["target"]), len(batch["target"])
+    if task.kind == "classification" or known.size == count:
+        known = known.reshape(count, -1).all(1)
+    weights = batch.get(targets.SAMPLE_WEIGHT, jnp.ones(count))
+    filled = {
+        key: jnp.nan_to_num(batch[key]) for key in ("target", targets.REMAINDER) if key in batch
+    }
+    return batch | filled | {LABELLED: known}, known * weights.reshape(-1, *(1,) * (known.ndim - 1))
 
 
 class _OutputCache(Opaque):
@@ -91,7 +118,8 @@ class SupervisedTraining(TrainingAlgo, Predictor):
     Anything that the model sows into its "losses" collection is added to the loss, and the mean
     and variance of what it sows into "reported" become metrics. If it has arguments called
     `lengths`, `timesteps`, `padding_mask` or `segments`, it gets those entries of the batch. An
-    entry `sample_weight` `[rows]` weights the loss and the metrics.
+    entry `sample_weight` `[rows]` weights the loss and the metrics, which leave out any target that
+    is NaN. `features` may be a dict, for a model that takes one.
 
     Args:
         *args, **kwargs: as for `TrainingAlgo`.
@@ -146,7 +174,7 @@ class SupervisedTraining(TrainingAlgo, Predictor):
         data = self.as_dataset()
         task = targets.infer_task(data, self.task, self.standardize_target)
         check_amount("l2_penalty", self.l2_penalty)
-        train = data.split("train").sample
+        train = nested(data.split("train").sample)
         features, named = train["features"], self.sequence_inputs(train)
         self._check_augmentation(task, features, named)
         require(
@@ -157,9 +185,13 @@ class SupervisedTraining(TrainingAlgo, Predictor):
         cache, splits = self._output_cache, {name: data.split(name) for name in data}
         if cache.model is not self.model or cache.data is not data:
             for name, split in splits.items():
-                targets.check_tokens(self.model, split.sample["features"], f"{name} features")
-            arguments = (self.params, self.state, self.context(False), jnp.asarray(features[:2]))
-            first: Any = {name: jnp.asarray(array[:2]) for name, array in named.items()}
+                tokens = split.sample.get("features")
+                targets.check_tokens(self.model, tokens, f"{name} features")
+            if isinstance(whole := data["train"], WholeBatches):
+                some, first = jax.tree.map(jnp.asarray, (whole.first.tree["features"], named))
+            else:
+                some, first = jax.tree.map(lambda a: jnp.asarray(a[:2]), (features, named))
+            arguments = (self.params, self.state, self.context(False), some)
             cache.output = jax.eval_shape(lambda *args: self.apply(*args, **first)[0], *arguments)
             cache.model, cache.data = self.model, data
         targets.check_fit(data, task, cache.output)
@@ -177,7 +209,14 @@ class SupervisedTraining(TrainingAlgo, Predictor):
             class_weights=self._recorded_weights(),
         )
 
-    def _check_augmentation(self, task: Task, features: np.ndarray, named: Batch) -> None:
+    def _check_augmentation(self, task: Task, features: Any, named: Batch) -> None:
+        if task.feature_parts:
+            require(
+                not (self.mixup or self.random_crop or self.random_flip),
+                "mixup, random_crop and random_flip need one array as 'features', and this is a "
+                "dict. Leave them off.",
+            )
+            return
         require(
             not (self.mixup and named),
             f"mixup cannot blend rows that have their own {listed(named)}. Set it to 0.",
@@ -200,18 +239,47 @@ class SupervisedTraining(TrainingAlgo, Predictor):
             )
 
     def fed_split(self, name: str) -> Batch:
-        return targets.with_remainder(self.as_dataset(), name)
+        data = self.as_dataset()
+        if TASK in self.run_records and targets.lacks_labels(data, name):  # of a new `dataset` too
+            self.run_records[TASK] = replace(self._recorded_task(), missing_labels=True).record()
+        return targets.with_remainder(data, name)
 
     def check_streamed(self, split: str, rows: Batch) -> None:
         """Checks the tokens, weights and labels in later rows of a streamed split."""
         if TASK not in self.run_records:  # still constructing; `_checked_task` checks these rows
             return
         targets.check_tokens(self.model, rows["features"], f"{split} features")
+        self._check_labelled(f"split {split!r}", rows)
         if targets.SAMPLE_WEIGHT in rows:
             targets.check_sample_weights(split, rows[targets.SAMPLE_WEIGHT], whole=False)
         if "target" in rows and self._recorded_task().kind == "classification":
-            width = self._output_cache.width
-            targets.check_targets(split, rows["target"], width, "a later part of ")
+            width, within = (
+                self._output_cache.width,
+                "a later part of " * (split in self.as_dataset()),
+            )
+            targets.check_targets(split, rows["target"], width, within)
+
+    def _check_labelled(self, where: str, rows: Batch) -> None:
+        if (
+            "target" in rows
+            and not self._recorded_task().missing_labels
+            and has_nan(rows["target"])
+        ):
+            raise DataError(
+                f"'target' of {where} has NaN, but the loss was built for data without missing "
+                "labels. Drop those rows, or let the Dataset show one: in any split of arrays, or "
+                "in the first 2,048 rows of a stream."
+            )
+
+    def train_step(self, batch: Tree) -> dict[str, jax.Array]:
+        # A NaN class number would count as class 0. In regression, it makes the step non-finite.
+        is_labelled = isinstance(batch, Mapping) and "target" in batch
+        if is_labelled and self._recorded_task().kind == "classification":
+            target = batch["target"]
+            if not isinstance(target, jax.Array) or jnp.issubdtype(target.dtype, jnp.floating):
+                target = target.detach().cpu() if hasattr(target, "detach") else target
+                self._check_labelled("the batch", {"target": np.asarray(target)})
+        return super().train_step(batch)
 
     def sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         return sequence_inputs(self.model, batch)
@@ -242,14 +310,17 @@ class SupervisedTraining(TrainingAlgo, Predictor):
         if self.mixup and ctx.training:
             share = jax.random.beta(ctx.rng("mixup"), self.mixup, self.mixup)
 
-        rows = _RowWeights(share, batch.get(targets.SAMPLE_WEIGHT))
+        scored, given = batch, batch.get(targets.SAMPLE_WEIGHT)
+        if task.missing_labels:
+            scored, given = _without_missing(task, batch)
+        rows = _RowWeights(share, given)
         features, named = rows.mixed(features), self.sequence_inputs(batch)
         outputs, state = self.apply(params, state, ctx, features, **named)
         score = self._regress if task.kind == "regression" else self._classify
-        loss, weight, metrics = score(task, outputs, batch, rows, ctx.training)
+        loss, weight, metrics = score(task, outputs, scored, rows, ctx.training)
         if own := jax.tree.leaves(state.get(LOSSES)):
             auxiliary = sum(jnp.mean(value) for value in own)
-            metrics["auxiliary_loss"] = Mean(auxiliary, len(features))
+            metrics["auxiliary_loss"] = Mean(auxiliary, len(batch["target"]))
             loss += self.auxiliary_weight * auxiliary
         if self.l2_penalty:
             weights = jax.tree.leaves(keep(params, decay_mask(params, self.weight_decay_mask)))
@@ -305,7 +376,9 @@ class SupervisedTraining(TrainingAlgo, Predictor):
             best = jax.lax.top_k(logits, self.top_k)[1]
             metrics[f"top_{self.top_k}_accuracy"] = rows.mean((best == labels[:, None]).any(-1))
         if classes <= MOST_DETAILED_CLASSES:
-            confusion = jnp.zeros((classes, classes)).at[labels, predicted].add(1)
+            confusion = (
+                jnp.zeros((classes, classes)).at[labels, predicted].add(batch.get(LABELLED, 1))
+            )
             metrics["confusion_matrix"] = Total(confusion)
             if task.class_weights is not None:
                 log_shares = task.log_probabilities(logits)
@@ -332,6 +405,10 @@ class SupervisedTraining(TrainingAlgo, Predictor):
         squares = jnp.square(errors / task.spread)
         if rows.given is None:
             return squares.mean(), None, metrics
+        if rows.by_entry:
+            each = rows.weights(squares).reshape(len(squares), -1)
+            total = (squares.reshape(each.shape) * each).mean(-1).sum()
+            return *self._weighted_mean(total, each.mean(-1), None, training), metrics
         by_row = squares.reshape(len(squares), -1).mean(-1)
         weights = rows.weights(by_row)
         return *self._weighted_mean((by_row * weights).sum(), weights, None, training), metrics

@@ -9,15 +9,17 @@ import numpy as np
 from .errors import DataError, listing, shorten
 from .lazy_rows import LazyRows, blocks, select
 from .narrowing import lost_in_float32
+from .nesting import flat, root_of
 from .split import Batch
 
 # Values are checked in blocks of this many, so that a memory map is never held whole.
 BLOCK_VALUES = 1 << 22
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+KEEP_SHAPES = "For a loader whose batches each have their own shapes, pass batched='whole'."
 
 
 def by_key(name: str, split: Any) -> Mapping[str, Any]:
-    """A dict, `(x, y)`, `(x, y, extras)` or bare array as a dict."""
+    """A dict, `(x, y)`, `(x, y, extras)` or bare array as a flat dict."""
     if isinstance(split, tuple):
         if len(split) not in (2, 3) or (len(split) == 3 and not isinstance(split[2], Mapping)):
             raise DataError(
@@ -27,8 +29,8 @@ def by_key(name: str, split: Any) -> Mapping[str, Any]:
         extras = split[2] if len(split) == 3 else {}
         if clash := {"features", "target"} & set(extras):
             raise DataError(f"The extras of split {name!r} repeat {listing(clash)}; rename them.")
-        return {"features": split[0], "target": split[1], **extras}
-    return split if isinstance(split, Mapping) else {"features": split}
+        split = {"features": split[0], "target": split[1], **extras}
+    return flat(split if isinstance(split, Mapping) else {"features": split})
 
 
 def as_arrays(name: str, split: Any) -> Batch:
@@ -61,7 +63,7 @@ def _as_array(name: str, key: str, value: Any) -> Any:
     except ValueError as error:
         raise DataError(
             f"The rows of {where} differ in shape; pad them to one shape, and pass their true "
-            "sizes as 'lengths'."
+            f"sizes as 'lengths'. {KEEP_SHAPES}"
         ) from error
     if array.ndim == 0:
         hint = " To read a file, use load_dataset." if isinstance(value, str) else ""
@@ -75,8 +77,11 @@ def _as_array(name: str, key: str, value: Any) -> Any:
     return array
 
 
-def as_numbers(name: str, key: str, array: np.ndarray) -> np.ndarray:
-    """`array`, checked to hold only numbers that are finite in float32."""
+def as_numbers(name: str, key: str, array: np.ndarray, complete: bool = False) -> np.ndarray:
+    """`array`, checked to hold only numbers that are finite in float32.
+
+    In the target, NaN marks a missing label, unless it must be `complete`.
+    """
     where = f"{key!r} of split {name!r}"
     if array.dtype.kind == "O":  # what a DataFrame with bool and float columns turns into
         for index, value in np.ndenumerate(array):
@@ -93,6 +98,8 @@ def as_numbers(name: str, key: str, array: np.ndarray) -> np.ndarray:
 
     for start, block in blocks(array, BLOCK_VALUES * array.itemsize):
         good = np.isfinite(block) if block.itemsize <= 4 else np.abs(block) <= FLOAT32_MAX
+        if root_of(key) == "target" and not complete:
+            good |= np.isnan(block)
         if not good.all():
             index = np.unravel_index(np.argmin(good), good.shape)
             value = block[index]
@@ -117,12 +124,17 @@ def is_missing(value: object) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")  # those of pandas
 
 
+def has_nan(array: np.ndarray) -> bool:
+    return array.dtype.kind in "fc" and any(np.isnan(block).any() for _, block in blocks(array))
+
+
 def check_row_shape(name: str, key: str, array: np.ndarray, first: np.ndarray) -> None:
     """Raises unless later rows of a source are shaped like its `first`."""
     if array.shape[1:] != first.shape[1:]:
         raise DataError(
             f"{key!r} of split {name!r} has rows of shape {first.shape[1:]} and of "
-            f"{array.shape[1:]}. Pad or resize all to one shape; true sizes go in 'lengths'."
+            f"{array.shape[1:]}. Pad or resize all to one shape; true sizes go in 'lengths'. "
+            + KEEP_SHAPES
         )
 
 
@@ -166,7 +178,7 @@ def first_bad_label(target: np.ndarray, count: int) -> tuple[int, Any] | None:
     for start, block in blocks(target):
         bad = (block < 0) | (block >= count)
         if block.dtype.kind == "f":
-            bad |= block != np.floor(block)
+            bad |= block > np.floor(block)  # false for NaN, a missing label
         if bad.any():
             index = np.unravel_index(np.argmax(bad), bad.shape)
             return start + int(index[0]), block[index]
@@ -179,7 +191,10 @@ def check_alike(name: str, split: Batch, train: Batch) -> None:
     # semi-supervised training keeps its unlabelled rows in a split of their own.
     # Segmentations only score a model, and are often drawn for the test clips alone.
     optional = {"segmentations", "sample_weight"}
-    keys, train_keys = set(split) - optional, set(train) - optional
+    keys, train_keys = (
+        {"target" if root_of(key) == "target" else key for key in some} - optional
+        for some in (split, train)
+    )
     added = keys - train_keys - {"target"}
     lacking = train_keys - keys - (set() if name in ("validation", "test") else {"target"})
     if added or lacking:

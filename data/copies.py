@@ -12,6 +12,7 @@ import numpy as np
 
 from .errors import DataError, counted
 from .lazy_rows import blocks
+from .nesting import root_of
 from .split import SPLIT_ORDER
 
 BY_CHANCE = 1 / 3  # the share of the repeated rows that chance must explain
@@ -130,7 +131,7 @@ def targets_agree(target: np.ndarray, later: np.ndarray, first: np.ndarray) -> b
 
 def copies_among(split: Mapping[str, Any]) -> np.ndarray | None:
     """Int64 `[rows]`, equal for rows whose inputs are copies, or None if there are none."""
-    inputs = [array for key, array in split.items() if key not in ("target", "sample_weight")]
+    inputs = [a for key, a in split.items() if root_of(key) not in ("target", "sample_weight")]
     if not inputs:
         return None
     with np.errstate(over="ignore"):  # in float32, as a model is given them

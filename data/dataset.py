@@ -22,6 +22,8 @@ from .loaders.indexed import first_example, indexed_split
 from .loaders.libraries import is_indexed, is_source, renumbering, stated_classes
 from .loaders.streams import LoaderPasses, StreamSplit
 from .loaders.unlabelled import set_apart
+from .loaders.whole import WholeBatches, WholePasses
+from .nesting import nested
 from .preprocessing import Preprocessing
 from .split import Batch, Split
 from .splitting import check_shares, split_rows
@@ -51,6 +53,7 @@ class Dataset:
     `features` `[rows, ...]`, `target` `[rows]`, `lengths` `[rows]`, and `timesteps` and
     `padding_mask` `[rows, time]`. Numeric NumPy arrays are neither copied nor cast. A target of
     strings or booleans becomes int32 positions in `classes`. Further keywords name further splits.
+    Dicts may be nested, and NaN in `target` marks a missing label.
     Large memory maps are read a block at a time, here and in training.
 
     A split may also be a PyTorch `DataLoader`, a Hugging Face or Grain data set, an object with
@@ -60,7 +63,8 @@ class Dataset:
         classes: The labels, in the order of the model's outputs.
         columns: For such sources, from each key of a batch to a column, a list of columns to put
             side by side, or a position in a tuple. Default: the usual names, such as "image".
-        batched: Whether they yield batches or single examples, where that cannot be seen.
+        batched: Whether they yield batches or single examples, where that cannot be seen. With
+            "whole", each batch is any pytree, of any shapes, and makes one step as it is.
 
     Attributes:
         splits: The arrays, by split and key.
@@ -100,7 +104,12 @@ class Dataset:
         self._stated: tuple[str, ...] = ()  # the class names that the first source states, in order
         self.splits: dict[str, Batch] = {}
         _check_source_options(given, columns, batched)
-        self._add_splits(set_apart(given, columns, self.notes), columns, batched)
+        if batched == "whole":
+            for name, source in given.items():
+                passes = WholePasses(name, source, columns, True, {}, self._numbering)
+                self.splits[name] = WholeBatches(passes)
+        else:
+            self._add_splits(set_apart(given, columns, self.notes), columns, batched)
 
     @classmethod
     def empty(cls) -> Dataset:
@@ -152,9 +161,10 @@ class Dataset:
         self._encode_targets(splits, sources)
         for name, split in splits.items():
             split.update({key: array_checks.as_numbers(name, key, a) for key, a in split.items()})
-            array_checks.check_alike(name, split, self.splits["train"])
+            array_checks.check_alike(name, split, self.split("train"))
             if self.classes is not None and "target" in split:
                 array_checks.check_labels(name, split["target"], self.classes)
+        self.splits |= {name: nested(split) for name, split in splits.items()}
         for name, source in sources.items():
             self.splits[name] = StreamSplit(source, splits[name], self.classes)
 
@@ -228,7 +238,8 @@ class Dataset:
     ) -> Dataset:
         """Divides `features` `[rows, ...]` and `target` `[rows, ...]` into seeded splits.
 
-        The shares are of all rows, and 0 leaves that split out. `stratify` keeps
+        Either may be a dict of such arrays. The shares are of all rows,
+        and 0 leaves that split out. `stratify` keeps
         each class's proportion in every split, and at least one row of it in `train`. By default
         it is on for targets that look like classes: names, one-hot rows, or integers that repeat.
         Copies of a row of features stay in one split, unless rows agree by chance, as those of a
@@ -242,7 +253,7 @@ class Dataset:
         if sample_weight is not None:
             given = {**array_checks.by_key("train", given), "sample_weight": sample_weight}
         whole = cls(given)
-        split = whole["train"]
+        split = whole.split("train")
         strata = None
         if stratify is None or stratify:
             strata = labels.strata_of(split.get("target"), sure=bool(stratify or whole.classes))
@@ -273,7 +284,10 @@ class Dataset:
         return Split.of(self[name])
 
     def rows(self, name: str) -> int:
-        """The number of examples in a split. Counting those of a stream may take a pass."""
+        """The number of examples in a split. Counting those of a stream may take a pass.
+
+        Whole batches count as one each.
+        """
         return self.split(name).rows()
 
     def __getitem__(self, name: str) -> Batch:
@@ -297,7 +311,7 @@ class Dataset:
         )
         keys = ", ".join(
             f"{key}: {array.dtype}[{', '.join(['rows', *map(str, array.shape[1:])])}]"
-            for key, array in self["train"].items()
+            for key, array in self.split("train").items()
         )
         classes = "" if self.classes is None else f"; classes: {listing(self.classes, 10)}"
         return f"Dataset({sizes} rows; {keys}{classes})"
@@ -305,12 +319,22 @@ class Dataset:
 
 def _check_source_options(given: Mapping[str, Any], columns: Any, batched: Any) -> None:
     check_columns(columns)
-    if batched is not None and not isinstance(batched, bool):
-        raise DataError(f"batched takes True, False or None; got {batched!r:.80}.")
+    is_whole = isinstance(batched, str) and batched == "whole"
+    if not (batched is None or isinstance(batched, bool) or is_whole):
+        raise DataError(f"batched takes True, False or None, or 'whole'; got {batched!r:.80}.")
     for name, split in given.items():
         if isinstance(split, Mapping) and is_source(split.get("train")):
             raise DataError(f"Split {name!r} is a dict of splits; unpack it: Dataset(**splits).")
-    if (columns, batched) != (None, None) and not any(map(is_source, given.values())):
+        if is_whole and not (isinstance(split, list) or is_source(split)):
+            raise DataError(
+                f"With batched='whole', split {name!r} must be a loader, a function or a list of "
+                "batches. Put a single batch in a list."
+            )
+    if (
+        not is_whole
+        and (columns, batched) != (None, None)
+        and not any(map(is_source, given.values()))
+    ):
         raise DataError("columns and batched are for loaders; name arrays in a dict instead.")
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .array_checks import is_missing
+from .array_checks import has_nan, is_missing
 from .errors import DataError, listed, listing, shorten
 from .lazy_rows import blocks, select
 
@@ -248,7 +248,8 @@ def _spellings(name: str, target: np.ndarray) -> list[str]:
         if is_missing(value):
             row = index // (target.size // len(target))
             raise DataError(
-                f"'target' of split {name!r} has no label in row {row}; drop or label that row."
+                f"'target' of split {name!r} has no label in row {row}; drop or label that row. "
+                "To keep it unlabelled, give the class numbers as floats, with NaN there."
             )
         spellings.append(value.decode() if isinstance(value, bytes) else str(value))
     return spellings
@@ -293,6 +294,14 @@ def strata_of(target: np.ndarray | None, sure: bool) -> np.ndarray | None:
     """The class of each row, `[rows]`, or None if `target` does not look like classes."""
     if target is None or target.ndim > 2:
         return None
+    if has_nan(target):  # rows without a label are a stratum too, so that each split gets labels
+        values = np.asarray(target[:])
+        known = ~np.isnan(values).reshape(len(values), -1).all(1)
+        labelled, strata = values[known], known.astype(int)
+        is_whole = known.any() and (labelled == labelled.round()).all()
+        if is_whole and (classes := strata_of(labelled.astype(int), sure)) is not None:
+            strata[known] += np.unique(classes, return_inverse=True)[1]
+        return strata
     if target.ndim == 2 and target.shape[1] > 1:
         return _one_hot_classes(target)
     target = target.ravel()

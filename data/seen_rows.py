@@ -6,6 +6,7 @@ from .copies import row_digests
 from .dataset import Dataset, Holdout
 from .errors import counted
 from .lazy_rows import select
+from .nesting import arrays_under
 
 NO_ROWS = np.zeros(0, np.uint64)
 
@@ -15,10 +16,11 @@ def input_digests(dataset: Dataset, name: str) -> np.ndarray | None:
     split = dataset.split(name)
     if dataset.holdout and name in dataset.holdout.digests:
         return dataset.holdout.digests[name]
-    if not split.seekable or "features" not in split:
+    if not (split.seekable and (features := arrays_under(split, "features"))):
         return None
-    features = split["features"]
-    return row_digests(features, np.float32 if features.dtype.kind == "f" else None)
+    arrays = (features[key] for key in sorted(features))
+    digests = [row_digests(a, np.float32 if a.dtype.kind == "f" else None) for a in arrays]
+    return row_digests(np.column_stack(digests)) if digests[1:] else digests[0]
 
 
 def holds_out_any(dataset: Dataset, seen: np.ndarray) -> bool:
@@ -58,7 +60,9 @@ def without_seen(dataset: Dataset, seen: np.ndarray, notes: list[str]) -> Datase
     if not kept:
         return dataset
     splits = {
-        name: {k: select(a, kept[name]) for k, a in split.items()} if name in kept else split
+        name: {k: select(a, kept[name]) for k, a in dataset.split(name).items()}
+        if name in kept
+        else split
         for name, split in dataset.splits.items()
         if name not in kept or len(kept[name])
     }

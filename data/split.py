@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .lazy_rows import is_on_disk, lazily
+from .nesting import flat, nested
 
 Batch = dict[str, np.ndarray]  # by key, arrays `[rows, ...]` with the same number of rows
 SPLIT_ORDER = ("train", "validation", "test")
@@ -26,7 +27,8 @@ class Split(dict[str, Any]):
     """A split's columns by key: NumPy arrays, memory maps or `LazyRows`. See also `StreamSplit`.
 
     `dataset[name]` is a plain dict unless it is streamed, since JAX takes no subclass of dict for
-    a pytree. `dataset.split(name)` and `Split.of(arrays)` give this interface to either.
+    a pytree. `dataset.split(name)` and `Split.of(arrays)` give this interface to either. Its keys
+    are flat, as "features.image" is, and `["features"]` gives the dict of what lies under that.
 
     Attributes:
         seekable: Whether rows can be read by their number. Those of a stream cannot.
@@ -36,7 +38,10 @@ class Split(dict[str, Any]):
 
     @staticmethod
     def of(split: Mapping[str, Any]) -> "Split":
-        return split if isinstance(split, Split) else Split(split)
+        return split if isinstance(split, Split) else Split(flat(split))
+
+    def __missing__(self, key: str) -> Any:
+        return nested(dict(self))[key]
 
     @property
     def on_disk(self) -> bool:

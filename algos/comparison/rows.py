@@ -31,6 +31,10 @@ def check_splits(dataset: Dataset) -> None:
     require(not others, f"The split {listed(others)} has no use here; use {listed(SPLITS)}.")
     for name, split in dataset.splits.items():
         require(
+            not any(isinstance(split.get(key), dict) for key in ("features", "target")),
+            f"Split {name!r} has a dict as 'features' or 'target'; the comparison takes arrays.",
+        )
+        require(
             "sample_weight" not in split,
             f"Split {name!r} has a sample_weight, but the comparison counts all rows alike. Leave "
             "it out, or use FineTuning.",
@@ -147,6 +151,11 @@ def labelled_rows(
     )
     labelled = [name for name in SPLITS[:2] if name in dataset and "target" in dataset[name]]
     target = np.concatenate([dataset[name]["target"].ravel() for name in labelled])
+    tested = dataset["test"].get("target", ()) if "test" in dataset else ()
+    require(
+        not (np.isnan(target).any() or np.isnan(tested).any()),
+        "The comparison takes no NaN in 'target'. Put those rows in a split called 'unlabelled'.",
+    )
     dtype = np.int32 if kind == "classification" else np.result_type(target, np.float32)
     require(
         kind == "regression" or (target.min() >= 0 and not (target % 1).any()),

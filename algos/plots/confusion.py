@@ -45,7 +45,10 @@ def plot_confusion(source: Any, split: Any = None, *, normalize: bool = False) -
         "The model was trained on class numbers, so it cannot tell which name is which. Pass the "
         "target as those numbers.",
     )
-    true, predicted = class_numbers(arrays["target"]), source.predict(arrays)
+    target = np.asarray(arrays["target"][:])
+    labelled = ~np.isnan(target).reshape(len(target), -1).any(1)
+    require(labelled.any(), "None of these rows has a label: 'target' is NaN in all.")
+    true, predicted = class_numbers(target[labelled]), source.predict(arrays)[labelled]
     require(true.min() >= 0, f"Classes are numbered from 0, but the target has {true.min()}.")
 
     present = np.union1d(true, predicted)

@@ -87,6 +87,11 @@ def _scatter(
     if target is None:
         panel.scatter(*points.T, **style)
         return
+    if (missing := np.isnan(target[:]).reshape(len(target), -1).any(1)).any():
+        panel.scatter(*points[missing].T, color="0.85", **style)
+        if missing.all():
+            return
+        points, target = points[~missing], target[:][~missing]
     is_number, is_whole = target.size == len(target), target.dtype.kind in "iub"
     if is_number and not (is_whole or classes):
         dots = panel.scatter(points[:, 0], points[:, 1], c=target.ravel(), **style)

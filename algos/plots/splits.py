@@ -6,6 +6,8 @@ import numpy as np
 
 from trainalgo.data import DataError, Dataset
 from trainalgo.data.loaders.streams import StreamSplit
+from trainalgo.data.loaders.whole import WholeBatches
+from trainalgo.data.nesting import nested
 from trainalgo.data.split import Batch, join, rows_in
 
 from ..base import TrainingAlgo
@@ -47,6 +49,9 @@ def _as_arrays(split: Batch) -> Batch:
     """Reads a streamed split into memory, up to a limit."""
     if not isinstance(split, StreamSplit):
         return split
+    require(
+        not isinstance(split, WholeBatches), "A plot takes rows, not whole batches. Pass arrays."
+    )
     taken, rows, size = [], 0, 0
     for batch in split.batches(256):
         if rows >= MOST_STREAMED_ROWS or size >= MOST_STREAMED_BYTES:
@@ -54,7 +59,7 @@ def _as_arrays(split: Batch) -> Batch:
             break
         taken.append(batch)
         rows, size = rows + rows_in(batch), size + sum(array.nbytes for array in batch.values())
-    return join(taken)
+    return nested(join(taken))
 
 
 def class_numbers(target: np.ndarray) -> np.ndarray:

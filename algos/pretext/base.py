@@ -10,6 +10,8 @@ import flax.linen as nn
 import numpy as np
 
 from trainalgo.data import DataError
+from trainalgo.data.loaders.whole import WholeBatches
+from trainalgo.data.nesting import arrays_under, flat, nested
 
 from ..base import TrainingAlgo
 from ..encoders import EMBEDDING, PretextModel, as_linen, embedding_in, require_embedding
@@ -95,8 +97,12 @@ class PretextTrainingAlgo(TrainingAlgo):
             data = self.as_dataset(required=False)
         except DataError:  # a loop by hand may cope with such data, and `fit` raises this again
             data = None
+        if data is not None and set(arrays_under(data["train"], "features")) - {"features"}:
+            raise DataError("Pretext training needs one array as 'features', not a dict of them.")
         if data is not None and "features" not in data["train"]:
             raise DataError("Pretext training needs 'features': pass Dataset(train=x).")
+        if data is not None and isinstance(data["train"], WholeBatches):
+            raise DataError("Pretext training compares rows of one shape; drop batched='whole'.")
         asked = kwargs.get("early_stopping") is not None
         require(
             not asked or patience is _DEFAULT_PATIENCE,
@@ -230,7 +236,7 @@ class PretextTrainingAlgo(TrainingAlgo):
         return data.split("validation" if "validation" in data else "train").sample
 
     def _output(self, inputs: Mapping[str, np.ndarray], rows: Any = slice(None)) -> Any:
-        batch = {name: array[rows] for name, array in inputs.items()}
+        batch = nested({name: array[rows] for name, array in flat(inputs).items()})
         args = self.model_inputs(batch)
         return self.infer(*args, **self.sequence_inputs(batch) if len(args) == 1 else {})
 

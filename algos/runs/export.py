@@ -9,6 +9,8 @@ import jax
 import numpy as np
 from flax.errors import FlaxError
 
+from trainalgo.data.nesting import NestedKey, nested
+
 from ..encoders import require_embedding
 from ..engine.adapters.sequence_inputs import sequence_inputs, unwrapped
 from ..engine.errors import ConfigError, require
@@ -18,7 +20,7 @@ from .result_files import check_replaceable, replacing
 from .run_info import RunInfo
 
 
-def _blank_row(model: Any, info: RunInfo) -> dict[str, np.ndarray]:
+def _blank_row(model: Any, info: RunInfo) -> dict[str, Any]:
     """One row of zeros for each input that the model was trained on."""
     record = info.task or info.pretext
     if record is None:
@@ -26,6 +28,10 @@ def _blank_row(model: Any, info: RunInfo) -> dict[str, np.ndarray]:
             "This run does not say what its model takes. Pass example=, a batch of inputs."
         )
     model, shape = unwrapped(model), (1, *record.feature_shape)
+    parts = info.task.feature_parts if info.task else ()
+    if parts:
+        require(not record.inputs, "Pass example=, a dict like a split, for the inputs' shapes.")
+        return nested({NestedKey.of(tuple(p)): np.zeros((1, *s), kind) for p, s, kind in parts})
     steps = shape[: 3 if getattr(model, "paired", False) else 2]
     blank = {
         "features": np.zeros(shape, np.int32 if getattr(model, "vocabulary", None) else np.float32),
@@ -49,11 +55,15 @@ def _decoded_in_float64(narrow: "jax.export.Exported", task: Task) -> "jax.expor
         return jax.export.export(jax.jit(finished), platforms=narrow.platforms)(*args, **named)
 
 
-def _inputs(model: Any, example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _inputs(model: Any, info: RunInfo, example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The model's arguments by position and by name."""
     if isinstance(example, tuple):
         return example, {}
-    example = example if isinstance(example, Mapping) else {"features": example}
+    is_nested = info.task is None or info.task.feature_parts
+    if not isinstance(example, Mapping) or (
+        is_nested and not info.pretext and "features" not in example
+    ):
+        example = {"features": example}
     require(
         "features" in example,
         f"example has {list(example)} but no 'features'. Pass a batch of features, a dict like a "
@@ -75,10 +85,12 @@ def export(
         require(path.suffix == ".jax", f"{path} must end in .jax, so that no other file is lost.")
         require(importlib.util.find_spec("flatbuffers"), "To write it, pip install flatbuffers.")
         check_replaceable(path)
-    args, named = _inputs(model, _blank_row(model, info) if example is None else example)
+    args, named = _inputs(model, info, _blank_row(model, info) if example is None else example)
     (rows,) = jax.export.symbolic_shape("rows")
 
-    def spec(array: Any) -> jax.ShapeDtypeStruct:
+    def spec(array: Any) -> Tree:
+        if isinstance(array, Mapping):
+            return {name: spec(part) for name, part in array.items()}
         array = np.asarray(array)
         require(
             array.ndim and np.can_cast(array.dtype, complex),
@@ -103,7 +115,7 @@ def export(
         exported = exporter(*specs[0], **specs[1])
     except (FlaxError, TypeError) as error:
         raise ConfigError(
-            f"The model does not take inputs of shapes {[np.shape(array) for array in args]}: "
+            f"The model does not take inputs of shapes {jax.tree.map(np.shape, list(args))}: "
             f"{error}\nPass example=, a batch of features or a tuple of the model's arguments."
         ) from error
     if info.task and info.task.precise:

@@ -9,6 +9,7 @@ import numpy as np
 
 from trainalgo.data.lazy_rows import LazyRows, lazily
 from trainalgo.data.narrowing import check_narrowing
+from trainalgo.data.nesting import flat, nested
 
 from ..engine.adapters.base import Adapter
 from ..engine.devices.array_feeds import to_device
@@ -56,9 +57,9 @@ def map_batches(function: Callable[[Batch], Tree], arrays: Mapping[str, Any], si
 def in_batches(
     function: Callable[..., Tree], inputs: tuple[Any, ...], batch_size: int, **named: Any
 ) -> Tree:
-    """`function(*inputs, **named)` for a user's arrays `[rows, ...]`, a batch at a time."""
+    """`function(*inputs, **named)` for arrays `[rows, ...]` or dicts of them, a batch at a time."""
     by_position = {f"input {index}": array for index, array in enumerate(inputs)}
-    given = {name: lazily(array) for name, array in (by_position | named).items()}
+    given = {name: lazily(array) for name, array in flat(by_position | named).items()}
     arrays = {name: a if isinstance(a, LazyRows) else np.asarray(a) for name, a in given.items()}
     lengths = {len(array) if array.ndim else 0 for array in arrays.values()}
     require(
@@ -70,7 +71,7 @@ def in_batches(
         check_narrowing(arrays)
 
     def on_device(batch: Batch) -> Tree:
-        batch = {name: to_device({"input": array})["input"] for name, array in batch.items()}
+        batch = nested({name: to_device({"input": a})["input"] for name, a in batch.items()})
         return function(*map(batch.get, by_position), **{name: batch[name] for name in named})
 
     return map_batches(on_device, arrays, batch_size)

@@ -11,6 +11,7 @@ from trainalgo.data import DataError, Dataset
 from trainalgo.data.frame_columns import in_order
 from trainalgo.data.loaders.batches import comes_from
 from trainalgo.data.loaders.streams import StreamedColumn, StreamSplit
+from trainalgo.data.nesting import arrays_under
 from trainalgo.data.preprocessing import Preprocessing
 
 from ..engine.adapters.sequence_inputs import sequence_inputs
@@ -39,7 +40,9 @@ def checked_inputs(
     )
     if preprocessing is not None and preprocessing.accepts(given):
         given = preprocessing.to_batch(given)
+    parts = record.feature_parts if isinstance(record, Task) else ()
     if isinstance(given, Mapping):
+        given = {"features": given} if parts and "features" not in given else given
         require("features" in given, f"A dict of inputs needs 'features'; it has {list(given)}.")
         given = {name: array for name, array in given.items() if name not in LABELS}
         given["features"] = in_order(given["features"], record.columns)
@@ -50,15 +53,20 @@ def checked_inputs(
     except DataError as error:
         text = str(error).replace(" of split 'train'", "").replace("Split 'train'", "features")
         raise DataError(text) from None
-    features = inputs["features"]
-    shape, trained = features.shape[1:], tuple(record.feature_shape)
-    # Images and sequences may vary in size, where the model allows; channels may not.
-    ends_in_time = "lengths" in inputs and len(shape) == inputs["lengths"].ndim
-    if len(shape) != len(trained) or (shape[-1:] != trained[-1:] and not ends_in_time):
-        raise DataError(
-            f"The model was trained on examples of shape {trained}, so features must be "
-            f"[rows, {', '.join(map(str, trained))}]; got {features.shape}."
-        )
+    found = arrays_under(inputs, "features")
+    shapes = {".".join(path): shape for path, shape, _ in parts}
+    shapes = shapes or {"features": record.feature_shape}
+    if found.keys() != shapes.keys():
+        raise DataError(f"The model was trained on {listed(shapes)}, but got {listed(found)}.")
+    for key, features in found.items():
+        shape, trained = features.shape[1:], tuple(shapes[key])
+        # Images and sequences may vary in size, where the model allows; channels may not.
+        ends_in_time = "lengths" in inputs and len(shape) == inputs["lengths"].ndim
+        if len(shape) != len(trained) or (shape[-1:] != trained[-1:] and not ends_in_time):
+            raise DataError(
+                f"The model was trained on examples of shape {trained}, so {key} must be "
+                f"[rows, {', '.join(map(str, trained))}]; got {features.shape}."
+            )
     missing = [name for name in record.inputs if name not in inputs]
     require(
         not missing,

@@ -54,9 +54,12 @@ def pr_auc(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = 
 
 
 def r2(predictions: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """The mean R² of those outputs that vary. Both are `[rows, outputs]`; `weights` `[rows]`."""
+    """The mean R² of the outputs that vary. All are `[rows, outputs]`, or `weights` `[rows]`."""
     if weights is not None and not weights.any():
         return float("nan")
+    if weights is not None and weights.ndim == 2:
+        scored = weights.any(0)
+        predictions, targets, weights = (a[:, scored] for a in (predictions, targets, weights))
     targets = targets.astype(np.float64)
     error = np.average(np.square(predictions - targets), 0, weights)
     variance = np.average(np.square(targets - np.average(targets, 0, weights)), 0, weights)

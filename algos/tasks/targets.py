@@ -4,14 +4,17 @@ import math
 import re
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from trainalgo.data import DataError, Dataset
-from trainalgo.data.array_checks import first_bad_label
+from trainalgo.data.array_checks import first_bad_label, has_nan
 from trainalgo.data.lazy_rows import blocks, is_on_disk
+from trainalgo.data.loaders.whole import WholeBatches
+from trainalgo.data.nesting import arrays_under, path_of
 from trainalgo.data.split import Split
 
 from ..engine.adapters.sequence_inputs import unwrapped
@@ -24,22 +27,43 @@ SAMPLE_WEIGHT, REMAINDER = "sample_weight", "target_remainder"
 NEGLIGIBLE_ROUNDING, TOLERABLE_ROUNDING = 1e-4, 1e-2
 # A cache for `with_remainder`, by data set and split: the target, and the arrays that replace it.
 _REPLACED: weakref.WeakKeyDictionary[Dataset, dict[str, Any]] = weakref.WeakKeyDictionary()
+# The same for `lacks_labels`: the target, and the answer.
+_LACKING: weakref.WeakKeyDictionary[Dataset, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+def lacks_labels(dataset: Dataset, name: str) -> bool:
+    """Whether a split's target holds NaN. A stream is judged by its first rows."""
+    split, known = dataset.split(name), _LACKING.setdefault(dataset, {})
+    if "target" not in split:
+        return False
+    if isinstance(split, WholeBatches):  # one batch is too little to judge by
+        return split["target"].dtype.kind == "f"
+    if name not in known or known[name][0] is not split["target"]:
+        known[name] = (split["target"], has_nan(split.sample["target"]))
+    return known[name][1]
+
+
+def _labelled_share(target: np.ndarray) -> np.ndarray:
+    """`[rows]`: the share of each row's entries that are not NaN."""
+    return np.concatenate([1 - np.isnan(b).reshape(len(b), -1).mean(1) for _, b in blocks(target)])
 
 
 def is_distribution(target: np.ndarray) -> bool:
-    """Whether `target` is `[rows, classes]` of one-hot or soft labels."""
+    """Whether `target` is `[rows, classes]` of one-hot or soft labels, or rows of NaN."""
     if target.ndim != 2 or target.shape[1] < 2:
         return False
-    return all(b.min() >= 0 and np.allclose(b.sum(1), 1, atol=1e-3) for _, b in blocks(target))
+    labelled = (block[~np.isnan(block).all(1)] for _, block in blocks(target))
+    return all((b >= 0).all() and np.allclose(b.sum(1), 1, atol=1e-3) for b in labelled)
 
 
 def _moments(target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and standard deviation over the rows, in float64."""
-    if not is_on_disk(target):
+    """The mean and standard deviation over the rows that are not NaN, in float64."""
+    if not (is_on_disk(target) or has_nan(target)):
         return target.mean(0, dtype=np.float64), target.std(0, dtype=np.float64)
-    mean: Any = sum(block.sum(0, dtype=np.float64) for _, block in blocks(target)) / len(target)
-    squares: Any = sum(np.square(block - mean).sum(0) for _, block in blocks(target))
-    return mean, np.sqrt(squares / len(target))
+    count = np.maximum(sum((~np.isnan(block)).sum(0) for _, block in blocks(target)), 1)
+    mean: Any = sum(np.nansum(block, 0, np.float64) for _, block in blocks(target)) / count
+    squares: Any = sum(np.nansum(np.square(block - mean), 0) for _, block in blocks(target))
+    return mean, np.sqrt(squares / count)
 
 
 def _is_one_per_row(target: np.ndarray) -> bool:
@@ -50,11 +74,11 @@ def _rounding(target: np.ndarray) -> float:
     """The largest error of rounding a value to float32, in its column's standard deviations."""
     if np.can_cast(target.dtype, np.float32):
         return 0.0
-    errors = [abs(block - block.astype(np.float32)).max(0) for _, block in blocks(target)]
+    errors = [np.nan_to_num(abs(b - b.astype(np.float32))).max(0) for _, b in blocks(target)]
     if not np.any(errors):
         return 0.0
-    spread = _moments(target)[1]
-    varies = spread > 1e-12 * abs(target[:1][0])  # a constant's spread is rounding noise
+    mean, spread = _moments(target)
+    varies = spread > 1e-12 * abs(mean)  # a constant's spread is rounding noise
     return float((np.max(errors, 0) / np.where(varies, spread, np.inf)).max())
 
 
@@ -96,22 +120,41 @@ def with_remainder(dataset: Dataset, name: str) -> dict[str, Any]:
 def infer_task(dataset: Dataset, kind: str, standardize: bool) -> Task:
     """The `Task` as far as the training split decides it. `kind` may be "auto"."""
     train = dataset.split("train")
-    if missing := {"features", "target"} - train.keys():
+    features = arrays_under(train, "features")
+    require(
+        "target" in train or not arrays_under(train, "target"),
+        "Supervised training needs one array as 'target', not a dict. Put the targets side by "
+        "side, or write a _loss of your own.",
+    )
+    if missing := {"features", "target"} - train.keys() - ({"features"} if features else set()):
         raise DataError(
             f"Supervised training needs {min(missing)!r}: pass splits as (x, y), or name a "
             "loader's columns with Dataset(..., columns={'features': ..., 'target': ...})."
         )
     target = train.sample["target"]
+    if has_nan(target) and not _labelled_share(target).any():
+        rows = "every row" if train.seekable else "all the first rows"
+        raise DataError(f"'target' of split 'train' is NaN in {rows}; label some of them.")
     if kind == "auto":
         labelled = _is_one_per_row(target) and (target.dtype.kind in "biu" or dataset.classes)
         kind = "classification" if labelled or is_distribution(target) else "regression"
-    shapes = (train["features"].shape[1:], target.shape[1:])
+    task = Task(
+        kind,
+        train["features"].shape[1:] if "features" in train else (),
+        target.shape[1:],
+        feature_parts=tuple(
+            (path_of(key), array.shape[1:], array.dtype.name)
+            for key, array in features.items()
+            if key != "features"
+        ),
+        missing_labels=any(lacks_labels(dataset, name) for name in dataset),
+    )
     if not standardize:
-        return Task(kind, *shapes)
+        return task
     require(kind == "regression", "standardize_target is for regression; this is classification.")
     center, spread = _moments(train.targets("Pass standardize_target=False."))
     center, spread = (np.asarray(x, np.float32) for x in (center, spread + (spread == 0)))
-    return Task(kind, *shapes, center, spread, precise=_needs_remainder(train))
+    return replace(task, center=center, spread=spread, precise=_needs_remainder(train))
 
 
 def check_fit(dataset: Dataset, task: Task, output: jax.ShapeDtypeStruct) -> None:
@@ -163,10 +206,10 @@ def check_targets(name: str, target: np.ndarray, width: int, within: str = "") -
         )
 
 
-def check_tokens(model: Any, features: np.ndarray, where: str = "features") -> None:
+def check_tokens(model: Any, features: Any, where: str = "features") -> None:
     """Raises for token ids outside the model's vocabulary, which would embed as NaN or zeros."""
     vocabulary = getattr(unwrapped(model), "vocabulary", None)
-    if isinstance(vocabulary, int) and features.dtype.kind in "iu":
+    if isinstance(vocabulary, int) and hasattr(features, "dtype") and features.dtype.kind in "iu":
         low, high = features.min(), features.max()
         if low < 0 or high >= vocabulary:
             raise DataError(
@@ -204,17 +247,23 @@ def _class_totals(target: np.ndarray, weights: np.ndarray | None, classes: int) 
     weights = np.ones(len(target)) if weights is None else np.asarray(weights[:], float).ravel()
     totals = np.zeros(classes)
     for start, part in blocks(target):
-        own = weights[start : start + len(part)]
+        own = weights[start : start + len(part)] * _labelled_share(part)
+        part = np.nan_to_num(part)
         is_label = _is_one_per_row(target)
         totals += np.bincount(part.ravel().astype(int), own, classes) if is_label else own @ part
     return totals
 
 
 def mean_weight(train: Split, by_class: np.ndarray | None) -> float:
-    """The mean of sample weight times class weight. A stream is judged by its first rows."""
+    """The mean of sample weight times class weight. A stream is judged by its first rows.
+
+    A missing label weighs nothing.
+    """
     rows = train.sample
     weights, target = rows.get(SAMPLE_WEIGHT), rows["target"]
-    if by_class is None:
+    if by_class is None and has_nan(target):
+        total = np.sum(_labelled_share(target) * (1 if weights is None else weights[:].ravel()))
+    elif by_class is None:
         total = len(target) if weights is None else np.sum(weights[:], dtype=float)
     else:
         total = _class_totals(target, weights, len(by_class)) @ by_class

@@ -31,6 +31,8 @@ class Task:
         columns: the names of the features, if they came as a DataFrame.
         class_weights: `[classes]`, if training weighted them.
         precise: the targets need more digits than float32 has, so predictions are float64.
+        feature_parts: for a dict of features, each array's path, shape of one example and type.
+        missing_labels: some target is NaN, so the loss and the scores leave such entries out.
     """
 
     kind: str
@@ -43,10 +45,12 @@ class Task:
     columns: tuple[str, ...] = ()
     class_weights: tuple[float, ...] | None = None
     precise: bool = False
+    feature_parts: tuple[tuple[tuple[str, ...], tuple[int, ...], str], ...] = ()
+    missing_labels: bool = False
 
     def record(self) -> dict[str, Any]:
         """The fields as plain values. Those that release 0.1 lacked appear only if they are set."""
-        optional = ("class_weights", "precise")
+        optional = ("class_weights", "precise", "feature_parts", "missing_labels")
         return {name: v for name, v in vars(self).items() if name not in optional or v}
 
     def decode(self, outputs: jax.Array | np.ndarray) -> jax.Array | np.ndarray:

@@ -120,7 +120,7 @@ def _check(examples: Examples) -> None:
         arrays = array_checks.as_arrays("train", (examples.raw, examples.labels))
         for key, array in arrays.items():
             if key == "features" or array.dtype.kind not in "OUS":
-                array_checks.as_numbers("train", key, array)
+                array_checks.as_numbers("train", key, array, complete=True)
     except DataError as error:
         message = str(error).replace(" of split 'train'", "").replace("Split 'train'", "It")
         raise DataError(f"{examples.source}: {message}") from None

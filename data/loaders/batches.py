@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..array_checks import is_missing
+from ..array_checks import KEEP_SHAPES, is_missing
 from ..errors import DataError, listing, suggestion
 from ..files.reading import is_frame
+from ..nesting import NestedColumn, path_of, root_of
 from ..split import Batch
 
 # From each key of a batch to its column, or to the columns that are put side by side.
@@ -18,6 +19,7 @@ USUAL_NAMES = {
     "target": ("target", "label", "labels", "y"),
 }
 ROW_NUMBERS = ("id", "idx", "index")
+ABOUT_ROWS = ("lengths", "timesteps", "padding_mask", "segments", "sample_weight")
 
 
 def comes_from(value: Any, package: str, name: str) -> bool:
@@ -60,7 +62,8 @@ def _flattened(parts: Mapping[Any, Any]) -> Mapping[Any, Any]:
     flat: dict[Any, Any] = {}
     for key, value in parts.items():
         if isinstance(value := _by_name(value), Mapping):
-            _merge(flat, {f"{key}.{name}": inner for name, inner in _flattened(value).items()})
+            inner = _flattened(value).items()
+            _merge(flat, {NestedColumn.of((key, *path_of(name))): a for name, a in inner})
         else:
             _merge(flat, {key: value})
     return flat
@@ -70,6 +73,12 @@ def _merge(found: dict[Any, Any], more: Mapping[Any, Any]) -> None:
     if twice := found.keys() & more.keys():
         raise DataError(f"A source yields two parts named {listing(twice)}; rename one.")
     found.update(more)
+
+
+def _are_nested_features(parts: Mapping[Any, Any]) -> bool:
+    """Whether the `x` of `(x, y)` holds several inputs, rather than one and what describes it."""
+    inputs = [c for c in parts if str(c).lower() not in (*ROW_NUMBERS, *ABOUT_ROWS)]
+    return "features" not in map(root_of, parts) and sum(is_numeric(parts[c]) for c in inputs) > 1
 
 
 def fields(element: Any) -> Mapping[Any, Any]:
@@ -83,8 +92,13 @@ def fields(element: Any) -> Mapping[Any, Any]:
     # A DataLoader turns tuples into lists.
     is_list = isinstance(element, list) and element and not isinstance(element[0], Number | list)
     found: dict[Any, Any] = {}
-    for index, part in enumerate(element if is_list or isinstance(element, tuple) else [element]):
-        _merge(found, _flattened(part) if isinstance(part, Mapping) else {index: part})
+    parts = element if is_list or isinstance(element, tuple) else [element]
+    for index, part in enumerate(parts):
+        more = _flattened(part) if isinstance(part, Mapping) else {index: part}
+        is_pair = not index and len(parts) > 1 and not isinstance(parts[1], Mapping)
+        if is_pair and isinstance(part, Mapping) and _are_nested_features(more):
+            more = {NestedColumn.of(("features", *path_of(c)), str(c)): a for c, a in more.items()}
+        _merge(found, more)
     return found
 
 
@@ -113,9 +127,12 @@ def choose_columns(name: str, first: Mapping[Any, Any], given: Columns | None) -
         return _given_columns(name, first, given)
     chosen: dict[str, Any] = {}
     for position, (key, usual) in enumerate(USUAL_NAMES.items()):
-        if found := [column for column in (position, *usual) if column in first]:
+        if within := _nested_in(key, first, key):
+            chosen |= within
+        elif found := [c for c in (position, *usual) if c in first and c not in chosen.values()]:
             chosen[key] = found[0]
     others = [column for column in first if column not in chosen.values()]
+    has_features = "features" in map(root_of, chosen)
     if not all(isinstance(column, str) for column in others):
         raise DataError(
             f"Split {name!r} yields {len(first)} items at a time. Yield (features, target) or a "
@@ -124,10 +141,10 @@ def choose_columns(name: str, first: Mapping[Any, Any], given: Columns | None) -
         )
     others = [column for column in others if is_numeric(first[column])]
     informative = [column for column in others if column.lower() not in ROW_NUMBERS]
-    if "features" not in chosen and len(informative) == 1:
+    if not has_features and len(informative) == 1:
         chosen["features"] = informative[0]
         others.remove(informative[0])
-    if not informative and "features" not in chosen:
+    if not informative and not has_features:
         raise DataError(
             f"Split {name!r} has no numbers to learn from among {listing(map(str, first))}. "
             "Tokenise or encode its columns first."
@@ -135,9 +152,18 @@ def choose_columns(name: str, first: Mapping[Any, Any], given: Columns | None) -
     return chosen | {column: column for column in others if column not in chosen}
 
 
+def _nested_in(part: Any, first: Mapping[Any, Any], key: str) -> dict[str, Any]:
+    """The numeric columns of the dict called `part`, by their keys under `key`."""
+    inner = [c for c in first if path_of(c)[1:] and root_of(c) == part and is_numeric(first[c])]
+    return {NestedColumn.of((key, *path_of(column)[1:])): column for column in inner}
+
+
 def _given_columns(name: str, first: Mapping[Any, Any], given: Columns) -> dict[str, Any]:
-    chosen = {}
+    chosen: dict[str, Any] = {}
     for key, column in given.items():
+        if within := _nested_in(column, first, key):
+            chosen |= within
+            continue
         if lacking := [part for part in parts_of(column) if part not in first]:
             if key == "target" and name != "train":
                 continue
@@ -196,7 +222,7 @@ def as_batch(name: str, elements: Sequence[Any], columns: Columns, batched: bool
         except ValueError as error:
             raise DataError(
                 f"The rows of {column!r} in split {name!r} differ in shape. Pad or resize them to "
-                "one shape, or leave it out with columns=."
+                f"one shape, or leave it out with columns=. {KEEP_SHAPES}"
             ) from error
         if not array.ndim:
             raise DataError(f"{column!r} of split {name!r} is a single value, not a batch.")
@@ -212,6 +238,6 @@ def as_batch(name: str, elements: Sequence[Any], columns: Columns, batched: bool
         found = ", ".join(f"{key!r} has {len(array):,}" for key, array in batch.items())
         raise DataError(
             f"A batch of split {name!r} needs one number of rows, but {found}. If it yields "
-            "single examples, pass batched=False."
+            f"single examples, pass batched=False. {KEEP_SHAPES}"
         )
     return batch

@@ -108,11 +108,32 @@ class LoaderPasses:
         head = list(itertools.islice(elements, 1))
         if not head:
             raise self._exhausted()
-        self.fields = list(first := fields(head[0]))
-        self.columns = choose_columns(name, first, columns)
+        rows = self._understand(head[0], opened, columns, batched, frame_columns, numbering)
+        with closing(elements):
+            self.sample, is_all = self._take_sample(itertools.chain(head, elements))
+        self.stated_rows = rows_in(self.sample) if is_all else rows
+        if shared and not self.is_repeatable():
+            raise DataError(
+                f"Split {name!r} goes on with the iterator {shared!r} at each pass, so rows that "
+                "were read for a check would never be trained on. Make a new iterator for each "
+                "pass; a function that takes `epoch` is told the pass's number."
+            )
+
+    def _understand(
+        self,
+        element: Any,
+        opened: Pass,
+        columns: Columns | None,
+        batched: bool | None,
+        frame_columns: dict[str, tuple[str, ...]],
+        numbering: Callable[[str, list[str] | None], np.ndarray | None],
+    ) -> int | None:
+        """Decides by the first `element` how all are read. Returns the rows that are stated."""
+        self.fields = list(first := fields(element))
+        self.columns = choose_columns(self.name, first, columns)
         self._takes_every_number = columns is None
-        stated = stated_classes(given, self.columns.get("target"))
-        self._marks_unlabelled, self._numbers = bool(stated), numbering(name, stated)
+        stated = stated_classes(self.given, self.columns.get("target"))
+        self._marks_unlabelled, self._numbers = bool(stated), numbering(self.name, stated)
         self._orders = {
             column: frame_columns.setdefault(key, names)
             for key, column in self.columns.items()
@@ -121,15 +142,7 @@ class LoaderPasses:
         if batched is None:
             batched = opened.batched is not False and not is_example(first, self.columns)
         self._batched = batched
-        with closing(elements):
-            self.sample, is_all = self._take_sample(itertools.chain(head, elements))
-        self.stated_rows = rows_in(self.sample) if is_all else opened.rows
-        if shared and not self.is_repeatable():
-            raise DataError(
-                f"Split {name!r} goes on with the iterator {shared!r} at each pass, so rows that "
-                "were read for a check would never be trained on. Make a new iterator for each "
-                "pass; a function that takes `epoch` is told the pass's number."
-            )
+        return opened.rows
 
     def _exhausted(self) -> DataError:
         return DataError(
@@ -203,7 +216,12 @@ class LoaderPasses:
     def is_repeatable(self) -> bool:
         """Whether a second reading starts with the same rows."""
         again = self._take_sample(self._elements(0, 0))[0]
-        return all(np.array_equal(again[key], array) for key, array in self.sample.items())
+        return all(
+            np.array_equal(
+                again[key], array, equal_nan=array.dtype.kind == again[key].dtype.kind == "f"
+            )
+            for key, array in self.sample.items()
+        )
 
     def to_the_end(self, purpose: str, fix: str) -> Iterator[Batch]:
         """The first pass, for a `purpose` that an endless source cannot serve."""
@@ -307,6 +325,9 @@ class StreamSplit(Split):
 
     def every_row(self, size: int) -> Iterator[Batch]:
         batches = self.source.to_the_end("evaluated", "Limit it, as with take() or islice().")
+        return self._regrouped(batches, size)
+
+    def _regrouped(self, batches: Iterable[Batch], size: int) -> Iterator[Batch]:
         return rebatched(self._checked(batches), size)
 
     def head(self, rows: int) -> Batch:

@@ -101,7 +101,7 @@ class Reach:
 
     def _arrays(self) -> list[Any]:
         data = data_if_read(self._algo)
-        splits = data.splits.values() if data else ()
+        splits = map(data.split, data) if data else ()
         return [data, *(array for split in splits for array in split.values())]
 
     def outer_variables(self) -> list[Variable]:

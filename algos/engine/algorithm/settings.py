@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from trainalgo.data.loaders.whole import WholeBatches
+
 from ..errors import listed, nearest, require
 from ..options import (
     Checkpoints,
@@ -19,8 +21,9 @@ from ..options import (
     python_number,
 )
 from .interface import Algorithm
-from .own_data import take_dataset
+from .own_data import data_if_read, take_dataset
 
+INFERRED_ROWS = 32  # at once, where whole batches leave `batch_size` nothing else to decide
 OPTIMIZER_SETTINGS = ("learning_rate", "weight_decay", "schedule")
 REQUIRED_OPTIONS = {
     "optimization": Optimization,
@@ -69,6 +72,12 @@ def checked(algo: Algorithm, name: str, value: Any) -> Any:
             take_dataset(algo, value)
         case "batch_size" if value is None and algo.dataset is None:
             return 1
+        case "batch_size" if (
+            value is None
+            and (data := data_if_read(algo))
+            and isinstance(data["train"], WholeBatches)
+        ):
+            return INFERRED_ROWS
         case "side_batches":
             fix = (
                 "side_batches maps further splits to their rows in a step, as {'unlabelled': 448}."

@@ -12,6 +12,8 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
+from trainalgo.data.nesting import ColumnDict, nested
+
 from ..adapters.layers import frozen_statistics
 from ..adapters.remat import rematerializing
 from ..errors import ConfigError
@@ -25,6 +27,12 @@ from ..step.trees import Batch, Tree
 from ..tracing.attribute_reads import overriding
 from .interface import Algorithm, overridden
 
+jax.tree_util.register_pytree_with_keys(
+    ColumnDict,
+    lambda own: ([(jax.tree_util.DictKey(k), own[k]) for k in sorted(own)], tuple(sorted(own))),
+    lambda keys, values: ColumnDict(zip(keys, values, strict=True)),
+)
+
 
 def _loss(
     algo: Algorithm, loss: LossFn, params: Tree, state: Tree, batch: Batch, ctx: Context
@@ -33,7 +41,11 @@ def _loss(
     current = {"params": params, "state": state, "step": ctx.step, "algo_state": ctx.algo_state}
     frozen = frozen_statistics(algo.groups if ctx.training else (), params, state)
     with overriding(algo, rngs=ctx._streams(), **jax.lax.stop_gradient(current)), frozen:
-        return loss(params, state, batch, ctx)
+        return loss(params, state, nested(batch), ctx)
+
+
+def _differentiate(own: Any, loss: Any, params: Tree, batch: Batch, ctx: Context) -> Any:
+    return own(loss, params, nested(batch), ctx)
 
 
 def _after_update(algo: Algorithm, params: Tree, state: Tree, aux: Aux, ctx: Context) -> Tree:
@@ -46,6 +58,7 @@ def phases_of(algo: Algorithm) -> tuple[Phase, ...]:
 
 
 def spec_of(algo: Algorithm, phases: tuple[Phase, ...] | None = None) -> StepSpec:
+    own = overridden(algo.differentiate)
     return StepSpec(
         phases=phases or phases_of(algo),
         after_update=functools.partial(_after_update, algo),
@@ -56,7 +69,7 @@ def spec_of(algo: Algorithm, phases: tuple[Phase, ...] | None = None) -> StepSpe
         optimization=algo.optimization,
         weight_decay_mask=algo.weight_decay_mask,
         decay_scope=algo.decay_scope,
-        differentiate=overridden(algo.differentiate),
+        differentiate=own and functools.partial(_differentiate, own),
         differentiating=rematerializing if algo.optimization.rematerialize else nullcontext,
     )
 

@@ -3,6 +3,8 @@
 import zlib
 
 from trainalgo.data.loaders.streams import StreamSplit
+from trainalgo.data.loaders.whole import WholeBatches
+from trainalgo.data.nesting import flat
 
 from ..algorithm.interface import Algorithm
 from ..step.spec import batches_per_step
@@ -13,6 +15,7 @@ from .feeds import EvalFeed, FeedSettings, TrainFeed
 from .joined_feeds import EmptyFeed, JoinedFeed
 from .placement import placement_for
 from .stream_feeds import StreamEvalFeed, StreamTrainFeed
+from .whole_feeds import WholeEvalFeed, WholeTrainFeed, check_undivided
 
 
 def drawn_splits(algo: Algorithm) -> dict[str, FeedSettings]:
@@ -49,12 +52,15 @@ class FeedCache:
         return joined
 
     def _drawn_from(self, name: str, settings: FeedSettings, step: int) -> TrainFeed:
-        split, old = self._algo.fed_split(name), self._drawn.get(name)
+        split, old = flat(self._algo.fed_split(name)), self._drawn.get(name)
+        if is_whole := isinstance(split, WholeBatches):
+            check_undivided(self._algo, name)
         if old and old.serves(split, settings):
             return old
         feed: TrainFeed
         if isinstance(split, StreamSplit):
-            feed = StreamTrainFeed(self._algo, split, settings, step)
+            kind = WholeTrainFeed if is_whole else StreamTrainFeed
+            feed = kind(self._algo, split, settings, step)
             if step and isinstance(old, StreamTrainFeed) and old.stream is split:
                 feed.take_over(old, step)
         elif split:
@@ -68,13 +74,14 @@ class FeedCache:
     def evaluated(self, name: str, rows: Batch | None = None) -> EvalFeed:
         """The feed of the split `name`, or of other `rows` that go by that name."""
         algo, old = self._algo, self._evaluated.get(name)
-        split, execution = algo.fed_split(name) if rows is None else rows, algo.execution
+        split, execution = flat(algo.fed_split(name) if rows is None else rows), algo.execution
         size = algo.batch_size_of(name)
         settings = FeedSettings(size, execution.device_data_mb, placement_for(execution))
         if old and old.serves(split, settings):
             return old
         if isinstance(split, StreamSplit):
-            self._evaluated[name] = StreamEvalFeed(algo, split, settings)
+            kind = WholeEvalFeed if isinstance(split, WholeBatches) else StreamEvalFeed
+            self._evaluated[name] = kind(algo, split, settings)
         else:
             self._evaluated[name] = (ArrayEvalFeed if split else EmptyFeed)(split, settings)
         return self._evaluated[name]

@@ -2,7 +2,7 @@
 
 import abc
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -12,7 +12,7 @@ import numpy as np
 from trainalgo.data.narrowing import check_narrowing
 
 from ..errors import ConfigError, require
-from ..step.trees import Batch
+from ..step.trees import Batch, row_count
 from .placement import Placement
 from .state_holder import PREFETCH_THREAD
 
@@ -35,7 +35,8 @@ class Window(NamedTuple):
 
 def take_batch(window: Window, step: jax.Array, placement: Placement) -> Batch:
     sides = {name: take_batch(side, step, placement) for name, side in (window.sides or {}).items()}
-    return _own_rows(window, step, placement) | sides
+    own = _own_rows(window, step, placement)
+    return own | sides if sides else own
 
 
 def _own_rows(window: Window, step: jax.Array, placement: Placement) -> Batch:
@@ -92,6 +93,12 @@ def check_precision(rows: Batch, where: str = "") -> None:
         check_narrowing(rows, where)
 
 
+def shapes_key(tree: Any) -> Hashable:
+    """Equal for pytrees that one compiled program can take."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *[(leaf.shape, leaf.dtype) for leaf in leaves]
+
+
 def same_arrays(a: Batch, b: Batch) -> bool:
     return a.keys() == b.keys() and all(a[name] is b[name] for name in a)
 
@@ -137,10 +144,11 @@ class Feed:
     Attributes:
         batch_size: that of the settings, or all rows if there are fewer.
         resident: whether all rows stay on the device.
+        shapes_vary: whether each batch has shapes of its own. `spec` then describes the first.
     """
 
     batch_size: int
-    resident = False
+    resident = shapes_vary = False
 
     def __init__(self, split: Batch, settings: FeedSettings) -> None:
         self.split, self.settings, self.placement = dict(split), settings, settings.placement
@@ -195,6 +203,10 @@ class TrainFeed(Feed, abc.ABC):
     @abc.abstractmethod
     def one_pass(self, index: int) -> Iterator[Batch]: ...
 
+    def spec_at(self, step: int) -> Batch:
+        """Shapes and types of the batch of `step`."""
+        return self.spec()
+
     @property
     def shuffled_steps(self) -> int:
         """The steps after which the rows are shuffled anew; 0 if the source orders them."""
@@ -220,6 +232,10 @@ class EvalFeed(Feed, abc.ABC):
     @abc.abstractmethod
     def _load_each(self, whole: bool) -> Iterator[tuple[jax.Array, Batch]]:
         """`whole` says that the caller will read to the end."""
+
+    def spec_like(self, batch: Batch) -> Batch:
+        """Shapes and types of one of its batches."""
+        return self.spec(row_count(batch))
 
     def batches(self, most: int | None = None) -> Iterator[tuple[jax.Array, Batch]]:
         """Pairs of the first row's number and the batch, each read while the one before is used."""

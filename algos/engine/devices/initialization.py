@@ -4,6 +4,11 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+
+from trainalgo.data.loaders.whole import WholeBatches
+from trainalgo.data.nesting import flat, nested
+
 from ..algorithm.interface import Algorithm
 from ..errors import require
 from ..step.state import Rngs, seeded_rngs
@@ -21,6 +26,14 @@ def all_streams(seed: int, given: Any) -> Rngs:
     return seeded_rngs(seed, dict(given))
 
 
+def first_rows(algo: Algorithm, count: int) -> Tree:
+    """The first `count` training rows as a batch on the device, or the first whole batch."""
+    split = algo.fed_split("train")
+    if isinstance(split, WholeBatches):
+        return jax.device_put(split.first.tree)
+    return nested(to_device({key: array[:count] for key, array in flat(split).items()}))
+
+
 def first_fields(algo: Algorithm, params: Tree, state: Tree, rngs: Rngs | None) -> dict[str, Tree]:
     """The "params", "state" and "rngs". The model is initialised for what the user did not pass."""
     adapter, rngs = algo._adapter, all_streams(algo.seed, rngs or {})
@@ -33,7 +46,7 @@ def first_fields(algo: Algorithm, params: Tree, state: Tree, rngs: Rngs | None) 
     )
 
     def inputs() -> tuple[tuple[Any, ...], dict[str, Any]]:
-        first = to_device({k: a[: algo.batch_size] for k, a in algo.fed_split("train").items()})
+        first = first_rows(algo, algo.batch_size)
         args = tuple(algo.model_inputs(first))
         return args, algo.sequence_inputs(first) if len(args) == 1 else {}
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ..errors import require
 from ..step.trees import Batch
 from .feeds import EvalFeed, TrainFeed, Window
 
@@ -23,6 +24,11 @@ class JoinedFeed(TrainFeed):
         self.main, self.sides, self._all = main, sides, [main, *sides.values()]
         self.placement, self.batch_size, self.edges = main.placement, main.batch_size, main.edges
         self.resident = all(feed.resident for feed in self._all)
+        self.shapes_vary = any(feed.shapes_vary for feed in self._all)
+        require(
+            isinstance(main.spec(), dict),
+            "side_batches adds entries to each batch of 'train', so those must be dicts.",
+        )
         self._ends: dict[TrainFeed, int] = {}  # of each feed's latest window
 
     @property
@@ -46,6 +52,9 @@ class JoinedFeed(TrainFeed):
 
     def spec(self, rows: int | None = None) -> Batch:
         return self.main.spec(rows) | {name: feed.spec() for name, feed in self.sides.items()}
+
+    def spec_at(self, step: int) -> Batch:
+        return self.main.spec_at(step) | {n: feed.spec_at(step) for n, feed in self.sides.items()}
 
     def window(self, step: int) -> tuple[Window, int]:
         windows = {}

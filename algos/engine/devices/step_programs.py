@@ -14,12 +14,13 @@ from ..step.trees import Batch, named_leaves
 from ..tracing.jaxprs import choose_loop, count_flops
 from ..tracing.programs import ProgramCache, TracedVariant
 from ..tracing.recompiles import Recompiles
-from .feeds import TrainFeed, Window, take_batch
+from .feeds import TrainFeed, Window, shapes_key, take_batch
 from .length_buckets import cut_to_fit
 from .placement import Placement, unplaced
 
 Inputs = dict[str, Any]
 """By attribute name, the values that a program takes as arguments rather than as constants."""
+SHAPES_EXPECTED = 8  # of whole batches; with more, the user is warned of the compilations
 
 
 class TracedStep:
@@ -68,9 +69,11 @@ class StepProgram(TracedStep):
         plan: "compiled" to loop over steps on the device, or "python" to dispatch each.
     """
 
-    def __init__(self, variant: TracedVariant, train: TrainState, feed: TrainFeed) -> None:
-        super().__init__(variant, train, feed.spec(), feed.placement)
-        self.plan = choose_loop(self.jaxpr)
+    def __init__(
+        self, variant: TracedVariant, train: TrainState, feed: TrainFeed, spec: Batch
+    ) -> None:
+        super().__init__(variant, train, spec, feed.placement)
+        self.plan = "python" if feed.shapes_vary else choose_loop(self.jaxpr)
         update, edges, placement, names = self.update, feed.edges, feed.placement, self.gauge_names
 
         def single(inputs: Inputs, train: TrainState, totals: jax.Array, window: Window) -> Any:
@@ -151,13 +154,18 @@ class Programs:
         self.evaluation = ProgramCache(algo, numbers)
         self.by_hand = ProgramCache(algo, numbers, self.recompiles, ("rngs",))
 
-    def step(self, feed: TrainFeed, train: TrainState) -> tuple[StepProgram, Inputs]:
-        """The training step for the algorithm's attributes as they are now, and its inputs."""
-        spec = named_leaves(feed.spec())
-        self.recompiles.traced("the training step", spec, rows_vary=False)
+    def step(
+        self, feed: TrainFeed, train: TrainState, spec: Batch | None = None
+    ) -> tuple[StepProgram, Inputs]:
+        """The training step for the algorithm's attributes as they are now, and its inputs.
+
+        `spec` holds a batch's shapes and types, if the feed's vary.
+        """
+        batch, free = spec or feed.spec(), SHAPES_EXPECTED if feed.shapes_vary else 1
+        self.recompiles.traced("the training step", named_leaves(batch), False, free=free)
         return self.training.get(
-            (*spec.items(), feed.edges, feed.placement),
-            lambda variant: StepProgram(variant, train, feed),
+            (shapes_key(batch), feed.edges, feed.placement),
+            lambda variant: StepProgram(variant, train, feed, batch),
         )
 
     def step_on(
@@ -169,16 +177,13 @@ class Programs:
             self.recompiles.traced("train_step", named_leaves(batch), rows_vary=True)
             return BatchProgram(variant, train, batch, placement)
 
-        leaves, structure = jax.tree.flatten(batch)
-        return self.training.get(
-            (structure, placement, *[(a.shape, a.dtype) for a in leaves]), build
-        )
+        return self.training.get((shapes_key(batch), placement), build)
 
     def evaluate(
         self, batch: Batch, weights: TrainState, placement: Placement
     ) -> tuple[EvalProgram, Inputs]:
         """`batch` holds shapes and types."""
         return self.evaluation.get(
-            (*named_leaves(batch).items(), placement),
+            (shapes_key(batch), placement),
             lambda variant: EvalProgram(variant, weights, batch, placement),
         )

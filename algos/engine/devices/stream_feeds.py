@@ -16,6 +16,7 @@ import xxhash
 
 from trainalgo.data import DataError
 from trainalgo.data.loaders.streams import StreamSplit, rows_in
+from trainalgo.data.nesting import nested
 
 from .. import hosts
 from ..algorithm.interface import Algorithm
@@ -107,11 +108,16 @@ class _StreamFeed(Feed):
         _let_workers_exit()
         super().__init__(stream, settings)
         self.stream, self._algo = stream, algo
-        self.batch_size = min(settings.batch_size, rows_in(stream.head(settings.batch_size)))
-        self._accepted(stream.sample)  # before anything is compiled
+        self._open()
+
+    def _open(self) -> None:
+        """Sets `batch_size`, and checks the first rows before anything is compiled."""
+        size = self.settings.batch_size
+        self.batch_size = min(size, rows_in(self.stream.head(size)))
+        self._accepted(self.stream.sample)
 
     def _accepted(self, rows: Batch) -> Batch:
-        self._algo.check_streamed(self.stream.name, rows)
+        self._algo.check_streamed(self.stream.name, nested(rows))
         check_precision(rows, f" of split {self.stream.name!r}")
         return checked(rows)
 
@@ -135,12 +141,14 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
             "length_buckets regroups the rows, and those of a streamed split come in their own "
             "order. Leave it at 1, or pass arrays.",
         )
-        if self.batch_size == settings.batch_size:
+        if self.batch_size == settings.batch_size and not self.shapes_vary:
             self.placement.check_batch(self.batch_size)
         self._seed, self._coming = settings.seed, Prefetch[Loaded](self._thread)
         batch_bytes = sum(array[:1].nbytes for array in stream.sample.values()) * self.batch_size
         stated = np.ceil((stream.source.stated_rows or np.inf) / self.batch_size)
-        self._window_steps = int(min(steps_in_window(batch_bytes), stated))
+        self._window_steps = (
+            1 if self.shapes_vary else int(min(steps_in_window(batch_bytes), stated))
+        )
         self._go_to(step, [0, 0, None], Seen())
 
     @property
@@ -203,7 +211,9 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
         return Place(loaded.place.index, loaded.place.row + (step - loaded.first) * self.batch_size)
 
     def _digest(self, loaded: Loaded, step: int) -> str:
-        return digest(loaded.rows[key][step - loaded.first].tobytes() for key in sorted(self.split))
+        return digest(
+            loaded.rows[key][step - loaded.first].tobytes() for key in sorted(loaded.rows)
+        )
 
     def _nearest(self, step: int) -> tuple[int, Place]:
         """The place of `step` if its pass is known, and the step at which it was noted."""
@@ -257,15 +267,16 @@ class StreamTrainFeed(_StreamFeed, TrainFeed):
         for key, like in taken[0].items():
             rows[key] = np.zeros((self._window_steps, *like.shape), like.dtype)
             np.stack([batch[key] for batch in taken], out=rows[key][: len(taken)])
-        self._accepted({key: a[: len(taken)].reshape(-1, *a.shape[2:]) for key, a in rows.items()})
         start = self.placement.replicated(jax.device_put(np.int32(first)))
         hashes = [] if place.index else list(_hashes(taken, place.row))
-        window = Window(self._put(rows), None, start)
+        window = Window(self._put(taken, rows), None, start)
         loaded = Loaded(first, first + len(taken), place, rows, window, hashes)
         self._reader = (loaded.end, self._place_in(loaded, loaded.end), batches)
         return loaded
 
-    def _put(self, rows: Batch) -> Batch:
+    def _put(self, taken: list[Batch], rows: Batch) -> Batch:
+        """The window's data on the devices. `rows` holds the batches `taken`, stacked."""
+        self._accepted({key: a[: len(taken)].reshape(-1, *a.shape[2:]) for key, a in rows.items()})
         if self.placement.mesh is None:
             return jax.device_put(rows)
         flat = {key: array.reshape(-1, *array.shape[2:]) for key, array in rows.items()}

@@ -80,7 +80,7 @@ def _leaks(programs: ProgramCache, weights: TrainState, batch: Batch) -> list[st
     leaking = set()
     original = programs.call(_per_example, weights, batch)
     for row in (0, row_count(batch) - 1):
-        copies = {name: np.broadcast_to(array[row], array.shape) for name, array in batch.items()}
+        copies = jax.tree.map(lambda a, row=row: np.broadcast_to(a[row], a.shape), batch)
         for name, values in programs.call(_per_example, weights, copies).items():
             a, b = to_host(values)[row], to_host(original[name])[row]
             if not np.allclose(a, b, rtol=1e-3, atol=1e-4, equal_nan=True):
@@ -127,7 +127,10 @@ def _adam_step(
 def run_checks(algo: Algorithm, run: RunState, programs: ProgramCache) -> CheckReport:
     parts = algo.optimization.microbatches
     rows = math.ceil(ROWS / parts) * parts
-    batch = {name: to_host(x)[:rows] for name, x in run.feed().batch(0).items()}
+    is_whole = run.feed().shapes_vary  # such a batch cannot be taken apart by rows
+    batch = jax.tree.map(
+        lambda x: to_host(x) if is_whole else to_host(x)[:rows], run.feed().batch(0)
+    )
     start = replace(run.train.complete(), optimizer_state=None, ema_params=None)
     try:
         inspect.signature(algo._loss).bind(*range(4))
@@ -173,14 +176,16 @@ def run_checks(algo: Algorithm, run: RunState, programs: ProgramCache) -> CheckR
         dropped,
         f"the model updates {listed(dropped)}, but Aux does not get the state that apply returned.",
     )
-    leaking = _leaks(programs, run.weights(), batch)
-    report._add(
-        "independent examples",
-        leaking,
-        f"in evaluation, {listed(leaking)} for one example depends on the other examples in its "
-        "batch. Look for batch norm left in training mode, or a mean, softmax or reshape over the "
-        "batch axis.",
-    )
+    if not is_whole:
+        own = {name: rows for name, rows in batch.items() if name not in algo.side_batches}
+        leaking = _leaks(programs, run.weights(), own)
+        report._add(
+            "independent examples",
+            leaking,
+            f"in evaluation, {listed(leaking)} for one example depends on the other examples in "
+            "its batch. Look for batch norm left in training mode, or a mean, softmax or reshape "
+            "over the batch axis.",
+        )
     if len(results) == 1:
         report._add(
             "overfitting",

@@ -1,6 +1,6 @@
 """Metrics over a whole split, summed on the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -11,12 +11,12 @@ from trainalgo.data.split import Split
 from .. import hosts
 from ..algorithm.interface import Algorithm
 from ..algorithm.step_spec import eval_step_of
-from ..devices.feeds import EvalFeed
-from ..devices.step_programs import EvalProgram, Inputs, Programs
+from ..devices.feeds import EvalFeed, shapes_key
+from ..devices.step_programs import SHAPES_EXPECTED, EvalProgram, Inputs, Programs
 from ..errors import listed, require
 from ..run_state import RunState
 from ..step.metrics import Collected, MetricLayout, add_tallies, computed
-from ..step.trees import row_count
+from ..step.trees import named_leaves, row_count
 
 # The host waits for the device this often, so that an interrupt finds little work queued.
 BATCHES_IN_FLIGHT = 16
@@ -48,7 +48,7 @@ class Evaluator:
     ) -> dict[str, Any]:
         """Over at `most` so many batches. `poll` is called between them, and may raise to stop."""
         weights = self._run.weights()
-        programs: dict[int, tuple[EvalProgram, Inputs]] = {}
+        programs: dict[Hashable, tuple[EvalProgram, Inputs]] = {}
         totals, pieces = None, []
         on_disk = split == "train" and Split.of(feed.split).on_disk
         share = MOST_COLLECTED_ROWS / row_count(feed.split) if on_disk else 1.0
@@ -59,12 +59,14 @@ class Evaluator:
                 layout = MetricLayout(tallies)
                 totals = add_tallies(layout.zeros if totals is None else totals, tallies)
             else:
-                rows = row_count(batch)
-                if rows not in programs:
-                    programs[rows] = self._programs.evaluate(
-                        feed.spec(rows), weights, feed.placement
-                    )
-                program, inputs = programs[rows]
+                key = shapes_key(batch) if feed.shapes_vary else row_count(batch)
+                if key not in programs:
+                    spec = feed.spec_like(batch)
+                    if feed.shapes_vary:
+                        note = self._programs.recompiles.traced
+                        note("evaluation", named_leaves(spec), False, free=SHAPES_EXPECTED)
+                    programs[key] = self._programs.evaluate(spec, weights, feed.placement)
+                program, inputs = programs[key]
                 layout = program.layout
                 totals = feed.placement.replicated(layout.zeros) if totals is None else totals
                 totals, collected = program.add(inputs, weights, batch, first_row, totals)
@@ -78,7 +80,13 @@ class Evaluator:
 
         metrics = layout.read(totals)
         for name, metric in pieces[0].items():
-            columns = zip(*jax.device_get([piece[name].arrays for piece in pieces]), strict=True)
+            arrays = jax.device_get([piece[name].arrays for piece in pieces])
+            columns = list(zip(*arrays, strict=True))
+            require(
+                all(len({np.shape(part)[1:] for part in column}) == 1 for column in columns),
+                f"The arrays that {name!r} collects differ between batches beyond their first "
+                "axis. Flatten them, along with their mask.",
+            )
             found = computed(name, metric.compute(*map(np.concatenate, columns)))
             taken = sorted(found.keys() & metrics.keys())
             require(not taken, f"Two metrics are called {listed(taken)}. Rename one.")

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax.core import FrozenDict, freeze
 
+from trainalgo.data.nesting import nested
+
 from ..adapters.layers import frozen_statistics
 from ..algorithm.interface import Algorithm
 from ..algorithm.step_spec import hyper_of, spec_of, train_step_of
@@ -88,11 +90,10 @@ class ManualUpdates(Opaque):
     def batches(self, split: str, looping: bool) -> Iterator[Batch]:
         if split != "train":
             (feed := self._run.feeds.evaluated(split)).refresh()
-            return (batch for _, batch in feed.batches())
+            return (nested(batch) for _, batch in feed.batches())
         # Inside epoch_loop() the order follows the epoch, so that a resumed run repeats none.
-        return self._run.feed().one_pass(
-            self._run.progress.epoch if looping else next(self._passes)
-        )
+        index = self._run.progress.epoch if looping else next(self._passes)
+        return map(nested, self._run.feed().one_pass(index))
 
     def loss(self, *args: Any, **kwargs: Any) -> tuple[jax.Array, Any]:
         return self._programs.by_hand.call(self._own_loss, *args, **kwargs)

@@ -5,6 +5,7 @@ import functools
 import sys
 import time
 from collections import deque
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,10 +15,10 @@ import numpy as np
 
 from .. import hosts
 from ..algorithm.interface import Algorithm
-from ..devices.feeds import TrainFeed, Window, sent
+from ..devices.feeds import TrainFeed, Window, sent, shapes_key
 from ..devices.step_programs import Inputs, Programs, StepProgram, TracedStep
 from ..diagnostics.non_finite import divergence_error, eager_step
-from ..errors import warn
+from ..errors import require, warn
 from ..reporting.profiler import Profiler
 from ..reporting.reporter import Reporter
 from ..reporting.timings import WAITING, Stopwatch
@@ -197,9 +198,12 @@ class Trainer:
         log_every = execution.log_every_steps or program.log_every_steps
         self._clock, self._batch_size = time.perf_counter(), feed.batch_size
         running: deque[Chunk] = deque()
+        by_shapes: dict[Hashable, tuple[StepProgram, Inputs]] = {}
         try:
             while run.step < end:
                 window, window_end = self._window(feed, running[-1] if running else None)
+                if feed.shapes_vary:
+                    program, inputs = self._program_for_window(feed, program, by_shapes)
                 (self.pace,) = hosts.greatest([self.pace])  # so that all end their chunks together
                 log_step = min(end, next_multiple(run.step, log_every))
                 stop = min(window_end, self._next_stop(log_step))
@@ -221,6 +225,24 @@ class Trainer:
             raise
         if running:
             self._collect(program, running.popleft())
+
+    def _program_for_window(
+        self, feed: TrainFeed, last: StepProgram, known: dict[Hashable, tuple[StepProgram, Inputs]]
+    ) -> tuple[StepProgram, Inputs]:
+        """The program for the shapes of the next batch. `known` spares checks of the attributes."""
+        spec = feed.spec_at(self._run.step)
+        self._batch_size = row_count(spec)
+        if (key := shapes_key(spec)) not in known:
+            program, inputs = self._programs.step(feed, self._run.train.complete(), spec)
+            require(
+                (program.layout.names, program.layout.size)
+                == (last.layout.names, last.layout.size),
+                "The metrics of _loss differ with the shapes of its batch, so they cannot be "
+                "summed over an epoch. Give every batch the same metrics, and each Total one "
+                "shape.",
+            )
+            known[key] = program, jax.device_put(inputs)
+        return known[key]
 
     def _step_eagerly(self, batch: Batch) -> dict[str, jax.Array]:
         run = self._run

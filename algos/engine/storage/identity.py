@@ -10,6 +10,7 @@ import numpy as np
 
 from trainalgo.data import Dataset
 from trainalgo.data.loaders.streams import StreamSplit
+from trainalgo.data.loaders.whole import WholeBatches
 
 from ..algorithm.interface import Algorithm
 from ..algorithm.reach import SETTINGS, Reach, library_attributes, own_attributes
@@ -64,7 +65,7 @@ def first_weights(run: RunState) -> Tree:
 def data_digests(data: Dataset, digest_of: Callable[[Any], str] = array_digest) -> dict[str, str]:
     return {
         f"data {split!r}": "; ".join(f"{key} {digest_of(arrays[key])}" for key in sorted(arrays))
-        for split, arrays in data.splits.items()
+        for split, arrays in zip(data, map(data.split, data), strict=True)
     }
 
 
@@ -78,7 +79,8 @@ def _pass_digests(algo: Algorithm, run: RunState) -> dict[str, str | None]:
     for name, stream in streams_of(algo.as_dataset()).items():
         most = None
         if name == "train" and (algo.steps is not None or algo.steps_per_epoch is not None):
-            most = max(total_steps(algo, run) * algo.batch_size, 1)
+            size = 1 if isinstance(stream, WholeBatches) else algo.batch_size
+            most = max(total_steps(algo, run) * size, 1)
         is_long = most is not None and (stream.source.stated_rows or 0) > most
         found[name] = None if is_long else stream.pass_digest(most)
     return found

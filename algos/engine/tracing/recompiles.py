@@ -31,8 +31,13 @@ class Recompiles:
         self._changes: Counter[str] = Counter()
         self._reported: set[Hashable] = set()
 
-    def traced(self, what: str, arrays: Mapping[str, Any], rows_vary: bool, key: Any = ()) -> None:
-        """Notes a trace of `what` for `arrays`. `key` tells apart its uses, such as two modes."""
+    def traced(
+        self, what: str, arrays: Mapping[str, Any], rows_vary: bool, key: Any = (), free: int = 1
+    ) -> None:
+        """Notes a trace of `what` for `arrays`. `key` tells apart its uses, such as two modes.
+
+        The first `free` shapes cause no warning.
+        """
         shapes = {name: (str(a.dtype), tuple(a.shape)) for name, a in arrays.items()}
         seen = self._shapes.setdefault((what, key), [])
         if shapes in seen:
@@ -40,7 +45,7 @@ class Recompiles:
         seen.append(shapes)
         only_rows = _without_rows(shapes) == _without_rows(seen[0])
         expected = only_rows and len(seen) <= ROW_COUNTS_EXPECTED
-        if len(seen) == 1 or (rows_vary and expected) or what in self._reported:
+        if len(seen) <= free or (rows_vary and expected) or what in self._reported:
             return
         self._reported.add(what)
         before = seen[-2]

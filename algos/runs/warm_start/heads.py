@@ -78,8 +78,8 @@ def _change_of_units(probe: Probe, new: Weights, old: Task, now: Task) -> Affine
     truth = (to_host(batch["target"]) - now.center) / now.spread
     truth = truth.reshape(len(truth), -1)
     outputs = to_host(probe.forward(probe.inputs_of(batch))(new)).reshape(truth.shape)
-    errors = [np.square(values - truth).mean() for values in (outputs * scale + shift, outputs)]
-    return (scale, shift) if errors[0] < errors[1] else None
+    errors = [np.nansum(np.square(values - truth)) for values in (outputs * scale + shift, outputs)]
+    return (scale, shift) if errors[0] < errors[1] or np.isnan(truth).all() else None
 
 
 def _change_of_weights(old: Task, now: Task, width: int) -> Affine | None:

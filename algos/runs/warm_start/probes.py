@@ -1,6 +1,7 @@
 """`Probe`: learning about weights by applying the model to a few training rows."""
 
 import functools
+import itertools
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -8,11 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from trainalgo.data.loaders.whole import WholeBatches
+from trainalgo.data.nesting import nested
 from trainalgo.data.split import Split
 
 from ...engine.adapters.base import Adapter
 from ...engine.algorithm.interface import Algorithm
 from ...engine.devices.array_feeds import to_device
+from ...engine.devices.initialization import first_rows
 from ...engine.step.state import Context, seeded_rngs
 from ...engine.step.trees import Batch, Tree, named_leaves, path_name, row_count, to_host
 from ..forward import compile_forward
@@ -35,16 +39,18 @@ class Probe:
 
     @functools.cached_property
     def inputs(self) -> Inputs:
-        split = self.algo.fed_split("train")
-        return self.inputs_of(to_device({name: a[:PROBED_ROWS] for name, a in split.items()}))
+        return self.inputs_of(first_rows(self.algo, PROBED_ROWS))
 
     def training_batches(self) -> Iterator[Batch]:
         """The batches of about the first `MEASURED_ROWS` rows. Training is not affected."""
         split, size = self.algo.fed_split("train"), self.algo.batch_size
-        if not Split.of(split).seekable:  # slicing a stream leaves its position as it is
+        if isinstance(split, WholeBatches):
+            some: Iterator[Any] = itertools.islice(split.batches(1), -(-MEASURED_ROWS // size))
+            yield from (jax.device_put(batch.tree) for batch in some)
+        elif not Split.of(split).seekable:  # slicing a stream leaves its position as it is
             rows = {name: column[: max(MEASURED_ROWS, size)] for name, column in split.items()}
             for start in range(0, max(row_count(rows) - size, 0) + 1, size):
-                yield to_device({name: array[start : start + size] for name, array in rows.items()})
+                yield nested(to_device({name: a[start : start + size] for name, a in rows.items()}))
         else:
             yield from self.algo.first_batches(-(-MEASURED_ROWS // size))
 
