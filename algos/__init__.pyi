@@ -49,6 +49,7 @@ from .recipes.pretext import pretext_encoder as pretext_encoder
 from .recipes.sequences import sequence_recipe as sequence_recipe
 from .recipes.slots import slot_recipe as slot_recipe
 from .recipes.supervised import supervised_recipe as supervised_recipe
+from .runs.listing import list_runs as list_runs
 from .runs.predict_file import predict_file as predict_file
 from .runs.trained_run import TrainedRun as TrainedRun
 from .runs.trained_run import load_run as load_run

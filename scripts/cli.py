@@ -11,6 +11,7 @@ COMMANDS = {
     "train-slot-video": "find the objects in videos or stills with slot attention",
     "train-sequence": "train S5, FNet, a Transformer or AdaTape on series, audio or text",
     "sweep": "train many seeds and settings on one compilation, or find a learning rate",
+    "runs": "list a folder of runs: the settings that differ, beside the scores",
     "predict": "apply a trained run to a new file",
     "export": "write a trained model as a file that JAX alone can run",
 }

@@ -9,6 +9,7 @@ from trainalgo import algos
 from trainalgo.algos import Optimization
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.options import check_count
+from trainalgo.algos.engine.storage.fresh_start import is_due
 from trainalgo.algos.engine.storage.locations import mirrored
 from trainalgo.algos.engine.storage.run_directory import write_json
 from trainalgo.algos.recipes import sequences as recipe
@@ -137,7 +138,8 @@ def _announce_pretraining(flags: Flags, logdir: Path | None) -> None:
 def _record_pretraining(flags: Flags, logdir: Path) -> None:
     """Writes config.json early, since `--steps 0` needs it after interrupted pre-training."""
     config = logdir / "config.json"
-    if config.exists() and flags.checkpoints.on_change in ("auto", "error"):
+    is_strict = flags.checkpoints.on_change in ("auto", "error")
+    if config.exists() and is_strict and not is_due(logdir, flags.checkpoints.restart):
         before = read_flags(["--config", str(config)]).pretrain_steps
         require(
             before == flags.pretrain_steps,

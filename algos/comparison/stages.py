@@ -17,6 +17,7 @@ from ..engine.errors import DifferentRun, RunPaused, warn, writing
 from ..engine.options import Checkpoints, Execution
 from ..engine.reporting.progress_bar import Bar
 from ..engine.storage.files import atomic_path
+from ..engine.storage.fresh_start import start_afresh
 from ..engine.storage.locations import fetch, open_folder
 from ..engine.storage.run_directory import RunDirectory
 from ..runs.trained_run import COMPARISON_FILE
@@ -72,6 +73,8 @@ class Stages:
             return work()
         admit = functools.partial(self._admit, directory, json.loads(json.dumps(identity)), names)
         with directory.held():
+            if place := start_afresh(directory.path, self._checkpoints.restart):
+                self.note(f"Starting afresh. The earlier run is now in {place}.")
             directory.claim(admit, self._checkpoints)
             while True:
                 try:
@@ -94,7 +97,7 @@ class Stages:
     def checkpoints(self, **changes: Any) -> Checkpoints:
         """The options of a stage's algorithm. Only the whole comparison moves to another folder."""
         policy: Any = "continue" if self._checkpoints.on_change == "continue" else "error"
-        return replace(self._checkpoints, on_change=policy, **changes)
+        return replace(self._checkpoints, on_change=policy, restart=None, **changes)
 
     def folder_for(self, name: str, key: str) -> Path | None:
         """The folder `name`, or a numbered one if that was trained for another `key`."""

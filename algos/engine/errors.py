@@ -35,7 +35,8 @@ class DifferentRun(RunDirectoryError):
             self.choices += ", and 'continue' carries on from its checkpoint regardless"
         super().__init__(
             f"{self.summary} Nothing was changed. Choose another logdir, go back to the earlier "
-            f"settings, or pass checkpoints=Checkpoints(on_change=...): {self.choices}."
+            f"settings, or pass checkpoints=Checkpoints(on_change=...): {self.choices}. "
+            "Checkpoints(restart='LABEL') sets it aside, and starts afresh."
         )
 
 

@@ -217,6 +217,9 @@ class Checkpoints(_Options):
     """If the folder holds a different run: 'error'; 'new' trains in a numbered folder beside it;
     'continue' carries on from its checkpoint regardless. 'auto' is 'new' in a notebook and
     'error' elsewhere."""
+    restart: str | None = None
+    """A label, such as 'second-try'. The first run with it starts afresh, and moves what earlier
+    runs wrote to earlier-N within the folder. Later runs with it, such as requeued jobs, resume."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -225,6 +228,11 @@ class Checkpoints(_Options):
         check_count("every_epochs", self.every_epochs, optional=True)
         check_count("keep", self.keep, least=0)
         check_choice("on_change", self.on_change, OnChange)
+        require(
+            self.restart is None or (isinstance(self.restart, str) and self.restart.strip()),
+            f"restart must be a label, such as 'second-try'; got {self.restart!r}. A folder starts "
+            "afresh once for each label, so that a requeued job resumes.",
+        )
 
 
 @dataclass(frozen=True)

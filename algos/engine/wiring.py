@@ -60,7 +60,7 @@ class Engine(Opaque):
         resumption = Resumption(algo, run, reporter)
         loop = (trainer, evaluator, resumption, saver, reporter)
         epochs = Epochs(algo, run, *loop, stopwatch, signals)
-        startup = Startup(algo, run, directory, self.rows, *loop)
+        startup = Startup(algo, run, programs, directory, self.rows, *loop)
         shown = (reporter, profiler, stopwatch)
         self.call = RunCall(algo, run, directory, startup, epochs, manual, saver, *shown, signals)
         self.trainer, self.manual = trainer, manual

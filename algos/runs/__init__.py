@@ -5,4 +5,5 @@ what the algorithm recorded about its task and data. `forward` applies a model t
 rows. `predictor` checks a user's rows before that and decodes the outputs after it, for loaded runs
 and live algorithms alike. `predict_file` builds on it, and `export` on `forward`; both write
 through `result_files`. `warm_start/` starts a new run from earlier weights.
+`listing` makes a table of many runs.
 """

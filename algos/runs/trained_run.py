@@ -5,7 +5,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,12 +22,14 @@ from ..engine.adapters import adapt
 from ..engine.adapters.base import Adapter
 from ..engine.adapters.precision import stored_precision
 from ..engine.errors import RunDirectoryError, listed, require
+from ..engine.options import check_choice, check_count
 from ..engine.progress import BestSoFar
 from ..engine.step.state import Rngs
 from ..engine.step.trees import Tree, count_parameters
 from ..engine.storage.checkpoints import CheckpointFolder
 from ..engine.storage.locations import open_folder
-from ..engine.storage.run_state_format import final_weights, nest, stored_records
+from ..engine.storage.run_state_format import Weights, nest, stored_records, weights_of_kind
+from ..engine.storage.stored_settings import stored_settings
 from .export import export
 from .forward import compile_forward, in_batches
 from .predictor import Predictor
@@ -46,7 +48,7 @@ class TrainedRun(Predictor, NotebookDisplay):
     """What `load_run` returns. `predict` serves supervised runs, and `embed` pretext ones.
 
     Attributes:
-        params: the parameters that `run()` returns: the best epoch's, the average or the last.
+        params: by default those that `run()` returns: the best epoch's, the average or the last.
         state: the other collections that go with them.
         step: steps taken.
         finished: whether the run had ended when it was last saved.
@@ -56,6 +58,8 @@ class TrainedRun(Predictor, NotebookDisplay):
         classes: the labels of the data set, if it had any.
         preprocessing: what turns a table or raw sequences into features, for data from a file.
         logdir: the folder that it was read from.
+        settings: as the run was given them, a subclass's own included, by flat names such as
+            "model.dropout". An array is shown by its type, shape and digest.
         run_records: the algorithm's `run_records`, which `info` gives as typed values.
     """
 
@@ -70,6 +74,7 @@ class TrainedRun(Predictor, NotebookDisplay):
     preprocessing: Preprocessing | None
     _: KW_ONLY
     logdir: Path
+    settings: dict[str, Any] = field(default_factory=dict)
     run_records: dict[str, Any]
     _rngs: Rngs
     _precision: str
@@ -199,7 +204,7 @@ def _wrapped_as_trained(model: Any, records: dict[str, Any]) -> Any:
     return PretextModel(as_linen(model)) if records.get(PRETEXT, {}).get("has_heads") else model
 
 
-def _load_comparison(folder: Path, model: Any) -> TrainedRun:
+def _load_comparison(folder: Path, model: Any, **which: Any) -> TrainedRun:
     try:
         summary = json.loads((folder / "summary.json").read_bytes())
         network, encoder = summary.get("model"), summary["encoder"]
@@ -208,42 +213,56 @@ def _load_comparison(folder: Path, model: Any) -> TrainedRun:
             f"The comparison in {folder} has no whole summary.json, so it has not ended. Run it "
             "again to finish it, or name the folder of one of its stages."
         ) from error
-    run = load_run(folder / (network or encoder), model)
+    run = load_run(folder / (network or encoder), model, **which)
     if network and encoder and (folder / encoder).exists():  # it may have been deleted
         run._encoder = load_run(folder / encoder, model)
     return run
 
 
-def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
+def load_run(
+    logdir: str | os.PathLike[str],
+    model: Any = None,
+    *,
+    step: int | None = None,
+    weights: Weights = "returned",
+) -> TrainedRun:
     """The newest whole checkpoint of `logdir`. It only reads, so the run may still be going.
 
     `model` is needed to apply a model that is not one of `trainalgo.models`; for pretext training
     and what follows it, that is the encoder. A comparison's folder gives the network it chose.
+
+    `step` opens the earlier checkpoint of that step. `weights` picks those that `run()` "returned"
+    or would have there; the "raw" ones of the last step; their "averaged" ones; or the "best".
     """
     import pandas as pd
 
     from trainalgo.models.revisions import FIRST, at_revision, default_revision
 
+    check_count("step", step, least=0, optional=True)
+    check_choice("weights", weights, Weights)
     folder = open_folder(logdir)
     if (folder / COMPARISON_FILE).exists():
-        return _load_comparison(folder, model)
-    saved = CheckpointFolder(folder).load()
+        return _load_comparison(folder, model, step=step, weights=weights)
+    saved = CheckpointFolder(folder).load(step)
     if saved is None:
         raise RunDirectoryError(
             f"{logdir} holds no checkpoint. Name the logdir of a run. One that diverged early "
             "has none, nor has one whose run() uses neither fit() nor epoch_loop()."
         )
-    described, weights, records = saved["description"], final_weights(saved), stored_records(saved)
+    described, records = saved["description"], stored_records(saved)
+    chosen = weights_of_kind(saved, weights)
     revision, preprocessing = described.get("revision", FIRST), described["preprocessing"]
     if model is None:
         with default_revision(FIRST):  # the recipes of later releases state their revision
             model = _built_in_model(described["model"])
     else:
         model = _wrapped_as_trained(at_revision(model, revision) if revision else model, records)
-    kept_best = saved["best"] and not saved["returned"]
+    kept_best = weights == "best" or (
+        weights == "returned" and saved["best"] and not saved["returned"]
+    )
     return TrainedRun(
-        params=nest(weights["params"]),
-        state=nest(weights["state"]),
+        params=nest(chosen["params"]),
+        state=nest(chosen["state"]),
         step=saved["step"],
         finished=saved["progress"]["finished"],
         history=pd.DataFrame(saved["history"]),
@@ -252,6 +271,7 @@ def load_run(logdir: str | os.PathLike[str], model: Any = None) -> TrainedRun:
         classes=described["classes"],
         preprocessing=preprocessing and preprocessing_from_dict(preprocessing),
         logdir=folder,
+        settings=stored_settings(saved),
         run_records=records,
         _rngs=nest(saved["train"]["rngs"]),
         _precision=stored_precision(described),

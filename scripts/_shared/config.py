@@ -17,7 +17,7 @@ CONFIG_FORMAT = 2
 CONFIGS = Path(__file__).parents[1] / "configs"
 # These flags concern one invocation, and would do harm if a repeat inherited them.
 NOT_RECORDED = (
-    *("logdir", "config", "max_time", "debug", "profile_steps", "on_change"),
+    *("logdir", "config", "max_time", "debug", "profile_steps", "on_change", "restart"),
     *("devices", "shard_parameters", "hosts", "writer"),
 )
 REVISED_MODELS = ("resnet", "adatape", "fnet", "transformer", "isa", "unconditioned")

@@ -111,7 +111,8 @@ def as_script(farewell: str = "") -> Iterator[None]:
     except DifferentRun as error:
         _fail(
             f"error: {error.summary} Nothing was changed. Choose another --logdir, go back to the "
-            f"settings in its config.json, or pass --checkpoints.on-change: {error.choices}."
+            f"settings in its config.json, or pass --checkpoints.on-change: {error.choices}. "
+            "--checkpoints.restart LABEL sets it aside, and starts afresh."
         )
     except (ValueError, OSError, DivergenceError, RunDirectoryError) as error:
         if hosts.several() and "Gloo" in str(error):

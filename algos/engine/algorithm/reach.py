@@ -61,6 +61,7 @@ class Reach:
         through_run: whether `run` was called, and not `fit` or `epoch_loop` directly.
         loops: the frames of a loop outside `run`.
         values: further ones to follow, by name, such as the arguments of `run`.
+        without: methods that are not to be followed.
 
     Attributes:
         steering: the callbacks that can change the run, rather than only look at it.
@@ -73,9 +74,11 @@ class Reach:
         loops: list[FrameType],
         values: dict[str, Any],
         hashing: bool,
+        without: tuple[str, ...] = (),
     ) -> None:
         self._algo = algo
         skipped = {*SETTINGS, *NOT_SETTINGS, *([] if through_run else ["run"])} - {"memory"}
+        skipped |= {*without}
         code = self.code = UserCode(algo, skipped, hashing, Budget.of(algo).limit)
         # Code in the settings counts too, since traces cannot be compared across an upgrade.
         settings = [getattr(algo, name) for name in (*SETTINGS, "_optimizer_spec")]

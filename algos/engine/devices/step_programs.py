@@ -1,6 +1,7 @@
 """The steps as programs that the device runs: one training step, a loop of many, and evaluation."""
 
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from .feeds import TrainFeed, Window, shapes_key, take_batch
 from .length_buckets import cut_to_fit
 from .placement import Placement, unplaced
 
+T = TypeVar("T")
 Inputs = dict[str, Any]
 """By attribute name, the values that a program takes as arguments rather than as constants."""
 SHAPES_EXPECTED = 8  # of whole batches; with more, the user is warned of the compilations
@@ -37,6 +39,7 @@ class TracedStep:
         self.variant = variant
         step = jax.jit(variant.watch(train_step_of))
         traced = step.trace(*unplaced((variant.inputs(), train, batch)))
+        self.arguments, self.outputs = traced.args_info[0], traced.out_info
         report = traced.out_info[1]
         self.jaxpr, self.flops = traced.jaxpr, count_flops(traced.jaxpr)
         self.log_every_steps = 1000 if self.flops < 1e7 else 100
@@ -125,6 +128,7 @@ class EvalProgram:
         self.variant = variant
         step = jax.jit(variant.watch(eval_step_of))
         traced = step.trace(*unplaced((variant.inputs(), weights)), batch, np.int32(0))
+        self.arguments, self.outputs = traced.args_info[0], traced.out_info
         tallies, self.collected = traced.out_info
         self.jaxpr = traced.jaxpr
         self.layout = MetricLayout(tallies)
@@ -143,6 +147,7 @@ class Programs:
 
     Attributes:
         training, evaluation, by_hand: a cache each, so that a change retraces only its readers.
+        on_use: called with each program of a step or an evaluation as it is handed out.
     """
 
     def __init__(self, algo: Algorithm) -> None:
@@ -153,6 +158,15 @@ class Programs:
         self.training = ProgramCache(algo, numbers, self.recompiles)
         self.evaluation = ProgramCache(algo, numbers)
         self.by_hand = ProgramCache(algo, numbers, self.recompiles, ("rngs",))
+        self.on_use: Callable[[Any], None] | None = None
+
+    def _get(
+        self, cache: ProgramCache, key: Hashable, build: Callable[[TracedVariant], T]
+    ) -> tuple[T, Inputs]:
+        found = cache.get(key, build)
+        if self.on_use:
+            self.on_use(found[0])
+        return found
 
     def step(
         self, feed: TrainFeed, train: TrainState, spec: Batch | None = None
@@ -163,7 +177,8 @@ class Programs:
         """
         batch, free = spec or feed.spec(), SHAPES_EXPECTED if feed.shapes_vary else 1
         self.recompiles.traced("the training step", named_leaves(batch), False, free=free)
-        return self.training.get(
+        return self._get(
+            self.training,
             (shapes_key(batch), feed.edges, feed.placement),
             lambda variant: StepProgram(variant, train, feed, batch),
         )
@@ -177,13 +192,14 @@ class Programs:
             self.recompiles.traced("train_step", named_leaves(batch), rows_vary=True)
             return BatchProgram(variant, train, batch, placement)
 
-        return self.training.get((shapes_key(batch), placement), build)
+        return self._get(self.training, (shapes_key(batch), placement), build)
 
     def evaluate(
         self, batch: Batch, weights: TrainState, placement: Placement
     ) -> tuple[EvalProgram, Inputs]:
         """`batch` holds shapes and types."""
-        return self.evaluation.get(
+        return self._get(
+            self.evaluation,
             (shapes_key(batch), placement),
             lambda variant: EvalProgram(variant, weights, batch, placement),
         )

@@ -12,10 +12,11 @@ from ..algorithm.interface import Algorithm, only_evaluates
 from ..algorithm.reach import own_attributes
 from ..devices.feed_cache import drawn_splits
 from ..devices.placement import warn_of_unseen_gpu
-from ..devices.step_programs import EvalProgram, StepProgram
-from ..errors import warn
+from ..devices.step_programs import EvalProgram, Programs, StepProgram
+from ..errors import listed, require, warn
 from ..reporting.reporter import Reporter
 from ..run_state import RunState
+from ..storage import fresh_start
 from ..storage.admission import Admission
 from ..storage.identity import ARGUMENTS, described, settings_of
 from ..storage.run_directory import RunDirectory
@@ -37,6 +38,7 @@ class Startup:
 
     _algo: Algorithm
     _run: RunState
+    _programs: Programs
     _directory: RunDirectory | None
     _rows: TrainedRows
     _trainer: Trainer
@@ -51,16 +53,40 @@ class Startup:
         # The folder's checkpoints when this object last read or wrote one; while they stay the
         # same, nothing need be loaded. None after a save that was left running.
         self._known: list[Path] | None = []
+        self._restart: str | None = None  # the label that the folder is known to have seen
 
     def start_call(self, arguments: Any, caller: FrameType | None) -> None:
         """`caller` is the frame that called `run`; None if a loop was entered directly."""
         self._caller, self._given = caller, own_attributes(self._algo)
+        if self._directory and self._algo.checkpoints.restart not in (None, self._restart):
+            self._start_afresh(self._directory.path, self._algo.checkpoints.restart)
+        if self._directory and self._algo.checkpoints.keep:
+            self._programs.on_use = self._admission.metrics.note
         if caller is not None:
             self._ask([], {ARGUMENTS: arguments} if any(arguments) else {})
 
+    def _start_afresh(self, folder: Path, label: str | None) -> None:
+        algo, run = self._algo, self._run
+        if algo.execution.debug:
+            return
+        if fresh_start.is_due(folder, label):
+            require(
+                not (run.baseline or run.step),
+                f"restart={label!r} cannot take effect, as this algorithm has trained already. "
+                "Construct a new one with it.",
+            )
+            require(
+                not only_evaluates(algo),
+                f"restart={label!r} would set aside the run in {folder}, but a budget of 0 only "
+                "evaluates. Leave out one of the two.",
+            )
+        if place := fresh_start.start_afresh(folder, label):
+            self._reporter.note(f"Starting afresh. The earlier run is now in {place}.")
+        self._restart = label
+
     def end_call(self, has_arrived: bool, saved: bool, unfinished: bool) -> None:
         """`saved` says whether the call wrote checkpoints; the last may be `unfinished`."""
-        self._caller = None
+        self._caller = self._programs.on_use = None
         files_read.stop_listening()
         if not has_arrived:  # the next call must look again, not train over the saved run
             self._known = []
@@ -116,6 +142,10 @@ class Startup:
             admission.identify(self._traced_programs)
         if self._known in (None, directory.checkpoints.listing()):
             return None
+        if self._algo.execution.debug and fresh_start.is_due(
+            directory.path, self._algo.checkpoints.restart
+        ):
+            return None
 
         def load() -> dict[str, Any] | None:
             if (saved := directory.checkpoints.load()) is not None:
@@ -134,6 +164,10 @@ class Startup:
         if is_new:
             warn_of_unseen_gpu()
             reporter.note(f"Devices: {run.train.placement}.")
+        if saved and self._admission.added:
+            reporter.note(
+                f"New metrics, which earlier epochs lack: {listed(self._admission.added)}."
+            )
         self._resumption.begin(saved)
         only_looks = only_evaluates(algo) and (saved is not None or run.step > 0)
         if directory and not only_looks:

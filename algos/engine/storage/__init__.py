@@ -4,6 +4,8 @@
 `json_values` and `array_files`, written through `files`. `run_state_format` turns a `RunState` into
 their entries and back, with `saved_values` for the part that lives in Python. `identity` records
 what makes a run this run, `differences` compares two records, and `admission` decides on a resume.
+`added_metrics` lets an edit through that only adds metrics. `fresh_start` moves a run aside, and
+`stored_settings` shows one's settings.
 `saved_weights` finds a run before `run()` is called, and `trained_rows` notes which rows it saw.
 `older_formats` reads what earlier releases wrote. `locations` turns a `logdir` into a path; for a
 URL that lies in a `mirror`, which follows an `object_store`.

@@ -12,6 +12,8 @@ from ..tracing.digests import UNCOMPARED
 from .identity import ARGUMENTS, Identity, streams_of
 from .older_formats import is_of_format_2
 
+OTHER_TRACE = "the step computes something else"
+
 
 @dataclass
 class Differences:
@@ -107,7 +109,7 @@ def _changed_trace(before: Identity, now: Identity) -> list[str]:
     if not (before["trace"] and now["trace"]) or before["trace"] == now["trace"]:
         return []
     if before.get("traced", now["traced"]) == now["traced"]:
-        return ["the step computes something else"]
+        return [OTHER_TRACE]
     change = _change("traced_settings", tuple(before["traced"]), tuple(now["traced"]))
     return [f"{change} (a sweep adds those that it varies)"]
 

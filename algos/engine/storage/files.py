@@ -34,7 +34,8 @@ def locked(folder: Path, known_as: str | None = None) -> Iterator[None]:
     """Locks `folder`. The operating system drops the lock with its process, so none goes stale."""
     import filelock
 
-    lock = filelock.FileLock(folder / ".lock", timeout=0, thread_local=False)
+    # The short wait is for `list_runs`, which holds the lock for an instant to see if it is free.
+    lock = filelock.FileLock(folder / ".lock", timeout=0.1, thread_local=False)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:

@@ -23,6 +23,7 @@ from ..tracing.sharing import Pool, trace_key
 from ..tracing.snapshots import checksum
 from ..tracing.user_code import UserCode, own_function
 from ..tracing.value_copies import Copier
+from .stored_settings import own_settings
 
 Identity = dict[str, Any]
 Tracer = Callable[[], Sequence[StepProgram | EvalProgram]]
@@ -54,6 +55,7 @@ class Question:
     def __init__(self, algo: Algorithm, reach: Reach) -> None:
         self.settings = settings_of(algo) | described(library_attributes(algo))
         self.code, self.attributes = reach.code.facts(), own_attributes(algo)
+        self.own = own_settings(self.attributes)
         self.environment, self.generators = reach.code.environment, reach.code.generators
         self.files: dict[str, str] = {}  # digests of what `run` reads, known once its loop begins
 
@@ -142,6 +144,7 @@ def take_identity(algo: Algorithm, run: RunState, question: Question, trace: Tra
         "settings": settings,
         # The settings that `run` changed before its loop, as the caller gave them.
         "given": {name: v for name, v in question.settings.items() if settings[name] != v},
+        "own": question.own,  # only shown; "code" has those that count
         "code": question.code | _source_code(data),
         "files": question.files,
         "surroundings": _surroundings(question),

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -10,7 +10,7 @@ from flax.traverse_util import unflatten_dict
 
 from ..algorithm.interface import Algorithm, only_evaluates
 from ..devices.state_holder import UNSET
-from ..errors import ConfigError, RunDirectoryError, listed, warn
+from ..errors import ConfigError, RunDirectoryError, listed, require, warn
 from ..progress import Progress
 from ..run_state import BodyRecord, EpochSums, RunState, pick_weights
 from ..step.state import TrainState
@@ -25,6 +25,7 @@ from .saved_values import STANDALONE, Packer, Unpacker
 ONLY_FOR_TRAINING = ("_optimizer_spec", "learning_rate", "groups", "weight_decay_mask", LOCAL)
 ANYTHING = ("",)
 Packed = list[dict[str, Any]]
+Weights = Literal["returned", "raw", "averaged", "best"]
 
 
 def pack_tree(tree: Tree) -> Packed:
@@ -141,6 +142,11 @@ def describe(algo: Algorithm) -> dict[str, Any]:
     return {
         "model": algo._adapter.recipe(),
         "revision": revision_of(algo._adapter.model),
+        "settings": {
+            "algorithm": type(algo).__name__,
+            "epochs": algo.epochs if algo.steps is None else None,
+            "steps": algo.steps,
+        },
         "precision": algo.optimization.precision,
         "classes": data.classes,
         "preprocessing": data.preprocessing and data.preprocessing.to_dict(),
@@ -156,6 +162,27 @@ def final_weights(saved: dict[str, Any]) -> dict[str, Packed]:
     """The weights that the saved run returned, or would return if it ended there."""
     train = saved["train"] | {"ema_params": saved["train"]["ema_params"] or None}
     return pick_weights(train, saved["returned"], saved["best"])
+
+
+def weights_of_kind(saved: dict[str, Any], kind: Weights) -> dict[str, Packed]:
+    """Raises, with the reason, if the checkpoint has none of that kind."""
+    train, settings = saved["train"], saved["identity"]["settings"]
+    if kind == "returned":
+        return final_weights(saved)
+    if kind == "best":
+        why = f"no epoch had been the best by step {saved['step']}"
+        if settings.get("early_stopping") is None:
+            why = (
+                "it had no early_stopping. EarlyStopping(patience=None) keeps them, and never stops"
+            )
+        require(saved["best"], f"This run has no best weights: {why}.")
+        return saved["best"]
+    require(
+        kind == "raw" or train["ema_params"],
+        "This run has no averaged weights: it had neither Optimization(ema_decay=) nor an "
+        "optimiser that averages.",
+    )
+    return pick_weights(train | {"ema_params": None if kind == "raw" else train["ema_params"]})
 
 
 def with_returned(saved: dict[str, Any], result: Any) -> dict[str, Any] | None:

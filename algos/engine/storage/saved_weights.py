@@ -10,6 +10,7 @@ from ..run_state import RunState
 from ..step.trees import Tree, same_leaves
 from .admission import Admission
 from .checkpoints import CheckpointFolder
+from .fresh_start import is_due
 from .identity import first_weights
 from .locations import open_folder
 from .run_directory import numbered, policy_of
@@ -26,6 +27,8 @@ class SavedRun:
     def find(self) -> dict[str, Any] | None:
         logdir = self._algo.logdir
         if not (logdir and (listing := CheckpointFolder(open_folder(logdir)).listing())):
+            return None
+        if is_due(logdir, self._algo.checkpoints.restart):
             return None
         self._admission.ask(True, [], {})
         question, weights, known = self._admission.question, first_weights(self._run), self._known

@@ -6,5 +6,6 @@ Compiling: `programs` traces a function again once its `attribute_reads` or thos
 from their `snapshots`. `recompiles` warns, `sharing` reuses executables, `jaxprs` counts work.
 Noticing, in a later process: `digests`, `files_read` and the marks of `user_code` make up a run's
 identity, less any `clock_readings`. Checkpoints store these hashes, so their recipes cannot change.
+`output_digests` and `metric_reads` tell whether an edit has only added metrics.
 Saving: `python_state` copies the variables and puts them back, by way of `value_copies`.
 """

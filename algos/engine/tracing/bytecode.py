@@ -62,7 +62,7 @@ class Reading(NamedTuple):
     assigns: bool  # whether it assigns to anything but its local variables
 
 
-def _operations(code: CodeType) -> Iterator[Operation]:
+def operations_of(code: CodeType) -> Iterator[Operation]:
     """The instructions of `code`, spelt alike in all versions of Python."""
     for step in dis.get_instructions(code):
         name, argument = SPELLINGS.get(step.opname, step.opname), step.argval
@@ -80,7 +80,7 @@ def _operations(code: CodeType) -> Iterator[Operation]:
             yield Operation(name, argument, step.offset)
 
 
-def _steps(operations: list[Operation], start: int) -> tuple[Steps, int]:
+def steps_from(operations: list[Operation], start: int) -> tuple[Steps, int]:
     """The attributes and constant items taken from index `start` on, and the index after them."""
     steps: list[tuple[str, Any]] = []
     while True:
@@ -139,7 +139,7 @@ def _uses(operations: list[Operation]) -> Iterator[Use]:
         verb, scope = (*name.split("_"), "")[:2]
         if name == "LOAD_ATTR" or (verb == "LOAD" and scope in SCOPES):
             guard_end = guard_end if index < guard_end else _end_of_guard(operations, index)
-            steps, after = _steps(operations, index + (name != "LOAD_ATTR"))
+            steps, after = steps_from(operations, index + (name != "LOAD_ATTR"))
             then = operations[after].name if after < len(operations) else ""
             then = SHOWN if index in printed else then
             yield Use(SCOPES.get(scope, ""), argument, steps, GUARD if index < guard_end else then)
@@ -162,7 +162,7 @@ def _reflects(operations: list[Operation], index: int) -> bool:
     if name not in LOADS_BY_NAME:
         return False
     if argument == "getattr":  # `getattr(variable, "name")` does name its attribute
-        after = [step.name for step in operations[_steps(operations, index + 2)[1] :][:3]]
+        after = [step.name for step in operations[steps_from(operations, index + 2)[1] :][:3]]
         return after[0] != "LOAD_CONST" or "CALL" not in after
     return argument in ("vars", "globals", "__dict__")
 
@@ -205,22 +205,27 @@ def _read(operations: list[Operation]) -> Reading:
 @functools.lru_cache(maxsize=4096)
 def read(code: CodeType) -> Reading:
     """The `Reading` of a function's code. Comments, docstrings and line numbers play no part."""
-    return _read(list(_operations(code)))
+    return _read(list(operations_of(code)))
 
 
-def read_loop(code: CodeType, offset: int) -> Reading | None:
-    """The `Reading` of the body of the `for` loop that is fetching a value at `offset`, if any."""
-    operations = list(_operations(code))
+def loop_operations(code: CodeType, offset: int) -> list[Operation] | None:
+    """The body of the `for` loop that is fetching a value at `offset`, if any."""
+    operations = list(operations_of(code))
     head = [operation for operation in operations if operation.offset <= offset][-1]
     if head.name != "FOR_ITER":
         return None
-    return _read([op for op in operations if head.offset < op.offset < head.argument])
+    return [op for op in operations if head.offset < op.offset < head.argument]
+
+
+def read_loop(code: CodeType, offset: int) -> Reading | None:
+    operations = loop_operations(code, offset)
+    return None if operations is None else _read(operations)
 
 
 @functools.lru_cache(maxsize=256)
 def live_names(code: CodeType, offset: int) -> frozenset[str]:
     """Liveness analysis: the variables that `code` may read after `offset`, before assigning."""
-    operations = list(_operations(code))
+    operations = list(operations_of(code))
     offsets = [operation.offset for operation in operations]
     handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     live: list[frozenset[str]] = [frozenset()] * (len(operations) + 1)
@@ -242,7 +247,7 @@ def live_names(code: CodeType, offset: int) -> frozenset[str]:
 
 def counting_wrapper(code: CodeType, offset: int) -> str | None:
     """The name of `enumerate` or `zip`, if the `for` loop that is at `offset` goes over one."""
-    before = [operation for operation in _operations(code) if operation.offset <= offset]
+    before = [operation for operation in operations_of(code) if operation.offset <= offset]
     if before[-1].name != "FOR_ITER":
         return None
     for name, argument, _ in reversed(before[:-1]):
