@@ -21,7 +21,7 @@ from .engine.errors import ConfigError, require
 from .engine.step.optimizers import Updater, check_optimizer, is_opaque
 from .engine.step.spec import Phase
 from .engine.step.state import Rngs, TrainState
-from .engine.step.trees import Tree, count_parameters, same_leaves, thaw
+from .engine.step.trees import Tree, count_parameters, same_leaves
 from .engine.tracing.attribute_reads import is_tracing
 from .engine.wiring import Engine
 
@@ -62,7 +62,7 @@ class StateField(Generic[T]):
         elif name == "rngs":
             value = all_streams(engine.seed, value)
         elif name == "state":
-            value = thaw(value or {})
+            value = algo._adapter.plain_state(value) or {}
         elif name == "params":
             value, holder = algo._adapter.plain(value), engine.run.train
             holder.weights_given = True
@@ -139,10 +139,12 @@ class AlgorithmAttributes(Algorithm, NotebookDisplay):
     @model.setter
     def model(self, model: Any) -> None:
         before, self._adapter = self._adapter, adapt(model, self._adapter.eval_model)
-        # An NNX module brings weights. Taking the same ones again would undo the training.
-        weights = self._adapter.own_weights()
-        if weights and not same_leaves(weights, before.own_weights()):
-            self.params, self.state = weights
+        # A module may bring weights. Taking the same ones again would undo the training.
+        weights, old = self._adapter.own_weights(), before.own_weights() or (None, {})
+        if weights:
+            params, state = weights[0], old[1] | weights[1]  # Equinox keeps its State apart
+            if not same_leaves((params, state), old):
+                self.params, self.state = weights
 
     @property
     def eval_model(self) -> Any:

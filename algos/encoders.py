@@ -1,4 +1,4 @@
-"""Any Flax module as an encoder, and the models that put heads on one.
+"""Any module as an encoder, and the models that put heads on one.
 
 Checkpoints and pickles store these classes by name, the private ones too.
 """
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from .engine.adapters import adapt
 from .engine.adapters.base import Adapter, with_mode
+from .engine.adapters.layers import STATISTICS
 from .engine.adapters.linen import in_mode
 from .engine.adapters.sequence_inputs import Wrapper
 from .engine.errors import require
@@ -23,7 +24,7 @@ EMBEDDING = "embedding"
 
 
 class _FromNNX(Wrapper, nn.Module):
-    """An NNX module inside a Linen one, with its own weights under their own paths."""
+    """An NNX or Equinox module inside a Linen one, with its own weights under their own paths."""
 
     adapter: Adapter
 
@@ -34,6 +35,9 @@ class _FromNNX(Wrapper, nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False, **named: Any) -> Any:
         first_params, first_state = self.adapter.own_weights() or ({}, {})
+        if not self.is_initializing():  # an Equinox module may have come without its State
+            given: Any = self.variables
+            first_state = {k: given[k] for k in given if k == STATISTICS} | first_state
         params = {name: self.param(name, lambda _, v=v: v) for name, v in first_params.items()}
         held = {
             kind: {name: self.variable(kind, name, lambda v=v: v) for name, v in tree.items()}

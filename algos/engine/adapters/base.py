@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import ConfigError, require
 from ..step.state import Context, Rngs, lasting
-from ..step.trees import Tree, thaw
+from ..step.trees import Tree, named_leaves, thaw
 from ..tracing.snapshots import Opaque
 from .layers import MODE_FLAGS
 from .precision import in_precision
@@ -18,16 +18,22 @@ Inputs = Callable[[], tuple[tuple[Any, ...], dict[str, Any]]]  # makes a call's 
 
 
 def with_mode(
-    function: Callable[..., Any], training: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+    function: Callable[..., Any],
+    training: bool,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    modes: dict[str, bool] = MODE_FLAGS,
 ) -> dict[str, Any]:
     """`kwargs` plus each mode flag, such as `train`, that `function` takes and was not given."""
     open_names = list(inspect.signature(function).parameters)[len(args) :]
-    flags = {name: on == training for name, on in MODE_FLAGS.items() if name in open_names}
+    flags = {name: on == training for name, on in modes.items() if name in open_names}
     return flags | kwargs
 
 
 class Adapter(Opaque, abc.ABC):
     """A model and any separate `eval_model`, as functions of weights in plain nested dicts."""
+
+    libraries: tuple[str, ...] = ()  # those beside JAX and Flax whose version can change a trace
 
     def __init__(self, model: Any, eval_model: Any) -> None:
         self.model, self.eval_model = model, eval_model
@@ -35,6 +41,10 @@ class Adapter(Opaque, abc.ABC):
 
     def _compared(self) -> dict[str, Any]:
         return {"model": self.model, "eval_model": self.eval_model}
+
+    def settings(self) -> dict[str, Any]:
+        """The "model" and "eval_model", as a resume compares them."""
+        return self._compared()
 
     @contextmanager
     def spying(self, outputs: list[Any]) -> Iterator[None]:
@@ -48,6 +58,18 @@ class Adapter(Opaque, abc.ABC):
     def plain(self, params: Tree) -> Tree:
         """Converts parameters that the user passed in to nested dicts."""
         return thaw(params)
+
+    def plain_state(self, state: Tree) -> Tree:
+        """Converts a state that the user passed in to a dict of collections."""
+        require(
+            not type(state).__module__.startswith("equinox."),
+            "Pass an Equinox State together with its module, as model=(module, state).",
+        )
+        return thaw(state)
+
+    def turned(self, params: Tree) -> Tree:
+        """`params` with each layer's outputs along the last axis, as in Flax; and back again."""
+        return params
 
     def own_weights(self) -> tuple[Tree, Tree] | None:
         """The `(params, state)` that the module itself holds, if it does."""
@@ -101,11 +123,29 @@ class Adapter(Opaque, abc.ABC):
 class NoModel(Adapter):
     """For a loss that is a plain function of the parameters."""
 
+    def plain(self, params: Tree) -> Tree:
+        for path, leaf in named_leaves(params).items():
+            where = f"params holds {leaf!r:.60}" + (f" at {path}" if path else "")
+            require(
+                type(leaf) is not int,
+                f"{where}, and integers are not trained. Write {leaf!r:.20}.0, or else an array "
+                "of integers.",
+            )
+            require(
+                hasattr(leaf, "dtype") or isinstance(leaf, float | complex | bool),
+                f"{where}, which is no array or number. Keep it out of params; a module goes in "
+                "`model`.",
+            )
+        return super().plain(params)
+
     def init(self, rngs: Rngs, inputs: Inputs, place: Callable[[Tree], Tree]) -> tuple[Tree, Tree]:
         return {}, {}
 
     def bind(self, params: Tree, state: Tree) -> Any:
-        raise ConfigError("There is no model: pass a Flax module as `model`.")
+        raise ConfigError(
+            "There is no model: pass a Flax or Equinox module as `model`, or call your own "
+            "function on `params`."
+        )
 
     def _call(
         self, state: Tree, ctx: Context, method: Any, params: Tree, args: Any, kwargs: Any

@@ -34,6 +34,7 @@ class Layer(NamedTuple):
 Interceptor = Callable[[Layer, Callable[..., Any], Any, Any], Any]
 _interceptors: ContextVar[tuple[Interceptor, ...]] = ContextVar("interceptors", default=())
 _linen_path: ContextVar[tuple[str, ...]] = ContextVar("linen_path", default=())
+_held_still: ContextVar[Collection[str]] = ContextVar("held_still", default=())
 
 
 @contextmanager
@@ -87,7 +88,13 @@ def _intercepted(kind: Any, path: tuple[str, ...]) -> type:
     return type(kind)(kind.__name__, (kind,), {"__call__": intercepted})
 
 
-def in_evaluation_mode(paths: Collection[str]) -> AbstractContextManager[None]:
+def is_held_still(path: tuple[str, ...]) -> bool:
+    """Whether `in_evaluation_mode` names the layer at `path`, in a model that Linen may wrap."""
+    return "/".join((*_linen_path.get(), *path)) in _held_still.get()
+
+
+@contextmanager
+def in_evaluation_mode(paths: Collection[str]) -> Iterator[None]:
     """A context in which the layers at `paths`, such as "block_0/norm", run as in evaluation."""
 
     def switch(layer: Layer, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -106,7 +113,8 @@ def in_evaluation_mode(paths: Collection[str]) -> AbstractContextManager[None]:
                 kwargs[flag] = not on
         return call(*args, **kwargs)
 
-    return intercepting(switch if paths else None)
+    with intercepting(switch if paths else None), _holding(_held_still, paths):
+        yield
 
 
 def frozen_statistics(

@@ -36,5 +36,6 @@ def rematerializing() -> Iterator[None]:
     require(
         found,
         "rematerialize cannot take effect: the model has no numbered Linen submodules, such as "
-        "block_0. Leave it off, and put nn.remat or nnx.remat around its parts yourself.",
+        "block_0. Leave it off, and put nn.remat, nnx.remat or eqx.filter_checkpoint around its "
+        "parts yourself.",
     )

@@ -12,7 +12,7 @@ from trainalgo.data.nesting import flat, nested
 from ..algorithm.interface import Algorithm
 from ..errors import require
 from ..step.state import Rngs, seeded_rngs
-from ..step.trees import Tree, as_arrays, thaw
+from ..step.trees import Tree, as_arrays
 from .array_feeds import to_device
 from .placement import placement_for
 
@@ -37,7 +37,7 @@ def first_rows(algo: Algorithm, count: int) -> Tree:
 def first_fields(algo: Algorithm, params: Tree, state: Tree, rngs: Rngs | None) -> dict[str, Tree]:
     """The "params", "state" and "rngs". The model is initialised for what the user did not pass."""
     adapter, rngs = algo._adapter, all_streams(algo.seed, rngs or {})
-    params, state = adapter.plain(params), thaw(state)
+    params, state = adapter.plain(params), adapter.plain_state(state)
     require(params is not None or adapter.model is not None, "Pass a model, or else params.")
     require(
         adapter.model is None or not (isinstance(params, dict) and "params" in params),

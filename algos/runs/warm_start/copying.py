@@ -117,14 +117,14 @@ def start_from(
     report.estimated = [p for p in left if not statistics.loaded or p.rpartition("/")[0] in layers]
     state = measured_state(probe, (params, state), report.estimated)
 
-    theirs, ours, copied = source.info, RunInfo.of(algo), (params, state)
+    theirs, ours, copied = source.info, RunInfo.of(algo), (probe.adapter.turned(params), state)
     classes = theirs.classes or (), ours.classes or ()
     params, report.by_class = reorder_classes(probe, copied, report.loaded, *classes)
     copied_all = not (report.by_class or report.kept or report.mismatched or report.unused)
     if copied_all and theirs.task and ours.task:
         params, report.converted = convert_outputs(probe, copied, theirs.task, ours.task)
     report.loaded = [p for p in report.loaded if p not in report.by_class + report.converted]
-    algo.params, algo.state = params, state
+    algo.params, algo.state = probe.adapter.turned(params), state
     if not algo.step:  # some optimisers keep a copy of the weights that they began from
         algo.optimizer_state = None
     return report

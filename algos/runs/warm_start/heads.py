@@ -1,4 +1,7 @@
-"""Making a copied output layer answer in this run's terms: its classes, units and class weights."""
+"""Making a copied output layer answer in this run's terms: its classes, units and class weights.
+
+Parameters come and go as `Adapter.turned` gives them, with a layer's outputs along the last axis.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -45,7 +48,7 @@ def reorder_classes(
     at_risk = [p for p, s in shapes(new[0]).items() if s[-1:] in widths and p in loaded]
     if tuple(theirs) == tuple(ours) or len(theirs) != len(ours) or not at_risk:
         return new[0], []
-    forward = probe.forward()
+    forward = probe.turned_forward()
     width = getattr(jax.eval_shape(forward, new), "shape", ())[-1:]
     if width not in widths:  # the model's output is no score for each class
         return new[0], []
@@ -56,7 +59,7 @@ def reorder_classes(
         f"The source's classes are {listed(theirs)}, and these are {listed(ours)}, but no "
         f"one layer gives their scores. Leave out those that do with match=. {REGARDLESS}",
     )
-    fresh = named_leaves(probe.algo.params)
+    fresh = named_leaves(probe.adapter.turned(probe.algo.params))
     places = np.array([theirs.index(label) if label in theirs else -1 for label in ours])
 
     def moved(path: str, leaf: jax.Array) -> jax.Array:
@@ -77,7 +80,7 @@ def _change_of_units(probe: Probe, new: Weights, old: Task, now: Task) -> Affine
     batch = next(probe.training_batches())
     truth = (to_host(batch["target"]) - now.center) / now.spread
     truth = truth.reshape(len(truth), -1)
-    outputs = to_host(probe.forward(probe.inputs_of(batch))(new)).reshape(truth.shape)
+    outputs = to_host(probe.turned_forward(probe.inputs_of(batch))(new)).reshape(truth.shape)
     errors = [np.nansum(np.square(values - truth)) for values in (outputs * scale + shift, outputs)]
     return (scale, shift) if errors[0] < errors[1] or np.isnan(truth).all() else None
 
@@ -97,7 +100,7 @@ def convert_outputs(probe: Probe, new: Weights, old: Task, now: Task) -> tuple[T
     """Parameters that predict under `now` what `new` did under `old`, and the changed paths."""
     if (old.kind, old.target_shape) != (now.kind, now.target_shape):
         return new[0], []
-    forward = probe.forward()
+    forward = probe.turned_forward()
     shape = jax.eval_shape(forward, new).shape
     if now.kind == "regression":
         change = _change_of_units(probe, new, old, now)

@@ -61,6 +61,11 @@ class Probe:
         (args, named), forward = inputs or self.inputs, compile_forward(adapter or self.adapter)
         return lambda weights: forward(*weights, *args, **named)
 
+    def turned_forward(self, inputs: Inputs | None = None) -> Callable[[Weights], Tree]:
+        """`forward`, for parameters that have been through `Adapter.turned`."""
+        forward = self.forward(inputs)
+        return lambda weights: forward((self.adapter.turned(weights[0]), weights[1]))
+
     def first_parameter(self) -> str | None:
         """The path of the parameter that the inputs meet first, by the model's jaxpr."""
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from trainalgo.data.preprocessing import Preprocessing
 
-from ...engine.adapters import adapt
+from ...engine.adapters import adapt, is_equinox
 from ...engine.adapters.base import Adapter
 from ...engine.adapters.layers import STATISTICS
 from ...engine.adapters.sequence_inputs import unwrapped
 from ...engine.algorithm.interface import Algorithm
 from ...engine.errors import require
 from ...engine.step.state import lasting, seeded_rngs
-from ...engine.step.trees import Tree, shapes, thaw
+from ...engine.step.trees import Tree, same_structure, shapes, thaw
 from ..run_info import RunInfo
 from ..trained_run import TrainedRun
 from .probes import REGARDLESS, Probe, outputs_agree
@@ -44,10 +44,16 @@ def read_source(probe: Probe, given: Any) -> Source:
         require(given.scope, "This Linen module is not bound to weights. Pass its variables.")
         variables = thaw(dict(given.variables))
         return Source(variables.get("params", {}), lasting(variables), given.clone(parent=None))
-    if callable(given):  # an NNX module; `adapt` refuses any other callable
-        return Source(*adapt(given).own_weights() or ({}, {}))
+    if callable(given) or is_equinox(given):  # `adapt` refuses a callable that is no module
+        adapter = adapt(given)
+        params, state = adapter.own_weights() or ({}, {})
+        return Source(params, state, adapter.model)
     is_pair = type(given) in (tuple, list) and len(given) == 2
-    if is_pair and isinstance(given[0], Mapping):
+    if is_pair and probe.algo.model is None:  # plain parameters may be a pair themselves
+        is_pair = isinstance(given[1], Mapping) and not same_structure(given, probe.algo.params)
+    elif is_pair:
+        is_pair = isinstance(given[0], Mapping)
+    if is_pair:
         return Source(plain(given[0]), plain(given[1] or {}))
     if hasattr(given, "params"):  # a TrainState, Flax's or the engine's
         state = getattr(given, "state", {STATISTICS: getattr(given, STATISTICS, {})})
@@ -96,12 +102,26 @@ def _with_field(model: Any, name: str, value: Any) -> nn.Module:
     return model.clone(**{name: value})
 
 
+def _changed_equinox(probe: Probe, source: Source) -> dict[str, str]:
+    """The fields of an Equinox module lie at any depth, so the two are compared as wholes."""
+    with suppress(Exception):  # as for Linen, other shapes are left to the report
+        before, weights = adapt(source.model), (source.params, probe.algo.state | source.state)
+        is_alike = type(before.model) is type(probe.algo.model)
+        if is_alike and shapes(source.params) == shapes(probe.algo.params):
+            outputs = (probe.forward(adapter=one)(weights) for one in (before, probe.adapter))
+            if not outputs_agree(*outputs):
+                return {"": "a field that is no array, such as an activation, is different"}
+    return {}
+
+
 def changed_fields(probe: Probe, source: Source) -> dict[str, str]:
     """The model's fields, such as an activation, that change what the source's weights compute.
 
     Each comes with a sentence that gives its old and new value.
     """
     theirs, ours = unwrapped(source.model), unwrapped(probe.algo.model)
+    if is_equinox(theirs) and is_equinox(ours):
+        return _changed_equinox(probe, source)
     if type(theirs) is not type(ours) or not isinstance(ours, nn.Module):
         return {}
 

@@ -57,6 +57,9 @@ def measured_state(probe: Probe, weights: Weights, paths: list[str]) -> Tree:
         raise ConfigError(lacking) from error
     require(all(np.isfinite(values).all() for values in found.values()), lacking)
     measured = map_paths(state[STATISTICS], found, lambda p, a: jnp.asarray(found[p], a.dtype))
+    # Equinox corrects for a start at zero by the count of batches, and these need no correction.
+    counters = {f"{path.rpartition('/')[0]}/batch_counter" for path in paths}
+    measured = map_paths(measured, counters, lambda _, count: jnp.full_like(count, 2**20))
     return state | {STATISTICS: measured}
 
 
