@@ -57,7 +57,8 @@ def _subclass(kind: Any, around: Around) -> type:
 def _intercept(layer: Any, around: Around) -> None:
     """Makes `layer`, a copy, call `around`. Equinox has no hook, so its class is swapped."""
     if callable(layer):
-        object.__setattr__(layer, "__class__", _subclass(type(layer), around))
+        kind: Any = type(layer)
+        object.__setattr__(layer, "__class__", _subclass(kind, around))
 
 
 def _in_inference(call: Callable[..., Any], layer: Any, args: Any, kwargs: Any) -> Any:
@@ -199,7 +200,7 @@ class EquinoxAdapter(Adapter):
                 object.__setattr__(layer, "p", 0)
         bound = getattr(module, method) if isinstance(method, str) else method.__get__(module)
         held = trees.state_for(module, state, self._first)
-        args, kwargs = _supplied(bound, *inputs, key, held)
+        args, kwargs = _supplied(bound, inputs[0], inputs[1], key, held)
         modes = {} if _is_stock(module) else MODES  # Equinox's own layers go by their fields
         output = bound(*args, **with_mode(bound, training is not False, args, kwargs, modes))
         if held is None:

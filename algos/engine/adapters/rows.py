@@ -80,7 +80,9 @@ def check_rows(
     def on_arrays(function: Call) -> Callable[[list[Any]], Any]:
         def output(arrays: list[Any]) -> Any:
             given = dict(zip(places, arrays, strict=True))
-            held, args = structure.unflatten([given.get(i, x) for i, x in enumerate(leaves)])
+            held, args = jax.tree.unflatten(
+                structure, [given.get(i, x) for i, x in enumerate(leaves)]
+            )
             return function(held[0], held[1], jax.random.key(0), args)[0]
 
         return output

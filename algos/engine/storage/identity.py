@@ -34,9 +34,9 @@ ARGUMENTS = "the arguments of run()"
 
 
 @functools.cache
-def _versions() -> dict[str, str]:
+def _versions(further: tuple[str, ...] = ()) -> dict[str, str]:
     python = ".".join(platform.python_version_tuple()[:2])
-    libraries = {library: metadata.version(library) for library in LIBRARIES}
+    libraries = {library: metadata.version(library) for library in (*LIBRARIES, *further)}
     return {"python": python, TRACING: TRACING_VERSION, **libraries}
 
 
@@ -46,6 +46,7 @@ def described(values: dict[str, Any]) -> dict[str, Any]:
 
 def settings_of(algo: Algorithm) -> dict[str, Any]:
     values = {name: getattr(algo, name) for name in SETTINGS}
+    values |= algo._adapter.settings()
     return described(values | {"optimizer": algo._optimizer_spec or "adamw"})
 
 
@@ -140,7 +141,7 @@ def take_identity(algo: Algorithm, run: RunState, question: Question, trace: Tra
     settings = question.settings | settings_of(algo)
     settings |= described({name: getattr(algo, name) for name in sorted(inputs)})
     return {
-        "versions": _versions(),
+        "versions": _versions(algo._adapter.libraries),
         "settings": settings,
         # The settings that `run` changed before its loop, as the caller gave them.
         "given": {name: v for name, v in question.settings.items() if settings[name] != v},

@@ -18,6 +18,7 @@ from ..step.trees import Tree, as_arrays, path_parts, same_leaves, with_leaves
 from ..tracing.python_state import LOCAL, OUTER, Values, changes
 from ..tracing.recompiles import ATTRIBUTES
 from ..tracing.user_code import UserCode
+from .containers import needs_outline, outline, rebuilt
 from .json_values import Unencodable, encode
 from .saved_values import STANDALONE, Packer, Unpacker
 
@@ -33,7 +34,9 @@ def pack_tree(tree: Tree) -> Packed:
 
 
 def nest(packed: Packed) -> Tree:
-    """Nested dicts, which is what Flax's parameters and collections are."""
+    """Nested dicts, as Flax's parameters and collections are, unless others were recorded."""
+    if packed and "containers" in packed[0]:
+        return rebuilt(packed[0]["containers"], (entry["value"] for entry in packed))
     if len(packed) == 1 and not packed[0]["path"]:
         return packed[0]["value"]
     return unflatten_dict({tuple(entry["path"]): entry["value"] for entry in packed})
@@ -81,7 +84,11 @@ def _pack_values(run: RunState, values: Values) -> dict[str, Any]:
 
 
 def _pack_fields(values: dict[str, Tree]) -> dict[str, Packed]:
-    return {name: pack_tree(tree) for name, tree in values.items()}
+    packed = {name: pack_tree(tree) for name, tree in values.items()}
+    for name in packed.keys() & {"params", "ema_params", "state"}:  # those that `load_run` gives
+        if packed[name] and needs_outline(values[name]):
+            packed[name][0]["containers"] = outline(values[name])
+    return packed
 
 
 def _unpack_fields(packed: dict[str, Packed], like: TrainState) -> dict[str, Tree]:
