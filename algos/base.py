@@ -79,7 +79,8 @@ class TrainingAlgo(AlgorithmAttributes):
         dataset: a `trainalgo.data.Dataset`, a loader, a dict of splits, or an object with
             `get_train_ds` or `get_pretext_ds`. With None, `_loss` gets an empty batch.
         batch_size: rows per update. It may be None without a dataset, or with whole batches.
-        model: a Flax module, Linen or NNX.
+        model: a Linen, NNX or Equinox module, the last perhaps paired with its `State`; or None
+            beside `params`.
         eval_model: its twin for evaluation, if `train=False` is not how it changes mode.
         learning_rate: a number or an Optax schedule.
         epochs: the budget, unless `steps` is given.
@@ -409,7 +410,10 @@ class TrainingAlgo(AlgorithmAttributes):
             return in_batches(call, inputs, self.batch_size_of(), **named)
 
     def trained_model(self) -> Any:
-        """A new NNX module, or a bound Linen one, with the weights that evaluation uses."""
+        """A new module, or a bound Linen one, with the weights that evaluation uses.
+
+        A stateful Equinox module comes as `(module, state)`.
+        """
         self._engine.epochs.settle()
         with self._engine.saved_weights():
             run = self._engine.run

@@ -138,7 +138,10 @@ class TrainedRun(Predictor, NotebookDisplay):
         return in_batches(call, inputs, size, **named)
 
     def trained_model(self) -> Any:
-        """A new NNX module, or a bound Linen one, with this run's weights."""
+        """A new module, or a bound Linen one, with this run's weights.
+
+        A stateful Equinox module comes as `(module, state)`.
+        """
         return self._adapter.bind(self.params, self.state)
 
     def export(

@@ -16,6 +16,8 @@ class Wrapper:
 
 def unwrapped(model: Any) -> Any:
     """The encoder inside any number of `Wrapper`s; any other model as it is."""
+    if type(model) is tuple and model:  # an Equinox module with its State
+        return model[0]
     return unwrapped(model.wrapped()) if isinstance(model, Wrapper) else model
 
 

@@ -323,3 +323,22 @@ def test_an_encoder_is_pretrained_and_taken_back(tmp_path):
     assert not bare.warm_start(run).kept
     assert bare.state["batch_stats"]["bn"]["batch_counter"] > 0
     assert_close(run.embed(X), by_rows(*bare.trained_model(), X, True)[0])
+
+
+@pytest.mark.slow
+def test_a_loaded_pair_gets_the_lengths_that_its_module_takes(tmp_path):
+    class Pooled(eqx.Module):
+        head: eqx.nn.Linear
+        norm: eqx.nn.BatchNorm
+
+        def __call__(self, x, state, lengths=4):
+            return self.norm(self.head(x * (jnp.arange(4) < lengths)), state)
+
+    parts = eqx.nn.Linear(4, 2, key=KEY), eqx.nn.BatchNorm(2, "batch", mode="batch")
+    pair = eqx.nn.make_with_state(Pooled)(*parts)
+    rows = {"features": X, "lengths": np.arange(32) % 4 + 1, "target": Y}
+    algo = SupervisedTraining(tmp_path, Dataset(rows), 8, pair, epochs=1)
+    algo.run()
+    run = load_run(tmp_path, model=pair)
+    assert_close(run.predict(rows), algo.predict(rows))
+    assert_close(run.export().call(X, lengths=rows["lengths"].astype(np.int32)), algo.predict(rows))
