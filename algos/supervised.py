@@ -329,13 +329,15 @@ class SupervisedTraining(TrainingAlgo, Predictor):
             name = path.removesuffix("/0").replace("/", "_")  # `sow` stores a tuple
             require(name not in metrics, f"The model reports {name!r}, which is taken. Rename it.")
             metrics |= {name: Mean(values), f"{name}_variance": Variance(values)}
-        return loss, Aux(state, metrics, weight)
+        # The targets are counted, since the features of a whole batch may be a graph's nodes.
+        return loss, Aux(state, metrics, len(batch["target"]) if weight is None else weight)
 
     def _weighted_mean(
         self, total: jax.Array, weights: jax.Array, by_class: np.ndarray | None, training: bool
     ) -> tuple[jax.Array, Any]:
         """The loss and its `Aux.weight`, from a weighted sum over rows of `weights` `[batch]`."""
-        if not training:
+        # Of whole batches only the first is at hand, which is too little to tell a mean weight.
+        if not training or isinstance(self.as_dataset()["train"], WholeBatches):
             return total / weights.sum(), weights.sum()
         # Training divides by the split's mean weight: the batch's own sum would mute a heavy row.
         mean_weight = targets.mean_weight(self.as_dataset().split("train"), by_class)

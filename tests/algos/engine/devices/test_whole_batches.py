@@ -137,3 +137,21 @@ def test_what_cannot_work_on_whole_batches_is_refused():
         Dataset([{"x": np.ones(2), "name": "a"}], batched="whole")
     with pytest.raises(DataError, match="a list of batches"):
         Dataset(np.ones(3), batched="whole")
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 1], [0.0, np.nan, 1.0]])
+def test_supervised_means_count_the_labelled_graphs_and_not_their_nodes(labels):
+    class Summing(nn.Module):
+        @nn.compact
+        def __call__(self, x, lengths):
+            return nn.Dense(2)(x.sum(0) * lengths[:, None])
+
+    batches = [
+        {"features": np.ones((nodes, 1)), "lengths": np.ones(len(y)), "target": np.array(y)}
+        for nodes, y in ((1, labels[:2]), (4, labels[2:]))
+    ]
+    data = Dataset(batches, batched="whole", classes=range(2))
+    algo = SupervisedTraining(None, data, None, Summing(), learning_rate=1e-12)
+    logits = np.array([[1], [1], [4]]) * np.array(algo.params["Dense_0"]["kernel"])
+    losses = np.logaddexp(*logits.T) - logits[:, 0] - labels * (logits[:, 1] - logits[:, 0])
+    assert algo.train_epoch()["loss"] == pytest.approx(np.nanmean(losses), 1e-5)
