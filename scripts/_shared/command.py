@@ -52,10 +52,9 @@ class Command(Generic[S, A]):
             flags, dataset = self.load(flags)
             algo = self.build(flags, dataset, flags.logdir or new_logdir(flags.data))
             say_how_to_resume(flags, algo.logdir)
-            with algo.controls().tracking():
+            with mirrored(algo.logdir), algo.controls().tracking():
                 algo.run()
-                with mirrored(algo.logdir):
-                    self.finish(flags, algo)
+                self.finish(flags, algo)
 
 
 def filled_in(flags: S, settings: Settings, built_in: Container[str]) -> S:

@@ -132,7 +132,7 @@ def test_a_killed_run_resumes_bit_for_bit_on_other_machines(server, tmp_path):
     assert not any(b"dummy-" in path.read_bytes() for path in written)
 
 
-def test_a_missing_bucket_and_bad_credentials_fail_before_training(server):
+def test_a_missing_bucket_and_bad_credentials_fail_before_training(server, monkeypatch):
     absent = make(logdir="s3://absent-bucket/run")
     with pytest.raises(RunDirectoryError, match=r"bucket does not exist.*Create the bucket"):
         absent.run()
@@ -142,3 +142,8 @@ def test_a_missing_bucket_and_bad_credentials_fail_before_training(server):
         with pytest.raises(RunDirectoryError, match="Check the credentials"):
             algo.run()
         assert algo.step == absent.step == 0
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    server.files.clear_instance_cache()
+    with pytest.raises(RunDirectoryError, match="Unable to locate credentials"):
+        load_run(f"s3://{server.bucket}/other")

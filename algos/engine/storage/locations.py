@@ -167,9 +167,12 @@ def mirrored(path: Path | None) -> AbstractContextManager[None]:
     return path._mirror.held() if isinstance(path, RemotePath) else nullcontext()
 
 
-def changing(path: Path) -> AbstractContextManager[None]:
-    """What the block changes is at the URL, if `path` has one, when the block ends."""
-    return path._mirror.changing() if isinstance(path, RemotePath) else nullcontext()
+def changing(path: Path, only_records: bool = False) -> AbstractContextManager[None]:
+    """What the block changes is at the URL, if `path` has one, when the block ends.
+
+    With `only_records`, that holds for JSON files alone.
+    """
+    return path._mirror.changing(only_records) if isinstance(path, RemotePath) else nullcontext()
 
 
 def take(path: Path) -> None:

@@ -4,7 +4,6 @@ A checkpoint is at the URL once its manifest is, so that is uploaded last and de
 have no locks. Instead a run leaves a random token, and stops when it finds another's there.
 """
 
-import atexit
 import json
 import re
 import secrets
@@ -19,6 +18,7 @@ from .files import atomic_path, locked
 from .object_store import ObjectStore, StoreError
 
 TOKEN, MANIFEST = ".writer", "manifest.json"
+RECORDS = (".json", ".trainalgo")
 CHECKPOINT = re.compile(r"(.*/)?checkpoints/\d{6,}/")
 LOCAL_ONLY = re.compile(r"(^|/)(\.lock$|\.writer$|\.partial|checkpoints/partial/)")
 AT_FIRST_LOOK = re.compile(r"[^/]*\.json|checkpoints/\d{6,}/manifest\.json")
@@ -50,7 +50,7 @@ class Mirror:
         self.store, self._home = ObjectStore(url), home
         self.folder, self.holders = home / "files", 0
         self._mutex, self._changes, self._lock = threading.RLock(), 0, ExitStack()
-        self._token, self._is_taken = "", False
+        self._token, self._is_taken, self._was_held = "", False, False
         # What the URL held when last seen: each file's size, and the time of its local copy if any.
         self._known: dict[str, Stamp] = {}
         self._left = self._scan()  # as of the last release; a later change is the user's
@@ -65,6 +65,7 @@ class Mirror:
         return found
 
     def _listing(self) -> tuple[str, dict[str, int]]:
+        self.store.is_down = False
         token, sizes = self._remote_token(), self.store.sizes()
         if token and TOKEN not in sizes:  # some drivers hide a failure, and it would look like none
             raise StoreError(f"Cannot list {self.store.url}. Check what the credentials allow.")
@@ -154,8 +155,11 @@ class Mirror:
                     attempt.enter_context(locked(self._home, self.store.url))
                     self._pull()
                     self._lock, self._is_taken = attempt.pop_all(), False
-                atexit.unregister(self._at_exit)
-                atexit.register(self._at_exit)
+                if not self._was_held:
+                    self._was_held = True
+                    # `atexit` comes too late: a driver's thread pool takes no more work by then.
+                    with suppress(AttributeError, RuntimeError):
+                        threading._register_atexit(self._at_exit)  # type: ignore[attr-defined]
             self.holders += 1
         try:
             yield
@@ -172,10 +176,10 @@ class Mirror:
         else:
             self.push()
         finally:
-            self.holders -= 1
-            if not self.holders:
+            if self.holders == 1:
                 self._left = self._scan()
                 self._lock.close()
+            self.holders -= 1
 
     def _at_exit(self) -> None:
         """Uploads the files that the user wrote after `run()`."""
@@ -188,10 +192,12 @@ class Mirror:
                 warn(str(error))
 
     @contextmanager
-    def changing(self) -> Iterator[None]:
+    def changing(self, only_records: bool) -> Iterator[None]:
         """Pushes what the block changes. No other thread pushes in the middle of it."""
         with self._mutex, ExitStack() as stack:
             if not self.holders:
+                if self._was_held:  # a run's afterthoughts must not land in its successor
+                    self._require_token()
                 stack.enter_context(self.held())
             self._changes += 1
             try:
@@ -199,7 +205,7 @@ class Mirror:
             finally:
                 self._changes -= 1
             if not self._changes:
-                self.push()
+                self.push(only_records)
 
     def _require_token(self) -> None:
         if (found := self._remote_token()) != self._token:
@@ -232,10 +238,18 @@ class Mirror:
                 )
             self._is_taken = True
 
-    def push(self) -> None:
-        """Makes the URL as the folder is. Nothing is deleted until all that is new is there."""
+    def push(self, only_records: bool = False) -> None:
+        """Makes the URL as the folder is. Nothing is deleted until all that is new is there.
+
+        `only_records` leaves out all but JSON files, since a tracker writes one every few seconds.
+        """
+
+        def counts(name: str) -> bool:
+            return not only_records or (name.endswith(RECORDS) and not _manifest_of(name))
+
         with self._mutex:
-            local, known = self._scan(), self._known
+            local = {name: stamp for name, stamp in self._scan().items() if counts(name)}
+            known = self._known
             changed = {name for name, stamp in local.items() if stamp != known.get(name)}
             saved = _manifests(changed)
             new = [name for name in local if (_manifest_of(name) or name) in changed]
@@ -247,7 +261,7 @@ class Mirror:
                     return manifest.rsplit("/", 2)[0] in pruned
                 return (manifest or name) not in local
 
-            gone = list(filter(is_gone, known))
+            gone = [name for name in known if counts(name) and is_gone(name)]
             if not (new or gone):
                 return
             if not (self._home / "known.json").exists():  # a cleared cache must not clear the URL

@@ -58,7 +58,7 @@ def _lasting_fix(error: Exception) -> str | None:
         return "Create the bucket, or correct the URL"
     if isinstance(error, NotImplementedError | ValueError | NotADirectoryError | FileExistsError):
         return "Correct the URL, or the driver's configuration"
-    return None
+    return "Write to it before Python exits" if "after interpreter shutdown" in str(error) else None
 
 
 class ObjectStore:
@@ -66,7 +66,7 @@ class ObjectStore:
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self._is_down = False  # after a lasting failure, the next does not wait all over again
+        self.is_down = False  # after a lasting failure, the next does not wait all over again
 
     @functools.cached_property
     def _driver(self) -> tuple[Any, str]:
@@ -76,7 +76,7 @@ class ObjectStore:
         return fsspec.url_to_fs(self.url, use_listings_cache=False)
 
     def _retried(self, verb: str, name: str, call: Callable[[Any, str], T]) -> T:
-        waits = [] if self._is_down else list(RETRY_SECONDS)
+        waits = [] if self.is_down else list(RETRY_SECONDS)
         while True:
             try:
                 system, root = self._driver
@@ -85,14 +85,14 @@ class ObjectStore:
                 cause = re.sub(r"\?\S+", "", f"{type(error).__name__}: {error}")  # no signatures
                 problem = f"Cannot {verb} {self.url} ({cause[:300].rstrip('.')})"
                 if (fix := _lasting_fix(error)) or not waits:
-                    self._is_down = fix is None
+                    self.is_down = fix is None
                     fix = fix or "Run again once the store can be reached"
                     kind = AccessDenied if isinstance(error, PermissionError) else StoreError
                     raise kind(f"{problem}. {fix}.") from error
                 warn(f"{problem}. Trying again in {waits[0]:g} s.")
                 time.sleep(waits.pop(0))
             else:
-                self._is_down = self._is_down and verb == "read"
+                self.is_down &= verb == "read"  # a store may serve reads, and still refuse writes
                 return result
 
     def _if_there(self, verb: str, name: str, call: Callable[[Any, str], T]) -> T | None:

@@ -83,7 +83,7 @@ def write_json(path: Path, value: Any) -> None:
     """Writes strict JSON atomically, on the leading host. A `value` of None removes the file."""
     if not hosts.leads():
         return
-    with changing(path):
+    with changing(path, only_records=True):
         _reserve(path.parent, [path.name])
         if value is None:
             with writing(path.parent):

@@ -22,6 +22,7 @@ from trainalgo.algos import (
 )
 from trainalgo.algos.engine import hosts
 from trainalgo.algos.engine.storage import locations, object_store
+from trainalgo.algos.engine.storage.run_directory import write_json
 from trainalgo.scripts import cli
 
 OFTEN = Checkpoints(every_steps=3, keep=2)
@@ -166,8 +167,10 @@ def test_a_run_that_was_taken_over_stops_writing(url, store):
         seen.update(contents(store))
 
     seen = {}
-    with pytest.raises(RunDirectoryError, match="Another run has taken over"):
-        train(url, callbacks=[take_over], checkpoints=Checkpoints())
+    algo = make(logdir=url, callbacks=[take_over])
+    for call in (algo.run, lambda: write_json(algo.logdir / "summary.json", {})):
+        with pytest.raises(RunDirectoryError, match="Another run has taken over"):
+            call()
     assert contents(store) == seen
 
 
