@@ -18,7 +18,7 @@ from ..engine.options import Checkpoints, Execution
 from ..engine.reporting.progress_bar import Bar
 from ..engine.storage.files import atomic_path
 from ..engine.storage.fresh_start import start_afresh
-from ..engine.storage.locations import fetch, open_folder
+from ..engine.storage.locations import changing, fetch, open_folder
 from ..engine.storage.run_directory import RunDirectory
 from ..runs.trained_run import COMPARISON_FILE
 from .identity import Identity, read_record, write_record
@@ -153,7 +153,7 @@ class Stages:
             self.note(f"Tuning and training: {title}.")
         outcome = compute()
         if path:
-            with atomic_path(path) as partial:
+            with changing(path), atomic_path(path) as partial:
                 settings = json.dumps(outcome.settings)
                 np.savez(partial, settings=settings, held_out=outcome.held_out, test=outcome.test)
         # `max_time` is checked after a stage, not before it, so that every start makes progress.

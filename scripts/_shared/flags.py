@@ -53,7 +53,7 @@ class CommonFlags:
     data_seed: int | None = None
     """Decides the splits and generated data. Default: --seed, or a warm start's on its own data."""
     logdir: str | None = None
-    """The run directory. Default: a new one under runs/."""
+    """The run directory, or a URL such as s3://bucket/run. Default: a new one under runs/."""
     config: str | None = None
     """A run's config.json, whose settings become the defaults."""
     writer: tuple[Literal["mlflow", "wandb"], ...] = ()

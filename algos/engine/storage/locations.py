@@ -62,13 +62,16 @@ class RemotePath:
         return f"RemotePath({self.url!r})"
 
     def __fspath__(self) -> str:
+        if not (self._only_read or self._mirror.was_held):  # as for logging before `run()`
+            with self._mirror.held():
+                pass
         return str(self._mirror.folder / self._within)
 
     def __truediv__(self, name: Location) -> "RemotePath":
         return self._at("/".join([self.url, *Path(name).parts]))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "url":
+        if name.startswith("_") or not hasattr(Path, name):
             raise AttributeError(name)
         return getattr(Path(self), name)
 

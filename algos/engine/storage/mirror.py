@@ -44,13 +44,14 @@ class Mirror:
 
     Attributes:
         holders: how many blocks of `held` are open, as for a sweep and its members.
+        was_held: whether this process has pulled. Until then, the folder may be stale.
     """
 
     def __init__(self, url: str, home: Path) -> None:
         self.store, self._home = ObjectStore(url), home
         self.folder, self.holders = home / "files", 0
         self._mutex, self._changes, self._lock = threading.RLock(), 0, ExitStack()
-        self._token, self._is_taken, self._was_held = "", False, False
+        self._token, self._is_taken, self.was_held = "", False, False
         # What the URL held when last seen: each file's size, and the time of its local copy if any.
         self._known: dict[str, Stamp] = {}
         self._left = self._scan()  # as of the last release; a later change is the user's
@@ -127,7 +128,8 @@ class Mirror:
             if manifest := _manifest_of(name):
                 stays = is_current and manifest not in sizes
             else:
-                stays = is_current or (stamp != self._left.get(name) and "tfevents" not in name)
+                is_users = stamp not in (self._left.get(name), known.get(name))
+                stays = is_current or (is_users and "tfevents" not in name)
             if not stays:
                 (self.folder / name).unlink()
         for path in sorted(self.folder.rglob("*"), reverse=True):
@@ -155,8 +157,8 @@ class Mirror:
                     attempt.enter_context(locked(self._home, self.store.url))
                     self._pull()
                     self._lock, self._is_taken = attempt.pop_all(), False
-                if not self._was_held:
-                    self._was_held = True
+                if not self.was_held:
+                    self.was_held = True
                     # `atexit` comes too late: a driver's thread pool takes no more work by then.
                     with suppress(AttributeError, RuntimeError):
                         threading._register_atexit(self._at_exit)  # type: ignore[attr-defined]
@@ -196,7 +198,7 @@ class Mirror:
         """Pushes what the block changes. No other thread pushes in the middle of it."""
         with self._mutex, ExitStack() as stack:
             if not self.holders:
-                if self._was_held:  # a run's afterthoughts must not land in its successor
+                if self.was_held:  # a run's afterthoughts must not land in its successor
                     self._require_token()
                 stack.enter_context(self.held())
             self._changes += 1

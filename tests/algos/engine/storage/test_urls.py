@@ -243,6 +243,16 @@ def test_files_written_under_logdir_follow(url, store, move_to):
     assert f"{algo.logdir}" == url and os.path.isdir(algo.logdir)
 
 
+def test_logging_before_run_keeps_the_earlier_curves(url, store, tmp_path, move_to):
+    for logdir in (url, tmp_path / "local"):
+        for epochs in (1, 2):
+            move_to(f"machine-{epochs}")
+            algo = make(logdir=logdir, epochs=epochs)
+            algo.writer.add_scalar("own/loss", epochs, epochs)
+            algo.run()
+    assert losses(store) == losses(tmp_path / "local") and len(losses(store)["own/loss"]) == 2
+
+
 def test_reading_downloads_one_checkpoint_and_no_events(url, store, move_to, before):
     algo, got = train(url), []
     move_to("second")
@@ -327,10 +337,15 @@ def test_the_commands_take_urls(url, store, tmp_path, move_to, monkeypatch, caps
         f"train-pretext --data t.csv --target y {stages} --from-run {url}-compared "
         f"--logdir {url}-reused",
     ]
+    texts = (f"{'late train' if i % 2 else 'the bus'} number {i},{'ab'[i % 2]}" for i in range(80))
+    Path("s.csv").write_text("\n".join(["body,y", *texts]))
+    tiny = "--model-args width=8 depth=1 --model fnet --pretrain-steps 2 --steps 2"
+    commands += [f"train-sequence --data s.csv --target y {tiny} --logdir {url}-text"] * 2
     for number, command in enumerate(commands):
         move_to(f"machine-{number}")
         cli.main(command.split())
     assert "machine-" not in "".join(capsys.readouterr())
+    assert load_run(f"{url}-text/pretraining").step == 2
     assert_same(load_run(f"{store}-same").params, load_run(store).params)
     assert {"config", "summary", "preprocessing", "trained_rows"} == {
         path.stem for path in store.glob("*.json")
