@@ -13,7 +13,7 @@ from ..engine.errors import ConfigError, RunDirectoryError, nearest, require
 from ..engine.progress import column_name, direction
 from ..engine.storage.checkpoints import CheckpointFolder, Damaged
 from ..engine.storage.json_values import decode
-from ..engine.storage.run_directory import local_path
+from ..engine.storage.locations import is_stored, open_folder
 from ..engine.storage.stored_settings import stored_settings
 from ..engine.tracing.digests import digest
 
@@ -53,7 +53,8 @@ def _run_folders(folder: Path, seen: set[str]) -> Iterator[Path]:
 
 def _is_ours(folder: Path) -> bool:
     """Other programs, and people, name a folder "checkpoints" too."""
-    return (folder / ".trainalgo").exists() or any(folder.glob("checkpoints/[0-9]*/state.json"))
+    states = (numbered / "state.json" for numbered in folder.glob("checkpoints/[0-9]*"))
+    return is_stored(folder / ".trainalgo") or any(map(is_stored, states))
 
 
 def _is_live(folder: Path) -> bool:
@@ -106,6 +107,7 @@ def _read(name: str, folder: Path) -> Row:
 
 def _row(name: str, folder: Path) -> Row:
     for _ in range(2):  # a live run may prune the checkpoint that is being read
+        folder = open_folder(folder)
         try:
             row = _read(name, folder)
             break
@@ -145,7 +147,7 @@ def list_runs(folder: str | os.PathLike[str], sort: str | None = None) -> "pd.Da
     """A row for each run in `folder`, at any depth. It reads no arrays, and changes nothing.
 
     Args:
-        folder: a folder of runs, sweeps and comparisons.
+        folder: a folder or URL of runs, sweeps and comparisons.
         sort: a column to sort by. A bare metric means the validation split's, or else the train
             split's. Scores such as accuracy come highest first, and all else lowest first.
 
@@ -157,10 +159,11 @@ def list_runs(folder: str | os.PathLike[str], sort: str | None = None) -> "pd.Da
     """
     import pandas as pd
 
-    root = local_path(folder)
+    root = open_folder(folder)
     if not root.is_dir():
         raise RunDirectoryError(f"{folder} is no folder. Name one that holds runs, such as runs/.")
-    rows = [_row(path.relative_to(root).as_posix(), path) for path in _run_folders(root, set())]
+    found = list(_run_folders(root, set()))
+    rows = [_row(path.relative_to(root).as_posix(), path) for path in found]
     scores = list(dict.fromkeys(name for row in rows for name in row.scores))
     if not any(row.scores.get("skipped_steps") for row in rows):
         scores = [name for name in scores if name != "skipped_steps"]

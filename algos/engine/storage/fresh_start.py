@@ -73,11 +73,14 @@ def _move(folder: Path, names: list[str]) -> Path:
     (place / MOVING).touch()
     with (place / OWNED).open("a", encoding="utf-8") as listing:
         listing.writelines(f"{name}\n" for name in names)
-    for name in names:
-        (folder / name).rename(place / name)
-    with atomic_path(folder / OWNED) as partial:
-        partial.write_text(RECORD, encoding="utf-8")
-    (place / MOVING).unlink()
+    # A URL follows its mirror, which must hold all that moves. Its list may shrink only afterwards.
+    with changing(fetch(folder)):
+        for name in names:
+            (folder / name).rename(place / name)
+    with changing(folder):
+        with atomic_path(folder / OWNED) as partial:
+            partial.write_text(RECORD, encoding="utf-8")
+        (place / MOVING).unlink()
     return place
 
 
@@ -88,9 +91,7 @@ def start_afresh(folder: Path, label: str | None) -> Path | None:
         with writing(folder):
             names = _written_by_runs(folder)
             if any(name in RESULTS or Path(name).match(EVENTS) for name in names):
-                fetch(folder)  # a URL follows its mirror, which must hold all that is to move
-                with changing(folder):
-                    place = _move(folder, names)
+                place = _move(folder, names)
         write_json(folder / RECORD, {"format": FORMAT, "labels": [*_labels(folder), label]})
     if label is not None:
         hosts.greatest([0])  # a barrier: no host may read the earlier run's checkpoints

@@ -15,7 +15,7 @@ from trainalgo.data.files.cache import cache_folder
 
 from ..errors import require, writing
 from .mirror import Mirror
-from .object_store import ObjectStore, checked_url
+from .object_store import checked_url
 
 Location = str | os.PathLike[str]
 TRAINED_ROWS = "trained_rows.json"  # large, and only a warm start reads it
@@ -146,13 +146,6 @@ def open_file(file: Path) -> Path:
     return cast(Path, copy)
 
 
-def subfolders(logdir: Location) -> list[Path]:
-    """The folders directly within `logdir`, each for `open_folder`."""
-    if isinstance(path := local_path(logdir), RemotePath):
-        return [local_path(f"{path}/{name}") for name in ObjectStore(path.url).folders()]
-    return sorted(child for child in path.glob("*") if child.is_dir())
-
-
 def fetch(path: Path) -> Path:
     """Downloads the checkpoints, or the one file, at `path`: within an opened or held folder."""
     if isinstance(path, RemotePath):
@@ -161,7 +154,7 @@ def fetch(path: Path) -> Path:
 
 
 def is_stored(file: Path) -> bool:
-    """Whether a checkpoint has this file, here or at its URL."""
+    """Whether a file of an opened or held folder exists, here or at its URL."""
     return file.exists() or (isinstance(file, RemotePath) and file._mirror.has(file._within))
 
 

@@ -104,12 +104,13 @@ class Mirror:
         with self._mutex:
             for name in self._known:
                 is_wanted = f"{name}/".startswith(f"{within}/".lstrip("/"))
-                if is_wanted and self.has(name) and not (self.folder / name).exists():
+                is_whole = _manifest_of(name) in self._known
+                if is_wanted and is_whole and not (self.folder / name).exists():
                     self._download(name)
 
     def has(self, name: str) -> bool:
-        """Whether the URL has this file, as part of a checkpoint that has its manifest."""
-        return name in self._known and _manifest_of(name) in self._known
+        """Whether the URL had this file when it was last seen."""
+        return name in self._known
 
     def _pull(self) -> None:
         """Makes the folder as the URL is.

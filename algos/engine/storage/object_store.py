@@ -117,11 +117,6 @@ class ObjectStore:
         # A key may be any text, but a mirror can hold only those that are paths within it.
         return {n: size for n, size in found.items() if not {"", ".", ".."} & {*n.split("/")}}
 
-    def folders(self) -> list[str]:
-        entries = self._if_there("read", "", lambda system, root: system.ls(root, detail=True))
-        found = (entry["name"].rstrip("/") for entry in entries or () if entry["type"] != "file")
-        return sorted(path.rpartition("/")[2] for path in found if path != self._driver[1])
-
     def read(self, name: str) -> bytes | None:
         return self._if_there("read", name, lambda system, path: system.cat_file(path))
 

@@ -26,9 +26,9 @@ class SavedRun:
 
     def find(self) -> dict[str, Any] | None:
         logdir = self._algo.logdir
-        if not (logdir and (listing := CheckpointFolder(open_folder(logdir)).listing())):
+        if not (logdir and (listing := CheckpointFolder(folder := open_folder(logdir)).listing())):
             return None
-        if is_due(logdir, self._algo.checkpoints.restart):
+        if is_due(folder, self._algo.checkpoints.restart):
             return None
         self._admission.ask(True, [], {})
         question, weights, known = self._admission.question, first_weights(self._run), self._known

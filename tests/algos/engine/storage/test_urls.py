@@ -17,6 +17,7 @@ from trainalgo.algos import (
     ConfigError,
     RunDirectoryError,
     RunPaused,
+    list_runs,
     load_run,
     sweep,
 )
@@ -207,9 +208,29 @@ def test_a_different_run_changes_nothing_and_finds_its_sibling(url, store, move_
         move_to(machine)
         assert str(train(url, 1, learning_rate=rate, checkpoints=new).logdir) == url + suffix
     assert contents(store) == first
-    assert [path.name for path in locations.subfolders(f"file://{store.parent}")] == [
-        *("run", "run-2", "run-3")
-    ]
+    table = list_runs(f"file://{store.parent}")
+    assert table.equals(list_runs(store.parent)) and list(table["run"]) == ["run", "run-2", "run-3"]
+
+
+@pytest.mark.filterwarnings("ignore:Cannot write")
+@pytest.mark.parametrize("is_cut_short", [False, True])
+def test_a_restart_moves_the_run_aside_at_the_url(is_cut_short, url, store, move_to, before):
+    def fail(path):
+        if is_cut_short:
+            raise TimeoutError("no route")
+
+    earlier, afresh = train(url, 1), {"learning_rate": 0.5, "checkpoints": Checkpoints(restart="b")}
+    before("rm_file", fail)
+    move_to("second")
+    if is_cut_short:
+        with pytest.raises(RunDirectoryError, match="no route"):
+            train(url, 2, **afresh)
+        is_cut_short = False
+        move_to("third")
+    algo = train(url, 2, **afresh)
+    assert_same(load_run(store).params, algo.params)
+    assert_same(load_run(store / "earlier-1").params, earlier.params)
+    assert numbers(store) == [1] and len(list(store.glob("events*"))) == 1
 
 
 def test_a_users_files_at_the_url_are_left_alone(url, store):
@@ -329,6 +350,7 @@ def test_the_commands_take_urls(url, store, tmp_path, move_to, monkeypatch, caps
         f"train-supervised --config {url} --logdir {url}-same",
         f"train-supervised --config {url}/config.json --warm-start {url} --logdir {url}-warm",
         f"predict --run {url} --data t.csv --out out.csv",
+        f"runs {url}",
         f"export --run {url} --out model.jax",
         f"sweep train-supervised {data} --seeds 2 --logdir {url}-sweep",
         f"train-pretext {data} {stages} --logdir {url}-compared",
