@@ -139,12 +139,11 @@ class AlgorithmAttributes(Algorithm, NotebookDisplay):
     @model.setter
     def model(self, model: Any) -> None:
         before, self._adapter = self._adapter, adapt(model, self._adapter.eval_model)
+        self._adapter.succeed(before)
         # A module may bring weights. Taking the same ones again would undo the training.
-        weights, old = self._adapter.own_weights(), before.own_weights() or (None, {})
-        if weights:
-            params, state = weights[0], old[1] | weights[1]  # Equinox keeps its State apart
-            if not same_leaves((params, state), old):
-                self.params, self.state = weights
+        weights = self._adapter.own_weights()
+        if weights and not same_leaves(weights, before.own_weights()):
+            self.params, self.state = weights
 
     @property
     def eval_model(self) -> Any:
@@ -153,7 +152,8 @@ class AlgorithmAttributes(Algorithm, NotebookDisplay):
 
     @eval_model.setter
     def eval_model(self, eval_model: Any) -> None:
-        self._adapter = adapt(self._adapter.model, eval_model)
+        before, self._adapter = self._adapter, adapt(self._adapter.model, eval_model)
+        self._adapter.succeed(before)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:

@@ -67,6 +67,10 @@ class Adapter(Opaque, abc.ABC):
         )
         return thaw(state)
 
+    def succeed(self, before: "Adapter") -> None:
+        """Takes over from the adapter that it replaces what was given apart from the model."""
+        return None
+
     def turned(self, params: Tree) -> Tree:
         """`params` with each layer's outputs along the last axis, as in Flax; and back again."""
         return params

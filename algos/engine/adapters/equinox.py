@@ -142,6 +142,10 @@ class EquinoxAdapter(Adapter):
         self._first = trees.first_values(self.model, state)
         return self.own_weights()[1]
 
+    def succeed(self, before: Adapter) -> None:
+        if isinstance(before, EquinoxAdapter):
+            self._first = before._first | self._first
+
     def own_weights(self) -> tuple[Tree, Tree]:
         collections = trees.arrays_of(self.model) | trees.statistics_of(self.model, self._first)
         return collections.pop("params", {}), collections

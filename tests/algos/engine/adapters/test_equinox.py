@@ -272,6 +272,7 @@ class Counting(eqx.Module):
 def test_a_state_of_the_users_own_keeps_its_containers():
     algo = fit(eqx.nn.make_with_state(Counting)(), epochs=1)
     algo.run()
+    algo.model, algo.eval_model = algo.model, algo.model  # neither may lose the State
     module, state = algo.trained_model()
     assert_close(state.get(module.index), Seen(4, X.sum(0)))
 
