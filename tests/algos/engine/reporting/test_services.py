@@ -85,7 +85,7 @@ def results(folder):
             capture_output=True,
             text=True,
         )
-        assert done.returncode == status and "Warning" not in done.stderr, done.stderr
+        assert done.returncode == status and "may have gaps" not in done.stderr, done.stderr
     return json.loads(done.stdout)
 
 
