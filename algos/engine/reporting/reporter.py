@@ -30,6 +30,11 @@ def scalars_in(row: Mapping[str, Any], but: Collection[str]) -> dict[str, float]
     }
 
 
+def _label(logdir: Path | None) -> str | None:
+    """The end of `logdir`, such as "runs/first", which names a tracked run."""
+    return None if logdir is None else f"{logdir.parent.name}/{logdir.name}"
+
+
 class NullWriter:
     """Stands in when there is no `logdir`, so that `self.writer.add_scalar(...)` still works."""
 
@@ -67,12 +72,7 @@ class Reporter:
         self.muted = False  # set while the directory's run is only being looked at
         self.owns_log = False  # whether this algorithm may add to the directory's curves
         self.bar = Bar(lambda: algo.execution.progress and hosts.leads())
-        self.trackers = Trackers(records, lambda: run.step, self._label, self.note)
-
-    def _label(self) -> str | None:
-        """The end of `logdir`, such as "runs/first", which names a tracked run."""
-        logdir = self._algo.logdir
-        return None if logdir is None else "/".join(str(logdir).rstrip("/").split("/")[-2:])
+        self.trackers = Trackers(records, lambda: run.step, lambda: _label(algo.logdir))
 
     @property
     def enabled(self) -> bool:
@@ -101,9 +101,9 @@ class Reporter:
         for one in (member for item in listed for member in writers.members(item)):
             if isinstance(one, str | Tracker):
                 names.append(one if isinstance(one, str) else one.name)
-            elif one is not None and not (
-                is_list and (one is self._own or type(one) is NullWriter)
-            ):
+            elif is_list and (one is self._own or isinstance(one, NullWriter)):
+                continue  # as in `algo.writer = [algo.writer, mine]`; a list has the default anyway
+            elif one is not None:
                 require(
                     hasattr(one, "add_scalar") or hasattr(one, "write_scalars"),
                     "writer must have add_scalar(tag, value, step), as tensorboardX's has, or "
@@ -145,7 +145,7 @@ class Reporter:
         if self.owns_log and hosts.leads():
             algo = self._algo
             budget = {"epochs": algo.epochs} if algo.steps is None else {"steps": algo.steps}
-            self.trackers.begin(saved_step, is_changed, lambda: {**settings(), **budget})
+            self.trackers.begin(saved_step, is_changed, lambda: {**settings(), **budget}, self.note)
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         if self.enabled and values:

@@ -19,6 +19,7 @@ from ..errors import ConfigError, RunDirectoryError, warn
 
 SECONDS_BETWEEN_BATCHES = 5.0
 SECONDS_TO_FLUSH = 5.0  # a tracker that hangs must not hold up a preempted job's checkpoint
+_connecting = threading.Lock()  # the members of a vmapped sweep start on threads, all at once
 
 Status = Literal["finished", "paused", "failed"]
 Marks = dict[str, Sequence[int]]
@@ -69,6 +70,8 @@ class Records(Protocol):
     """Where the ids and marks are kept, by the tracker's name."""
 
     def holds_run(self) -> bool: ...
+
+    def has(self, name: str) -> bool: ...
 
     def load(self, name: str) -> tuple[str | None, Marks]: ...
 
@@ -138,7 +141,8 @@ class Tracker:
         return max((mark[0] for mark in self._earlier.values()), default=0)
 
     def _connect(self) -> None:
-        service = self._kind(self._id, self._label(), self._status is None)
+        with _connecting:
+            service = self._kind(self._id, self._label(), self._status is None)
         if service.id != self._id:
             self._id, self._sent, self._earlier, self._settings_sent = service.id, {}, {}, {}
         elif self._is_resumed and (marks := service.marks()) is not None:
@@ -221,7 +225,11 @@ class Tracker:
 
     def end(self, status: Status) -> None:
         """Sends what is left, and marks the tracked run. Logging to it later connects again."""
-        self._held, self._status = [], status
+        is_unmarked = self._id and self._status is None and self._service is None
+        if status == "failed" and is_unmarked and not self._is_unreachable:
+            with self._guarded():  # a resume that failed before it had anything to log
+                self._connect()
+        self._status = status
         if self._service is not None:
             self._send()
             service, self._service = self._service, None

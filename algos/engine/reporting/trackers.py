@@ -19,9 +19,8 @@ class Trackers:
         records: Records,
         step: Callable[[], int],
         label: Callable[[], str | None],
-        note: Callable[[str], None],
     ) -> None:
-        self._records, self._step, self._label, self._note = records, step, label, note
+        self._records, self._step, self._label = records, step, label
         self._all: dict[str, Tracker] = {}
         self._depth = 0
         self.named: list[Tracker] = []
@@ -47,18 +46,21 @@ class Trackers:
         saved_step: int | None,
         is_changed: bool,
         settings: Callable[[], Mapping[str, Any]],
+        note: Callable[[str], None],
     ) -> None:
         """As `Tracker.begin`, for each. `settings` gives the hyperparameters."""
         for name in SERVICES.keys() - {tracker.name for tracker in self.named}:
             if saved_step is None and not self._step():
                 self._records.save(name, None, {})  # the id of a run that this one replaces
+            elif saved_step is not None and self._records.has(name):
+                note(f"This run was tracked with the writer {name!r}, not given now.")
         for tracker in self.named:
             writers.write_hparams(tracker, settings())
             reached = tracker.begin(saved_step, is_changed)
             if saved_step is not None and reached > saved_step:
                 outcome = "gets both attempts" if is_changed else "does not get them twice"
                 steps = f"steps {saved_step + 1} to {reached}"
-                self._note(f"{tracker.title} has {steps} already, and {outcome}.")
+                note(f"{tracker.title} has {steps} already, and {outcome}.")
 
     def flush(self) -> None:
         for tracker in self.named:

@@ -105,6 +105,14 @@ class WriterGroup:
         image = figure_to_image(figure, close)
         self.add_image(tag, image, global_step, dataformats="NCHW"[-image.ndim :])
 
+    def add_hparams(self, hparam_dict: Any, metric_dict: Any, *args: Any, **kwargs: Any) -> None:
+        for member in self.members:
+            if hasattr(member, "add_hparams"):
+                member.add_hparams(hparam_dict, metric_dict, *args, **kwargs)
+            else:
+                writers.write_hparams(member, hparam_dict)
+                writers.write_scalars(member, metric_dict, self._step())
+
     def write_scalars(self, step: int, scalars: Mapping[str, Any]) -> None:
         for member in self.members:
             writers.write_scalars(member, scalars, step)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from ..errors import RunDirectoryError, warn
 from .run_directory import RunDirectory, write_json
 
-FORMAT = 1
+FILE, FORMAT = "tracked-{}.json", 1
 Marks = dict[str, Sequence[int]]
 
 
@@ -20,10 +20,13 @@ class TrackedRuns:
     def holds_run(self) -> bool:
         return bool(self._directory and self._directory.checkpoints.listing())
 
+    def has(self, name: str) -> bool:
+        return bool(self._directory and (self._directory.path / FILE.format(name)).exists())
+
     def load(self, name: str) -> tuple[str | None, Marks]:
         if self._directory is None:
             return None, {}
-        path = self._directory.path / f"tracked-{name}.json"
+        path = self._directory.path / FILE.format(name)
         try:
             saved = json.loads(path.read_bytes())
             if saved["format"] > FORMAT:
@@ -44,9 +47,9 @@ class TrackedRuns:
         """An `id` of None removes the record, if a run wrote one."""
         if self._directory is None:
             return
-        path = self._directory.path / f"tracked-{name}.json"
+        path = self._directory.path / FILE.format(name)
         if id is not None:
             write_json(path, {"format": FORMAT, "id": id, "sent": marks})
-        elif path.exists():
+        elif self.has(name):
             with suppress(RunDirectoryError):
                 write_json(path, None)

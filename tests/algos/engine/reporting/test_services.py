@@ -25,7 +25,7 @@ from trainalgo.data import Dataset
 from trainalgo.models import MLP
 
 def callback(algo, row):
-    algo.writer.add_image("../seen", np.full((3, 4, 5), 10 * algo.step, "u1"), algo.step)
+    algo.writer.add_image("../seen", np.full((3, 4, 5), 5 * algo.step, "u1"), algo.step)
     algo.writer.add_text("note", "<b>bold</b>", algo.step)
     algo.writer.add_scalar("top@5", float("nan"), algo.step)
     stop, step = os.environ["STOP"].split()
@@ -101,7 +101,7 @@ def test_mlflow_holds_one_run_with_each_step_once(folder, results):
     assert run.data.metrics["train_evaluated/loss"] == final and run.info.status == "FINISHED"
     assert (run.data.params["batch_size"], run.data.tags["changed.epochs"]) == ("16", "7")
     picture = mlflow.artifacts.load_image(f"{run.info.artifact_uri}/images/_/seen/00000008.png")
-    np.testing.assert_array_equal(picture, np.full((4, 5, 3), 80))
+    np.testing.assert_array_equal(picture, np.full((4, 5, 3), 40))
     text = mlflow.artifacts.load_text(f"{run.info.artifact_uri}/text/note/00000008.txt")
     assert text == "<b>bold</b>"
     assert "sqlite" not in (folder / "run" / "tracked-mlflow.json").read_text()
@@ -142,6 +142,6 @@ def test_wandb_holds_one_run_with_each_step_once(folder, results):
     assert [ending.exit_code for ending in of("exit")][-3:] == [75, 0, 0] and of("preempting")
     assert any(values(config.update).get("batch_size") == 16 for config in of("config"))
     pictures = folder.glob("wandb/offline-run-*/files/**/*.png")
-    assert {np.asarray(Image.open(path)).max() for path in pictures} >= {40, 80, 240}
+    assert {np.asarray(Image.open(path)).max() for path in pictures} >= {100, 120, 140}
     pages = [path.read_text() for path in folder.glob("wandb/offline-run-*/files/**/*.html")]
     assert "<pre>&lt;b&gt;bold&lt;/b&gt;</pre>" in pages

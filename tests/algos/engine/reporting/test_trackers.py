@@ -145,9 +145,11 @@ def test_pauses_and_failures_are_marked(runs, tmp_path):
         make(logdir=tmp_path, writer="wandb", execution=Execution(max_time=1e-9)).run()
     with pytest.raises(ZeroDivisionError):
         make(logdir=tmp_path, writer="wandb", callbacks=[lambda a, row: 1 / (a.step < 8)]).run()
+    with pytest.raises(ZeroDivisionError):  # again, with nothing new to log
+        make(logdir=tmp_path, writer="wandb", callbacks=[lambda a, row: 1 / (a.step < 8)]).run()
     algo = make(logdir=tmp_path, writer="wandb")
     algo.run()
-    assert runs["run0"].endings == ["paused", "failed", "finished"]
+    assert runs["run0"].endings == ["paused", "failed", "failed", "finished"]
     assert curve(runs["run0"]) == expected(algo)
 
 
@@ -190,3 +192,19 @@ def test_each_member_of_a_swept_command_is_tracked(runs, tmp_path):
         (["finished"], 1)
     ] * 2
     assert "writer" not in json.loads((tmp_path / "seed=0" / "config.json").read_text())
+
+
+@pytest.mark.slow
+def test_the_flag_reaches_a_swept_function_and_pretraining(runs, tmp_path):
+    from trainalgo.scripts import sweep, train_pretext
+
+    (file := tmp_path / "mine.py").write_text(
+        "from support import make\ndef build(logdir, seed): return make(logdir=logdir, seed=seed)"
+    )
+    flags = ["--writer", "wandb", "--logdir"]
+    sweep.main([f"{file}:build", "--seeds", "2", "--at-once", "2", *flags, str(tmp_path / "a")])
+    assert [len(curve(run)) for run in runs.values()] == [2, 2]
+    assert len(curves(tmp_path / "a" / "seed=0")["validation/loss"]) == 2
+    small = ["--labels", "0", "--steps", "2", "--algo", "vime", "--model-args", "hidden=4"]
+    train_pretext.main([*small, *flags, str(tmp_path / "b")])
+    assert runs["run2"].name == "vime/pretext" and runs["run2"].endings == ["finished"]
