@@ -115,6 +115,7 @@ class Wandb:
     EXIT_CODE: ClassVar = {"finished": 0, "paused": REQUEUE_STATUS, "failed": 1}
     # W&B's own step may only rise, and it drops what is logged at a step that it has closed.
     AXIS, MARKS = "global_step", "trainalgo_sent"
+    SECONDS_TO_DISK, MOST_WAITS = 0.02, 150  # by default, a kill loses 15 seconds of its file
 
     def __init__(self, id: str | None, name: str | None, trains: bool) -> None:
         import wandb
@@ -125,6 +126,7 @@ class Wandb:
             name=None if id or os.environ.get("WANDB_NAME") else name,
             resume="allow" if id else None,
             reinit="create_new",
+            settings=wandb.Settings(x_transaction_log_flush_interval=self.SECONDS_TO_DISK),
         )
         self._run.define_metric(self.AXIS, hidden=True)
         self._run.define_metric("*", step_metric=self.AXIS)
@@ -152,15 +154,28 @@ class Wandb:
         row: dict[str, Any] = {}
         for point in points:
             if row and (row[self.AXIS] != point.step or point.tag in row):
-                self._run.log(row)
+                self._run.log(row, commit=True)
                 row = {}
             row |= {point.tag: self._as_logged(point), self.AXIS: point.step}
         if row:
-            self._run.log(row)
+            self._run.log(row, commit=True)
         self._run.summary[self.MARKS] = json.dumps(marks)
         if settings:
             clean = {n: valid_utf8(v) if isinstance(v, str) else v for n, v in settings.items()}
             self._run.config.update(clean, allow_val_change=True)
+        if self._run.offline:
+            self._wait_for_disk()
+
+    def _wait_for_disk(self) -> None:
+        """Another process writes the offline file, and the marks must not run ahead of it."""
+        token = secrets.token_hex(4)
+        self._run.summary["trainalgo_batch"] = token
+        for _ in range(self.MOST_WAITS):
+            time.sleep(self.SECONDS_TO_DISK)
+            with open(self._run.settings.sync_file, "rb") as file:
+                file.seek(max(file.seek(0, os.SEEK_END) - 2**16, 0))
+                if token.encode() in file.read():
+                    return
 
     def close(self, status: Status) -> None:
         self._run.summary["status"] = status

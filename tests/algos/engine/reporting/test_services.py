@@ -142,6 +142,6 @@ def test_wandb_holds_one_run_with_each_step_once(folder, results):
     assert [ending.exit_code for ending in of("exit")][-3:] == [75, 0, 0] and of("preempting")
     assert any(values(config.update).get("batch_size") == 16 for config in of("config"))
     pictures = folder.glob("wandb/offline-run-*/files/**/*.png")
-    assert {np.asarray(Image.open(path)).max() for path in pictures} >= {100, 120, 140}
+    assert {np.asarray(Image.open(path)).max() for path in pictures} >= {5 * step for step in STEPS}
     pages = [path.read_text() for path in folder.glob("wandb/offline-run-*/files/**/*.html")]
     assert "<pre>&lt;b&gt;bold&lt;/b&gt;</pre>" in pages
