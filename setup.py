@@ -55,6 +55,7 @@ setup(
         "video": ["av>=14.1"],
         "test": [
             "av>=18.1",
+            "equinox>=0.13",
             "flatbuffers",
             "matplotlib",
             "openpyxl>=3.1",

@@ -1,5 +1,6 @@
 """The forward pass in evaluation mode, and the loop that applies it to any number of rows."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -32,14 +33,21 @@ def compile_forward(
     Args:
         revision: the revision of any built-in models that a user's module makes as it runs.
         step, rngs, position: the `Context`, for a model that draws random numbers in evaluation.
+            A call may give another `_position`.
     """
     from trainalgo.models.revisions import LATEST, default_revision
 
     def forward(
-        params: Tree, state: Tree, /, *inputs: Any, method: str = "__call__", **named: Any
+        params: Tree,
+        state: Tree,
+        /,
+        *inputs: Any,
+        method: str = "__call__",
+        _position: tuple[int, ...] = position,  # named apart from the model's own arguments
+        **named: Any,
     ) -> Tree:
         named["method"] = method
-        ctx = Context(False, jnp.int32(step), None, rngs or seeded_rngs(0), position)
+        ctx = Context(False, jnp.int32(step), None, rngs or seeded_rngs(0), _position)
         with default_revision(revision or LATEST):
             return adapter.apply(params, state, ctx, inputs, named, precision)[0]
 
@@ -57,7 +65,11 @@ def map_batches(function: Callable[[Batch], Tree], arrays: Mapping[str, Any], si
 def in_batches(
     function: Callable[..., Tree], inputs: tuple[Any, ...], batch_size: int, **named: Any
 ) -> Tree:
-    """`function(*inputs, **named)` for arrays `[rows, ...]` or dicts of them, a batch at a time."""
+    """`function(first_row, *inputs, **named)` for arrays `[rows, ...]` or dicts of them, in batches.
+
+    A model that draws random numbers needs `first_row`, or every batch would get the same.
+    """
+    first_rows = itertools.count(0, batch_size)
     by_position = {f"input {index}": array for index, array in enumerate(inputs)}
     given = {name: lazily(array) for name, array in flat(by_position | named).items()}
     arrays = {name: a if isinstance(a, LazyRows) else np.asarray(a) for name, a in given.items()}
@@ -72,6 +84,7 @@ def in_batches(
 
     def on_device(batch: Batch) -> Tree:
         batch = nested({name: to_device({"input": a})["input"] for name, a in batch.items()})
-        return function(*map(batch.get, by_position), **{name: batch[name] for name in named})
+        by_name = {name: batch[name] for name in named}
+        return function(next(first_rows), *map(batch.get, by_position), **by_name)
 
     return map_batches(on_device, arrays, batch_size)

@@ -131,7 +131,11 @@ class TrainedRun(Predictor, NotebookDisplay):
 
     def infer(self, *inputs: Any, method: str = "__call__", **named: Any) -> Any:
         """The model's outputs in evaluation mode for arrays `[rows, ...]`, as NumPy arrays."""
-        call = functools.partial(self._forward, self.params, self.state, method=method)
+        forward = functools.partial(self._forward, self.params, self.state, method=method)
+
+        def call(first_row: int, /, *inputs: Any, **named: Any) -> Tree:
+            return forward(*inputs, _position=(first_row,), **named)
+
         # Long examples get smaller batches, or their activations would fill the memory.
         values = math.prod(np.shape(inputs[0])[1:]) if inputs else 1
         size = int(np.clip(VALUES_PER_BATCH // max(values, 1), 8, BATCH_SIZE))

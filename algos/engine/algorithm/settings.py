@@ -71,7 +71,7 @@ def checked(algo: Algorithm, name: str, value: Any) -> Any:
         case "dataset":
             take_dataset(algo, value)
         case "batch_size" if value is None and algo.dataset is None:
-            return 1
+            return INFERRED_ROWS
         case "batch_size" if (
             value is None
             and (data := data_if_read(algo))

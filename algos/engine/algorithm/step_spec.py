@@ -122,6 +122,8 @@ def gradients_of(algo: Algorithm, train: TrainState, batch: Batch) -> list[tuple
     return phase_gradients(spec_of(algo), train, batch)
 
 
-def forward_of(algo: Algorithm, weights: TrainState, method: str, *args: Any, **named: Any) -> Any:
-    ctx = make_context(weights, False, 0)
+def forward_of(
+    algo: Algorithm, weights: TrainState, method: str, first_row: int, /, *args: Any, **named: Any
+) -> Any:
+    ctx = make_context(weights, False, first_row)
     return algo.apply(weights.params, weights.state, ctx, *args, method=method, **named)[0]

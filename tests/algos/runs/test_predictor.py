@@ -46,7 +46,7 @@ def test_the_forward_pass_in_batches_is_the_model_without_dropout():
     model, x = MLP(3, (5,), dropout=0.5), RANDOM.normal(size=(7, 4)).astype(np.float32)
     params = model.init(jax.random.key(0), x)["params"]
     forward = compile_forward(adapt(model))
-    found = in_batches(lambda rows: forward(params, {}, rows), (x,), 3)
+    found = in_batches(lambda _, rows: forward(params, {}, rows), (x,), 3)
     assert isinstance(found, np.ndarray)
     assert_close(found, model.apply({"params": params}, x, train=False))
 

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from device_cases import CASES, assert_like_one_device, build, data, labels, outcome
-from support import NNXNet, assert_close, assert_same_run, make, until_done
+from support import NNXNet, Regression, assert_close, assert_same_run, make, until_done
 
 from trainalgo.algos import (
     ConfigError,
     Execution,
     Optimization,
+    Phase,
     RunPaused,
     SupervisedTraining,
     load_run,
@@ -144,3 +145,27 @@ def test_a_stream_is_divided_among_the_devices():
     assert_close(one.evaluate(), eight.evaluate())
     window = eight._engine.run.feed().window(10)[0]
     assert window.data["features"].addressable_shards[0].data.shape == (5, 2, 4)
+
+
+def test_own_steps_side_batches_and_repeats_give_what_one_device_does():
+    class Mixed(Regression):
+        def phases(self):
+            return [Phase("main", self._loss, repeats=2)]
+
+        def _loss(self, params, state, batch, ctx):
+            loss, aux = super()._loss(params, state, batch, ctx)
+            side = batch.get("validation", batch)
+            return loss + super()._loss(params, state, side, ctx)[0], aux
+
+        def run(self):
+            for _ in self.epoch_loop():
+                self.train_steps(2)
+                self.train_step({k: a[:48] for k, a in self.dataset["train"].items()})
+            return self.params, self.state
+
+    one, eight = (
+        make(Mixed, side_batches={"validation": 8}, execution=Execution(devices=count))
+        for count in (1, 8)
+    )
+    assert_close(eight.run(), one.run())
+    assert len(eight.params["kernel"].sharding.device_set) == 8

@@ -279,3 +279,17 @@ def test_an_endless_stream_is_evaluated_up_to_the_limit():
     algo = make(data={"train": DATA["train"], "validation": endless}, eval_batch_size=4)
     expected = make(eval_batch_size=4).evaluate("validation", batches=3)
     assert algo.evaluate("validation", batches=3) == pytest.approx(expected)
+
+
+def test_each_batch_of_a_long_infer_gets_noise_of_its_own(tmp_path):
+    class Noisy(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(1)(x) + jax.random.normal(self.make_rng("dropout"), (len(x), 1))
+
+    algo = make(logdir=tmp_path, model=Noisy(), epochs=1)
+    algo.run()
+    for run in algo, load_run(tmp_path, Noisy()):
+        samples = run.infer(np.zeros((1100, 4)))
+        assert len(np.unique(samples)) > 1090
+        assert_same(run.infer(np.zeros((1100, 4))), samples)
