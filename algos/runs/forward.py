@@ -65,7 +65,7 @@ def map_batches(function: Callable[[Batch], Tree], arrays: Mapping[str, Any], si
 def in_batches(
     function: Callable[..., Tree], inputs: tuple[Any, ...], batch_size: int, **named: Any
 ) -> Tree:
-    """`function(first_row, *inputs, **named)` for arrays `[rows, ...]` or dicts of them, in batches.
+    """`function(first_row, *inputs, **named)` in batches of arrays `[rows, ...]`, or of dicts.
 
     A model that draws random numbers needs `first_row`, or every batch would get the same.
     """

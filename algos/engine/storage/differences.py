@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..algorithm.interface import Algorithm
+from ..devices.feed_cache import drawn_splits
 from ..devices.stream_feeds import gives_seen_rows
 from ..tracing.digests import UNCOMPARED
 from .identity import ARGUMENTS, Identity, streams_of
@@ -126,8 +127,9 @@ def _compare_streams(
             # Another digest shows other data only if the stream repeats itself.
             if new == old or new == stream.pass_digest(again=True):
                 same = new == old
-        elif name == "train" and not is_random:
-            same = gives_seen_rows(stream, algo.seed, saved)
+        elif not is_random and (drawn := drawn_splits(algo).get(name)):
+            position = saved if name == "train" else saved.get("sides", {}).get(name, {})
+            same = gives_seen_rows(stream, drawn.seed, position)
         if same is None:
             why = "differs at each reading" if is_random or old else "was not recorded in full"
             found.unknown.append(f"the data {name!r}, a stream, {why}")

@@ -15,6 +15,7 @@ from trainalgo.data.loaders.whole import WholeBatches
 from ..algorithm.interface import Algorithm
 from ..algorithm.reach import SETTINGS, Reach, library_attributes, own_attributes
 from ..budget import total_steps
+from ..devices.feed_cache import drawn_splits
 from ..devices.step_programs import EvalProgram, StepProgram
 from ..run_state import RunState
 from ..step.trees import Tree, shapes
@@ -78,11 +79,13 @@ def streams_of(data: Dataset) -> dict[str, StreamSplit]:
 
 def _pass_digests(algo: Algorithm, run: RunState) -> dict[str, str | None]:
     """A digest of each stream's first pass; None if the budget trains on less than that."""
-    found = {}
+    found, drawn = {}, drawn_splits(algo)
     for name, stream in streams_of(algo.as_dataset()).items():
         most = None
-        if name == "train" and (algo.steps is not None or algo.steps_per_epoch is not None):
-            size = 1 if isinstance(stream, WholeBatches) else algo.batch_size
+        if name in drawn and (
+            name != "train" or (algo.steps, algo.steps_per_epoch) != (None, None)
+        ):
+            size = 1 if isinstance(stream, WholeBatches) else drawn[name].batch_size
             most = max(total_steps(algo, run) * size, 1)
         is_long = most is not None and (stream.source.stated_rows or 0) > most
         found[name] = None if is_long else stream.pass_digest(most)

@@ -14,6 +14,7 @@ from trainalgo.algos import (
     EarlyStopping,
     Execution,
     Phase,
+    RunDirectoryError,
     RunPaused,
     Total,
     TrainingAlgo,
@@ -133,6 +134,25 @@ def test_side_batches_make_their_own_passes_and_resume(side, device_data_mb, at_
         with pytest.raises(RunPaused):
             build(tmp_path).run()
     assert_same(build(tmp_path).run()[0], whole.params)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_endless_side_stream_is_recognised_by_the_rows_that_it_gave(tmp_path):
+    def build(late):
+        def endless():
+            yield from [ROWS[:18]] * 200  # beyond the rows that are read for checks
+            while True:
+                yield ROWS[:18] * late
+
+        data = Dataset(ROWS[:4], unlabelled=endless)
+        algo = TwoSplits(tmp_path, data)
+        algo.steps, algo.steps_per_epoch = 700, 700
+        return algo
+
+    first = build(1).run()[0]
+    assert_same(build(1).run()[0], first)
+    with pytest.raises(RunDirectoryError, match="the data 'unlabelled' is different"):
+        build(0).run()
 
 
 def test_a_side_split_of_equal_length_is_shuffled_apart():
