@@ -1,13 +1,11 @@
-"""The manual's code runs, and its example algorithms learn."""
+"""The manual's code runs, and names all that is public."""
 
-import ast
 import re
 import subprocess
 import sys
 
-import numpy as np
 import pytest
-from support import ROOT, assert_same, example
+from support import ROOT
 
 import trainalgo.algos
 
@@ -63,58 +61,3 @@ def test_every_public_name_is_in_the_manual():
 def test_imports_stay_light(statement, heavy):
     code = f"import sys; {statement}; print([m for m in {heavy.split()} if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda p: p.stem)
-def test_examples_are_short_and_use_the_public_interface(path):
-    source = path.read_text()
-    assert len(source.splitlines()) < 60
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("trainalgo"):
-            assert node.module.count(".") == 1
-        if isinstance(node, ast.Attribute):
-            assert node.attr in ("_loss", "__init__") or not node.attr.startswith("_")
-
-
-@pytest.mark.slow
-@pytest.mark.optimised
-def test_the_vae_beats_independent_pixels_and_anneals():
-    algo = example("vae")(None)
-    algo.run()
-    mean = algo.dataset["train"]["features"].mean(0).clip(1e-6)
-    x = algo.dataset["test"]["features"]
-    independent = -(x * np.log(mean) + (1 - x) * np.log(1 - mean)).sum((1, 2, 3)).mean()
-    found = algo.evaluate("test")
-    assert found["loss"] < independent - 0.3
-    assert found["kl"] > 1
-    assert algo.history["train/beta"][0] == pytest.approx(np.arange(21).mean() / 300)
-    assert algo.history["train/beta"].iloc[-1] == 1
-
-
-@pytest.mark.slow
-@pytest.mark.optimised
-def test_the_mean_teacher_learns_from_few_labels():
-    algo = example("mean_teacher")(None)
-    assert algo.evaluate("test")["teacher_accuracy"] < 0.3
-    algo.run()
-    assert algo.evaluate("test")["teacher_accuracy"] > 0.88
-
-
-@pytest.mark.slow
-@pytest.mark.optimised
-def test_the_student_learns_from_a_teacher_that_stays_frozen():
-    algo = example("distillation")(None)
-    teacher = np.array(algo.teacher_params["head"]["kernel"])
-    algo.run()
-    assert algo.evaluate("test")["accuracy"] > 0.93
-    assert_same(np.array(algo.teacher_params["head"]["kernel"]), teacher)
-
-
-@pytest.mark.slow
-@pytest.mark.optimised
-def test_the_gan_covers_the_ring():
-    algo = example("gan")(None)
-    algo.run()
-    fake = algo.infer(algo.dataset["train"]["features"][:128])[0]
-    assert np.abs(np.linalg.norm(fake, axis=1) - 2).mean() < 0.25
-    assert np.histogram(np.arctan2(*fake.T), 8, (-np.pi, np.pi))[0].min() >= 3

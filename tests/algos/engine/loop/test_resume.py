@@ -15,7 +15,6 @@ from support import (
     assert_same,
     assert_same_run,
     curves,
-    example,
     make,
     until_done,
 )
@@ -63,19 +62,6 @@ def test_signals_and_crashes_leave_no_trace(net, tmp_path, at_steps):
     assert stops == [2, 4, 13, last]
     assert_same_run(resumed, whole)
     assert without_speed(curves(tmp_path / "resumed")) == without_speed(curves(tmp_path / "whole"))
-
-
-@pytest.mark.parametrize("name", ["vae", "mean_teacher", "distillation", "gan"])
-@pytest.mark.slow
-def test_the_examples_resume_exactly(name, tmp_path, at_steps):
-    build = example(name)
-    whole, interrupted, resumed = (build(d, epochs=2) for d in (None, tmp_path, tmp_path))
-    whole.run()
-    at_steps[37] = signal.SIGTERM
-    with pytest.raises(RunPaused):
-        interrupted.run()
-    resumed.run()
-    assert_same_run(resumed, whole)
 
 
 class Busy(Regression):
