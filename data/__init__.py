@@ -1,4 +1,4 @@
-"""Data sets, and reading them from files. Nothing here imports JAX.
+"""Data sets, and reading them from files. Importing it loads no JAX.
 
 A `Dataset` (`dataset.py`) holds named splits (`split.py`) of arrays, of rows on disk
 (`lazy_rows.py`), or of other libraries' data (`loaders/`). To read files, `loading.py` picks a

@@ -3,9 +3,6 @@
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from sklearn.decomposition import PCA
-from sklearn.manifold import TSNE
-from threadpoolctl import threadpool_limits
 
 from ..display.figures import PLAIN, add_legend, new_figure
 from ..engine.errors import require
@@ -65,6 +62,10 @@ def plot_embeddings(source: Any, split: Any = None, *, method: Method = "tsne") 
 
 def _flatten(embedded: np.ndarray, method: Method) -> tuple[np.ndarray, str]:
     """Points `[rows, 2]`, and a title that says how they were made."""
+    from sklearn.decomposition import PCA
+    from sklearn.manifold import TSNE
+    from threadpoolctl import threadpool_limits
+
     rows, width = embedded.shape
     if not np.ptp(embedded, axis=0).any():
         return np.zeros((rows, 2)), f"All {rows:,} embeddings are equal"

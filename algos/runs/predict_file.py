@@ -1,21 +1,20 @@
 """`predict_file`: applying a saved run to a file."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from trainalgo.data import DataError, ReadOptions
 from trainalgo.data.assembly import NewRows
 from trainalgo.data.labels import Labels
 from trainalgo.data.loading import read_new_rows
 from trainalgo.data.spelling import category_key
-from trainalgo.data.tables.columns.cell_parsing import category_keys, locate
-from trainalgo.data.tables.target_column import class_numbers, read_target
 
 from ..engine.errors import listed, nearest, require
 from ..engine.options import check_amount
@@ -24,6 +23,9 @@ from ..tasks.scores import SCORES, scores_of_choices
 from .forward import map_batches
 from .result_files import check_output, write_results
 from .trained_run import TrainedRun, load_run
+
+if TYPE_CHECKING:  # pandas is slow to import, so it and the table readers load where they are used
+    import pandas as pd
 
 DENIAL = re.compile(r"(?i)not|non?(\b|_)")  # the start of a label such as "not fraud"
 VALUES_PER_BLOCK, MOST_NOTES = 1 << 24, 200
@@ -38,6 +40,8 @@ def _applied(
         Its outputs `[readable rows, ...]`; the identifiers of all rows, with a boolean index that
         is true for the readable ones; and their labels, if the data has any.
     """
+    import pandas as pd
+
     outputs, identifiers, labels = [], [], []
     for piece in pieces:
         rows, *shape = piece.inputs["features"].shape
@@ -72,6 +76,8 @@ def _positive_class(classes: Sequence[str], threshold: float | None, positive: s
 
 def _typed(classes: Sequence[str]) -> Any:
     """The labels as integers or booleans if all of them are, as pandas would read them."""
+    import pandas as pd
+
     if set(classes) == {"False", "True"}:
         return pd.array([label == "True" for label in classes], "boolean")
     whole = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in classes)
@@ -85,6 +91,9 @@ def _class_metrics(
     positive: int,
     notes: list[str],
 ) -> dict[str, float]:
+    from trainalgo.data.tables.columns.cell_parsing import locate
+    from trainalgo.data.tables.target_column import class_numbers
+
     known, numbers = class_numbers(labels, tuple(classes))
     any_seen = (numbers >= 0).any()
     if (unseen := known & (numbers < 0)).any():
@@ -101,6 +110,9 @@ def _class_metrics(
 def _value_metrics(
     labels: pd.Series, values: np.ndarray, options: ReadOptions, notes: list[str]
 ) -> dict[str, float]:
+    from trainalgo.data.tables.columns.cell_parsing import category_keys, locate
+    from trainalgo.data.tables.target_column import read_target
+
     filled, frame = category_keys(labels) != "", labels.to_frame("target")
     if not filled.any():
         return {}
@@ -142,6 +154,8 @@ def predict_file(
         The identifiers, `prediction`, and `probability_<label>` for each class. Its `attrs` hold
         "notes" on how the data was read, and "metrics", which are empty if it has no labels.
     """
+    import pandas as pd
+
     run = run if isinstance(run, TrainedRun) else load_run(run)
     require(
         run.info.kind in ("supervised", "pretext"),
