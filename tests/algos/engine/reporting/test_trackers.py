@@ -9,6 +9,7 @@ import pytest
 from support import Regression, curves, make
 
 from trainalgo.algos import Checkpoints, ConfigError, Execution, RunPaused
+from trainalgo.algos.engine import hosts
 from trainalgo.algos.engine.reporting import services, tracker, trackers
 
 EVERY_EPOCH = Checkpoints(every_epochs=1)
@@ -208,3 +209,20 @@ def test_the_flag_reaches_a_swept_function_and_pretraining(runs, tmp_path):
     small = ["--labels", "0", "--steps", "2", "--algo", "vime", "--model-args", "hidden=4"]
     train_pretext.main([*small, *flags, str(tmp_path / "b")])
     assert runs["run2"].name == "vime/pretext" and runs["run2"].endings == ["finished"]
+
+
+def test_a_url_keeps_the_id_and_a_fresh_start_drops_it(runs, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    logdir = f"memory://{tmp_path.name}/run"
+    for epochs, restart in [(1, None), (2, None), (1, "again")]:
+        options = {"epochs": epochs, "checkpoints": Checkpoints(restart=restart)}
+        make(logdir=logdir, writer="wandb", **options).run()
+    assert [[step for step, _ in curve(run)] for run in runs.values()] == [[4, 8], [4]]
+
+
+def test_other_hosts_log_nothing(runs, monkeypatch):
+    monkeypatch.setattr(hosts, "leads", lambda: False)
+    algo = make(writer="wandb")
+    algo.run()
+    algo.writer.add_text("mine", "text", 1)
+    assert algo.is_logging and not runs
