@@ -106,8 +106,8 @@ class OutsideLoss:
         shared = {name for name in changing if name in words or loss.uses_of(name)}
         shared |= {name for name in assigned_names(inside) if host.uses_of(name)}
         touched = [v for v in host.variables.values() if id(v.get()) in host.touched]
-        mutable = set().union(*map(_holders, touched))
-        shared |= {name for name, held in loss.variables.items() if _holders(held) & mutable}
+        mutable = set(host.touched).union(*map(_holders, touched))
+        shared |= {v.name for v in (*loss.variables.values(), *loss.held) if _holders(v) & mutable}
         if shared := shared | loss.generators.keys():
             return f"the loss uses {listed(sorted(shared))}, which the run may change"
         return None

@@ -17,6 +17,7 @@ from .run_directory import OWNED, write_json
 RECORD, FORMAT = "restarts.json", 1
 MOVING = ".moving"  # marks an earlier run's new folder until all of it is there
 EVENTS = "events.out.tfevents.*.trainalgo"
+EMBEDDINGS = ("embeddings.csv", ".embeddings.csv.sha256")  # a comparison's, and its receipt
 RESULTS = ("checkpoints", "comparison.json", "sweep.json")
 USUAL = (*RESULTS, "config.json", "preprocessing.json", "summary.json", "trained_rows.json")
 
@@ -52,6 +53,8 @@ def _written_by_runs(folder: Path) -> list[str]:
         stages |= {"stages"} if (folder / "comparison.json").exists() else set()
         names = {*USUAL, *stages} if is_run else set()
     names |= {path.name for path in folder.glob(EVENTS)}
+    if "comparison.json" in names and (folder / EMBEDDINGS[1]).exists():
+        names |= {*EMBEDDINGS}
     held = {path.name for path in folder.glob("*")}
     # The results go last, so that a move that is cut short leaves a run that can still be resumed.
     return sorted(names & held - {RECORD}, key=lambda name: (name in RESULTS, name))

@@ -69,11 +69,15 @@ def _after_call(body: Body, index: int) -> int:
 
 def _is_printed(operations: list[Operation], first: int, after: int) -> bool:
     """Whether the expression between these indices goes straight into a call such as `print`."""
-    before = itertools.takewhile(lambda op: not op.name.startswith(ENDS), operations[first::-1])
+    start = max((i + 1 for i in range(first) if operations[i].name.startswith(ENDS)), default=0)
+    head = [op for op in operations[start:first] if op.name.startswith("LOAD")][:1]
+    if not head or operations[start - 1].name.startswith("CALL"):
+        return False
+    steps, _ = steps_from(operations, operations.index(head[0]) + 1)
+    callee = steps[-1][1] if steps else head[0].argument
     rest = itertools.dropwhile(lambda op: not op.name.startswith(ENDS), operations[after:])
     ends = [operation.name.partition("_")[0] for operation in itertools.islice(rest, 2)]
-    shows = any(op.name != "LOAD_CONST" and op.argument in SHOWING_CALLS for op in before)
-    return shows and ends == ["CALL", "POP"]
+    return callee in SHOWING_CALLS and ends == ["CALL", "POP"]
 
 
 def _holder(code: CodeType, operation: Operation) -> Holder:

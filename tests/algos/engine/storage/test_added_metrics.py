@@ -23,7 +23,7 @@ import math, jax, jax.numpy as jnp, numpy as np
 from support import Crash, make
 from trainalgo.algos import *
 
-CFG = {"gain": 1.0}
+CFG, LOG = {"gain": 1.0}, []
 
 def squared(error):
     return error**2
@@ -119,6 +119,7 @@ def test_any_other_edit_beside_it_is_refused(edit, copy):
         build(copy, ADDED, edit).run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "edit", "reason"),
     [
@@ -126,9 +127,10 @@ def test_any_other_edit_beside_it_is_refused(edit, copy):
         (('row["validation/mae"]', 'row.get("validation/close", 1)'), None, "looks up 'close'"),
         (("#body", "self.stage = 2"), ("#more", "if self.stage == 2: error *= 2"), "uses stage"),
         (("#body", 'CFG["late"] = 1'), ("#more", 'if "late" in CFG: error *= 2'), "uses CFG"),
+        (("#body", "LOG.append(epoch)"), ("#more", "if LOG: error *= 2"), "uses LOG"),
         (("#body", 'CFG["gain"] = 2.0'), ('CFG["gain"] *', 'CFG["gain"] ** 2 *'), "was edited"),
     ],
-    ids=["whole", "optional", "attribute", "global", "retraced"],
+    ids=["whole", "optional", "attribute", "global", "log", "retraced"],
 )
 def test_an_addition_is_refused_where_the_past_may_have_differed(before, edit, reason, tmp_path):
     build(tmp_path, before).run()

@@ -55,6 +55,7 @@ def test_each_new_label_acts_whatever_the_folder_holds_and_no_old_one_does(folde
     assert start_afresh(folder, "c") == folder / "earlier-3"
 
 
+@pytest.mark.slow
 def test_what_does_not_train_afresh_moves_nothing(folder):
     before = contents(folder)
     with pytest.raises(ConfigError, match="only evaluates"):
