@@ -45,7 +45,8 @@ def main(argv: list[str] | None = None) -> None:
         if out:
             write_results(out, table)
         shown = table.drop(columns="problem", errors="ignore")
-        rows = [map(_cell, row) for row in [tuple(shown), *shown.itertuples(index=False)]]
+        lines: list[Any] = [shown.columns, *shown.itertuples(index=False)]
+        rows = [[_cell(value) for value in line] for line in lines]
         print(text_table(rows) if len(table) else f"{flags.folder} holds no runs.")
         for _, row in table.dropna(subset="problem").iterrows() if "problem" in table else ():
             print(f"{_cell(row['run'])}: {_cell(row['problem'])}")

@@ -177,7 +177,10 @@ class Startup:
         if directory and reporter.owns_log:
             self._start_writing(directory, saved, is_new)
         goes_on = saved is not None and algo.checkpoints.on_change == "continue"
-        is_changed = bool(saved and goes_on and saved["identity"] != self._admission.identity)
+        notes = {"own": None, "metrics": None}  # entries that vary within one run
+        is_changed = bool(
+            saved and goes_on and saved["identity"] | notes != self._admission.identity | notes
+        )
         reporter.track(self._hyperparameters, saved["step"] if saved else None, is_changed)
         if is_new and saved is None and not run.step:
             self._introduce()

@@ -21,7 +21,7 @@ from trainalgo.models import MLP
 PROGRAM = """
 import math, jax, jax.numpy as jnp, numpy as np
 from support import Crash, make
-from trainalgo.algos import *
+from trainalgo.algos import Aux, Collected, Mean, Phase, Total, TrainingAlgo, Variance
 
 CFG, LOG = {"gain": 1.0}, []
 
@@ -36,7 +36,7 @@ class Own(TrainingAlgo):
     stage, limit = 1, 0.5
     def _loss(self, params, state, batch, ctx):
         out, state = self.apply(params, state, ctx, batch["features"])
-        error = out[:, 0] - batch["target"]
+        error = (out * np.array([1.0, 0.0])).sum(1) - batch["target"]
         metrics = {"mae": abs(error), "rmse": Mean(error**2, 1.0, math.sqrt)}
         metrics["median"] = Collected(lambda e: np.quantile(e, 0.5), (error,))
         #more
@@ -101,6 +101,7 @@ def test_a_run_goes_on_through_two_additions(finished, copy):
     "edit",
     [
         ("return error**2", "return error**4"),
+        ("[1.0, 0.0]", "[1.0, 0.5]"),
         ('"gain": 1.0', '"gain": 2.0'),
         ('"mae": abs(error)', '"mae": 2 * abs(error)'),
         ('"mae": abs(error), ', ""),
