@@ -27,6 +27,7 @@ setup(
         "beautifulsoup4>=4.13",
         "filelock>=3.13",
         "flax>=0.12.8",
+        "fsspec>=2026.9",
         "google-crc32c>=1.6",
         "jax>=0.10,<0.12",  # flax.nnx 0.12.12 cannot be imported on JAX 0.12
         "joblib>=1.3",
@@ -50,12 +51,15 @@ setup(
         "docs": ["mkdocs>=1.6.1,<2", "mkdocs-material>=9.8", "mkdocstrings-python>=2.0"],
         "excel": ["openpyxl>=3.1", "python-calamine>=0.4"],
         "export": ["flatbuffers"],
+        "mlflow": ["mlflow-skinny>=3.19", "sqlalchemy>=2.0", "alembic>=1.13"],
         "plot": ["matplotlib>=3.11"],
+        "s3": ["s3fs"],
         "text": ["tokenizers>=0.20"],
         "video": ["av>=14.1"],
+        "wandb": ["wandb>=0.32"],
         "test": [
             "av>=18.1",
-            "equinox>=0.13",
+            "equinox>=0.13.8",
             "flatbuffers",
             "matplotlib",
             "openpyxl>=3.1",
@@ -68,6 +72,7 @@ setup(
         "peers": [
             *("clu", "datasets", "grain", "ipykernel", "keras"),
             *("lightning", "nbclient", "optuna", "torch"),
+            *("flask", "flask-cors", "moto[s3]"),  # a local S3 server
         ],
         "dev": ["build", "import-linter", "mypy", "pandas-stubs", "psutil", "ruff", "types-tqdm"],
     },
