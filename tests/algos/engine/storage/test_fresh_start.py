@@ -7,7 +7,15 @@ from pathlib import Path
 import pytest
 from support import ROOT, assert_same, curves, make, until_done
 
-from trainalgo.algos import Checkpoints, ConfigError, Execution, RunDirectoryError, load_run
+from trainalgo.algos import (
+    Checkpoints,
+    ConfigError,
+    Execution,
+    RunDirectoryError,
+    list_runs,
+    load_run,
+    sweep,
+)
 from trainalgo.algos.engine.storage.fresh_start import start_afresh
 from trainalgo.scripts import train_pretext, train_supervised
 
@@ -117,3 +125,11 @@ def test_a_comparison_starts_afresh_as_a_whole(folder):
     names = {path.name for path in start_afresh(folder, "c").iterdir()}
     assert names >= {"comparison.json", "summary.json", "stages", "vime"}
     assert load_run(folder / "earlier-2").finished
+
+
+@pytest.mark.slow
+def test_each_member_of_a_sweep_starts_afresh_once(tmp_path):
+    sweep(lambda logdir, seed: make(logdir=logdir, seed=seed), tmp_path, seeds=2)
+    for _ in range(2):
+        sweep(lambda logdir, seed: again(logdir, seed=seed), tmp_path, seeds=2)
+    assert list_runs(tmp_path)["learning_rate"].tolist() == [0.1, 0.001] * 2
