@@ -328,8 +328,10 @@ def test_an_example_resumes_bit_for_bit_from_the_middle_of_epochs(name, tmp_path
     whole = build(None, **options)
     whole.run()
     assert not set(steps) & set(whole.history["step"])
+    # Built beforehand, since distillation's build trains a teacher, which would be interrupted.
+    attempts = [build(tmp_path, **options) for _ in range(len(steps) + 1)]
     interruptions |= dict(zip(steps, [signal.SIGTERM, Crash, signal.SIGINT], strict=False))
-    resumed, stops = until_done(lambda: build(tmp_path, **options))
+    resumed, stops = until_done(attempts.pop)
     assert len(stops) == len(steps) and not interruptions
     assert_same_run(resumed, whole)
     if name == "fixmatch":
