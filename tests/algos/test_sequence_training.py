@@ -106,7 +106,7 @@ def with_groups(opt_config="standard", dt_global=False, **options):
 def test_every_s5_parameter_moves_at_its_groups_rate_and_decay(opt_config, dt_global):
     """Adam's first step on weights and gradients of 1 is the rate, times 1 plus the decay."""
     algo = with_groups(opt_config, dt_global)
-    updater = Updater(algo, algo.params)
+    updater = algo.optimizer
     updates = jax.jit(lambda p: updater.update(p, updater.init(p), p)[0])(algo.params)
     for path, update in named_leaves(updates).items():
         *_, layer, leaf = path.split("/")

@@ -107,7 +107,7 @@ def flags_of(command, capsys):
 def test_the_manuals_common_flags_are_in_every_training_command(capsys):
     page = (ROOT / "docs" / "scripts.md").read_text(encoding="utf-8")
     rows = "".join(re.findall(r"(?m)^\| `--.*", page))
-    common = set(re.findall(r"--[a-z][\w-]+", rows))
+    common = set(re.findall(r"--[a-z][\w.-]+", rows))
     assert len(common) > 20
     for command in TRAINING:
         assert common <= flags_of(command, capsys), command
@@ -131,6 +131,7 @@ def test_a_flag_sets_the_argument_of_its_name(script, kind):
     names = {*inspect.signature(algos.TrainingAlgo).parameters}
     names |= {*inspect.signature(getattr(algos, kind)).parameters}
     translated = {"model", "optimizer", "schedule", "class_weights", "epochs", "score_first_frame"}
+    translated.add("writer")  # the flag names trackers; the attribute is what logs
     shared = names & vars(flags).keys() - translated
     assert len(shared) > 12
     assert {name: getattr(algo, name) for name in shared} == {n: vars(flags)[n] for n in shared}

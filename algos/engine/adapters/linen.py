@@ -48,7 +48,12 @@ class LinenAdapter(Adapter):
         args, named = inputs()
         mode = with_mode(self._trained.__call__, True, args, {})
 
+        # A whole number or a text, such as a count of segments, is static.
+        static = {index: arg for index, arg in enumerate(args) if isinstance(arg, int | str)}
+        args = tuple(None if index in static else arg for index, arg in enumerate(args))
+
         def init(rngs: Rngs, args: Any, named: Any) -> tuple[Tree, Tree]:
+            args = [static.get(index, arg) for index, arg in enumerate(args)]
             variables = thaw(self._trained.init(rngs, *args, **named, **mode))
             return place(variables.pop("params", {})), lasting(variables)
 

@@ -185,7 +185,8 @@ class Epochs:
         if self.looping and algo.steps is not None and run.step >= algo.steps:
             epoch.cut_short = True
             return self._trainer.peek(batch)
-        metrics = self._trainer.step(batch)
+        with self._stopwatch.doing(TRAINING):
+            metrics = self._trainer.step(batch)
         if not self.looping and run.step % (algo.steps_per_epoch or STEPS_WITHOUT_DATA) == 0:
             self._close()
         return metrics

@@ -13,13 +13,17 @@ from weakref import WeakSet
 import jax
 import numpy as np
 
+from trainalgo.data.nesting import NestedColumn, NestedKey
+
 from ..algorithm.interface import Algorithm
 from ..algorithm.outside_loss import OutsideLoss, code_from
 from ..devices.step_programs import EvalProgram, Programs, TracedStep
 from ..run_state import RunState
 from ..step.metrics import Collected, Tally
+from ..step.trees import Batch
 from ..tracing.digests import digest
 from ..tracing.output_digests import output_digest
+from .containers import outline, rebuilt
 from .json_values import is_encodable
 
 Program = TracedStep | EvalProgram
@@ -49,22 +53,45 @@ def _digest(algo: Algorithm, program: Program, names: Collection[str]) -> str:
     return digest([computed, ascii(code.facts())])
 
 
-def _entry(algo: Algorithm, program: Program) -> Entry:
-    batch = jax.tree.map(
-        lambda a: " ".join(map(str, [a.dtype.name, *a.shape])), program.arguments[2]
-    )
-    names = sorted(_metrics(program))
+def _batch_record(batch: Batch) -> Entry:
+    """A batch's containers, shapes and nested keys, as plain values."""
+    leaves = jax.tree.leaves_with_path(batch)
+    keys = (getattr(part, "key", None) for path, _ in leaves for part in path)
     return {
-        "trains": isinstance(program, TracedStep),
-        "batch": batch,
-        "names": names,
-        "digest": _digest(algo, program, names),
+        "outline": outline(batch),
+        "leaves": [[leaf.dtype.name, list(leaf.shape)] for _, leaf in leaves],
+        "paths": {
+            str(key): [list(key.path), isinstance(key, NestedColumn)]
+            for key in keys
+            if isinstance(key, NestedKey)
+        },
     }
 
 
-def _shaped(text: str) -> jax.ShapeDtypeStruct:
-    dtype, *shape = text.split()
-    return jax.ShapeDtypeStruct(tuple(map(int, shape)), np.dtype(dtype))
+def _batch_like(record: Entry) -> Batch:
+    """The reverse of `_batch_record`. A class of the user's becomes a named tuple."""
+    leaves = (jax.ShapeDtypeStruct(shape, np.dtype(dtype)) for dtype, shape in record["leaves"])
+    keys = {
+        name: (NestedColumn if is_column else NestedKey).of(tuple(path), name)
+        for name, (path, is_column) in record["paths"].items()
+    }
+
+    def with_keys(node: Any) -> Any:
+        if type(node) is not dict:
+            return node
+        return {keys.get(key, key): with_keys(part) for key, part in node.items()}
+
+    return with_keys(rebuilt(record["outline"], leaves))
+
+
+def _entry(algo: Algorithm, program: Program) -> Entry:
+    names = sorted(_metrics(program))
+    return {
+        "trains": isinstance(program, TracedStep),
+        "batch": _batch_record(program.arguments[2]),
+        "names": names,
+        "digest": _digest(algo, program, names),
+    }
 
 
 class MetricRecord:
@@ -102,7 +129,7 @@ class MetricRecord:
             self.stored["programs"] = known | more
 
     def _traced(self, programs: Programs, key: str, entry: Entry) -> Program:
-        run, batch = self._run, jax.tree.map(_shaped, entry["batch"])
+        run, batch = self._run, _batch_like(entry["batch"])
         state, placement = run.train.complete(), run.train.placement
         if entry["trains"]:
             return programs.training.get(key, lambda v: TracedStep(v, state, batch, placement))[0]

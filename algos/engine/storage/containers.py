@@ -34,7 +34,7 @@ def outline(tree: Tree) -> Outline:
     names = [path_parts(path)[0] for path, _ in children]
     if all(isinstance(path[0], jax.tree_util.GetAttrKey) for path, _ in children) and children:
         return {"kind": "record", "parts": parts, "keys": names}
-    keys = [key if type(key) is int else name for key, name in zip(keys, names, strict=True)]
+    keys = [key if type(key) is int else str(name) for key, name in zip(keys, names, strict=True)]
     return {"kind": "dict", "parts": parts, "keys": keys}
 
 

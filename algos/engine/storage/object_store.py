@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from ..errors import ConfigError, RunDirectoryError, require, warn
 
@@ -47,6 +48,7 @@ def checked_url(url: str) -> str:
         raise ConfigError(
             f"fsspec knows no {protocol}:// URLs. Use one such as s3:// or gs://, or a folder."
         ) from None
+    rest = unquote(rest) if protocol == "file" else rest  # as `Path.as_uri` spells a space
     return f"{protocol}://{re.sub('/+', '/', rest).rstrip('/')}"
 
 

@@ -185,3 +185,16 @@ def test_a_tied_parameter_cannot_be_frozen_under_one_name_only():
     model.layers[1].kernel = model.layers[0].kernel
     with pytest.raises(ConfigError, match="one tied parameter"):
         make(model=model, groups=[Group("layers/1", frozen=True)])
+
+
+def test_a_whole_number_among_the_models_inputs_is_static():
+    class Pools(nn.Module):
+        @nn.compact
+        def __call__(self, x, count):
+            return nn.Dense(count)(x)
+
+    class Counted(Regression):
+        def model_inputs(self, batch):
+            return batch["features"], 3
+
+    assert make(Counted, model=Pools()).params["Dense_0"]["kernel"].shape == (4, 3)

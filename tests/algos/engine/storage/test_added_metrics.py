@@ -195,3 +195,48 @@ def test_a_subclass_may_add_a_metric_to_a_built_in_run(tmp_path):
 
     run(SupervisedTraining, tmp_path, 1)
     assert_same(run(Scored, tmp_path, 2), run(SupervisedTraining, None, 2))
+
+
+TREES = """
+import collections, numpy as np
+from trainalgo.algos import Aux, TrainingAlgo
+
+Rows = collections.namedtuple("Rows", "x y")
+X = np.arange(16.0).reshape(8, 2) / 9
+
+class Own(TrainingAlgo):
+    def _loss(self, params, state, batch, ctx):
+        x, y = batch if isinstance(batch, tuple) else (batch["s"]["x"], batch["s"]["y"])
+        error = x @ params - y
+        metrics = {}
+        #more
+        return (error**2).mean(), Aux(state, metrics)
+    def run(self):
+        for _ in self.epoch_loop():
+            if self.dataset is None:
+                self.train_step(Rows(X, X[:, 0]))
+            else:
+                self.train_epoch()
+        return self.params, self.state
+
+def stream():
+    yield {"s": {"x": X, "y": X[:, 0]}}
+
+algo = Own(logdir, stream if streamed else None, 4, None, params=np.zeros(2), epochs=epochs)
+"""
+
+
+@pytest.mark.parametrize("streamed", [True, False], ids=["nested stream", "named tuple"])
+def test_a_metric_can_be_added_whatever_holds_the_batch(streamed, tmp_path):
+    def run(logdir, epochs, line=""):
+        names = {"__name__": "__main__", "logdir": logdir, "epochs": epochs, "streamed": streamed}
+        exec(TREES.replace("#more", line), names)
+        names["algo"].run()
+        return names["algo"]
+
+    run(tmp_path, 1)
+    with pytest.raises(RunDirectoryError, match="was edited"):
+        run(tmp_path, 2, 'metrics["mae"] = abs(error); error *= 2')
+    longer = run(tmp_path, 2, 'metrics["mae"] = abs(error)')
+    assert_same(longer.params, run(None, 2).params)
+    assert longer.history["train/mae"].isna().tolist() == [True, False]

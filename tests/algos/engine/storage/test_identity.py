@@ -111,7 +111,7 @@ def test_logging_and_the_like_may_change(logdir):
 
 def test_a_library_upgrade_strands_nothing_and_hides_no_edit(logdir, monkeypatch):
     versions = identity._versions() | {"jax": "99.0"}
-    monkeypatch.setattr(identity, "_versions", lambda: versions)
+    monkeypatch.setattr(identity, "_versions", lambda _: versions)
     monkeypatch.setattr(identity, "trace_digest", lambda _: "traced in a new way")
     with pytest.raises(RunDirectoryError, match=r"_loss\(\) was edited"):
         again(logdir, Edited).run()

@@ -378,3 +378,8 @@ def test_the_commands_take_urls(url, store, tmp_path, move_to, monkeypatch, caps
         load_run(f"{store}-reused").pretext_run().step
         == load_run(f"{url}-compared").pretext_run().step
     )
+
+
+def test_a_file_url_spells_a_space_as_path_does(tmp_path):
+    make(logdir=(tmp_path / "my run").as_uri()).run()
+    assert load_run(tmp_path / "my run").step == 8
