@@ -6,7 +6,7 @@ import types
 
 import numpy as np
 import pytest
-from support import Regression, curves, make
+from support import ROOT, Regression, curves, make
 
 from trainalgo.algos import Checkpoints, ConfigError, Execution, RunPaused
 from trainalgo.algos.engine import hosts
@@ -110,6 +110,16 @@ def test_steps_taken_again_are_sent_once_and_looking_sends_nothing(runs, tmp_pat
     assert curve(run) == expected(algo) and run.endings == ["finished"] * 2
     assert run.settings["epochs"] == 4 and len(curves(tmp_path)["validation/loss"]) == 4
     assert json.loads((tmp_path / "tracked-wandb.json").read_text())["format"] == 1
+
+
+def test_a_record_of_format_1_continues_its_tracked_run(runs, tmp_path):
+    make(logdir=tmp_path, writer="wandb", checkpoints=EVERY_EPOCH).run()
+    lose_checkpoints_after(tmp_path, 1)
+    record = json.loads((ROOT / "tests/fixtures/records-1/tracked-wandb.json").read_text())
+    (tmp_path / "tracked-wandb.json").write_text(json.dumps(record | {"id": "stored"}))
+    make(logdir=tmp_path, writer="wandb", checkpoints=EVERY_EPOCH, epochs=3).run()
+    steps = [step for step, _ in curve(runs["stored"])]
+    assert list(runs) == ["run0", "stored"] and steps[-1] == 12 and min(steps) >= 8
 
 
 @pytest.mark.filterwarnings("ignore:Resuming")

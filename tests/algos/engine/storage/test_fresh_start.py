@@ -63,6 +63,12 @@ def test_each_new_label_acts_whatever_the_folder_holds_and_no_old_one_does(folde
     assert start_afresh(folder, "c") == folder / "earlier-3"
 
 
+def test_a_record_of_format_1_keeps_its_labels(folder):
+    shutil.copy(ROOT / "tests/fixtures/records-1/restarts.json", folder)
+    assert start_afresh(folder, "first") is None
+    assert start_afresh(folder, "second") == folder / "earlier-1"
+
+
 @pytest.mark.slow
 def test_what_does_not_train_afresh_moves_nothing(folder):
     before = contents(folder)
