@@ -74,7 +74,7 @@ def test_every_model_is_scored_and_the_best_network_predicts(done):
 
 @pytest.mark.slow
 def test_neither_hidden_labels_nor_test_rows_have_any_say(done):
-    visible = labelled_rows(DATA, 30, 2, "auto", 0).features
+    visible = labelled_rows(DATA, 30, 2, "auto", 0).inputs["features"]
     hidden = ~(X[:100, None] == visible).all(-1).any(-1)
     assert hidden.sum() == 70
     train = (X[:100], np.where(hidden, (Y[:100] + 1) % 3, Y[:100]))
