@@ -41,12 +41,13 @@ def data_if_read(algo: Any) -> Dataset | None:
 
 
 def data_of(algo: Any) -> Dataset:
+    # `algo.dataset` is read last: a trace that read a loader would be redone whenever it changed.
+    if (dataset := data_or_none(algo)) is not None:
+        return dataset
     if algo.dataset is None:
         return NO_DATA
-    if (dataset := data_or_none(algo)) is None:
-        raise ConfigError(
-            f"dataset is a {type(algo.dataset).__name__}, and the engine needs a "
-            "trainalgo.data.Dataset, such as Dataset(train=(x, y)) or Dataset.from_arrays(x, y), "
-            "a loader, a dict of splits, or an object with get_train_ds or get_pretext_ds."
-        )
-    return dataset
+    raise ConfigError(
+        f"dataset is a {type(algo.dataset).__name__}, and the engine needs a "
+        "trainalgo.data.Dataset, such as Dataset(train=(x, y)) or Dataset.from_arrays(x, y), "
+        "a loader, a dict of splits, or an object with get_train_ds or get_pretext_ds."
+    )
