@@ -43,14 +43,18 @@ from .plots.confusion import plot_confusion as plot_confusion
 from .plots.embeddings import plot_embeddings as plot_embeddings
 from .plots.slots import plot_slots as plot_slots
 from .pretext.base import PretextTrainingAlgo as PretextTrainingAlgo
+from .pretext.byol import BYOL as BYOL
 from .pretext.dino import DINO as DINO
 from .pretext.i_mix import IMix as IMix
+from .pretext.lejepa import LeJEPA as LeJEPA
+from .pretext.mae import MAE as MAE
 from .pretext.masked_tokens import MaskedTokens as MaskedTokens
 from .pretext.q_match import QMatch as QMatch
 from .pretext.scarf import SCARF as SCARF
 from .pretext.simclr import SimCLR as SimCLR
 from .pretext.simsiam import SimSiam as SimSiam
 from .pretext.tabnet import TabNetReconstruction as TabNetReconstruction
+from .pretext.ts2vec import TS2Vec as TS2Vec
 from .pretext.vicreg import VICReg as VICReg
 from .pretext.vime import VIME as VIME
 from .pretrained.encoder import PretrainedEncoder as PretrainedEncoder
@@ -72,3 +76,6 @@ from .slots.segmenting import segment_videos as segment_videos
 from .slots.training import SlotAttentionTraining as SlotAttentionTraining
 from .supervised import SupervisedTraining as SupervisedTraining
 from .sweeps.run import sweep as sweep
+from .views.defaults import default_views as default_views
+from .views.images import ImageViews as ImageViews
+from .views.series import SeriesViews as SeriesViews

@@ -4,6 +4,7 @@ Checkpoints and pickles store these classes by name, the private ones too.
 """
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,11 +12,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from trainalgo.models import vit
+
 from .engine.adapters import adapt
 from .engine.adapters.base import Adapter, with_mode
 from .engine.adapters.layers import STATISTICS
 from .engine.adapters.linen import in_mode
-from .engine.adapters.sequence_inputs import Wrapper
+from .engine.adapters.sequence_inputs import Wrapper, unwrapped
 from .engine.errors import require
 from .engine.step.state import Context
 from .engine.step.trees import Tree
@@ -112,6 +115,27 @@ class _TokenScope(nn.Module):
         return {EMBEDDING: require_embedding(encoded), "logits": decoder(steps)}
 
 
+class _PatchScope(nn.Module):
+    @nn.compact
+    def __call__(self, model: "PatchModel", x: jax.Array, train: bool, shown: Any) -> Any:
+        if shown is None and not self.is_initializing():
+            return {EMBEDDING: call_child(model.encoder, "encoder", train, x)}
+        network, width = unwrapped(model), model.width
+        size = network.patch_size
+        count = math.prod(s // size if network.grid else -(-s // size) for s in x.shape[1:3])
+        shown = jnp.zeros((len(x), 1), jnp.int32) if shown is None else shown
+        tokens = call_child(model.encoder, "encoder", train, x, pooled=False, shown=shown)
+        seen = nn.Dense(width, name="decoder_embed")(tokens[:, -shown.shape[1] :])
+        y = jnp.broadcast_to(self.param("mask_token", vit.INIT, (width,)), (len(x), count, width))
+        y = y.astype(seen.dtype).at[jnp.arange(len(x))[:, None], shown].set(seen)
+        y += self.param("position_embedding", vit.INIT, (count, width))
+        for index in range(model.depth):
+            y = vit.Block(math.gcd(width, 4), 2 * width, name=f"decoder_{index}")(y, train)
+        values = size * size * math.prod(x.shape[3:])
+        patches = nn.Dense(values, name="decoder_head")(nn.LayerNorm(name="decoder_norm")(y))
+        return {EMBEDDING: tokens.mean(1), "patches": patches}
+
+
 class PretextModel(Wrapper, nn.Module):
     """An encoder and named heads on it. All their parameters lie under "pretext"."""
 
@@ -137,6 +161,20 @@ class TokenModel(PretextModel):
     def __call__(self, x: jax.Array, train: bool = False, **named: Any) -> dict[str, Any]:
         """Gives "embedding" and, with `positions` `[batch, n]`, "logits" `[batch, n, tokens]`."""
         return _TokenScope(name="pretext")(self, x, train, named)
+
+
+class PatchModel(PretextModel):
+    """A ViT, and a decoder of `depth` blocks of `width` that restores all patches from some."""
+
+    width: int = 64
+    depth: int = 2
+
+    @nn.compact
+    def __call__(  # type: ignore[override]
+        self, x: jax.Array, train: bool = False, shown: jax.Array | None = None
+    ) -> dict[str, Any]:
+        """Gives "embedding" and, from the patches `shown`, "patches" `[batch, all, values]`."""
+        return _PatchScope(name="pretext")(self, x, train, shown)
 
 
 class EncoderWithHead(Wrapper, nn.Module):

@@ -26,6 +26,7 @@ from .runs.warm_start.sources import same_encoding
 from .supervised import SupervisedTraining
 from .tasks import targets
 
+AUGMENTATIONS = ("random_crop", "random_flip", "mixup", "views")
 STANDARDIZED_ROWS = 128
 # Were every input centred, the bias alone would have to learn that a class is rare, and it is too
 # slow for that. With this much left in each, all the weights share the work.
@@ -186,7 +187,7 @@ class LinearProbe(FineTuning):
         return {key: split[key] for key in split if key not in NAMES} | {"features": embeddings}
 
     def _embeddings_stay(self, split: str) -> bool:
-        is_augmented = split == "train" and (self.random_crop or self.random_flip or self.mixup)
+        is_augmented = split == "train" and any(getattr(self, name) for name in AUGMENTATIONS)
         paths = filter(_in_encoder, named_leaves(self.params))
         return (
             self.as_dataset().split(split).seekable

@@ -28,9 +28,11 @@ from .engine.tracing.snapshots import Opaque
 from .runs.predictor import Predictor
 from .runs.run_info import TASK
 from .tasks import scores, targets
-from .tasks.augmentation import crop_and_flip
 from .tasks.row_weights import LABELLED, RowWeights, without_missing
 from .tasks.task import Task, class_logits
+from .views.drawing import Views, check_views, draw, in_turn
+from .views.images import ImageViews, crop_and_flip
+from .views.series import SeriesViews
 
 TaskName = Literal["auto", "classification", "regression", "multilabel"]
 # With more classes, a confusion matrix and a curve per class cost more than all other metrics.
@@ -69,6 +71,8 @@ class SupervisedTraining(TrainingAlgo, Predictor):
         mixup: the a of the Beta(a, a) share with which each batch is blended with its reverse.
         random_crop: in training, shifts each image by up to this share of its height and width.
         random_flip: in training, mirrors half of the images from left to right.
+        views: in training, a function `(key, batch)` that changes each batch, such as
+            `ImageViews()` or `SeriesViews()`.
         top_k: with more classes than this, "top_k_accuracy" is reported too.
         sigmoid: score each class against the rest, summed over the classes, in place of a softmax.
         l2_penalty: adds half this times the squares of the weights that decay could reach.
@@ -88,6 +92,7 @@ class SupervisedTraining(TrainingAlgo, Predictor):
         mixup: float = 0.0,
         random_crop: float = 0.0,
         random_flip: bool = False,
+        views: Views | None = None,
         top_k: int = 5,
         sigmoid: bool = False,
         l2_penalty: float = 0.0,
@@ -99,7 +104,7 @@ class SupervisedTraining(TrainingAlgo, Predictor):
         self.task, self.standardize_target, self.top_k = task, standardize_target, top_k
         self.label_smoothing, self.class_weights, self.mixup = label_smoothing, class_weights, mixup
         self.auxiliary_weight, self.sigmoid, self.l2_penalty = auxiliary_weight, sigmoid, l2_penalty
-        self.random_crop, self.random_flip = random_crop, random_flip
+        self.random_crop, self.random_flip, self.views = random_crop, random_flip, views
         self._output_cache = _OutputCache()
         self.run_records[TASK] = self._checked_task().record()
 
@@ -153,6 +158,15 @@ class SupervisedTraining(TrainingAlgo, Predictor):
         )
 
     def _check_augmentation(self, task: Task, features: Any, named: Batch) -> None:
+        check_views("views", self.views)
+        views = in_turn(self.views)
+        require(len(views) == 1, "Supervised training draws one view of a row; pass one, no list.")
+        moves = any(isinstance(view, ImageViews | SeriesViews) for view in views)
+        require(
+            not (moves and (task.feature_parts or len(task.target_shape) > 1)),
+            "The built-in views need one array as 'features', and would move it away from a target "
+            "for each pixel or step. Write a view that changes the batch as a whole.",
+        )
         if task.feature_parts:
             require(
                 not (self.mixup or self.random_crop or self.random_flip),
@@ -247,6 +261,8 @@ class SupervisedTraining(TrainingAlgo, Predictor):
         return super().train_epoch()
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
+        if ctx.training and self.views:
+            batch = draw(self.views, ctx.rng("views"), batch)
         task, features = self._recorded_task(), batch["features"]
         if ctx.training and (self.random_crop or self.random_flip):
             key = ctx.rng("crop_and_flip")

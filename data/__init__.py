@@ -13,7 +13,7 @@ from .errors import DataError
 from .images.preprocessing import ImagePreprocessing
 from .loading import load_dataset, load_pool, load_sequences, load_videos
 from .options import ReadOptions
-from .sequences.options import SequenceOptions
+from .sequences.options import PoolOptions, SequenceOptions
 from .sequences.preprocessing import SequencePreprocessing
 from .tables.preprocessing import TablePreprocessing
 from .videos.options import VideoOptions
@@ -22,6 +22,7 @@ __all__ = [
     "DataError",
     "Dataset",
     "ImagePreprocessing",
+    "PoolOptions",
     "ReadOptions",
     "SequenceOptions",
     "SequencePreprocessing",

@@ -4,6 +4,7 @@ A new format of arrays subclasses `arrays.reader.ArrayReader`, which needs only 
 """
 
 import abc
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,9 +16,9 @@ import numpy as np
 from .copies import copy_groups, note_copies, unseen_rows
 from .dataset import Dataset, Holdout
 from .encoder_inputs import PretrainedInputs
-from .errors import DataError
+from .errors import DataError, counted
 from .labels import Labels
-from .lazy_rows import lazily
+from .lazy_rows import end_to_end, lazily
 from .options import ReadOptions
 from .preprocessing import Preprocessing
 from .split import SPLIT_ORDER, Batch
@@ -36,7 +37,7 @@ class Request:
         built_in: Whether `path` is only the name of a built-in data set.
         target: A column's name; for a table, perhaps several.
         earlier: The preprocessing of the run that is continued, or that is to predict.
-        pool: For `load_pool`, the further tables of unlabelled rows, if any; otherwise None.
+        pool: For `load_pool`, any further files or folders of unlabelled rows; otherwise None.
         keep: For prediction, the further columns to copy to the results.
         notes: Gains a sentence on whatever is understood, guessed or skipped.
         rows: By split, the numbers of its rows among the labelled ones, in place of drawn rows.
@@ -122,18 +123,22 @@ class Reader(abc.ABC):
     Attributes:
         noun: What notes call an example.
         preprocessing: The class of `earlier` and `fitted`.
+        has_own_pool: Whether `encode` adds the unlabelled split by itself, and `pool` stays empty.
         earlier: The request's preprocessing, if it is of that class.
         fitted: The preprocessing that the data set will have, or that prediction applies.
+        pool: The examples without labels, in parts under names of their own.
     """
 
     noun: ClassVar[str] = "row"
     preprocessing: ClassVar[type] = NoneType
+    has_own_pool: ClassVar[bool] = False
 
     def __init__(self, request: Request) -> None:
         self.request, self.options, self.notes = request, request.options, request.notes
         usable = isinstance(request.earlier, self.preprocessing)
         self.earlier: Any = request.earlier if usable else None
         self.fitted: Any = self.earlier
+        self.pool: Parts = {}
 
     @abc.abstractmethod
     def check_request(self) -> None:
@@ -162,12 +167,16 @@ class Reader(abc.ABC):
     def encode_labels(self, examples: Examples, split: str, train: Part) -> Labels | None:
         """The labels of a further split in the terms of `train`; None to leave that split out."""
 
+    def read_unlabelled(self, train: Part) -> Iterable[Examples]:
+        """The examples of the request's `pool`, which must be like those of `train`."""
+        return (self.read(source, None) for source in self.request.pool or ())
+
     def keep_apart(self, part: Part) -> None:  # noqa: B027 (optional)
         """Drops the labels of held-out rows that share a group or a time with training."""
 
     def split_and_fit(self, parts: Parts) -> RowsBySplit:
         """Draws the missing splits from `train`, and fits on the rows that are left to train on."""
-        self.find_copies(parts)
+        self.find_copies(parts | self.pool)
         drawn = self.request.rows or self.divide(parts, parts["train"].keys, self.notes)
         self.fit(parts, drawn, self.notes)
         return drawn
@@ -194,6 +203,14 @@ class Reader(abc.ABC):
 
     def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:  # noqa: B027
         """Sets `fitted` from the rows `drawn["train"]`, if this kind has a preprocessing."""
+
+    def shares_with_test(self, some: Selection, test: Selection) -> np.ndarray:
+        """Bool `[rows]`: which of `some` unlabelled rows must not pre-train, as `test` has them."""
+        return (
+            np.zeros(len(some.rows), bool)
+            if some.part.keys is None
+            else np.isin(some.keys, test.keys)
+        )
 
     @abc.abstractmethod
     def encode(self, chosen: Chosen) -> dict[str, Batch]:
@@ -244,7 +261,10 @@ def assemble(reader: Reader) -> Dataset:
     for part in parts.values():
         reader.keep_apart(part)
     chosen = _choose_rows(parts, reader.split_and_fit(parts), reader.noun, notes)
-    splits = reader.encode(chosen)
+    pool = _choose_unlabelled(reader, chosen.get("test"))
+    splits = reader.encode(chosen | pool)
+    if more := [splits.pop(name) for name in pool]:
+        splits["unlabelled"] = {key: end_to_end([some[key] for some in more]) for key in more[0]}
     for name, (part, rows) in chosen.items() if labels.present else ():
         splits[name]["target"] = lazily(part.labels.values)[rows]
         if part.labels.weights is not None:
@@ -271,7 +291,37 @@ def _read_parts(reader: Reader) -> Parts:
                 f"{examples.source.name} has no labels, so the {split} rows come from the "
                 "training data."
             )
+    if reader.request.pool is not None and not reader.has_own_pool:
+        reader.pool = _read_pool(reader, train)
     return parts
+
+
+def _read_pool(reader: Reader, train: Part) -> Parts:
+    found = [(some, np.ones(len(some.raw), bool)) for some in reader.read_unlabelled(train)]
+    for examples, rows in found:
+        count = counted(len(rows), reader.noun)
+        reader.notes.append(f"{examples.source.name}: Read {count} as unlabelled.")
+    if not train.labels.keep.all():
+        found.append((train.examples, ~train.labels.keep))
+    names = (
+        f"unlabelled {number}" if number > 1 else "unlabelled" for number in itertools.count(1)
+    )
+    return {
+        name: Part(name, examples, Labels.absent(int(rows.sum()))._replace(keep=rows))
+        for name, (examples, rows) in zip(names, found, strict=False)
+    }
+
+
+def _choose_unlabelled(reader: Reader, test: Selection | None) -> Chosen:
+    chosen = {}
+    for name, part in reader.pool.items():
+        rows = np.arange(len(part.labels.values))
+        if test and (shared := reader.shares_with_test(Selection(part, rows), test)).any():
+            count = counted(int(shared.sum()), f"unlabelled {reader.noun}")
+            reader.notes.append(f"Left out {count} that the test has, or whose group it has.")
+            rows = rows[~shared]
+        chosen |= {name: Selection(part, rows)} if len(rows) else {}
+    return chosen
 
 
 def _choose_rows(parts: Parts, drawn: RowsBySplit, noun: str, notes: list[str]) -> Chosen:

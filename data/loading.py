@@ -17,9 +17,9 @@ from .files.reading import existing_path, is_frame, path_or_frame
 from .images.preprocessing import ImagePreprocessing
 from .options import ReadOptions
 from .preprocessing import Preprocessing
-from .sequences import discovery
+from .sequences import discovery, pools
 from .sequences import reader as sequences
-from .sequences.options import KINDS, SequenceOptions
+from .sequences.options import KINDS, PoolOptions, SequenceOptions
 from .sequences.preprocessing import Kind, SequencePreprocessing
 from .splitting import RowsBySplit, check_other_file
 from .tables.preprocessing import TablePreprocessing
@@ -53,7 +53,7 @@ SEQUENCE_READERS = {  # by `SequencePreprocessing.kind`
 Location: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = "Location | pd.DataFrame"
 R = TypeVar("R", bound=Request)
-POOL_OPTIONS = ReadOptions(validation_share=0.0, numeric_bins=0)
+POOL_OPTIONS = PoolOptions(validation_share=0.0, numeric_bins=0)
 ONLY_TABLES = (
     "--task multilabel is for train-supervised on a table. For arrays of 0 and 1, pass "
     "task='multilabel' to SupervisedTraining."
@@ -129,16 +129,35 @@ def load_pool(
     preprocessing: Preprocessing | None = None,
     pretrained: PretrainedInputs | None = None,
 ) -> Dataset:
-    """As `load_dataset`, for data with few labels or none.
+    """As `load_dataset` or, for series and recordings, `load_sequences`; with few labels or none.
 
-    Rows with an empty target, and all rows of the table `unlabelled`, form a split of that name.
-    The preprocessing is fitted on it and on `train`. Without `target`, every column is a feature
-    and every row is in `train`; but with `test_data` or `needs_target` the last column is the
-    target. The default `options` make no validation split and no bins.
+    Rows with an empty target, images in a folder called "unlabelled", and all rows of the file or
+    folder `unlabelled` form a split of that name. The preprocessing is fitted on it and on
+    `train`. Data without any labels is all in `train`. So is a table without `target`, of which
+    every column is a feature; but with `test_data` or `needs_target` the target is guessed. The
+    default `options` make no validation split and no bins. `PoolOptions` has those for series too.
     """
     pool = [] if unlabelled is None else [path_or_frame(unlabelled, "--unlabelled")]
-    given = (data, options, test_data, target, seed, preprocessing, pool, needs_target)
-    return _load(Request(*given, pretrained=pretrained))
+    options = PoolOptions(**vars(options))
+    given = (test_data, target, seed, preprocessing, pool, needs_target)
+    request = _located(Request(data, options, *given), path_or_frame, BUILT_IN)
+    if not pools.holds_series(request, options):
+        rows = options.for_rows(f"{'a DataFrame' if is_frame(data) else data} is read as rows")
+        return _load(Request(data, rows, *given, pretrained=pretrained, notes=request.notes))
+    if any(map(is_frame, [data, test_data, *pool])):
+        raise DataError("Series are read from files; save the DataFrame, and give its path.")
+    own = options.for_series(f"{data} holds series")
+    return _load_sequences(
+        sequences.SequenceRequest(
+            data,
+            own.for_tables(),
+            *given,
+            pretrained=pretrained,
+            sequence_options=own,
+            notes=request.notes,
+            gaps="channel",
+        )
+    )
 
 
 def load_sequences(
@@ -181,12 +200,17 @@ def load_sequences(
         raise DataError(f"pairs is {pairs!r}; choose 'joined' or 'apart'.")
     if gaps not in ("timesteps", "channel"):
         raise DataError(f"gaps is {gaps!r}; choose 'timesteps' or 'channel'.")
-    if options.task == "multilabel":
-        raise DataError(ONLY_TABLES)
     given = (data, options.for_tables(), test_data, target, seed, preprocessing)
     request = sequences.SequenceRequest(
         *given, pretrained=pretrained, sequence_options=options, pairs=pairs, gaps=gaps
     )
+    return _load_sequences(request)
+
+
+def _load_sequences(request: sequences.SequenceRequest) -> Dataset:
+    data, pretrained = request.path, request.pretrained
+    if request.options.task == "multilabel":
+        raise DataError(ONLY_TABLES)
     request = _located(request, existing_path, sequences.BUILT_IN)
     kind, table = _sequence_kind(request), None
     if kind == "text":
@@ -199,6 +223,8 @@ def load_sequences(
             f"{data} holds {ours}, but {request.test_path} holds {theirs}; use one kind."
         )
     request = dataclasses.replace(request, kind=table.kind if table else kind, table=table)
+    if request.pool is not None and request.kind == "text":
+        raise DataError(f"No series are found in {data}. Name them with --series-by or --channels.")
     if pretrained is not None and request.kind != "text":
         raise DataError(
             f"Here --pretrained is for texts, but {data} holds {KINDS[request.kind].noun}. Leave "
@@ -326,7 +352,8 @@ def _load(request: Request) -> Dataset:
     if request.test_path is None:
         options.check_total_share()
     if isinstance(request.earlier, SequencePreprocessing):
-        raise DataError("The earlier run was trained on sequences; use train-sequence with it.")
+        fix = "use train-sequence with it" if request.pool is None else "give --data of that kind"
+        raise DataError(f"The earlier run was trained on sequences; {fix}.")
     request = _located(request, path_or_frame, BUILT_IN)
     name, folder = _reader_by_name(request), _is_folder(request.path)
     reader = _imported(name or READERS[folders.kind_of(request.path) if folder else "table"])
@@ -338,8 +365,8 @@ def _load(request: Request) -> Dataset:
     else:
         inputs_for(request.pretrained, ImageInputs, f"{request.path} holds images or arrays")
     if request.pool is not None and reader.preprocessing is not TablePreprocessing:
-        if request.pool:
-            raise DataError("--unlabelled is for tables; with images, hide labels with --labels.")
+        if any(map(is_frame, request.pool)):
+            raise DataError(f"unlabelled is a DataFrame, but {request.path} is no table.")
         if options.numeric_bins == POOL_OPTIONS.numeric_bins:  # a default, not the user's choice
             options = dataclasses.replace(options, numeric_bins=ReadOptions.numeric_bins)
     if is_frame(request.test_path) and folder:

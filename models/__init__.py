@@ -10,6 +10,7 @@ stored weights valid across corrections, and the other underscored names are the
 from .adatape import AdaTape
 from .bert import BERT
 from .cnn import CNN
+from .dilated_cnn import DilatedCNN
 from .fnet import FNet, Transformer
 from .fold_ensemble import FoldEnsemble
 from .mlp import MLP
@@ -35,6 +36,7 @@ __all__ = [
     "MLP",
     "S5",
     "AdaTape",
+    "DilatedCNN",
     "FNet",
     "FoldEnsemble",
     "InvariantSlotAttention",

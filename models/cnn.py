@@ -34,7 +34,7 @@ class CNN(nn.Module):
         outputs: Size of the output, such as the number of classes. `None` makes an encoder, which
             returns what the head would read.
         channels: Channels of each stage.
-        width: Width of the dense layer before the head.
+        width: Width of the dense layer before the head. `None` leaves it out.
         dropout: Share of that layer's inputs and outputs dropped in training.
         norm: `"batch"` or `"layer"` (over the channels of each pixel).
         activation: Name of the activation, such as `"relu"` or `"gelu"`.
@@ -42,7 +42,7 @@ class CNN(nn.Module):
 
     outputs: int | None
     channels: Sequence[int] = (16, 32, 64)
-    width: int = 128
+    width: int | None = 128
     dropout: Share = 0.1
     norm: Literal["batch", "layer"] = "batch"
     activation: Activation = "relu"
@@ -63,5 +63,6 @@ class CNN(nn.Module):
             x = nn.max_pool(x, window, window, "SAME")
             x = activate(normalize(x, self.norm, train, f"norm_{index}"), self.activation)
         x = jax.lax.collapse(_average_to_grid(x, GRID), 1)
-        x = activate(nn.Dense(self.width, name="dense")(dropout(x)), self.activation)
+        if self.width is not None:
+            x = activate(nn.Dense(self.width, name="dense")(dropout(x)), self.activation)
         return head(dropout(x), self.outputs)

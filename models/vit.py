@@ -13,13 +13,15 @@ from ._layers import cut_patches, embed_patches, exact_gelu, head, self_attentio
 INIT: Any = nn.initializers.normal(0.02)
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
+    """A pre-norm transformer block, over `[batch, tokens, width]`."""
+
     heads: int
     dense_width: int
-    dropout: float
-    layer_scale: bool
-    epsilon: float
-    exact_gelu: bool
+    dropout: float = 0.0
+    layer_scale: bool = False
+    epsilon: float = 1e-6
+    exact_gelu: bool = False
 
     def _branch(self, y: jax.Array, name: str) -> jax.Array:
         if self.layer_scale:
@@ -92,21 +94,31 @@ class ViT(nn.Module):
         return jax.lax.collapse(nn.Dense(self.width, name="embed")(patches) + positions, 1, 3)
 
     @nn.compact
-    def __call__(self, x: jax.Array, train: bool = False, *, pooled: bool = True) -> jax.Array:
+    def __call__(
+        self,
+        x: jax.Array,
+        train: bool = False,
+        *,
+        pooled: bool = True,
+        shown: jax.Array | None = None,
+    ) -> jax.Array:
         """Map `[batch, H, W, C]` or `[batch, H, W]` to `[batch, outputs]`.
 
         Unless `pooled`, it returns `[batch, tokens, width]`: any class token, then the patches.
+        With `shown`, `[batch, count]`, only the patches of those numbers are read.
         """
         if self.grid is None:
             x = embed_patches(self, x, self.patch_size, self.width)
         else:
             x = self._embed_any_size(x, self.grid)
+        if shown is not None:
+            x = jnp.take_along_axis(x, shown[..., None], 1)
         if self.class_token:
             token = self.param("class_token", INIT, (self.width,), jnp.float32)
             x = jnp.concatenate([jnp.broadcast_to(token, (len(x), 1, self.width)), x], 1)
         dense_width = self.dense_width or self.expansion * self.width
         fields = (self.heads, dense_width, self.dropout, self.layer_scale, self.epsilon)
         for index in range(self.depth):
-            x = _Block(*fields, self.exact_gelu, name=f"block_{index}")(x, train)
+            x = Block(*fields, self.exact_gelu, name=f"block_{index}")(x, train)
         x = nn.LayerNorm(self.epsilon, name="final_norm")(x)
         return head(x[:, 0] if self.class_token else x.mean(1), self.outputs) if pooled else x

@@ -149,7 +149,10 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.Supervis
     """With --pretrain-steps, this carries out the pre-training."""
     if flags.model == pretrained.MODEL:
         return command.with_new_head(
-            flags, dataset, logdir, recipe_keywords(flags, *NOT_PRETRAINED)
+            flags,
+            dataset,
+            logdir,
+            command.with_views(flags, dataset, recipe_keywords(flags, *NOT_PRETRAINED)),
         )
     measured = getattr(dataset.preprocessing, "vocabulary", None) is None
     require(
@@ -161,7 +164,7 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.Supervis
         dataset,
         attachments=command.attachments(flags, dataset),
         before_pretraining=functools.partial(_announce_pretraining, flags),
-        **recipe_keywords(flags, "test_stride"),
+        **command.with_views(flags, dataset, recipe_keywords(flags, "test_stride")),
     )
 
 

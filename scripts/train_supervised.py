@@ -92,7 +92,7 @@ def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
             dataset,
             pretrained.encoder_for(flags.pretrained),
             tuning=flags.tuning,
-            **keywords(flags),
+            **command.with_views(flags, dataset, keywords(flags)),
         )
         warmup = tenth_of_run(dataset, settings)
     else:
@@ -149,8 +149,12 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.Supervis
         files[REPORT] = None  # removes an earlier one, as of summary.json
     if flags.model == pretrained.MODEL:
         size = getattr(dataset.preprocessing, "size", flags.reading.image_size)
-        return command.with_new_head(flags, dataset, logdir, keywords(flags), size)
-    return algos.supervised_recipe(logdir, dataset, attachments=files, **keywords(flags))
+        return command.with_new_head(
+            flags, dataset, logdir, command.with_views(flags, dataset, keywords(flags)), size
+        )
+    return algos.supervised_recipe(
+        logdir, dataset, attachments=files, **command.with_views(flags, dataset, keywords(flags))
+    )
 
 
 def finish(flags: Flags, algo: "algos.SupervisedTraining") -> None:

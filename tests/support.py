@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.util.tensor_util import make_ndarray
 
 from trainalgo.algos import Aux, RunPaused, TrainingAlgo
+from trainalgo.algos.pretext import METHODS
 from trainalgo.data import Dataset
 
 ROOT = Path(__file__).parents[1]
@@ -122,3 +123,6 @@ def curves(logdir):
 def example(name):
     """The `build` function of one of the manual's examples."""
     return runpy.run_path(str(ROOT / "docs" / "examples" / f"{name}.py"))["build"]
+
+
+TABLE_METHODS = [name for name in METHODS if name not in ("mae", "ts2vec")]

@@ -4,13 +4,12 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import jax
 import numpy as np
 
 from trainalgo.data import Dataset
-from trainalgo.models import MLP
 
 from ..encoders import Pretrained
 from ..engine import hosts
@@ -20,16 +19,20 @@ from ..engine.storage.locations import open_file
 from ..engine.storage.run_directory import SUMMARY_FORMAT, local_path
 from ..engine.tracing.digests import array_digest, digest
 from ..finetuning import pretrained_for
-from ..pretext import DEFAULT_ENCODER, DEFAULT_METHOD, FINETUNE_RATES
 from ..pretext.base import PretextTrainingAlgo
-from ..pretext.registry import find_methods, settings_for
+from ..pretext.defaults import all_methods, default_method, settings_for
+from ..pretext.registry import find_methods
+from ..pretrained.encoder import pretrained_in
+from ..recipes.pretext import default_encoder, pretext_encoder
 from ..runs.predictor import Predictor
 from ..runs.trained_run import COMPARISON_FILE, TrainedRun, load_run
+from ..views.defaults import default_views, kind_of
+from ..views.drawing import check_views
 from . import baselines, report
-from .identity import Identity, of_data, of_encoder
-from .networks import NetworkTrainer
-from .report import SCRATCH, Comparison
-from .rows import check_splits, labelled_rows, pretext_data
+from .identity import Identity, of_data, of_encoder, of_views
+from .networks import PROTOCOLS, NetworkTrainer
+from .report import INITIAL, SCRATCH, Comparison
+from .rows import VALIDATION_SHARE, check_splits, labelled_rows, pretext_data
 from .scoring import Metric
 from .stages import Outcome, Stages
 
@@ -48,7 +51,7 @@ def pretrain_and_compare(
     folds: int | None = None,
     metric: str | None = None,
     task: str = "auto",
-    finetune_rates: Sequence[float] = FINETUNE_RATES,
+    finetune_rates: Sequence[float] | None = None,
     finetune_steps: int | None = None,
     seed: int = 0,
     checkpoints: Checkpoints | None = None,
@@ -56,27 +59,31 @@ def pretrain_and_compare(
     attachments: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Comparison:
-    """Pre-trains, probes and fine-tunes, beside three baselines on the same labels.
+    """Pre-trains, probes and fine-tunes, beside baselines on the same labels.
 
     Called again with the same `logdir`, it resumes.
 
     Args:
         dataset: `train` and `validation` give labels; they and `unlabelled` give the rows to
             pre-train on; `test` is only scored.
-        algo: a method's name (default "q_match"), "all", "my_file.py:MyMethod", a subclass of
-            `PretextTrainingAlgo`, or a list of these.
-        model: the encoder. Default: an MLP of three layers of 256, with batch norm.
+        algo: a method's name, "all", "my_file.py:MyMethod", a subclass of `PretextTrainingAlgo`,
+            or a list of these. Default: "q_match" for a table, "simclr" for images, and "ts2vec"
+            for series.
+        model: the encoder. Default: `pretext_encoder(dataset=dataset)`. One from `load_pretrained`
+            is adapted, and only probed before and after.
         from_run: reuses an earlier encoder: a run directory, a loaded run or a pretext algorithm.
         labels: hides all labels but this many, or this fraction. 0 only pre-trains.
-        folds: of the cross-validation; 1 holds out a fifth, or the `validation` split. Default: 5
-            for up to 2,000 labels and no such split, otherwise 1. Folds keep copies of a row
-            together, and respect the groups and times of `dataset.holdout`.
+        folds: of the cross-validation; 1 holds out a fifth, or the `validation` split. Default: 1
+            with such a split or above 2,000 labels; otherwise 5 for a table and 3 for other data.
+            Folds keep copies together, and respect the groups and times of `dataset.holdout`.
         metric: what chooses and compares. Default: "accuracy", or "rmse" for numbers.
         task: as for `SupervisedTraining`.
-        finetune_rates: tried in fine-tuning and from scratch. The probe tries ten times these.
-        finetune_steps: the longest run tried. Default: 20 passes, within 500 to 3,000 steps.
+        finetune_rates: tried in fine-tuning and from scratch. A table's probe tries ten times
+            these.
+        finetune_steps: the longest run tried. Default: 20 passes, within about 500 to 3,000 steps.
         attachments: JSON files, by name, to write to `logdir`.
         **settings: for the methods' constructors, such as `steps`, `patience` or `corruption`.
+            `views` also serve in fine-tuning and from scratch.
     """
     require(
         not hosts.several(),
@@ -85,11 +92,31 @@ def pretrain_and_compare(
     )
     check_splits(dataset)
     check_count("seed", seed, least=0)
-    rows = labelled_rows(dataset, labels, folds, task, seed)
+    check_views("views", settings.get("views"))
+    earlier = None
+    if from_run is not None:
+        unused = [*settings.keys() - {"views"}, *(["algo"] if algo else [])]
+        require(not unused, f"from_run skips pre-training, so leave out {', '.join(unused)}.")
+        is_folder = isinstance(from_run, str | os.PathLike)
+        require(is_folder or model is None, "from_run brings its own encoder; leave out model.")
+        earlier = load_run(from_run, model) if isinstance(from_run, str | os.PathLike) else from_run
+        model = pretrained_for(earlier, dataset).encoder
+    elif model is None:
+        asked = algo if isinstance(algo, list | tuple) else [algo]
+        model = pretext_encoder(default_encoder(dataset, asked), dataset=dataset)
+    kind, views = kind_of(dataset, model), settings.get("views") or default_views(dataset, model)
+    protocol = PROTOCOLS[kind]
+    rows = labelled_rows(dataset, labels, folds, task, seed, protocol.folds)
     trainer = None
     if rows:
-        rates = tuple(np.atleast_1d(finetune_rates).tolist())
-        trainer = NetworkTrainer(rows, Metric.named(rows.kind, metric), rates, finetune_steps, seed)
+        rates = protocol.rates if finetune_rates is None else np.atleast_1d(finetune_rates).tolist()
+        chooser = Metric.named(rows.kind, metric)
+        trainer = NetworkTrainer(rows, chooser, tuple(rates), finetune_steps, seed, kind, views)
+        require(
+            not pretrained_in(model) or (finetune_rates is None and finetune_steps is None),
+            "A published encoder is only probed here, so leave out finetune_rates and "
+            "finetune_steps. To fine-tune the adapted one, use FineTuning.",
+        )
     folder = None if logdir is None else local_path(logdir)
     stages = Stages(folder, checkpoints or Checkpoints(), execution or Execution())
     run = ComparisonRun(stages, trainer, {"format": SUMMARY_FORMAT, "data": dataset.description})
@@ -101,21 +128,18 @@ def pretrain_and_compare(
         identity["metric"] = trainer.metric.name
         identity["finetune_rates"] = list(map(float, trainer.rates))
         identity["finetune_steps"] = finetune_steps
-
-    if from_run is not None:
-        unused = [*settings, *(["algo"] if algo else [])]
-        require(not unused, f"from_run skips pre-training, so leave out {', '.join(unused)}.")
+        identity |= of_views(views) if views else {}
+    if earlier is not None:
         require(trainer, "from_run reuses an encoder for new labels, but there are none.")
-        if isinstance(from_run, str | os.PathLike):
-            return run.reuse(load_run(from_run, model), dataset, identity)
-        require(model is None, "from_run brings its own encoder; leave out model.")
-        return run.reuse(from_run, dataset, identity)
+        return run.reuse(earlier, dataset, identity)
 
-    methods = find_methods(DEFAULT_METHOD if algo is None else algo)
-    data = pretext_data(dataset, seed)
-    model = MLP(None, **cast(Any, DEFAULT_ENCODER)) if model is None else model
-    settings.setdefault("batch_size", 256)
-    check_count("batch_size", settings["batch_size"], least=2)
+    methods = find_methods(
+        default_method(dataset, model) if algo is None else algo, all_methods(dataset, model)
+    )
+    # Images and series are often few, and their loss says little about when to stop.
+    data = pretext_data(dataset, seed, 0.25 if kind == "table" else VALIDATION_SHARE)
+    if rows:
+        settings.setdefault("labelled", rows.data["train"])
     builders = {
         name: functools.partial(
             method,
@@ -123,7 +147,7 @@ def pretrain_and_compare(
             model=model,
             seed=seed,
             checkpoints=stages.checkpoints(),
-            **settings_for(method, list(methods.values()), settings, data),
+            **settings_for(method, list(methods.values()), settings, data, model),
         )
         for name, method in methods.items()
     }
@@ -162,7 +186,7 @@ class ComparisonRun:
                 require("has no keyword" not in str(error), str(error))
                 raise TypeError(f"{name} cannot be constructed: {error}") from error
         # Each attempt gets a copy, since the work starts again if it has to move to another folder.
-        names = [*self.files, *builders, SCRATCH]
+        names = [*self.files, *builders, SCRATCH, INITIAL]
         return self.stages.run(identity, names, lambda: replace(self)._pretrain_each(builders))
 
     def _pretrain_each(self, builders: Builders) -> Comparison:
@@ -217,11 +241,13 @@ class ComparisonRun:
             self._use_labels(name, earlier, source)
             return self._finish(source)
 
-        return stages.run(identity, [*self.files, name, SCRATCH], work)
+        return stages.run(identity, [*self.files, name, SCRATCH, INITIAL], work)
 
     def _best(self, names: Iterable[str]) -> str:
         """The outcome with the best metric on the held-out labels. The test is never used."""
         assert self.trainer is not None
+        if not self.trainer.tunes:  # the folds would choose by chance, and a probe overfits least
+            names = [name for name in names if name.endswith("/linear_probe")]
         metric, truth = self.trainer.metric, self.trainer.rows.held_out_target
 
         def rank(name: str) -> tuple[float, float]:
@@ -240,7 +266,8 @@ class ComparisonRun:
     def _use_labels(self, method: str, encoder: Encoder, source: Pretrained) -> None:
         if self.trainer:
             self._train_network(f"{method}/linear_probe", source, frozen=True)
-            self._train_network(f"{method}/finetune", source)
+            if not pretrained_in(source.encoder):
+                self._train_network(f"{method}/finetune", source)
         leads = self.trainer and self._best(self.outcomes).partition("/")[0] == method
         if leads or self.encoder is None:
             self.encoder = encoder
@@ -256,13 +283,13 @@ class ComparisonRun:
 
     def _add_baselines(self, trainer: NetworkTrainer, source: Pretrained) -> None:
         rows, metric, pretrained = trainer.rows, trainer.metric, self._best(self.outcomes)
-        self._train_network(SCRATCH, Pretrained(source.encoder, None, None))
+        initial = Pretrained(source.encoder, None, None)
+        if not pretrained_in(source.encoder):
+            self._train_network(SCRATCH, initial)
+        if trainer.kind != "table":
+            self._train_network(INITIAL, initial, frozen=True)
         chosen = self._best(self.outcomes)
-        linear = "logistic_regression" if rows.kind == "classification" else "ridge_regression"
-        for name, fit in {
-            linear: functools.partial(baselines.linear_model, rows, metric),
-            "boosted_trees": functools.partial(baselines.boosted_trees, rows, metric, trainer.seed),
-        }.items():
+        for name, fit in baselines.baselines_for(trainer.kind, rows, metric, trainer.seed).items():
             self.outcomes[name] = self.stages.once(name, self.stages.key, fit, report.title(name))
 
         scored = report.score_all(self.outcomes, rows, metric)

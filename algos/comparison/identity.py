@@ -69,6 +69,12 @@ def of_encoder(model: Any) -> Identity:
     return describe("model", model) | {CODE: code}
 
 
+def of_views(views: Any) -> Identity:
+    """The settings of the views that the labels are used with, and any user's code in them."""
+    facts = UserCode().follow(views, name="views").facts()
+    return describe("views", views) | {"code of the views": digest([ascii(sorted(facts.items()))])}
+
+
 def write_record(folder: Path, identity: Identity, key: str | None) -> str:
     """Writes `comparison.json`, and returns its key: `key`, or else a new digest of `identity`.
 

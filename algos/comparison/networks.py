@@ -4,22 +4,26 @@ Each rate is tried on each fold and scored after each of 20 rounds. The best rat
 train on all the labels.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import default_backend
 
+from trainalgo.data.lazy_rows import lazily
+
 from ..encoders import Pretrained
 from ..engine.devices.array_feeds import to_device
 from ..engine.errors import DivergenceError, require
 from ..engine.options import Execution, Optimization, Schedule, check_amount, check_count
+from ..engine.reporting.progress_bar import Bar
 from ..engine.step.state import TrainState, make_context
 from ..engine.step.step import train_step
 from ..engine.step.trees import Batch, count_parameters
@@ -29,26 +33,53 @@ from ..finetuning import FineTuning, LinearProbe
 from ..runs.predictor import Predictor
 from ..runs.run_info import RunInfo
 from ..runs.trained_run import load_run
+from ..views.defaults import Kind
+from ..views.drawing import HalfOfRows, Views
+from . import probes
 from .report import title
 from .rows import LabelledRows
 from .scoring import Metric
 from .stages import Outcome, Stages
 
 ROUNDS = 20
-FEWEST_STEPS, MOST_STEPS, PASSES = 500, 3000, 20
+ONLY_SAVE = {"learning_rate": 0.0, "steps": 1}  # a run is saved once it has taken a step
+MOST_STEPS, PASSES = 3000, 20
 PROBE_RATE_FACTOR = 10
-MOST_PARAMETERS_AT_ONCE = 10**8
+MOST_PARAMETERS_AT_ONCE, MOST_BYTES_AT_ONCE, VALUES_PER_EVALUATION = 10**8, 1 << 25, 1 << 17
+
+
+class Protocol(NamedTuple):
+    """The defaults for one kind of data. The first rate serves if labels are too few to tune."""
+
+    rates: tuple[float, ...]
+    folds: int
+    fewest_steps: int
+    batch_sizes: tuple[int, int]
+
+
+PROTOCOLS = {
+    "table": Protocol((2e-4, 1e-3, 5e-3), 5, 500, (64, 256)),
+    "images": Protocol((1e-3, 5e-3), 3, 500, (32, 128)),
+    "series": Protocol((3e-3, 5e-4), 3, 400, (16, 64)),
+}
 
 
 @dataclass(frozen=True)
 class NetworkTrainer:
-    """How networks learn from the labels. `steps` is the longest run tried."""
+    """How networks learn from the labels.
+
+    Attributes:
+        steps: the longest run tried.
+        views: shown in half of each batch, unless the encoder is frozen.
+    """
 
     rows: LabelledRows
     metric: Metric
     rates: Sequence[float]
     steps: int | None
     seed: int
+    kind: Kind = "table"
+    views: Views | None = None
 
     def __post_init__(self) -> None:
         check_count("finetune_steps", self.steps, optional=True)
@@ -57,14 +88,24 @@ class NetworkTrainer:
             check_amount("Each of finetune_rates", rate, positive=True)
 
     @property
+    def tunes(self) -> bool:
+        return self.kind == "table" or self.rows.can_tune
+
+    @property
     def batch_size(self) -> int:
         fewest = min(len(self.rows.trained_on(fold)) for fold in self.rows.folds)
-        return int(min(np.clip(fewest // 32, 64, 256), fewest))
+        return int(min(np.clip(fewest // 32, *PROTOCOLS[self.kind].batch_sizes), fewest))
 
     @property
     def steps_per_round(self) -> int:
         enough = PASSES * len(self.rows.target) // self.batch_size
-        return math.ceil((self.steps or np.clip(enough, FEWEST_STEPS, MOST_STEPS)) / ROUNDS)
+        usual = np.clip(enough, PROTOCOLS[self.kind].fewest_steps, MOST_STEPS)
+        return math.ceil((self.steps or usual) / ROUNDS)
+
+    @property
+    def eval_batch_size(self) -> int:
+        values = math.prod(self.rows.inputs["features"].shape[1:])
+        return 1024 if self.kind == "table" else max(VALUES_PER_EVALUATION // values, 8)
 
     def _build(
         self, logdir: Path | None, source: Pretrained, frozen: bool, **options: Any
@@ -81,7 +122,8 @@ class NetworkTrainer:
             # The decay equals batch norm's momentum, so the averaged weights fit its statistics.
             optimization=Optimization(ema_decay=0.9),
             steps_per_epoch=self.steps_per_round,
-            eval_batch_size=1024,
+            eval_batch_size=self.eval_batch_size,
+            views=HalfOfRows(self.views) if self.views and not frozen else None,
             # These networks and their batches are too small to gain from several devices.
             execution=replace(options.pop("execution", Execution()), devices=1),
             **options,
@@ -94,15 +136,16 @@ class NetworkTrainer:
         passes = [random.permutation(rows) for _ in range(math.prod(shape) // len(rows) + 1)]
         return np.concatenate(passes)[: math.prod(shape)].reshape(shape).astype(np.int32)
 
-    def _tune(self, source: Pretrained, frozen: bool) -> Outcome:
+    def _tune(self, source: Pretrained, frozen: bool, shown: bool = False) -> Outcome:
         """The rate and the number of steps that do best on the held-out rows."""
         algo, folds = self._build(None, source, frozen), self.rows.folds
         rates = [float(f"{rate * (PROBE_RATE_FACTOR if frozen else 1):g}") for rate in self.rates]
         rounds = min(ROUNDS, self.steps or ROUNDS)
+        rates = rates if self.tunes else rates[:1]
         batches = [self._batches(fold, rounds) for fold in folds]
-        candidates = _held_out_predictions(algo, rates, folds, batches)
+        candidates = _held_out_predictions(algo, rates, folds, batches, Bar(lambda: shown))
         candidates = candidates.reshape(-1, *candidates.shape[2:])
-        best = self.metric.best(candidates, self.rows.held_out_target)
+        best = self.metric.best(candidates, self.rows.held_out_target) if self.tunes else rounds - 1
         if not np.isfinite(candidates[best]).all():
             raise DivergenceError("Training on the labels diverged. Lower the fine-tuning rates.")
         steps = (best % rounds + 1) * self.steps_per_round
@@ -114,22 +157,37 @@ class NetworkTrainer:
     ) -> tuple[Outcome, Predictor]:
         """Tunes, then refits in the folder `name`. `source.params` None starts from scratch."""
         key = digest([stages.key, *map(array_digest, jax.tree.leaves(source[1:]))])
-        tuned = stages.once(name, key, lambda: self._tune(source, frozen), title(name))
-        refit: list[Predictor] = []
+        is_solved = frozen and self.kind != "table"
+        solve = functools.cache(
+            lambda: probes.solve(self._build(None, source, True), self.rows, self.metric)
+        )
+        tune = (
+            (lambda: solve()[0])
+            if is_solved
+            else lambda: self._tune(source, frozen, stages.execution().progress)
+        )
+        tuned, refit = stages.once(name, key, tune, title(name)), list[Predictor]()
 
         def train() -> Outcome:
             # A network trained from another encoder, as before more pre-training, is not replaced.
             folder = stages.folder_for(name, digest([key, str(tuned.settings)]))
-            options = tuned.settings | {"checkpoints": stages.checkpoints(keep=1)}
+            options = (ONLY_SAVE if is_solved else tuned.settings) | {
+                "checkpoints": stages.checkpoints(keep=1)
+            }
             execution = stages.execution(progress=False)
             algo = self._build(folder, source, frozen, execution=execution, **options)
+            if is_solved:
+                algo.params = algo.params | {"head": solve()[1]}
             algo.run()
             refit.append(algo)
             test = tuned.test
-            if self.rows.test and self.rows.kind == "regression":
-                test = algo.predict(self.rows.test[0])[:, None]
-            elif self.rows.test:
-                test = algo.predict_proba(self.rows.test[0])
+            if self.rows.test and not is_solved:
+                inputs = self.rows.test[0]
+                test = (
+                    algo.predict_proba(inputs)
+                    if self.rows.classes
+                    else algo.predict(inputs)[:, None]
+                )
             settings = tuned.settings | {"run": stages.name_of(algo.logdir)}
             return Outcome(settings, tuned.held_out, test)
 
@@ -147,6 +205,7 @@ def _held_out_predictions(
     rates: Sequence[float],
     folds: Sequence[np.ndarray],
     batches: Sequence[np.ndarray],
+    bar: Bar,
 ) -> np.ndarray:
     """Trains a copy of `algo`'s state for each rate and fold, and predicts after each round.
 
@@ -161,39 +220,54 @@ def _held_out_predictions(
     task, start = RunInfo.of(algo).require_task(), algo.train_state
     split, (spec, hyper) = algo.as_dataset()["train"], algo.describe_step()
 
-    def one_round(
-        data: Batch, train: TrainState, rate: jax.Array, batches: jax.Array, held: jax.Array
-    ) -> tuple[TrainState, jax.Array]:
-        def step(train: TrainState, rows: jax.Array) -> tuple[TrainState, None]:
-            batch = {name: array[rows] for name, array in data.items()}
+    names = ("features", *algo.sequence_inputs(split))
+
+    def advance(train: TrainState, rate: jax.Array, batches: Batch) -> TrainState:
+        def step(train: TrainState, batch: Batch) -> tuple[TrainState, None]:
             return train_step(spec, hyper._replace(learning_rate=rate), train, batch)[0], None
 
-        train = jax.lax.scan(step, train, batches)[0]
-        ctx = make_context(train, False, 0)
-        named = {k: v[held] for k, v in algo.sequence_inputs(data).items()}
-        out, _ = algo.apply(train.ema_params, train.state, ctx, data["features"][held], **named)
-        return train, out if task.kind == "regression" else jax.nn.softmax(out)
+        return jax.lax.scan(step, train, batches)[0]
 
-    longest = max(map(len, folds))  # shorter folds repeat rows, so that all have one shape
-    inputs = zip(batches, (np.resize(fold, longest) for fold in folds), strict=True)
+    def predict(train: TrainState, held: Batch) -> jax.Array:
+        ctx, named = make_context(train, False, 0), algo.sequence_inputs(held)
+        out, _ = algo.apply(train.ema_params, train.state, ctx, held["features"], **named)
+        return out if task.kind == "regression" else jax.nn.softmax(out)
+
+    # Rows are read in blocks of one shape, so the data may stay on disk. Short folds repeat rows.
+    longest = max(map(len, folds))
+    blocks = math.ceil(longest / algo.batch_size_of())
+    shape = (blocks, math.ceil(longest / blocks))
+    inputs = zip(batches, (np.resize(fold, shape) for fold in folds), strict=True)
     trials: list[Any] = [(np.float32(r), *fold) for r, fold in itertools.product(rates, inputs)]
     # An accelerator runs all trials at once. A CPU is quicker with one at a time in its cache.
     fits = len(trials) * count_parameters(start.params) <= MOST_PARAMETERS_AT_ONCE
+    functions: Any = advance, predict
     if default_backend() != "cpu" and fits:
-        advance = PlatformJit(jax.vmap(one_round, (None, 0, 0, 1, 0)))
+        functions = jax.vmap(advance, (0, 0, 1)), jax.vmap(predict)
         start = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(trials), *x.shape)), start)
         all_rates, all_batches, all_held = map(np.stack, zip(*trials, strict=True))
-        trials = [(all_rates, all_batches.transpose(1, 2, 0, 3), all_held)]
-    else:
-        advance = PlatformJit(one_round)
+        trials = [(all_rates, all_batches.transpose(1, 2, 0, 3), all_held.swapaxes(0, 1))]
+    take_steps, predict_block = map(PlatformJit, functions)
+    first = trials[0][1][0]
+    most = MOST_BYTES_AT_ONCE * len(split["features"]) // (first[0].size * split["features"].nbytes)
+    at_once = max(n for n in range(1, len(first) + 1) if not len(first) % n and n <= max(most, 1))
 
-    found, data = [], to_device(split)
+    def read(rows: np.ndarray, keys: Iterable[str]) -> Batch:
+        return to_device({key: lazily(split[key])[rows] for key in keys})
+
+    found = []
+    done = itertools.count(len(first), len(first))
+    bar.open(0, len(trials) * len(batches[0]) * len(first))
     for rate, rounds, held in trials:
         train, curve = start, []
         for one in rounds:
-            train, predictions = advance(data, train, rate, one, held)
-            curve.append(predictions)
-        found.append(np.stack(jax.device_get(curve), axis=-3))
+            for some in one.reshape(-1, at_once, *one.shape[1:]):
+                train = take_steps(train, rate, read(some, split))
+            parts = jax.device_get([predict_block(train, read(some, names)) for some in held])
+            curve.append(np.concatenate(parts, -2)[..., :longest, :])
+            bar.advance(next(done))
+        found.append(np.stack(curve, axis=-3))
+    bar.close()
     table = np.reshape(found, (len(rates), len(folds), len(batches[0]), longest, -1))
     if task.kind == "regression":  # on the host, where large targets keep their digits
         table = table.astype(split["target"].dtype) * task.spread + task.center

@@ -1,6 +1,6 @@
 """`Comparison`: the results as data, as a table and in words."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,11 +18,14 @@ from .stages import Outcome
 if TYPE_CHECKING:
     import pandas as pd
 
-SCRATCH = "supervised"
+SCRATCH, INITIAL = "supervised", "initial_probe"
 TITLES = {
     "linear_probe": "linear probe",
     "finetune": "fine-tune",
     SCRATCH: "from scratch",
+    INITIAL: "probe before pre-training",
+    "minirocket": "MiniRocket",
+    "hog": "oriented gradients",
     "logistic_regression": "logistic regression",
     "ridge_regression": "ridge regression",
     "boosted_trees": "boosted trees",
@@ -39,21 +42,27 @@ def title(name: str) -> str:
     return f"{method} {TITLES[stage]}".strip()
 
 
+def reference_in(names: Container[str]) -> str:
+    """What differences are taken from: for a published encoder, which has no scratch, its probe."""
+    return SCRATCH if SCRATCH in names else INITIAL
+
+
 def score_all(outcomes: dict[str, Outcome], rows: LabelledRows, metric: Metric) -> dict[str, Any]:
     """The scores and intervals by split, then by the name of each outcome."""
+    reference = reference_in(outcomes)
     held_out = {name: outcome.held_out for name, outcome in outcomes.items()}
     truth, groups = rows.held_out_target, rows.ties.among(np.concatenate(rows.folds)).groups
-    scored = {"validation": metric.report(held_out, truth, SCRATCH, groups)}
+    scored = {"validation": metric.report(held_out, truth, reference, groups)}
     if rows.test:
         tested = {name: outcome.test for name, outcome in outcomes.items()}
-        scored["test"] = metric.report(tested, rows.test[1], SCRATCH, rows.test_groups)
+        scored["test"] = metric.report(tested, rows.test[1], reference, rows.test_groups)
     return scored
 
 
 def verdict(
     scored: dict[str, Any], name: str, rows: LabelledRows, metric: Metric
 ) -> dict[str, Any]:
-    """Whether `name`, the best pre-trained network, beat training from scratch.
+    """Whether `name`, the best pre-trained network, beat the reference.
 
     The test decides if it can. Validation chose that network, and pre-training saw its rows, so
     validation favours pre-training.
@@ -78,8 +87,14 @@ def cautions(scored: dict[str, Any], chosen: str, rows: LabelledRows, metric: Me
     """Sentences that warn against misreading the tables."""
     found, entries = [], scored["validation"]
     values = {name: metric.sign * entry[metric.name] for name, entry in entries.items()}
-    if better := [title(name) for name, value in values.items() if value > values[chosen]]:
+    if not rows.can_tune and INITIAL in entries:
+        found.append(
+            "The labels are too few to choose by, so nothing is tuned and a probe is kept."
+        )
+    elif better := [title(name) for name, value in values.items() if value > values[chosen]]:
         found.append(f"In validation, {' and '.join(better)} did better than every network.")
+    if chosen == INITIAL and SCRATCH in entries:
+        found.append("In validation, a probe of the encoder did as well before pre-training.")
     if rows.kind == "regression":
         return found
     classes, counts = rows.data.classes or (), np.bincount(rows.held_out_target)
@@ -165,9 +180,10 @@ class Comparison:
             if np.isnan([entry[metric] for entry in entries.values()]).all():
                 yield f"{headings[split]}: {metric} is undefined, since their targets are alike.\n"
                 continue
-            rows = [("", f"{metric} (95% interval{better})", "minus from scratch")]
+            reference = reference_in(entries)
+            rows = [("", f"{metric} (95% interval{better})", f"minus {title(reference)}")]
             for name, entry in entries.items():
-                gap = self._figure(*_difference(entry), signed=True) if name != SCRATCH else ""
+                gap = self._figure(*_difference(entry), signed=True) if name != reference else ""
                 rows.append((title(name), self._figure(entry[metric], *entry["interval"]), gap))
             yield f"{headings[split]}:\n{text_table(rows)}\n"
         yield from self._advice()
@@ -181,8 +197,13 @@ class Comparison:
             )
         else:
             gap = _difference(self._entries(found["split"])[found["network"]])
+            rival = (
+                "training from scratch"
+                if SCRATCH in summary["validation"]
+                else "the published encoder"
+            )
             yield (
-                f"Pre-training {VERDICTS[found['pretraining']]}: against training from scratch, "
+                f"Pre-training {VERDICTS[found['pretraining']]}: against {rival}, "
                 f"the {title(found['network'])} changes {found['split']} {summary['metric']} by "
                 f"{self._figure(*gap, signed=True)}."
             )
@@ -190,10 +211,7 @@ class Comparison:
         where = f", in {self.logdir / summary['model']}" if self.logdir else ""
         user = "trainalgo predict and load_run use" if self.logdir else "Comparison.model is"
         network = "network trained from scratch" if summary["chosen"] == SCRATCH else None
-        yield (
-            f"{user} the best network in validation: the {network or title(summary['chosen'])}"
-            f"{where}."
-        )
+        yield f"{user} the {network or title(summary['chosen'])}{where}."
 
     def __repr__(self) -> str:
         return "\n".join(self._lines())

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trainalgo.data import DataError, Dataset
+from trainalgo.data.lazy_rows import is_on_disk, select
 from trainalgo.data.splitting import split_by_group, split_by_time
 
 from ..engine.errors import listed, require, warn
@@ -18,7 +19,7 @@ from ..tasks.resampling import trained_on
 
 SPLITS = ("train", "validation", "unlabelled", "test")
 VALIDATION_SHARE, FEWEST_VALIDATED, MOST_VALIDATED = 0.05, 32, 2048
-FEWEST_LABELS = 5
+FEWEST_LABELS, FEWEST_PER_CLASS_TO_TUNE = 4, 5
 DEFAULT_FOLDS, MOST_LABELS_FOR_FOLDS = 5, 2000
 
 
@@ -43,7 +44,10 @@ def check_splits(dataset: Dataset) -> None:
 
 
 def _take(inputs: dict[str, np.ndarray], rows: np.ndarray) -> dict[str, np.ndarray]:
-    return {key: array[rows] for key, array in inputs.items()}
+    return {
+        key: select(array, rows) if is_on_disk(array) else array[rows]
+        for key, array in inputs.items()
+    }
 
 
 def _early_stopping_rows(ties: GroupsAndTimes, rows: int, count: int, seed: int) -> np.ndarray:
@@ -62,8 +66,11 @@ def _early_stopping_rows(ties: GroupsAndTimes, rows: int, count: int, seed: int)
     return np.arange(0)
 
 
-def pretext_data(dataset: Dataset, seed: int) -> Dataset:
-    """The inputs of every row but the test's, with a share set aside for early stopping."""
+def pretext_data(dataset: Dataset, seed: int, most_held: float = 0.25) -> Dataset:
+    """The inputs of every row but the test's, with a share set aside for early stopping.
+
+    None is set aside if that share would have to be above `most_held`.
+    """
     names = [name for name in SPLITS[:-1] if name in dataset]
     pool, ties = inputs_of(dataset, names), GroupsAndTimes.of(dataset, names, search_tables=True)
     if "unlabelled" in dataset and "test" in dataset:
@@ -73,7 +80,7 @@ def pretext_data(dataset: Dataset, seed: int) -> Dataset:
             pool, ties = _take(pool, kept), ties.among(kept)
     rows = len(pool["features"])
     count = int(min(max(VALIDATION_SHARE * rows, FEWEST_VALIDATED), MOST_VALIDATED))
-    if rows < 4 * count:
+    if count > most_held * rows:
         return dataset.with_splits({"train": pool})
     held = _early_stopping_rows(ties, rows, count, seed)
     parts = {"train": np.setdiff1d(np.arange(rows), held), "validation": held}
@@ -113,6 +120,16 @@ class LabelledRows:
     def held_out_target(self) -> np.ndarray:
         return self.target[np.concatenate(self.folds)]
 
+    @property
+    def classes(self) -> int:
+        """Their number, or 0 for regression."""
+        return self.outputs if self.kind == "classification" else 0
+
+    @property
+    def can_tune(self) -> bool:
+        """Whether folds can tell settings apart. With fewer labels they often lack a class."""
+        return len(self.target) >= FEWEST_PER_CLASS_TO_TUNE * max(self.classes, 4)
+
     def trained_on(self, fold: np.ndarray) -> np.ndarray:
         """The row numbers to train on while `fold` is held out: earlier rows, or all others."""
         return trained_on(fold, len(self.target), self.ties.times)
@@ -133,7 +150,12 @@ def _label_count(labels: float | None, available: int) -> int:
 
 
 def labelled_rows(
-    dataset: Dataset, labels: float | None, folds: int | None, task: str, seed: int
+    dataset: Dataset,
+    labels: float | None,
+    folds: int | None,
+    task: str,
+    seed: int,
+    usual_folds: int = DEFAULT_FOLDS,
 ) -> LabelledRows | None:
     """Draws the `labels` rows to use, and their folds. None if there are no labels."""
     check_count("folds", folds, optional=True)
@@ -191,7 +213,7 @@ def labelled_rows(
             "pass folds=5.",
         )
     else:
-        folds = folds or (DEFAULT_FOLDS if count <= MOST_LABELS_FOR_FOLDS else 1)
+        folds = folds or (usual_folds if count <= MOST_LABELS_FOR_FOLDS else 1)
         held = make_folds(ties, target if kind == "classification" else 0 * rows, folds, random)
     test = test_groups = None
     if "test" in dataset:

@@ -14,8 +14,9 @@ from trainalgo.models import MLP
 from ..encoders import Pretrained
 from ..engine.errors import require
 from ..engine.tracing.sharing import lasting_compilation
-from ..pretext import DEFAULT_METHOD
-from ..pretext.registry import find_methods, settings_for
+from ..pretext import DEFAULT_METHODS
+from ..pretext.defaults import settings_for
+from ..pretext.registry import find_methods
 from .base import FLOATS, NetworkEstimator, widths
 
 DEFAULT_STEPS, EVAL_BATCH_SIZE = 2000, 1024
@@ -49,7 +50,7 @@ class PretextTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Netw
         state_: its other collections.
     """
 
-    algo: Any = DEFAULT_METHOD
+    algo: Any = DEFAULT_METHODS["table"]
     _: KW_ONLY
     hidden: Sequence[int] = (256, 256)
     encoder: Any = None
@@ -83,7 +84,9 @@ class PretextTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Netw
         encoder = self.encoder
         encoder = MLP(None, widths(self.hidden), norm="batch") if encoder is None else encoder
         with lasting_compilation():
-            algo = method(None, data, model=encoder, **settings_for(method, [method], given, data))
+            algo = method(
+                None, data, model=encoder, **settings_for(method, [method], given, data, encoder)
+            )
             self._keep(*Pretrained.within(algo.model, *algo.run()), algo.history)
         self._n_features_out = self._in_blocks(x[:1]).shape[1]
         return self

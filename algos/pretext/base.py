@@ -1,5 +1,6 @@
 """`PretextTrainingAlgo`, the class that self-supervised methods extend."""
 
+import functools
 import inspect
 import math
 from collections.abc import Mapping, Sequence
@@ -7,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
+import jax
 import numpy as np
 
 from trainalgo.data import DataError
@@ -19,16 +21,22 @@ from ..engine.adapters.sequence_inputs import sequence_inputs
 from ..engine.algorithm.settings import reject_keywords
 from ..engine.errors import listed, require, warn
 from ..engine.options import EarlyStopping, Rule, check_count
-from ..engine.reporting.writers import takes_embeddings, write_embedding
+from ..engine.reporting.writers import takes_embeddings, takes_images, write_embedding, write_image
 from ..engine.step.state import Context
-from ..engine.step.trees import Tree
+from ..engine.step.trees import Batch, Tree
+from ..engine.tracing.compiling import PlatformJit
+from ..engine.tracing.snapshots import Opaque
 from ..runs.predictor import checked_inputs
 from ..runs.run_info import PRETEXT, PretextRecord
-from . import collapse, settings
+from ..views.defaults import default_views, kind_of
+from ..views.drawing import Views, draw
+from ..views.pictures import contact_sheet
+from . import collapse, neighbours, settings
 from .corruption import Columns, real_features
 
 PROJECTOR = "projector"
-ROWS_PROJECTED = 2000
+ROWS_PROJECTED, ROWS_PICTURED, VIEWS_PICTURED = 2000, 8, 4
+ONE_KIND_OF_VIEW = "corruption is the share of swapped cells, which views replace; set only one."
 
 
 class _Unset(int):
@@ -36,6 +44,13 @@ class _Unset(int):
 
 
 _DEFAULT_PATIENCE = _Unset(32)
+
+
+class _Labelled(Opaque):
+    """Holds rows that are only scored. `Opaque` keeps them out of the run's state."""
+
+    def __init__(self, rows: Mapping[str, Any] | None) -> None:
+        self.rows = rows
 
 
 def _best(field: str) -> Any:
@@ -70,6 +85,8 @@ class PretextTrainingAlgo(TrainingAlgo):
         patience: epochs in a row without improvement after which training stops. None: never.
         column_widths: how many consecutive features make up each column that is corrupted as
             one. Default: a table's own columns; for arrays, one per feature.
+        labelled: "features" and "target" of rows whose nearest neighbours are scored after each
+            epoch. Default: the training rows, if they have a target. It affects no weights.
     """
 
     decay_scope: Rule = "*pretext*"
@@ -86,9 +103,16 @@ class PretextTrainingAlgo(TrainingAlgo):
         *args: Any,
         patience: int | None = _DEFAULT_PATIENCE,
         column_widths: Sequence[int] | None = None,
+        labelled: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         check_count("patience", patience, least=0, optional=True)
+        require(
+            labelled is None
+            or (isinstance(labelled, Mapping) and {*labelled} >= {"features", "target"}),
+            "labelled must be a dict of 'features' and 'target'.",
+        )
+        self._labelled = _Labelled(labelled)
         self._take_settings(kwargs)
         self._patience = None if patience is None else int(patience)
         self._columns = None if column_widths is None else Columns(tuple(column_widths))
@@ -103,6 +127,8 @@ class PretextTrainingAlgo(TrainingAlgo):
             raise DataError("Pretext training needs 'features': pass Dataset(train=x).")
         if data is not None and isinstance(data["train"], WholeBatches):
             raise DataError("Pretext training compares rows of one shape; drop batched='whole'.")
+        if data is not None and self._lacks_views():
+            self.views = self._default_views(model)
         asked = kwargs.get("early_stopping") is not None
         require(
             not asked or patience is _DEFAULT_PATIENCE,
@@ -133,10 +159,23 @@ class PretextTrainingAlgo(TrainingAlgo):
         shared = inspect.signature(TrainingAlgo).parameters
         reject_keywords(type(self), {n: v for n, v in keywords.items() if n not in shared}, own)
 
+    def _lacks_views(self) -> bool:
+        """Whether the method takes views, and the user chose neither them nor a `corruption`."""
+        owners = [own for own in (self, *type(self).__mro__) if "corruption" in vars(own)]
+        swaps = owners and (owners[0] is self or not owners[0].__module__.startswith("trainalgo."))
+        chosen = getattr(self, "views", None) is not None
+        require(not (chosen and "corruption" in vars(self)), ONE_KIND_OF_VIEW)
+        return hasattr(self, "views") and not chosen and not (swaps and len(owners) > 1)
+
+    def _default_views(self, model: Any) -> Views | None:
+        return default_views(self.as_dataset(), model)
+
     if not TYPE_CHECKING:  # it would make assigning to any name valid to mypy
 
         def __setattr__(self, name, value):
             settings.check(type(self), name, value, constructed=self.is_constructed)
+            if name == "corruption" and self.is_constructed and getattr(self, "views", None):
+                require(value == self.corruption, f"{ONE_KIND_OF_VIEW} Set views to None first.")
             if name in ("model", "eval_model") and value is not None:
                 value = self._with_heads(value)
             super().__setattr__(name, value)
@@ -186,6 +225,20 @@ class PretextTrainingAlgo(TrainingAlgo):
         real = self.real_features(batch)
         return self.columns if real is None else replace(self.columns, real=real)
 
+    def draw_views(self, batch: Batch, ctx: Context, count: int = 2) -> list[Batch]:
+        """Independent views of `batch`: by `views`, or without any by swapping cells."""
+        return [self.draw_view(batch, ctx.rng(f"view_{index}"), index) for index in range(count)]
+
+    def draw_view(self, batch: Batch, key: jax.Array, index: int = 0) -> Batch:
+        """One view. `index` picks it from a list of `views`."""
+        if views := getattr(self, "views", None):
+            return draw(views, key, batch, index)
+        return {**batch, "features": self._corrupted(key, batch)}
+
+    def _corrupted(self, key: jax.Array, batch: Batch) -> jax.Array:
+        share = getattr(self, "corruption", 0.0)
+        return self.columns_of(batch).swap(key, batch["features"], share)[0]
+
     def apply(
         self, params: Tree, state: Tree, ctx: Context, *args: Any, **kwargs: Any
     ) -> tuple[Any, Tree]:
@@ -220,6 +273,7 @@ class PretextTrainingAlgo(TrainingAlgo):
             "as many rows.",
         )
         self._record_inputs()
+        self._show_views()
         result = self.fit()
         if self.collapsed:
             warn(
@@ -230,6 +284,33 @@ class PretextTrainingAlgo(TrainingAlgo):
         labels = monitored["target"] if monitored.get("target", np.zeros(())).ndim == 1 else None
         self.project(monitored, labels)
         return result
+
+    def _show_views(self) -> None:
+        """Sends a picture of some training rows and their views to TensorBoard."""
+        views, writer = getattr(self, "views", None), self.controls().destination
+        kind = kind_of(self.as_dataset(), self.model)
+        if not (views and kind != "table" and self.is_logging and takes_images(writer)):
+            return
+        sample = self.as_dataset().split("train").sample
+        rows = _spaced(len(sample["features"]), ROWS_PICTURED)
+        batch = {name: array[rows] for name, array in sample.items()}
+        one = PlatformJit(functools.partial(draw, views), static_argnums=2)
+        turns = len(views) if isinstance(views, list | tuple) else 1
+        drawn = [one(jax.random.key(n), batch, n % turns) for n in range(VIEWS_PICTURED)]
+        write_image(writer, "views", contact_sheet([batch, *drawn], kind == "images"), 0)
+
+    def _neighbour_metrics(self) -> dict[str, float]:
+        sample = self._labelled.rows or self.as_dataset().split("train").sample
+        if "target" not in sample or sample["target"].size != len(sample["features"]):
+            return {}
+        rows = _spaced(len(sample["features"]), neighbours.ROWS_SCORED)
+        target = np.ravel(sample["target"][rows])
+        known = target == target  # false for NaN
+        embedding = embedding_in(self._output(sample, rows[known])) if known.sum() > 1 else None
+        if embedding is None:
+            return {}
+        is_class = self.as_dataset().classes and target.dtype.kind == "f"
+        return neighbours.score(embedding, target[known].astype(int) if is_class else target[known])
 
     def _monitored_rows(self) -> Mapping[str, np.ndarray]:
         data = self.as_dataset()
@@ -260,7 +341,7 @@ class PretextTrainingAlgo(TrainingAlgo):
             figures = ", ".join(f"{k} {v:.3g}" for k, v in measured.items() if "collapsed" not in k)
             kept = " Such an epoch is never kept as the best." if self.early_stopping else ""
             warn(f"The embeddings have collapsed at epoch {self.epoch} ({figures}).{kept}")
-        return measured
+        return measured | self._neighbour_metrics()
 
     def can_be_best(self, row: Mapping[str, Any]) -> bool:
         return not row.get("embedding/collapsed")

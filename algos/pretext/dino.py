@@ -9,8 +9,8 @@ from trainalgo.models import MLP
 from ..engine.step.state import Aux, Context
 from ..engine.step.trees import Batch, Tree
 from .base import PretextTrainingAlgo
-from .parts import apply_to_each, cosines, cross_entropy, follow, two_views
-from .settings import Positive, Share, Size
+from .parts import apply_to_each, cosines, cross_entropy, follow
+from .settings import Positive, Share, Size, ViewSetting
 
 
 class _Head(nn.Module):
@@ -30,6 +30,7 @@ class _Head(nn.Module):
 class DINO(PretextTrainingAlgo):
     """The teacher is a moving average of the student, with batch statistics of its own."""
 
+    views: ViewSetting = None
     corruption: Share = 0.4
     temperature: Positive = 0.1
     teacher_temperature: Positive = 0.04
@@ -49,9 +50,9 @@ class DINO(PretextTrainingAlgo):
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
         own = jax.lax.stop_gradient(ctx.algo_state)
-        views = two_views(self, batch, ctx, self.corruption)
-        taught, teacher_state = apply_to_each(self, own["teacher"], own["state"], batch, ctx, views)
-        learnt, state = apply_to_each(self, params, state, batch, ctx, views)
+        views = self.draw_views(batch, ctx)
+        taught, teacher_state = apply_to_each(self, own["teacher"], own["state"], ctx, views)
+        learnt, state = apply_to_each(self, params, state, ctx, views)
         teacher, student = (
             jnp.stack([o["projector"][1] for o in outs]) for outs in (taught, learnt)
         )

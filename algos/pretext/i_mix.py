@@ -9,12 +9,13 @@ from ..engine.step.state import Aux, Context
 from ..engine.step.trees import Batch, Tree
 from .base import PretextTrainingAlgo
 from .parts import apply_to_each, cosines, cross_entropy, mlp_head
-from .settings import Positive, Size
+from .settings import Positive, Size, ViewSetting
 
 
 class IMix(PretextTrainingAlgo):
     """Each row keeps the larger part of a Beta(`mixup`, `mixup`) split with a random partner."""
 
+    views: ViewSetting = None
     mixup: Positive = 1.0
     temperature: Positive = 0.1
     head_width: Size = 256
@@ -34,16 +35,18 @@ class IMix(PretextTrainingAlgo):
         return jnp.maximum(share, 1 - share), jax.random.permutation(ctx.rng("partner"), rows)
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
-        x = batch["features"]
+        first, second = self.draw_views(batch, ctx) if self.views else (batch, batch)
+        x = first["features"]
         share, partner = self._draw(ctx, len(x))
 
         def blend(rows: jax.Array) -> jax.Array:
             own = share.reshape(-1, *(1,) * (rows.ndim - 1))
             return own * rows + (1 - own) * rows[partner]
 
-        blended, real = blend(x), self.real_features(batch)
+        blended, real = blend(x), self.real_features(first)
         if real is not None:
             blended = jnp.where(real[partner].reshape(x.shape), blended, x)
-        (mixed, clean), state = apply_to_each(self, params, state, batch, ctx, [blended, x])
+        views = [{**first, "features": blended}, second]
+        (mixed, clean), state = apply_to_each(self, params, state, ctx, views)
         logits = cosines(mixed["projector"], clean["projector"]) / self.temperature
         return cross_entropy(blend(jnp.eye(len(x))), logits), Aux(state)

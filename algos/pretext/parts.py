@@ -1,4 +1,4 @@
-"""The heads, losses and views that several methods share."""
+"""The heads and losses that several methods share."""
 
 import flax.linen as nn
 import jax
@@ -12,8 +12,8 @@ from .base import PretextTrainingAlgo
 from .corruption import Scalar
 
 
-def mlp_head(width: int, outputs: int) -> nn.Module:
-    return MLP(outputs, hidden=(width,), norm="batch")
+def mlp_head(width: int, outputs: int, name: str | None = None) -> nn.Module:
+    return MLP(outputs, hidden=(width,), norm="batch", name=name)
 
 
 def cosines(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -31,25 +31,14 @@ def follow(teacher: Tree, student: Tree, momentum: Scalar) -> Tree:
     return jax.tree.map(lambda old, new: momentum * old + (1 - momentum) * new, teacher, student)
 
 
-def two_views(
-    algo: PretextTrainingAlgo, batch: Batch, ctx: Context, share: Scalar
-) -> list[jax.Array]:
-    x, columns = batch["features"], algo.columns_of(batch)
-    return [columns.swap(ctx.rng(f"view_{index}"), x, share)[0] for index in range(2)]
-
-
 def apply_to_each(
-    algo: PretextTrainingAlgo,
-    params: Tree,
-    state: Tree,
-    batch: Batch,
-    ctx: Context,
-    views: list[jax.Array],
+    algo: PretextTrainingAlgo, params: Tree, state: Tree, ctx: Context, views: list[Batch]
 ) -> tuple[list[Tree], Tree]:
-    """One call for each view of `batch`, so that batch norm does not mix their statistics."""
+    """One call for each view, so that batch norm does not mix their statistics."""
     outputs = []
     for view in views:
-        output, state = algo.apply(params, state, ctx, view, **algo.sequence_inputs(batch))
+        named = algo.sequence_inputs(view)
+        output, state = algo.apply(params, state, ctx, view["features"], **named)
         outputs.append(output)
     return outputs, state
 

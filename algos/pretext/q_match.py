@@ -10,8 +10,8 @@ from ..engine.step.state import Aux, Context
 from ..engine.step.trees import Batch, Tree, l2_normalize
 from ..engine.tracing.compiling import PlatformJit
 from .base import PretextTrainingAlgo
-from .parts import cross_entropy, follow, mlp_head
-from .settings import Positive, Share, Size
+from .parts import apply_to_each, cross_entropy, follow, mlp_head
+from .settings import Positive, Share, Size, ViewSetting
 
 
 @functools.partial(PlatformJit, static_argnums=1)  # one compilation, not one per operation
@@ -20,8 +20,9 @@ def _random_directions(key: jax.Array, shape: tuple[int, int]) -> jax.Array:
 
 
 class QMatch(PretextTrainingAlgo):
-    """A student that sees a corrupted row learns which queued rows its teacher finds it like."""
+    """A student that sees a view of a row learns which queued rows its teacher finds it like."""
 
+    views: ViewSetting = None
     corruption: Share = 0.4
     teacher_corruption: Share = 0.0
     temperature: Positive = 0.1
@@ -45,14 +46,15 @@ class QMatch(PretextTrainingAlgo):
         return l2_normalize(projection - projection.mean(0) if self.centered else projection)
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
-        clean, own = batch["features"], jax.lax.stop_gradient(ctx.algo_state)
-        columns, named = self.columns_of(batch), self.sequence_inputs(batch)
-        noisy, _ = columns.swap(ctx.rng("student"), clean, self.corruption)
+        own, clean = jax.lax.stop_gradient(ctx.algo_state), batch
+        noisy = self.draw_view(batch, ctx.rng("student"))
         if self.teacher_corruption:
-            clean, _ = columns.swap(ctx.rng("teacher"), clean, self.teacher_corruption)
-        taught, _ = self.apply(own["teacher"], state, ctx, clean, **named)
+            columns, key = self.columns_of(batch), ctx.rng("teacher")
+            swapped, _ = columns.swap(key, batch["features"], self.teacher_corruption)
+            clean = {**batch, "features": swapped}
+        (taught,), _ = apply_to_each(self, own["teacher"], state, ctx, [clean])
         teacher = self._direction(taught["projector"])
-        out, state = self.apply(params, state, ctx, noisy, **named)
+        (out,), state = apply_to_each(self, params, state, ctx, [noisy])
         truth = jax.nn.softmax((teacher / self.teacher_temperature) @ own["queue"].T)
         logits = (self._direction(out["projector"]) / self.temperature) @ own["queue"].T
         return cross_entropy(truth, logits), Aux(state, extras=teacher)

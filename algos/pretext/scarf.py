@@ -13,7 +13,7 @@ from ..engine.step.state import Aux, Context
 from ..engine.step.trees import Batch, Tree
 from .base import PretextTrainingAlgo
 from .parts import apply_to_each, cosines, cross_entropy, mlp_head
-from .settings import Positive, Share, Size
+from .settings import Positive, Share, Size, ViewSetting
 
 MOST_POOL_VALUES = 1 << 22
 
@@ -21,6 +21,7 @@ MOST_POOL_VALUES = 1 << 22
 class SCARF(PretextTrainingAlgo):
     """The new values come from the training rows, or from a sample of 4M values of them."""
 
+    views: ViewSetting = None
     corruption: Share = 0.3
     temperature: Positive = 1.0
     head_width: Size = 256
@@ -48,14 +49,16 @@ class SCARF(PretextTrainingAlgo):
     def heads(self) -> dict[str, nn.Module]:
         return {"projector": mlp_head(self.head_width, self.projection_width)}
 
-    def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
-        x = batch["features"]
-        columns = self.columns_of(batch)
+    def _corrupted(self, key: jax.Array, batch: Batch) -> jax.Array:
+        x, columns = batch["features"], self.columns_of(batch)
         pool = (x, columns.real) if self._pool is None else (self._pool, self._real_in_pool)
-        noisy, _ = columns.redraw(ctx.rng("redraw"), x, self.corruption, *pool)
-        (other, clean), state = apply_to_each(self, params, state, batch, ctx, [noisy, x])
+        return columns.redraw(key, x, self.corruption, *pool)[0]
+
+    def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
+        noisy = self.draw_view(batch, ctx.rng("redraw"))
+        (other, clean), state = apply_to_each(self, params, state, ctx, [noisy, batch])
         logits = cosines(clean["projector"], other["projector"]) / self.temperature
-        return cross_entropy(jnp.eye(len(x)), logits), Aux(state)
+        return cross_entropy(jnp.eye(len(logits)), logits), Aux(state)
 
     def run(self) -> tuple[Tree, Tree]:
         self._keep_pool()  # the data may have been replaced

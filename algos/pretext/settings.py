@@ -7,15 +7,11 @@ from typing import Annotated, Any, get_origin
 
 from ..engine.errors import require
 from ..engine.options import check_amount, check_count
-
-
-def _check_share(name: str, value: Any) -> None:
-    check_amount(name, value)
-    require(value <= 1, f"{name} must be between 0 and 1; got {value!r}.")
-
+from ..views.drawing import Views, check_share, check_views
 
 FIXED = "fixed"
-Share = Annotated[float, _check_share]
+Share = Annotated[float, check_share]
+ViewSetting = Annotated[Views | None, check_views]
 Amount = Annotated[float, check_amount]
 Positive = Annotated[float, functools.partial(check_amount, positive=True)]
 Size = Annotated[int, check_count, FIXED]
@@ -32,7 +28,7 @@ def declared(kind: type, base: type) -> dict[str, Any]:
         for name, value in values.items()
         if not name.startswith("_")
         and not hasattr(base, name)
-        and isinstance(value, bool | int | float | str | tuple | None)
+        and (name == "views" or isinstance(value, bool | int | float | str | tuple | None))
     }
 
 

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 from ..engine.step.state import Aux, Context
 from ..engine.step.trees import Batch, Tree, l2_normalize
 from .base import PretextTrainingAlgo
-from .parts import apply_to_each, mlp_head, two_views
-from .settings import Positive, Share, Size
+from .parts import apply_to_each, mlp_head
+from .settings import Positive, Share, Size, ViewSetting
 
 
 class SimCLR(PretextTrainingAlgo):
-    """The normalised temperature-scaled cross-entropy of two swap-corrupted views."""
+    """The normalised temperature-scaled cross-entropy of two views."""
 
+    views: ViewSetting = None
     corruption: Share = 0.4
     temperature: Positive = 0.3
     head_width: Size = 256
@@ -24,8 +25,8 @@ class SimCLR(PretextTrainingAlgo):
         return {"projector": mlp_head(self.head_width, self.projection_width)}
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
-        views = two_views(self, batch, ctx, self.corruption)
-        outputs, state = apply_to_each(self, params, state, batch, ctx, views)
+        views = self.draw_views(batch, ctx)
+        outputs, state = apply_to_each(self, params, state, ctx, views)
         first, second = (l2_normalize(out["projector"]) for out in outputs)
         both = jnp.concatenate([first, second])
         others = jnp.where(

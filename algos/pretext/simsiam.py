@@ -8,8 +8,8 @@ from trainalgo.models import MLP
 from ..engine.step.state import Aux, Context
 from ..engine.step.trees import Batch, Tree, l2_normalize
 from .base import PretextTrainingAlgo
-from .parts import apply_to_each, two_views
-from .settings import Share, Size
+from .parts import apply_to_each
+from .settings import Share, Size, ViewSetting
 
 
 class _Head(nn.Module):
@@ -27,6 +27,7 @@ class _Head(nn.Module):
 class SimSiam(PretextTrainingAlgo):
     """The negative cosine between each view's prediction and the other's projection."""
 
+    views: ViewSetting = None
     corruption: Share = 0.4
     head_width: Size = 256
     predictor_width: Size = 64
@@ -36,8 +37,8 @@ class SimSiam(PretextTrainingAlgo):
         return {"projector": _Head(self.head_width, self.predictor_width)}
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
-        views = two_views(self, batch, ctx, self.corruption)
-        outputs, state = apply_to_each(self, params, state, batch, ctx, views)
+        views = self.draw_views(batch, ctx)
+        outputs, state = apply_to_each(self, params, state, ctx, views)
         (z1, guess1), (z2, guess2) = (map(l2_normalize, out["projector"]) for out in outputs)
         z1, z2 = jax.lax.stop_gradient((z1, z2))
         return -(guess1 * z2 + guess2 * z1).sum(-1).mean() / 2, Aux(state)

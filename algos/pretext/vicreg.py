@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from ..engine.step.state import Aux, Context
 from ..engine.step.trees import Batch, Tree
 from .base import PretextTrainingAlgo
-from .parts import apply_to_each, mlp_head, two_views
-from .settings import Amount, Share, Size
+from .parts import apply_to_each, mlp_head
+from .settings import Amount, Share, Size, ViewSetting
 
 
 def _variance(z: jax.Array) -> jax.Array:
@@ -24,6 +24,7 @@ def _covariance(z: jax.Array) -> jax.Array:
 class VICReg(PretextTrainingAlgo):
     """The three terms are taken on an expander's output, as in the paper."""
 
+    views: ViewSetting = None
     corruption: Share = 0.4
     invariance_weight: Amount = 25.0
     variance_weight: Amount = 25.0
@@ -36,8 +37,8 @@ class VICReg(PretextTrainingAlgo):
         return {"projector": mlp_head(self.head_width, self.projection_width)}
 
     def _loss(self, params: Tree, state: Tree, batch: Batch, ctx: Context) -> tuple[jax.Array, Aux]:
-        views = two_views(self, batch, ctx, self.corruption)
-        outputs, state = apply_to_each(self, params, state, batch, ctx, views)
+        views = self.draw_views(batch, ctx)
+        outputs, state = apply_to_each(self, params, state, ctx, views)
         first, second = (out["projector"] for out in outputs)
         terms = {
             "invariance_loss": ((first - second) ** 2).mean(),

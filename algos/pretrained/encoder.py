@@ -187,7 +187,7 @@ class PretrainedEncoder(Wrapper, nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool = False, **named: Any) -> jax.Array:
-        """The embedding, or with a head `[batch, outputs]`."""
+        """The embedding, or with a head `[batch, outputs]`. `named` go to the network."""
         x = self.embed(x, train, **named)
         if self.outputs is None:
             return x

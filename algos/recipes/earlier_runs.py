@@ -43,7 +43,7 @@ def as_first_encoded(
             for name in ("preprocessing.json", "config.json")
         )
         stored = TablePreprocessing.from_dict(saved)
-        same = ReadOptions(**config["reading"]) == options and _names(stored) == _names(fresh)
+        same = type(options)(**config["reading"]) == options and _names(stored) == _names(fresh)
         if stored.format < fresh.format and same:
             return read(preprocessing=stored)
     return dataset
@@ -59,6 +59,14 @@ def recorded_flag(folder: Folder, name: str) -> object:
 def began_as_mlp(folder: Folder) -> bool:
     """Whether `folder` has a run of "mlp", which was the default for tables in release 0.1."""
     return recorded_flag(folder, "model") == "mlp"
+
+
+def began_as_table(folder: Folder) -> bool:
+    """Whether the run in `folder` read a table row by row, as release 0.1 read long ones too."""
+    with contextlib.suppress(OSError, ValueError):
+        saved = json.loads(open_file(local_path(folder) / "preprocessing.json").read_bytes())
+        return not {"sequence", "image"} & {*saved}
+    return False
 
 
 def _names(fitted: TablePreprocessing) -> tuple[tuple[str, ...], set[str]]:

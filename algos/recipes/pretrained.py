@@ -25,6 +25,7 @@ FIELDS = {"frozen": (), "lora": ("rank", "match"), "full": ("layer_decay",)}
 HEAD_EPOCHS, HEAD_EPOCH_STEPS, HEAD_BATCH_SIZE, HEAD_RATE, HEAD_DECAY = 10, 100, 128, 1e-2, 0.05
 # With a small epsilon, Adam gives weak features as much weight as telling ones, and scores lower.
 HEAD_EPSILON = 1e-2
+OFF_WHEN_NONE = ("schedule", "early_stopping")  # for the others, None asks for the default
 LORA_RATE = 1e-3
 BATCH_SIZE, STEPS, FEWEST_EPOCHS, MOST_EPOCHS, WEIGHT_DECAY, BUCKETS = 32, 300, 4, 20, 0.01, 3
 FEW_IMAGES, FEW_TEXTS, SMALLEST_PHOTOGRAPH = 20_000, 20_000, 48
@@ -69,7 +70,7 @@ def pretrained_settings(
     """The keywords of `pretrained_recipe`, with the defaults for `dataset` filled in."""
     import jax
 
-    from ..finetuning import FULL_RATE
+    from ..finetuning import AUGMENTATIONS, FULL_RATE
 
     has_dense = not hasattr(getattr(pretrained, "network", None), "stages")
     usual = "lora" if has_dense and jax.default_backend() != "cpu" else "frozen"
@@ -79,7 +80,7 @@ def pretrained_settings(
         has_dense or tuning != "lora",
         "A ResNet has no dense layers for LoRA to adapt. Choose --tuning frozen or full.",
     )
-    is_augmented = any(settings.get(name) for name in ("random_crop", "random_flip", "mixup"))
+    is_augmented = any(settings.get(name) for name in AUGMENTATIONS)
     fitted, is_cached = dataset.preprocessing, tuning == "frozen" and not is_augmented
     settings = filled(settings, {"batch_size": HEAD_BATCH_SIZE if is_cached else BATCH_SIZE})
     per_epoch, decays = epoch_steps(dataset, settings), settings["optimizer"] != "adam"
@@ -130,7 +131,7 @@ def pretrained_recipe(
         home = [other for other, own in FIELDS.items() if name in own]
         hint = f"It is for --tuning {home[0]}." if home else nearest(name, sum(FIELDS.values(), ()))
         require(False, f"--tuning {tuning} has no field {name!r}. {hint}")
-    settings = {name: value for name, value in settings.items() if value is not None}
+    settings = {n: v for n, v in settings.items() if v is not None or n in OFF_WHEN_NONE}
     settings["schedule"] = as_schedule(settings.get("schedule", "cosine"), warmup)
     require(
         not settings.pop("freeze", None),

@@ -18,7 +18,14 @@ from trainalgo.data.loading import preprocessing_from_dict
 from trainalgo.data.preprocessing import Preprocessing
 
 from ..display.card import NotebookDisplay, RunSummary
-from ..encoders import EncoderWithHead, PretextModel, TokenModel, as_linen, require_embedding
+from ..encoders import (
+    EncoderWithHead,
+    PatchModel,
+    PretextModel,
+    TokenModel,
+    as_linen,
+    require_embedding,
+)
 from ..engine.adapters import adapt
 from ..engine.adapters.base import Adapter
 from ..engine.adapters.precision import stored_precision
@@ -47,7 +54,7 @@ BATCH_SIZE, VALUES_PER_BATCH = 512, 1 << 17
 COMPARISON_FILE = "comparison.json"  # marks the folder of a comparison
 WRAPPERS = {
     kind.__name__: kind
-    for kind in (PretextModel, TokenModel, EncoderWithHead, PretrainedEncoder, LoRA)
+    for kind in (PretextModel, TokenModel, PatchModel, EncoderWithHead, PretrainedEncoder, LoRA)
 }
 
 
@@ -190,7 +197,7 @@ class TrainedRun(Predictor, NotebookDisplay):
         For a table with columns of text, that is their features, side by side.
         """
         task, table = self.info.task, self.preprocessing
-        if task and pretrained_in(self.model):
+        if task and pretrained_in(self.model) and not self._encoder:
             return self._checked_infer(features, task, method="embed")
         if task and not self._encoder and isinstance(table, TablePreprocessing) and table.encoder:
             rows = np.asarray(checked_inputs(features, task, table)["features"])

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+ABSENT_LOGIT = -1e4  # of a class that training lacked
+
 
 @contextmanager
 def on_one_thread() -> Iterator[Any]:
@@ -42,6 +44,21 @@ def _in_all_classes(estimator: Any, found: np.ndarray, classes: int) -> np.ndarr
     return probabilities
 
 
+def _fitted_linear(
+    x: np.ndarray, y: np.ndarray, classes: int, penalty: float, weights: np.ndarray | None = None
+) -> tuple[Any, Any, Any]:
+    """The model, the scale that its features are divided by, and the centre of its target."""
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    scale = x.std() or 1.0  # so that the penalties suit arrays in any unit
+    if not classes:
+        center = y.mean()  # Ridge rounds the target to the features' precision
+        return Ridge(penalty).fit(x / scale, y - center, weights), scale, center
+    # scikit-learn 1.10 replaces C with its inverse, alpha.
+    strength = {"alpha": penalty} if hasattr(LogisticRegression(), "alpha") else {"C": 1 / penalty}
+    return LogisticRegression(**strength, max_iter=300).fit(x / scale, y, weights), scale, 0
+
+
 def linear_predictions(
     x: np.ndarray,
     y: np.ndarray,
@@ -51,18 +68,24 @@ def linear_predictions(
     weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """Logistic regression, or ridge regression for numbers."""
-    from sklearn.linear_model import LogisticRegression, Ridge
-
-    scale = x.std() or 1.0  # so that the penalties suit arrays in any unit
-    x, new_x = x / scale, new_x / scale
+    model, scale, center = _fitted_linear(x, y, classes, penalty, weights)
     if not classes:
-        center = y.mean()  # Ridge rounds the target to the features' precision
-        offsets = Ridge(penalty).fit(x, y - center, weights).predict(new_x)
-        return offsets[:, None].astype(y.dtype) + center
-    # scikit-learn 1.10 replaces C with its inverse, alpha.
-    strength = {"alpha": penalty} if hasattr(LogisticRegression(), "alpha") else {"C": 1 / penalty}
-    model = LogisticRegression(**strength, max_iter=300).fit(x, y, weights)
-    return _in_all_classes(model, model.predict_proba(new_x), classes)
+        return model.predict(new_x / scale)[:, None].astype(y.dtype) + center
+    return _in_all_classes(model, model.predict_proba(new_x / scale), classes)
+
+
+def linear_weights(
+    x: np.ndarray, y: np.ndarray, classes: int, penalty: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """That model as a kernel `[features, outputs]` and a bias, which give logits or the value."""
+    model, scale, center = _fitted_linear(x, y, classes, penalty)
+    found = np.atleast_2d(model.coef_).astype(float)
+    kernel, bias = np.zeros((x.shape[1], classes or 1)), np.full(classes or 1, ABSENT_LOGIT)
+    present = model.classes_ if classes else [0]
+    bias[present] = 0
+    own = present[-len(found) :]  # of two classes, only the second has weights
+    kernel[:, own], bias[own] = found.T / scale, np.float64(center) + model.intercept_
+    return kernel, bias
 
 
 def tree_model(rows: int, classes: int, **settings: Any) -> Any:

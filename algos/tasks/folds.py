@@ -71,7 +71,7 @@ def inputs_of(dataset: Dataset, names: Sequence[str]) -> dict[str, np.ndarray]:
     """The features of these splits end to end, with whatever describes their sequences."""
     keys = [key for key in ("features", *NAMES) if key in dataset["train"]]
     parts = {key: [dataset[name][key] for name in names] for key in keys}
-    return {key: some[0] if len(some) == 1 else np.concatenate(some) for key, some in parts.items()}
+    return {key: some[0] if len(some) == 1 else end_to_end(some) for key, some in parts.items()}
 
 
 def rows_apart(dataset: Dataset, name: str, others: Sequence[str]) -> np.ndarray:

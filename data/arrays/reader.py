@@ -48,18 +48,17 @@ class ArrayReader(Reader):
             )
 
     def encode_labels(self, examples: Examples, split: str, train: Part) -> Labels:
-        _check(examples)
-        ours, theirs = examples.raw, train.examples.raw
-        if ours.shape[1:] != theirs.shape[1:] or _holds_images(ours) != _holds_images(theirs):
-            raise DataError(
-                f"{examples.source} holds {ours.dtype} rows of shape {ours.shape[1:]}, but "
-                f"training has {theirs.dtype} {theirs.shape[1:]}. Save both alike."
-            )
+        _check_alike(examples, train.examples.raw)
         if examples.labels is None:
             raise DataError(f"{examples.source} has no labels; {labels.NEEDS_LABELS}")
         source, like = examples.label_file or examples.source, train.labels
         target = labels.one_per_row(examples.labels)
         return labels.encode_array(source, target, like.distinct, like.values.dtype)
+
+    def read_unlabelled(self, train: Part) -> Iterator[Examples]:
+        for examples in super().read_unlabelled(train):
+            _check_alike(examples := examples._replace(labels=None), train.examples.raw)
+            yield examples
 
     def find_copies(self, parts: Parts) -> None:
         features = parts["train"].examples.raw
@@ -131,4 +130,14 @@ def _check(examples: Examples) -> None:
     if any(array.dtype.kind == "c" for array in arrays.values()):
         raise DataError(
             f"{examples.source} holds complex numbers; save each part as a feature of its own."
+        )
+
+
+def _check_alike(examples: Examples, theirs: np.ndarray) -> None:
+    _check(examples)
+    ours = examples.raw
+    if ours.shape[1:] != theirs.shape[1:] or _holds_images(ours) != _holds_images(theirs):
+        raise DataError(
+            f"{examples.source} holds {ours.dtype} rows of shape {ours.shape[1:]}, but "
+            f"training has {theirs.dtype} {theirs.shape[1:]}. Save both alike."
         )

@@ -1,5 +1,7 @@
 """Finding the image files below a folder, and which sub-folders are splits and which classes."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +10,7 @@ from ..files import folders, pictures
 from ..split import SPLIT_ORDER
 
 UNREAD_PICTURES = (".heic", ".heif", ".svg", ".dcm", ".dng", ".cr2", ".nef", ".arw", ".psd", ".jxl")
+UNLABELLED_FOLDER = re.compile(r"(?i)(^|/)_?(unlabell?ed|unsup(ervised)?|no[ _-]?labels?)/")
 
 
 class ImageFiles(NamedTuple):
@@ -59,9 +62,29 @@ def _is_image(path: Path) -> bool:
         return isinstance(error, pictures.TooLarge)
 
 
-def find_splits(folder: Path, test_folder: Path | None, notes: list[str]) -> dict[str, ImageFiles]:
+def without_labels(files: ImageFiles, named: Sequence[Path]) -> tuple[ImageFiles, ImageFiles]:
+    """The images in the folders of classes, and those that are only to pre-train on.
+
+    The second lie in a folder such as unlabelled/, or in a set that has no two classes. Images
+    within the folders `named` are in neither, since those are read on their own.
+    """
+    top = files.folder.resolve()
+    inner = (path.resolve() for path in named)
+    read = tuple(f"{p.relative_to(top).as_posix()}/" for p in inner if p.is_relative_to(top))
+    names = [name for name in files.names if not name.startswith(read)]
+    labelled = [name for name in names if not UNLABELLED_FOLDER.search(name)]
+    parents = {name.rpartition("/")[0] for name in labelled}
+    levels = {part for parent in parents for part in parent.split("/")} - {""}
+    if len(parents - {""}) < 2 or len(levels - {*folders.splits_among(levels)}) < 2:
+        labelled = []
+    return files._replace(names=labelled), files._replace(names=sorted({*names} - {*labelled}))
+
+
+def find_splits(
+    files: ImageFiles, test_folder: Path | None, notes: list[str]
+) -> dict[str, ImageFiles]:
     """The images of each split that is given, `train` first, all in the folders of classes."""
-    files = _unwrapped(find_images(folder, notes))
+    files = _unwrapped(files)
     named = folders.split_folders(files.folder)
     splits = {split: files.below(path.name) for split, path in named.items()}
     # A class may be called train, so train/ is a split only if it has folders of classes.

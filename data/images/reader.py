@@ -2,7 +2,7 @@
 
 import dataclasses
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -28,6 +28,8 @@ class ImageReader(Reader):
     preprocessing = ImagePreprocessing
     fitted: ImagePreprocessing
     _decoded: dict[str, decoding.Decoded]
+    _unlabelled: ImageFiles
+    _has_classes = True
 
     def check_request(self) -> None:
         path, options, earlier = self.request.path, self.options, self.earlier
@@ -43,12 +45,30 @@ class ImageReader(Reader):
                 )
 
     def find_splits(self) -> dict[str, ImageFiles]:
-        return discovery.find_splits(self.request.path, self.request.test_path, self.notes)
+        request = self.request
+        files = discovery.find_images(request.path, self.notes)
+        if request.pool is not None:
+            files, self._unlabelled = discovery.without_labels(files, request.pool)
+            if not files.names and self._unlabelled.names and request.test_path is None:
+                self._has_classes, files, self._unlabelled = False, self._unlabelled, files
+                return {"train": files}
+            files = files if files.names else self._unlabelled
+        return discovery.find_splits(files, request.test_path, self.notes)
 
     def read(self, source: ImageFiles, split: str | None) -> Examples:
-        return Examples(source.folder, source, source.top_folders())
+        return Examples(source.folder, source.names, source.top_folders() if split else None)
+
+    def read_unlabelled(self, train: Part) -> Iterator[Examples]:
+        if self._unlabelled.names:
+            yield self.read(self._unlabelled, None)
+        for path in self.request.pool or ():
+            if not (path.is_dir() and (files := discovery.find_images(path, self.notes)).names):
+                raise DataError(f"--unlabelled {path} is no folder of images, as --data is.")
+            yield self.read(files, None)
 
     def fit_labels(self, train: Examples) -> Labels:
+        if not self._has_classes:
+            return Labels.absent(len(train.raw))
         classes = labels.class_names("train", np.array(list(set(train.labels)), object))
         if len(classes) < 2:
             raise DataError(
@@ -79,9 +99,8 @@ class ImageReader(Reader):
         usual, resizing = cast(ImageInputs, encoder.inputs())[:2] if encoder else (None, None)
         form = self.options.image_size or usual, resizing
         for split, part in parts.items():  # train comes first, and decides the size and the levels
-            self._decoded[split] = decoding.decode(
-                part.examples.raw, self.fitted, *form, self.notes
-            )
+            files = ImageFiles(part.examples.source, part.examples.raw)
+            self._decoded[split] = decoding.decode(files, self.fitted, *form, self.notes)
             self.fitted = self._decoded[split].fitted
         self.fitted = dataclasses.replace(self.fitted, classes=parts["train"].labels.classes)
         for split, keys in decoding.copy_keys(self._decoded).items():
@@ -97,9 +116,11 @@ class ImageReader(Reader):
     def describe(self, parts: Parts, chosen: Chosen) -> dict[str, Any]:
         train, fitted = parts["train"], self.fitted
         how = "as in the earlier run" if self.earlier else "--image-size sets this"
+        read, source = f"Read {counted(len(train.labels.values), 'image')}", train.examples.source
         self.notes[:0] = [
-            f"Read {counted(len(train.labels.values), 'image')} in {len(fitted.classes or ()):,} "
-            f"classes from {train.examples.source}: {train.labels.list_counts()}.",
+            f"{read} in {len(classes):,} classes from {source}: {train.labels.list_counts()}."
+            if (classes := fitted.classes)
+            else f"{read} from {source}, with no labels, since no two sub-folders name classes.",
             f"Images are resized to {fitted.size}x{fitted.size} ({how}), in "
             f"{'colour' if fitted.channels == 3 else 'grey'}.",
         ]

@@ -5,14 +5,14 @@ import itertools
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..assembly import Examples
+from ..assembly import Examples, Part
 from ..errors import DataError, counted, listing
 from ..files import folders
 from ..files.reading import read_bytes
@@ -80,7 +80,14 @@ class AudioReader(LabelledFileReader):
         labels, rule = _labels_of([*names, *beside], options.label_pattern)
         labels = labels[: len(names)]
         all_differ = len(set(labels)) == len(labels) > 20 and options.task != "regression"
-        if all_differ or not any(labels):
+        found_none = all_differ or not any(labels)
+        if self.request.pool is not None and not trained and (found_none or len(set(labels)) == 1):
+            self.notes.append(
+                f"{folder.name}: Read {counted(len(names), 'WAV file')}, with no labels. Put each "
+                "class in a sub-folder, or give a --label-pattern, to add some."
+            )
+            return Examples(folder, list(files), pd.Series("", names, dtype="str", name="label"))
+        if found_none:
             raise DataError(
                 f"{folder}: The label is {rule}, but that finds no classes in {listing(names, 3)}. "
                 "Put each class in a sub-folder, or give a --label-pattern such as '^([a-z]+)'."
@@ -113,6 +120,12 @@ class AudioReader(LabelledFileReader):
         if split is None:
             raw = _at_rate(raw, self.fitted.sample_rate or raw[0].rate, self.notes)
         return Examples(folder, raw, labels, columns, identifiers={"file": np.array(names, object)})
+
+    def read_unlabelled(self, train: Part) -> Iterator[Examples]:
+        for folder in self.request.pool or ():
+            names = self._wav_names(folder)
+            columns = _found_in_names(names, self.request.sequence_options)
+            yield self.read(Examples(folder, names, None, columns), "unlabelled")
 
     def fit_inputs(self, examples: list[Recording]) -> SequencePreprocessing:
         options, earlier = self.request.sequence_options, self.earlier

@@ -71,7 +71,10 @@ class SequenceReader(Reader):
 
     def fit(self, parts: Parts, drawn: RowsBySplit, notes: list[str]) -> None:
         train = Selection(parts["train"], drawn["train"])
-        fitted = self.fit_inputs(self.examples_of(train))
+        examples = self.examples_of(train)
+        for part in self.pool.values():
+            examples += self.examples_of(Selection(part, np.arange(len(part.labels.values))))
+        fitted = self.fit_inputs(examples)
         self.fitted = dataclasses.replace(fitted, classes=train.part.labels.classes)
 
     @abc.abstractmethod

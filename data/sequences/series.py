@@ -1,6 +1,7 @@
 """`SeriesReader`: time series in `.ts` files, relational ARFF files or tables."""
 
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..tables.formats.detect import name_columns
 from . import series_arrays, series_tables, text_columns
 from .discovery import file_to_score, is_relational, is_ts, split_of
 from .labelled_files import FirstTable, LabelledFileReader
+from .options import NO_LABEL
 from .preprocessing import SequencePreprocessing
 from .series_archives import Task, read_archive_file
 from .series_arrays import Layout, Series
@@ -76,8 +78,19 @@ class SeriesReader(LabelledFileReader):
             taken = {*layout.unit, layout.time, *table.varying, *held_by}
             rest = rows[[name for name in rows if name not in taken or name == target]]
             target = None if target is None else find_column(target, rows.columns, "--target")
-            _check_one_label(table, target, rest)
-            target, identifiers = text_columns.choose_target(rest, target, found)
+            request, identifiers = self.request, tuple[str, ...]()
+            is_wanted = request.needs_target or request.test_path is not None or not named
+            if (
+                target is None
+                and request.pool is not None
+                and not (is_wanted or request.path.is_dir())
+            ):
+                found.append("No --target was given, so the series have no labels.")
+                target = NO_LABEL
+                rows = rows.assign(**{target: ""})
+            else:
+                _check_one_label(table, target, rest)
+                target, identifiers = text_columns.choose_target(rest, target, found)
         self._start_fitting(target, layout, tuple(frame.columns), (*layout.unit, *identifiers))
         self._keep_units_together(rows, layout, target)
         if not named and _numbers_classes(path, rows[target]):
@@ -122,7 +135,7 @@ class SeriesReader(LabelledFileReader):
         return Examples(path, examples, labels, rows, identifiers=self.identifiers_in(rows))
 
     def fit_labels(self, train: Examples) -> Labels:
-        if (train.labels == "").all():
+        if (train.labels == "").all() and self.request.pool is None:
             fix = "name a file with '@classLabel true'"
             fix = f"add the column {self.fitted.target!r}" if self.fitted.layout else fix
             raise DataError(f"{train.source} has no labels; {fix}.")
@@ -134,12 +147,10 @@ class SeriesReader(LabelledFileReader):
         return super().fit_labels(train)
 
     def encode_labels(self, examples: Examples, split: str, train: Part) -> Labels | None:
-        if (ours := _form(examples.raw[0])) != (theirs := _form(train.examples.raw[0])):
-            raise DataError(
-                f"{examples.source} has {ours}, but {train.examples.source} has {theirs}. Use "
-                "files from the same data set."
-            )
-        return super().encode_labels(examples, split, train)
+        return super().encode_labels(_alike(examples, train.examples), split, train)
+
+    def read_unlabelled(self, train: Part) -> Iterator[Examples]:
+        return (_alike(examples, train.examples) for examples in super().read_unlabelled(train))
 
     def fit_inputs(self, examples: list[Series]) -> SequencePreprocessing:
         if self.earlier:
@@ -155,6 +166,15 @@ class SeriesReader(LabelledFileReader):
 def _form(example: Series) -> str:
     stamps = "without" if example.times is None else "with"
     return f"{counted(example.values.shape[1], 'channel')} {stamps} timestamps"
+
+
+def _alike(examples: Examples, train: Examples) -> Examples:
+    if (ours := _form(examples.raw[0])) != (theirs := _form(train.raw[0])):
+        raise DataError(
+            f"{examples.source} has {ours}, but {train.source} has {theirs}. Use files from the "
+            "same data set."
+        )
+    return examples
 
 
 def _check_one_label(

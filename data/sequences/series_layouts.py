@@ -216,13 +216,13 @@ def _stacked(
     values = [other for other in rest if columns[other].measured]
     values = [other for other in values if row_units(frame, (*unit, name, other)).max() >= pairs]
     labels = [target] if target else [other for other in rest if other not in values]
-    if len(values) != 1 or not any(_is_fixed(frame, unit, label) for label in labels):
+    if len(values) != 1 or not any(is_fixed(frame, unit, label) for label in labels):
         return None
     names = sorted(set(category_keys(frame[name])) - {""})
     return Layout(unit, time, tuple(names), stacked=(name, values[0]))
 
 
-def _is_fixed(frame: pd.DataFrame, unit: Sequence[str], name: str) -> bool:
+def is_fixed(frame: pd.DataFrame, unit: Sequence[str], name: str) -> bool:
     """Whether column `name`, where it is filled, has one value for each `unit`."""
     filled = frame[category_keys(frame[name]) != ""]
     return (
@@ -238,7 +238,7 @@ def labelled_unit(rows: pd.DataFrame, layout: Layout, target: str) -> str | None
     for name in layout.unit[:-1]:
         count, labels = (row_units(rows, [column]).max() + 1 for column in (name, target))
         is_grouping = FEWEST_GROUPS <= count < len(rows) and count > labels
-        if is_grouping and _is_fixed(rows, [name], target):
+        if is_grouping and is_fixed(rows, [name], target):
             return name
     return None
 

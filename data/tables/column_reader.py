@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..assembly import Chosen, Examples, Part, Parts, Reader
+from ..assembly import Chosen, Examples, Part, Parts, Reader, Selection
 from ..copies import copy_groups
 from ..dataset import Holdout
 from ..errors import DataError, counted, listing
@@ -42,10 +42,15 @@ class ColumnReader(Reader):
         return examples.labels.to_frame()
 
     def fit_labels(self, train: Examples) -> Labels:
+        if self.request.pool is not None and (train.labels == "").all():
+            return Labels.absent(len(train.raw))
         with about(train.source, self.notes) as found:
             refuse_lists(train.labels, self.options, "a model of sequences")
             labels = fit_target(self.label_frame(train), train.labels.name, self.options, found)
-            note_skipped(train.labels, labels.keep, found)
+            if self.request.pool is None:
+                note_skipped(train.labels, labels.keep, found)
+            elif not labels.keep.all():
+                found.append(f"Unlabelled: {locate(train.labels, ~labels.keep)}.")
         return labels
 
     def must_have_labels(self, split: str) -> bool:
@@ -142,6 +147,12 @@ class ColumnReader(Reader):
                 if absent := [name for name, n in labels.take(rows).counts().items() if not n]:
                     found.append(f"The {split} split has no row of {listing(absent)}.")
         return drawn
+
+    def shares_with_test(self, some: Selection, test: Selection) -> np.ndarray:
+        shared, column = super().shares_with_test(some, test), self.rule.column
+        if column is None or self.rule.groups is None or test.part.split != "train":
+            return shared
+        return shared | in_groups_of(column.iloc[test.rows], self.columns_of(some.part))
 
     def holdout(self, parts: Parts, chosen: Chosen) -> Holdout | None:
         """Copies count as groups, and times become ranks. A rule covers only the training file."""

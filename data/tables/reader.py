@@ -44,6 +44,7 @@ class TableReader(ColumnReader):
     """Reads tables as DataFrames. A request with a `pool` also keeps the unlabelled rows."""
 
     preprocessing = TablePreprocessing
+    has_own_pool = True
     fitted: TablePreprocessing
     target: Target | None
     weight: str | None  # the training table's column of row weights

@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Container
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from trainalgo import algos
 from trainalgo.algos import DivergenceError
-from trainalgo.algos.engine.errors import require
+from trainalgo.algos.engine.errors import nearest, require
 from trainalgo.algos.engine.storage.locations import mirrored
 from trainalgo.algos.engine.storage.run_directory import SUMMARY_FORMAT, write_json
 from trainalgo.algos.recipes.earlier_runs import read_unseen
@@ -119,6 +119,7 @@ def recipe_keywords(flags: SingleRunFlags, *without: str) -> Settings:
     """A flag is the recipe's keyword of its name, unless it concerns the data or the process."""
     data = ("data", "test_data", "target", "data_seed", "reading", "new_rows")
     left_out = (*data, "logdir", "config", "hosts", "pretrained", "tuning", *without)
+    left_out += ("views", "view_args")
     keywords = {name: value for name, value in vars(flags).items() if name not in left_out}
     keywords["model_args"] = keyword_values("--model-args", flags.model_args)
     if keywords.get("class_weights") == ("balanced",):
@@ -126,6 +127,22 @@ def recipe_keywords(flags: SingleRunFlags, *without: str) -> Settings:
     elif isinstance(flags, LabelFlags):
         keywords["class_weights"] = keyword_values("--class-weights", flags.class_weights) or None
     return keywords
+
+
+def with_views(flags: LabelFlags, dataset: Dataset, keywords: Settings) -> Settings:
+    """`keywords`, with the views that --views or --view-args asks for."""
+    is_asked = flags.views or flags.view_args
+    return keywords | {"views": views_of(flags.view_args, dataset) if is_asked else None}
+
+
+def views_of(pairs: tuple[str, ...], dataset: Dataset, model: object = None) -> Any:
+    """The default views for the data and the model, with the changes that --view-args names."""
+    views, changes = algos.default_views(dataset, model), keyword_values("--view-args", pairs)
+    require(views, "Views are for images and series, under a model that is no MLP; leave them out.")
+    for name in changes:
+        hint = nearest(name, vars(views))
+        require(name in vars(views), f"{type(views).__name__} has no setting {name!r}. {hint}")
+    return dataclasses.replace(views, **changes)  # type: ignore[type-var]
 
 
 def attachments(flags: SingleRunFlags, dataset: Dataset) -> Settings:

@@ -118,6 +118,10 @@ class LabelFlags(SingleRunFlags):
     """'balanced', or LABEL=WEIGHT pairs."""
     mixup: float = 0.0
     """The parameter of mixup's Beta distribution, such as 0.2. Series must be of one length."""
+    views: bool = False
+    """Train on random views of images or series, as train-pretext does."""
+    view_args: tuple[str, ...] = ()
+    """Changes to those views, as in: crop=0.5 flip=false. It implies --views."""
     top_k: int = 5
     """With more classes than this, top-k accuracy is reported too."""
     warm_start: str | None = None

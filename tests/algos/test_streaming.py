@@ -15,7 +15,7 @@ from trainalgo.algos import Checkpoints, Execution, SupervisedTraining, load_run
 from trainalgo.algos.engine.devices import array_feeds, feeds
 from trainalgo.algos.engine.devices.placement import Placement
 from trainalgo.algos.engine.loop import evaluation
-from trainalgo.algos.tasks.augmentation import crop_and_flip
+from trainalgo.algos.views.images import crop_and_flip
 from trainalgo.data import Dataset, lazy_rows, load_dataset
 from trainalgo.models import MLP
 from trainalgo.scripts import train_supervised

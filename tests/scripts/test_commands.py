@@ -143,7 +143,7 @@ def test_options_that_share_a_name_share_a_meaning():
     names = [name for method in methods for name in declared(method, algos.PretextTrainingAlgo)]
     assert {name for name in names if names.count(name) > 1} == {
         *("corruption", "temperature", "teacher_temperature", "momentum"),
-        *("head_width", "projection_width"),
+        *("head_width", "projection_width", "views", "hidden_share"),
     }
     tables, sequences, videos = (
         set(vars(kind())) for kind in (data.ReadOptions, data.SequenceOptions, data.VideoOptions)

@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import RidgeClassifier
-from support import ROOT
+from support import ROOT, TABLE_METHODS
 
 from trainalgo.algos import load_run
-from trainalgo.algos.pretext import METHODS
 from trainalgo.data import TablePreprocessing
 from trainalgo.scripts import cli, train_pretext
 
@@ -179,7 +178,7 @@ def test_every_method_pre_trains_an_encoder_that_tells_the_classes(table):
     """The stages on labels see only an encoder, so a linear model stands in for them."""
     run(f"train-pretext --data shop.csv --target kind --labels 0 --logdir run --algo all {PRETEXT}")
     methods = read("run/summary.json")["methods"]
-    assert list(methods) == list(METHODS)
+    assert list(methods) == TABLE_METHODS
     for name, results in methods.items():
         embedded = load_run(f"run/{results['run']}").embed(table)
         assert (

@@ -8,7 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import Crash, assert_close, assert_same, assert_same_run, curves, differ, until_done
+from support import (
+    TABLE_METHODS,
+    Crash,
+    assert_close,
+    assert_same,
+    assert_same_run,
+    curves,
+    differ,
+    until_done,
+)
 
 from trainalgo import algos
 from trainalgo.algos import Aux, ConfigError, EarlyStopping, PretextTrainingAlgo, QMatch, load_run
@@ -224,7 +233,8 @@ def test_stopping_by_hand_inside_the_epoch_loop_takes_over_and_resumes(tmp_path,
 
 
 @pytest.mark.parametrize(
-    "name", [n if n == "q_match" else pytest.param(n, marks=pytest.mark.slow) for n in METHODS]
+    "name",
+    [n if n == "q_match" else pytest.param(n, marks=pytest.mark.slow) for n in TABLE_METHODS],
 )
 def test_each_method_trains_and_resumes_bit_for_bit(name, tmp_path, at_steps):
     def build(folder="cut"):

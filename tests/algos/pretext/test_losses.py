@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.integrate import trapezoid
 from scipy.special import logsumexp, softmax
-from support import assert_close, assert_same
+from support import TABLE_METHODS, assert_close, assert_same
 
 from trainalgo import algos
 from trainalgo.algos.pretext import METHODS
@@ -58,8 +59,8 @@ def entropy(truth, logits):
     return np.mean([-q @ (row - logsumexp(row)) for q, row in zip(truth, logits, strict=True)])
 
 
-def views(a, ctx):
-    return [a.columns.swap(ctx.rng(f"view_{i}"), X, a.corruption)[0] for i in range(2)]
+def views(a, ctx, count=2):
+    return [a.columns.swap(ctx.rng(f"view_{i}"), X, a.corruption)[0] for i in range(count)]
 
 
 # Each takes the weights that are trained, and the same weights where no gradient may flow.
@@ -139,6 +140,30 @@ def vicreg(a, ctx, p, still):
     return loss
 
 
+def byol(a, ctx, p, still):
+    def z(weights, x):
+        return mlp(weights["projector"]["mlp"], encode(weights, x))
+
+    def distance(x, other):
+        guess, teacher = (
+            mlp(p["projector"]["predictor"], z(p, x)),
+            as_numpy(a.algo_state["teacher"]),
+        )
+        return ((unit(guess) - unit(z(teacher, other))) ** 2).sum(1)
+
+    first, second = views(a, ctx)
+    return np.mean(distance(first, second) + distance(second, first)) / 2
+
+
+def lejepa(a, ctx, p, still):
+    z, t = np.stack([project(p, view) for view in views(a, ctx, 4)]), np.linspace(-3, 3, 33)
+    directions = unit(np.asarray(jax.random.normal(ctx.rng("directions"), (256, 5)), float))
+    gaussian = np.exp(-(t**2) / 2)
+    empirical = np.exp(1j * np.einsum("vnw,dw,t->vndt", z, directions, t)).mean(1)
+    statistic = ROWS * trapezoid(abs(empirical - gaussian) ** 2 * gaussian, t).mean()
+    return 0.98 * np.mean((z - z.mean(0)) ** 2) + 0.02 * statistic
+
+
 def as_numpy(params):
     return jax.tree.map(lambda leaf: np.asarray(leaf, float), params["pretext"])
 
@@ -148,7 +173,7 @@ def shaken(tree, seed):
     return jax.tree.map(lambda x: x + 0.2 * random.normal(size=x.shape).astype(x.dtype), tree)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", TABLE_METHODS)
 def test_the_loss_and_its_gradient_match_numpy(name):
     algo = build(name)
     own = dict(algo.algo_state or {})
@@ -246,3 +271,13 @@ def test_dino_starts_its_center_on_a_batch_and_keeps_the_teachers_statistics_apa
     batch_mean = (X @ teacher["encoder"]["dense_0"]["kernel"]).mean(0)
     own = second.algo_state["state"]["batch_stats"]["pretext"]["encoder"]["norm_0"]["mean"]
     assert_close(own, (0.81 * 0.19 - 0.19) * batch_mean)  # two views a step, at momentum 0.9
+
+
+def test_byols_momentum_rises_on_a_cosine_over_the_budget():
+    algo = build("byol", momentum=0.6, steps=4, steps_per_epoch=1, learning_rate=0.1)
+    teacher = jax.device_get(algo.params)
+    for step in range(3):
+        algo.train_epoch()
+        kept = 1 - 0.4 * (1 + np.cos(np.pi * step / 4)) / 2
+        teacher = jax.tree.map(lambda a, b, m=kept: m * a + (1 - m) * b, teacher, algo.params)
+    assert_close(algo.algo_state["teacher"], teacher)

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import assert_close
+from support import TABLE_METHODS, assert_close
 
 from trainalgo import algos
 from trainalgo.algos import VIME, Aux, ConfigError, LinearProbe, PretextTrainingAlgo, load_run
@@ -30,11 +30,12 @@ class MeanOfSteps(nn.Module):
         return nn.Dense(3, name="dense")(x.mean(1, where=real))
 
 
-@pytest.mark.parametrize("name", METHODS.values())
+@pytest.mark.parametrize("name", [METHODS[name] for name in TABLE_METHODS])
 def test_no_loss_or_gradient_depends_on_the_padding(name):
     batches = [padded_with(0), padded_with(99)]
     kind = getattr(algos, name)
     narrow = {"head_width": 4} if hasattr(kind, "head_width") else {}
+    narrow |= {"corruption": 0.4} if name in ("SCARF", "QMatch") else {}  # the others draw views
     algo = kind(None, Dataset(batches[1]), 8, MeanOfSteps(), **narrow)
     ctx = algo.context()
     loss = jax.jit(jax.value_and_grad(lambda p, batch: algo._loss(p, algo.state, batch, ctx)[0]))

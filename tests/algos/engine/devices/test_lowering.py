@@ -16,7 +16,7 @@ from support import ROOT, Regression, make
 from trainalgo import algos
 from trainalgo.algos import Aux, Optimization, Phase
 from trainalgo.algos.pretext import METHODS
-from trainalgo.algos.recipes.pretext import pretext_encoder
+from trainalgo.algos.recipes.pretext import default_encoder, pretext_encoder
 from trainalgo.data import Dataset, SequencePreprocessing
 from trainalgo.scripts import train_sequence, train_slot_video, train_supervised
 
@@ -64,8 +64,10 @@ def command(script, arguments, data):
 
 
 def pretext(method):
-    rows = np.random.default_rng(0).normal(size=(256, 20)).astype(np.float32)
-    return getattr(algos, METHODS[method])(None, Dataset(rows), 256, pretext_encoder())
+    shape = {"mae": (32, 32, 3), "simclr": (32, 32, 3), "ts2vec": (100, 2)}.get(method, (20,))
+    data = Dataset(np.random.default_rng(0).random((256, *shape), np.float32))
+    encoder = pretext_encoder(default_encoder(data, [method]), dataset=data)
+    return getattr(algos, METHODS[method])(None, data, 256, encoder)
 
 
 TEXT = functools.partial(sequences, "text", vocabulary=32_000, special_tokens=4)
