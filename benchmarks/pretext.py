@@ -35,7 +35,7 @@ def results(logdir, name, seed):
 def compare(flags, name, seed):
     import jax
 
-    from trainalgo.algos import Execution, pretrain_and_compare
+    from trainalgo.algos import Execution, pretext_encoder, pretrain_and_compare
     from trainalgo.data import load_pool
 
     # The methods share the programs of the probe and the fine-tune, and the seeds share all.
@@ -49,7 +49,14 @@ def compare(flags, name, seed):
     budget = {key: value for key in ("steps", "folds") if (value := getattr(flags, key))}
     quiet = Execution(progress=False)
     result = pretrain_and_compare(
-        None, dataset, flags.algo, labels=0.01, seed=seed, execution=quiet, **budget
+        None,
+        dataset,
+        flags.algo,
+        model=pretext_encoder(),
+        labels=0.01,
+        seed=seed,
+        execution=quiet,
+        **budget,
     )
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "summary.json").write_text(json.dumps(result.summary))

@@ -5,7 +5,7 @@ from typing import Literal
 
 from trainalgo import algos
 from trainalgo.scripts._shared.parsing import read_arguments
-from trainalgo.scripts._shared.process import as_script
+from trainalgo.scripts._shared.process import as_script, working
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ def main(argv: list[str] | None = None) -> None:
         import jax
 
         run = algos.load_run(flags.run)
-        exported = run.export(flags.out, platforms=flags.platforms or None)
+        with working("Exporting"):
+            exported = run.export(flags.out, platforms=flags.platforms or None)
         args, named = jax.tree.unflatten(exported.in_tree, exported.in_avals)
         inputs = [a.str_short() for a in args] + [f"{k}={a.str_short()}" for k, a in named.items()]
         outputs = ", ".join(array.str_short() for array in exported.out_avals)

@@ -10,7 +10,7 @@ from trainalgo.data import ReadOptions
 from trainalgo.data.options import CellOptions
 from trainalgo.scripts._shared.flags import FLAT
 from trainalgo.scripts._shared.parsing import read_arguments
-from trainalgo.scripts._shared.process import as_script, prepare_process
+from trainalgo.scripts._shared.process import as_script, prepare_process, working
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ def segment_clip(flags: Flags, run: "algos.TrainedRun") -> None:
     given = given or flags.coverage is not None or flags.reading != CellOptions()
     require(not given, "This run segments clips; the flags for tables do not apply.")
     folder = flags.out or f"{Path(flags.data).absolute().stem}-masks"
-    print(*predict_clip(run, flags.data, folder, flags.boxes, flags.mask), sep="\n")
+    with working("Segmenting"):
+        lines = predict_clip(run, flags.data, folder, flags.boxes, flags.mask)
+    print(*lines, sep="\n")
 
 
 def predict_rows(flags: Flags, run: "algos.TrainedRun") -> None:
@@ -63,13 +65,14 @@ def predict_rows(flags: Flags, run: "algos.TrainedRun") -> None:
     out, options = flags.out or f"{what}.csv", ReadOptions(**vars(flags.reading))
     names = ("threshold", "positive", "coverage", "keep", "embed")
     chosen = {name: getattr(flags, name) for name in names}
-    results = algos.predict_file(run, flags.data, out, options=options, **chosen)
-    for note in results.attrs["notes"]:
-        print(note)
+    with working("Predicting"):
+        results = algos.predict_file(run, flags.data, out, options=options, **chosen)
+    print(f"Wrote the {what} of {len(results):,} rows to {out}")
     if metrics := dict(results.attrs["metrics"]):
         label = f"On {metrics.pop('rows'):,} labelled rows:"
         print(label, *(f"{name} {value:.4f}" for name, value in metrics.items()), sep="  ")
-    print(f"Wrote the {what} of {len(results):,} rows to {out}")
+    for note in results.attrs["notes"]:
+        print(note)
 
 
 def main(argv: list[str] | None = None) -> None:

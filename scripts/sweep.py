@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import io
+import shlex
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -278,9 +279,10 @@ def main(argv: list[str] | None = None) -> None:
         if flags.logdir is None:
             print(f"To resume this sweep, add --logdir {logdir}", flush=True)
         table = sweep.run()
+        show(table, *comparable(watched, grid, table))
+        print(f"Next: trainalgo runs {shlex.quote(logdir)}")
         if command:
             command.note_differing_defaults()
-        show(table, *comparable(watched, grid, table))
         print(f"Results are in {logdir}")
         if not table["seeds"].any():
             raise DivergenceError("Every run diverged. Lower the learning rate.")

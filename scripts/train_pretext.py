@@ -23,7 +23,8 @@ from trainalgo.scripts._shared.command import say_how_to_resume, views_of, with_
 from trainalgo.scripts._shared.config import to_config
 from trainalgo.scripts._shared.flags import FLAT, CommonFlags, ModelScheduleFlags
 from trainalgo.scripts._shared.parsing import keyword_values, parse, with_full_paths
-from trainalgo.scripts._shared.process import as_script, new_logdir, prepare_process
+from trainalgo.scripts._shared.process import as_script, new_logdir, prepare_process, working
+from trainalgo.scripts._shared.results import next_command
 
 DIGITS_LABELS = 100
 PRETEXT_FLAGS = (
@@ -34,10 +35,18 @@ PRETEXT_FLAGS = (
 
 @dataclass(frozen=True)
 class Flags(CommonFlags):
-    """Pre-train on all rows, then probe and fine-tune on the labels, beside baselines.
+    """Pre-train on all rows, use the few labels, and say whether pre-training helped.
+
+      trainalgo train-pretext --data customers.csv --target churn --logdir runs/churn
+      trainalgo train-pretext --data photos/ --unlabelled more_photos/
 
     The same command on the same --logdir resumes it.
     """
+
+    FIRST = (
+        "--data --target --unlabelled --test-data --labels --logdir --algo "
+        "--view-args --pretrained --from-run --steps --seed"
+    )
 
     data: str = "digits"
     """A table; series in a .ts file or a long table; a folder of images, WAV files or IDX files;
@@ -72,7 +81,8 @@ class Flags(CommonFlags):
     epochs: int | None = None
     """Passes of pre-training."""
     steps: int | None = None
-    """Overrides --epochs. Default: up to 8,000 for a table, and 3,000 for images or series."""
+    """Overrides --epochs. Default: up to 8,000 for a table, 1,600 for images, and 3,000 for
+    series."""
     patience: int | None = 32
     """Stop pre-training after this many epochs without a lower validation loss."""
     batch_size: int | None = None
@@ -82,7 +92,7 @@ class Flags(CommonFlags):
     optimizer: str = "adamw"
     """For pre-training: adamw, adam (no decay), sgd, momentum, rmsprop or lion."""
     learning_rate: float | None = None
-    """The peak of pre-training's schedule. Default: 0.005; 0.001 for series."""
+    """The peak of pre-training's schedule. Default: 0.005; 0.002 for series."""
     weight_decay: float | None = None
     """In pre-training. Default: 0.1."""
     folds: int | None = None
@@ -92,7 +102,7 @@ class Flags(CommonFlags):
     """What chooses and compares: accuracy (the default), balanced_accuracy, roc_auc, pr_auc or
     loss; for numbers, rmse (the default), mae or r2."""
     finetune_rates: tuple[float, ...] = ()
-    """Tried in fine-tuning and from scratch. Default: three for a table, and otherwise two."""
+    """Tried in fine-tuning and from scratch. Default: three for a table, and otherwise one."""
     finetune_steps: int | None = None
     """The longest run tried on the labels. Default: 20 passes, within about 500 to 3,000 steps."""
     seed: int = 0
@@ -193,11 +203,13 @@ def compare(flags: Flags, dataset: Dataset, published: Any) -> None:
         **{name: getattr(flags, name) for name in (*names, "checkpoints", "execution")},
         **arguments,
     )
-    print(f"\n{comparison}")
+    result, _, details = str(comparison).partition("\n\n")
+    following = [next_command(comparison.logdir)] if comparison.logdir else []
+    print("", result, *following, *["", details] * bool(details), sep="\n", flush=True)
     if comparison.logdir and comparison.model is None:
         run, out = algos.load_run(comparison.logdir), comparison.logdir / "embeddings.csv"
         plain = ReadOptions(**flags.reading.values_of(ReadOptions))
-        with mirrored(out):
+        with mirrored(out), working("Embedding", flags):
             rows = len(algos.predict_file(run, flags.data, out, options=plain))
         print(f"Wrote the embeddings of {rows:,} rows to {out}")
     if comparison.logdir:
@@ -208,7 +220,9 @@ def main(argv: list[str] | None = None) -> None:
     with as_script(farewell="Stopped. Finished stages are saved; the same --logdir resumes."):
         flags = read_flags(argv)
         prepare_process()
-        compare(*load(flags))
+        with working("Reading the data", flags):
+            loaded = load(flags)
+        compare(*loaded)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from trainalgo.scripts._shared.command import filled_in, recipe_keywords
 from trainalgo.scripts._shared.config import to_config
 from trainalgo.scripts._shared.flags import FLAT, LabelFlags, ScheduleFlags
 from trainalgo.scripts._shared.parsing import keyword_values, parse
+from trainalgo.scripts._shared.results import summarize
 
 PAPERS = ("s5-smnist", "s5-listops", "s5-retrieval", "s5-speech", "fnet-base", "adatape-parity")
 FOLLOW = {
@@ -44,7 +45,18 @@ class SequenceSchedule(ScheduleFlags):
 
 @dataclass(frozen=True)
 class Flags(LabelFlags):
-    """Train on labelled sequences. The same command on the same --logdir resumes it."""
+    """Train on labelled time series, recordings or texts.
+
+      trainalgo train-sequence --data sensors.csv --target fault --logdir runs/faults
+      trainalgo train-sequence --data messages.csv --model fnet
+
+    The same command on the same --logdir resumes it.
+    """
+
+    FIRST = (
+        "--data --target --test-data --logdir --series-by --text --group-by "
+        "--max-length --pretrained --model --epochs --seed"
+    )
 
     data: str = "digits"
     """A .ts or ARFF file, a table of series or texts, a folder of WAV or IDX files, a folder that
@@ -194,7 +206,7 @@ def _record_pretraining(flags: Flags, logdir: Path) -> None:
 
 def finish(flags: Flags, algo: "algos.SupervisedTraining") -> None:
     further = strided_scores(algo, flags.test_stride) if flags.test_stride > 1 else {}
-    command.summarize(algo, further)
+    summarize(algo, further)
 
 
 COMMAND = command.Command(read_flags, load, with_defaults, build, finish)

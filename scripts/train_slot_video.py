@@ -13,6 +13,7 @@ from trainalgo.scripts._shared import command
 from trainalgo.scripts._shared.command import filled_in, recipe_keywords
 from trainalgo.scripts._shared.flags import FLAT, ModelScheduleFlags, SingleRunFlags
 from trainalgo.scripts._shared.parsing import keyword_values, parse
+from trainalgo.scripts._shared.results import summarize
 
 PAPERS = (
     "savi-movi",
@@ -27,7 +28,18 @@ PAPERS = (
 
 @dataclass(frozen=True)
 class Flags(SingleRunFlags):
-    """Find objects with slot attention. The same command on the same --logdir resumes it."""
+    """Find the objects in videos or stills, with slot attention.
+
+      trainalgo train-slot-video --logdir runs/sprites
+      trainalgo train-slot-video --data my_clips/ --pretrained facebook/dinov2-small
+
+    The same command on the same --logdir resumes it.
+    """
+
+    FIRST = (
+        "--data --pretrained --logdir --test-data --frame-step --frames --image-size "
+        "--model --model-args --steps --config --seed"
+    )
 
     data: str = "sprites"
     """Frames, GIFs, videos, .npz files or TFRecords; or the built-in 'sprites' or 'tetrominoes'."""
@@ -125,12 +137,9 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SlotAtte
 
 
 def finish(flags: Flags, algo: "algos.SlotAttentionTraining") -> None:
-    command.summarize(algo)
+    summarize(algo)
     if algo.model.matching and not flags.learning_rate:
-        print(
-            "Matching does best untrained, so no weight was changed; --steps would train it. For "
-            f"masks: trainalgo predict --run {algo.logdir} --data CLIP"
-        )
+        print("Matching does best untrained, so no weight was changed; --steps would train it.")
     elif algo.dataset.description.get(SEEN_CLIPS):
         print("The test clips are among those of --data, so training saw their frames.")
 

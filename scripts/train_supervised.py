@@ -17,6 +17,7 @@ from trainalgo.scripts._shared import command
 from trainalgo.scripts._shared.command import filled_in, recipe_keywords
 from trainalgo.scripts._shared.flags import FLAT, LabelFlags, ModelScheduleFlags
 from trainalgo.scripts._shared.parsing import parse
+from trainalgo.scripts._shared.results import summarize
 
 if TYPE_CHECKING:  # the assessment imports JAX, which `--help` must not load
     from trainalgo.algos.assessment.cross_validation import Folds
@@ -27,7 +28,18 @@ FOLLOW = {"tuning": command.FOLLOW_TUNING}
 
 @dataclass(frozen=True)
 class Flags(LabelFlags):
-    """Train a classifier or a regressor. The same command on the same --logdir resumes it."""
+    """Train a classifier or a regressor, on a table or on images.
+
+      trainalgo train-supervised --data customers.csv --target churn --logdir runs/churn
+      trainalgo train-supervised --data photos/ --pretrained facebook/dinov2-small
+
+    The same command on the same --logdir resumes it.
+    """
+
+    FIRST = (
+        "--data --target --test-data --logdir --group-by --time-by --ignore "
+        "--folds --pretrained --model --epochs --seed"
+    )
 
     data: str = "digits"
     """A table; the built-in 'digits'; or a folder with a sub-folder of images per class, Parquet
@@ -167,7 +179,7 @@ def finish(flags: Flags, algo: "algos.SupervisedTraining") -> None:
 
     is_table = isinstance(algo.dataset.preprocessing, TablePreprocessing)
     is_wanted = is_table and (flags.report or flags.folds)
-    command.summarize(algo, assess=assess if is_wanted else None, report=flags.report)
+    summarize(algo, assess=assess if is_wanted else None, report=flags.report)
 
 
 COMMAND = command.Command(read_flags, load, with_defaults, build, finish)

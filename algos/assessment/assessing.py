@@ -9,6 +9,7 @@ import numpy as np
 from trainalgo.data import TablePreprocessing
 
 from ..engine.errors import ConfigError, require
+from ..engine.reporting.progress_bar import waiting
 from ..supervised import SupervisedTraining
 from . import importance, rivals
 from .held_out import NETWORK, Outputs, Part, Scored, parts_of, sample, table_of
@@ -61,7 +62,8 @@ def score_split(
     """`{split: its predictions}`, or nothing if there is no such split."""
     parts = parts_of(algo, split)
     total = sum(len(part.held) for part in parts)
-    scored = [score_part(part, total, compare, explain) for part in parts]
+    with waiting("Scoring beside the baselines", algo.execution.progress):
+        scored = [score_part(part, total, compare, explain) for part in parts]
     return {split: Scored.joined(scored)} if scored else {}
 
 

@@ -18,7 +18,7 @@ from trainalgo.data.splitting import RowsBySplit, split_by_group, split_by_time,
 
 from ..engine.errors import require
 from ..engine.options import Checkpoints, Execution, check_count
-from ..engine.reporting.progress_bar import Bar
+from ..engine.reporting.progress_bar import Bar, waiting
 from ..engine.storage.locations import mirrored
 from ..engine.storage.run_directory import REPORT, RunDirectory
 from ..engine.tracing.sharing import shared_compilation
@@ -143,7 +143,8 @@ class Folds:
         with mirrored(final.logdir), shared_compilation():
             for number, algo in enumerate(self._runs(final, settings), 1):
                 for part in parts_of(algo, "test"):
-                    scored.append(own := score_part(part, total, report, report))
+                    with waiting("Scoring the fold", algo.execution.progress):
+                        scored.append(own := score_part(part, total, report, report))
                     scores = main_scores(own, Outputs.of(algo))
                     folds.append({"fold": number, "rows": len(own.truth)} | scores)
         splits = {"cross_validation": Scored.joined(scored)} if scored else {}

@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,8 +60,8 @@ class Protocol(NamedTuple):
 
 PROTOCOLS = {
     "table": Protocol((2e-4, 1e-3, 5e-3), 5, 500, (64, 256)),
-    "images": Protocol((1e-3, 5e-3), 3, 500, (32, 128)),
-    "series": Protocol((3e-3, 5e-4), 3, 400, (16, 64)),
+    "images": Protocol((2e-3,), 3, 500, (64, 128)),
+    "series": Protocol((3e-3,), 3, 400, (16, 64)),
 }
 
 
@@ -143,7 +144,8 @@ class NetworkTrainer:
         rounds = min(ROUNDS, self.steps or ROUNDS)
         rates = rates if self.tunes else rates[:1]
         batches = [self._batches(fold, rounds) for fold in folds]
-        candidates = _held_out_predictions(algo, rates, folds, batches, Bar(lambda: shown))
+        with closing(Bar(lambda: shown)) as bar:
+            candidates = _held_out_predictions(algo, rates, folds, batches, bar)
         candidates = candidates.reshape(-1, *candidates.shape[2:])
         best = self.metric.best(candidates, self.rows.held_out_target) if self.tunes else rounds - 1
         if not np.isfinite(candidates[best]).all():
@@ -166,7 +168,7 @@ class NetworkTrainer:
             if is_solved
             else lambda: self._tune(source, frozen, stages.execution().progress)
         )
-        tuned, refit = stages.once(name, key, tune, title(name)), list[Predictor]()
+        tuned, refit = stages.once(name, key, tune, title(name), not is_solved), list[Predictor]()
 
         def train() -> Outcome:
             # A network trained from another encoder, as before more pre-training, is not replaced.
@@ -267,7 +269,6 @@ def _held_out_predictions(
             curve.append(np.concatenate(parts, -2)[..., :longest, :])
             bar.advance(next(done))
         found.append(np.stack(curve, axis=-3))
-    bar.close()
     table = np.reshape(found, (len(rates), len(folds), len(batches[0]), longest, -1))
     if task.kind == "regression":  # on the host, where large targets keep their digits
         table = table.astype(split["target"].dtype) * task.spread + task.center

@@ -165,6 +165,7 @@ class Comparison:
         if "verdict" not in summary:
             yield f"Pre-trained on {summary['pretext_rows']:,} rows, with no labels."
             return
+        yield from self._advice()
         metric = summary["metric"]
         used, held_out, folds, test = (summary["labels"][name] for name in COUNTS)
         headings = {
@@ -178,15 +179,14 @@ class Comparison:
         for split in (split for split in SPLITS if split in summary):
             entries = self._entries(split)
             if np.isnan([entry[metric] for entry in entries.values()]).all():
-                yield f"{headings[split]}: {metric} is undefined, since their targets are alike.\n"
+                yield f"\n{headings[split]}: {metric} is undefined, since their targets are alike."
                 continue
             reference = reference_in(entries)
             rows = [("", f"{metric} (95% interval{better})", f"minus {title(reference)}")]
             for name, entry in entries.items():
                 gap = self._figure(*_difference(entry), signed=True) if name != reference else ""
                 rows.append((title(name), self._figure(entry[metric], *entry["interval"]), gap))
-            yield f"{headings[split]}:\n{text_table(rows)}\n"
-        yield from self._advice()
+            yield f"\n{headings[split]}:\n{text_table(rows)}"
 
     def _advice(self) -> Iterator[str]:
         summary, found = self.summary, self.summary["verdict"]
@@ -211,7 +211,13 @@ class Comparison:
         where = f", in {self.logdir / summary['model']}" if self.logdir else ""
         user = "trainalgo predict and load_run use" if self.logdir else "Comparison.model is"
         network = "network trained from scratch" if summary["chosen"] == SCRATCH else None
-        yield f"{user} the {network or title(summary['chosen'])}{where}."
+        split = "test" if "test" in summary else "validation"
+        entry = self._entries(split)[summary["chosen"]]
+        score = self._figure(entry[summary["metric"]], *entry["interval"])
+        yield (
+            f"{user} the {network or title(summary['chosen'])}{where}. Its {split} "
+            f"{summary['metric']} is {score}."
+        )
 
     def __repr__(self) -> str:
         return "\n".join(self._lines())

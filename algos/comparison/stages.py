@@ -15,7 +15,7 @@ import numpy as np
 
 from ..engine.errors import DifferentRun, RunPaused, warn, writing
 from ..engine.options import Checkpoints, Execution
-from ..engine.reporting.progress_bar import Bar
+from ..engine.reporting.progress_bar import Bar, waiting
 from ..engine.storage.files import atomic_path
 from ..engine.storage.fresh_start import start_afresh
 from ..engine.storage.locations import changing, fetch, open_folder
@@ -139,7 +139,14 @@ class Stages:
             changes.setdefault("max_time", max(limit - (time.monotonic() - self._started), 1e-3))
         return replace(self._execution, **changes)
 
-    def once(self, name: str, key: str, compute: Callable[[], Outcome], title: str = "") -> Outcome:
+    def once(
+        self,
+        name: str,
+        key: str,
+        compute: Callable[[], Outcome],
+        title: str = "",
+        has_bar: bool = False,
+    ) -> Outcome:
         """A stage's stored outcome, or else `compute()`. `key` digests all that it depends on."""
         path = self.folder(f"stages/{name.replace('/', '-')}-{key}.npz")
         if path and path.exists():
@@ -151,7 +158,10 @@ class Stages:
                 warn(f"{path} is damaged, so that stage runs again.")
         if title:
             self.note(f"Tuning and training: {title}.")
-        outcome = compute()
+        activity = f"Fitting {title}" if title else "Training on all the labels"
+        with waiting(activity, self._execution.progress and not has_bar):
+            (f"Fitting {title}" if title else "Training on all the labels",)
+            outcome = compute()
         if path:
             with changing(path), atomic_path(path) as partial:
                 settings = json.dumps(outcome.settings)

@@ -19,13 +19,14 @@ from . import DEFAULT_METHODS, METHODS, WARMUP_STEPS
 from .base import PretextTrainingAlgo
 from .registry import Method
 from .settings import declared
+from .simclr import SimCLR
 
 OF_CELLS = ("vime", "tabnet")  # they restore a table's cells, and take no views
 SHORTEST_EPOCH, SHORTEST_EPOCH_OF_VIEWS, LONGEST_EPOCH, MOST_EPOCHS = 20, 50, 400, 200
-IMAGE_STEPS, SERIES_PASSES = 3000, 10
+IMAGE_STEPS, SERIES_PASSES = 1600, 10
 # Rows with more features than this, and images with more pixels, get fewer steps.
 WIDEST_AT_FULL_LENGTH, LARGEST_AT_FULL_LENGTH = 800, 32 * 32
-DEFAULT_DECAY, ADAPTING_FACTOR = 0.1, 0.01
+DEFAULT_DECAY, ADAPTING_FACTOR, SIMCLR_TEMPERATURE = 0.1, 0.01, 0.2
 
 
 def default_method(data: Dataset, model: Any) -> str:
@@ -52,12 +53,12 @@ def _budget(data: Dataset, model: Any) -> dict[str, Any]:
         share = min(1, max(WIDEST_AT_FULL_LENGTH / math.prod(shape), 0.1))
         return {"batch_size": 256, "steps": int(8000 * share), "learning_rate": 5e-3}
     if kind == "series":
-        steps = int(np.clip(SERIES_PASSES * len(data["train"]["features"]) // 16, 300, 3000))
-        return {"batch_size": 16, "steps": steps, "learning_rate": 1e-3}
+        steps = int(np.clip(SERIES_PASSES * len(data["train"]["features"]) // 16, 400, 3000))
+        return {"batch_size": 16, "steps": steps, "learning_rate": 2e-3}
     if pretrained_in(model):
         steps = 100 if jax.default_backend() == "cpu" else 1000
         return {"batch_size": 32, "steps": steps, "learning_rate": 1e-3}
-    share = min(1, max(LARGEST_AT_FULL_LENGTH / math.prod(shape[:2]), 0.1))
+    share = min(1, max(math.sqrt(LARGEST_AT_FULL_LENGTH / math.prod(shape[:2])), 0.1))
     return {"batch_size": 128, "steps": int(IMAGE_STEPS * share), "learning_rate": 5e-3}
 
 
@@ -84,6 +85,8 @@ def settings_for(
         "batch_size", usual["batch_size"] if is_table else max(min(usual["batch_size"], rows), 2)
     )
     check_count("batch_size", settings["batch_size"], least=2)
+    if method is SimCLR and not is_table:
+        settings.setdefault("temperature", SIMCLR_TEMPERATURE)
     if "epochs" not in settings:
         # Patience counts epochs, so unbounded epochs would stop tiny data at once, and huge never.
         shortest = SHORTEST_EPOCH if is_table else SHORTEST_EPOCH_OF_VIEWS

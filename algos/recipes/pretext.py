@@ -20,13 +20,13 @@ EncoderName = Literal["mlp", "resmlp", "cnn", "resnet", "vit", "dilated"]
 ENCODERS: dict[str, tuple[str, Settings]] = {
     "mlp": ("MLP", DEFAULT_ENCODER),
     "resmlp": ("ResidualMLP", {"width": 192, "norm": "batch", "dropout": 0.0}),
-    "cnn": ("CNN", {"width": 512, "dropout": 0.0}),
+    "cnn": ("CNN", {"channels": (32, 64, 128), "width": None, "dropout": 0.0}),
     "resnet": ("ResNet", {}),
     "vit": ("ViT", {}),
     "dilated": ("DilatedCNN", {"depth": 4, "last_width": 128, "reads": "changes", "pool": "both"}),
 }
 KINDS = {"cnn": "images", "resnet": "images", "vit": "images", "dilated": "series"}
-PATCHES_A_SIDE, MOST_PATCHES, FRAMES_PER_SECOND = 8, 64, 64
+SMALL_SIDE, PATCHES_A_SIDE, MOST_PATCHES, FRAMES_PER_SECOND = 40, 8, 64, 64
 
 
 def default_encoder(dataset: Dataset, methods: Collection[object] = ()) -> EncoderName:
@@ -59,6 +59,9 @@ def _sized(model: EncoderName, dataset: Dataset) -> Settings:
     )
     if model == "vit":
         return {"patch_size": math.ceil(max(shape[:2]) / PATCHES_A_SIDE)}
+    if model == "cnn":  # a narrow first stage for each doubling of the side
+        halvings = max(math.ceil(math.log2(max(shape[:2]) / SMALL_SIDE)), 0)
+        return {"channels": (16,) * halvings + ENCODERS[model][1]["channels"]}
     if model != "dilated":
         return {}
     if frame := frame_for(dataset):

@@ -193,10 +193,10 @@ def predict_clip(
 
     how = f"the first frame's {'mask' if model.initial == 'mask' else 'boxes'}"
     notes = [
-        f"The slots start from {how if model.conditioned else 'no prompt'}.",
         f"Wrote {counted(len(clip.names), 'PNG mask')} of {first.shape[1]}x{first.shape[0]} to "
         f"{folder}, with {BOXES}, {f'{VIDEO}, ' * bool(append)}{OVERLAY} and {MASKS}, of shape "
         f"{shape}.",
+        f"The slots start from {how if model.conditioned else 'no prompt'}.",
     ]
     asked = np.flatnonzero(prompt["boxes"].any(1)) + 1 if prompt else ()
     if lost := sorted({*map(int, asked)} - {row[1] for row in rows}):
@@ -207,5 +207,5 @@ def predict_clip(
     if not append:
         notes.append(f"With PyAV, from pip install av, there would be an {VIDEO} too.")
     if (step := trained.reading.get("frame_step", 1)) > 1:
-        notes.insert(0, f"As in training, one frame in {step} is read: mask t is frame {step} * t.")
+        notes.append(f"As in training, one frame in {step} is read: mask t is frame {step} * t.")
     return notes

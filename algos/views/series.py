@@ -30,10 +30,10 @@ class SeriesViews:
         jitter: the deviation of the noise, as a share of the channel's deviation within the row.
     """
 
-    crop: float = 0.7
-    mask: float = 0.2
+    crop: float = 0.8
+    mask: float = 0.1
     scale: float = 0.1
-    jitter: float = 0.05
+    jitter: float = 0.02
 
     def __post_init__(self) -> None:
         check_amount("crop", self.crop, positive=True)

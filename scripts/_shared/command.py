@@ -4,24 +4,20 @@ import dataclasses
 from collections.abc import Callable, Container
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from trainalgo import algos
-from trainalgo.algos import DivergenceError
 from trainalgo.algos.engine.errors import nearest, require
 from trainalgo.algos.engine.storage.locations import mirrored
-from trainalgo.algos.engine.storage.run_directory import SUMMARY_FORMAT, write_json
 from trainalgo.algos.recipes.earlier_runs import read_unseen
 from trainalgo.algos.recipes.pretrained import MODEL as PRETRAINED
 from trainalgo.algos.recipes.pretrained import encoder_for, hint_for
 from trainalgo.algos.recipes.shared import Settings
-from trainalgo.algos.tasks.guessing import against_guessing
 from trainalgo.data import Dataset
 
 from .config import to_config
 from .flags import CommonFlags, LabelFlags, SingleRunFlags
 from .parsing import keyword_values, with_full_paths
-from .process import as_script, join_hosts, new_logdir, prepare_process
+from .process import as_script, join_hosts, new_logdir, prepare_process, working
+from .results import summarize
 
 C = TypeVar("C", bound=CommonFlags)
 S = TypeVar("S", bound=SingleRunFlags)
@@ -58,7 +54,8 @@ class Command(Generic[S, A]):
             flags = self.read_flags(argv)
             prepare_process()
             join_hosts(flags.hosts, flags.logdir)
-            flags, dataset = self.load(flags)
+            with working("Reading the data", flags):
+                flags, dataset = self.load(flags)
             algo = self.build(flags, dataset, flags.logdir or new_logdir(flags.data))
             say_how_to_resume(flags, algo.logdir)
             with mirrored(algo.logdir), algo.controls().tracking():
@@ -168,59 +165,3 @@ def with_new_head(
     return algos.pretrained_recipe(
         logdir, dataset, encoder, tuning=flags.tuning, attachments=files, **keywords
     )
-
-
-def summarize(
-    algo: "algos.TrainingAlgo",
-    further: Settings | None = None,
-    assess: "Callable[[], algos.Assessment] | None" = None,
-    report: bool = False,
-) -> None:
-    """Evaluates the weights that the run returned on every split, and adds `further` scores.
-
-    `assess` gives the scores with intervals, and `report` has them written as a page too.
-    """
-    # These import JAX, which `--help` must not load.
-    from trainalgo.algos.pretrained.encoder import encoder_record
-    from trainalgo.algos.tasks.folds import MEMBER
-
-    summary: Settings = {
-        "format": SUMMARY_FORMAT,
-        "steps": algo.step,
-        "finished": algo.finished,
-        "best_epoch": algo.best_epoch,
-        "skipped_steps": algo.skipped_steps,
-        "data": algo.dataset.description,
-    }
-    if record := encoder_record(algo.model, algo.dataset.preprocessing):
-        summary["pretrained"] = record
-    for split in algo.dataset:
-        metrics = algo.evaluate(split)
-        summary[split] = {name: value for name, value in metrics.items() if np.ndim(value) == 0}
-        for name in metrics.keys() - summary[split].keys():
-            summary.setdefault(name, {})[split] = metrics[name].round().astype(int)
-        figures = [f"{name} {value:.4f}" for name, value in summary[split].items()]
-        if split == "validation" and MEMBER in algo.dataset.split(split).sample:
-            figures.append("(out of fold)")
-            summary["out_of_fold"] = True
-        print(f"{split:10}", *figures, sep="  ")
-    for label, scores in (further or {}).items():
-        summary[label] = scores
-        print(label, *(f"{name} {value:.4f}" for name, value in scores.items()), sep="  ")
-    weighted = getattr(algo, "class_weights", None) is not None
-    if verdict := against_guessing(algo.dataset, summary, weighted):
-        print(verdict)
-    is_finite, assessment = np.isfinite(summary["train"]["loss"]), None
-    if algo.steps == 0 and algo.step and algo.checkpoints.on_change == "continue":
-        print("These scores may be of other data, so the run's summary.json is left as it was.")
-    else:
-        if assess and is_finite:
-            print(f"\n{(assessment := assess())}\n")
-            summary["scores"] = assessment.summary
-        if algo.logdir and not algo.execution.debug:
-            write_json(algo.logdir / "summary.json", summary)
-            if assessment and report:
-                print(f"The report is {assessment.write()}")
-            print(f"Results are in {algo.logdir}")
-    if not is_finite:
-        raise DivergenceError("The model diverged: its loss is not finite. Lower --learning-rate.")

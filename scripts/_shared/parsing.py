@@ -19,6 +19,7 @@ from trainalgo.data import DataError
 
 from .config import find_config, read_config
 from .flags import CommonFlags
+from .help_page import help_page
 
 PATHS = ("data", "test_data", "unlabelled", "warm_start", "from_run")
 
@@ -28,6 +29,9 @@ F = TypeVar("F", bound=CommonFlags)
 
 def read_arguments(kind: type[T], argv: list[str] | None, program: str, **options: Any) -> T:
     """`tyro.cli`, except that a dataclass's own error is raised, in place of a usage message."""
+    if {"-h", "--help"} & {*(sys.argv[1:] if argv is None else argv)}:
+        print(help_page(kind, options.get("default"), program))
+        sys.exit(0)
     try:
         with contextlib.redirect_stderr(io.StringIO()) as complaint:
             return tyro.cli(kind, args=argv, prog=program, **options)

@@ -9,7 +9,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,6 +18,7 @@ from trainalgo.algos import ConfigError, DivergenceError, Hosts, RunDirectoryErr
 from trainalgo.algos.engine import hosts
 from trainalgo.algos.engine.errors import REQUEUE_STATUS, DifferentRun, require, warn
 from trainalgo.algos.engine.loop.signals import SIGNALS
+from trainalgo.algos.engine.reporting.progress_bar import waiting
 from trainalgo.algos.engine.storage.run_directory import require_one_host
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
@@ -51,6 +52,12 @@ def prepare_process() -> None:
             algos.enable_compilation_cache()
         except ConfigError as error:
             warn(f"Compiling without a cache. {error} Set JAX_COMPILATION_CACHE_DIR to name one.")
+
+
+def working(activity: str, flags: object = None) -> AbstractContextManager[None]:
+    """Announces an activity that lasts, unless `flags` have --no-progress."""
+    wanted = getattr(getattr(flags, "execution", None), "progress", True)
+    return waiting(activity, wanted and hosts.leads())
 
 
 def join_hosts(cluster: Hosts, logdir: str | None) -> None:

@@ -6,16 +6,28 @@ import json
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tyro
 from support import ROOT, assert_same, differ
 
 from trainalgo import algos, data
+from trainalgo.algos.engine.reporting import progress_bar
 from trainalgo.algos.pretext import METHODS
 from trainalgo.algos.pretext.settings import declared
-from trainalgo.scripts import cli, train_pretext, train_sequence, train_slot_video, train_supervised
+from trainalgo.scripts import (
+    cli,
+    predict,
+    train_pretext,
+    train_sequence,
+    train_slot_video,
+    train_supervised,
+)
+from trainalgo.scripts._shared.help_page import help_page
+from trainalgo.scripts._shared.process import working
 
 TRAINING = ("train-supervised", "train-pretext", "train-sequence", "train-slot-video")
 SMALL = {
@@ -176,3 +188,29 @@ def test_the_other_spellings_of_format_1_are_read():
         Path("c.json").write_text(json.dumps({"algo": [methods], "algo_args": ["alpha=2", "a=1"]}))
         flags = train_pretext.read_flags(["--config", "c.json", "--algo", methods])
         assert flags.algo_args == (*wanted, "a=1")
+
+
+@pytest.mark.parametrize("script", [*SMALL, train_pretext, predict], ids=lambda s: s.__name__)
+def test_help_leads_with_a_dozen_flags_and_lists_all_that_are_parsed(script, capsys):
+    def listed(text):
+        plain = re.sub(r"\x1b\[[0-9;]*m", "", text)
+        return re.findall(r"(?m)^\S? {1,2}(--[\w.-]+)", plain)
+
+    with pytest.raises(SystemExit):
+        tyro.cli(script.Flags, args=["--help"])
+    parsed = listed(capsys.readouterr().out)
+    page = help_page(script.Flags, None if script is predict else script.Flags(), "trainalgo")
+    assert sorted(listed(page)) == sorted(parsed)
+    first = listed(page.partition("Start here:")[2].partition("\n\n")[0])
+    assert "--data" in first[:2] and 10 <= len(first) <= 12
+
+
+def test_work_that_lasts_is_announced_and_quick_work_is_not(monkeypatch, capsys):
+    with working("Reading"):
+        pass
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(progress_bar, "SECONDS_UNANNOUNCED", 0)
+    with working("Reading"):
+        while not (printed := capsys.readouterr().err):
+            time.sleep(0.01)
+    assert printed.startswith("Reading: ")

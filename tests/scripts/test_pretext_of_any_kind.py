@@ -44,7 +44,12 @@ def photos(tmp_path, monkeypatch):
 def test_images_on_disk_stream_through_every_stage(monkeypatch):
     monkeypatch.setattr(lazy_rows, "MOST_BYTES_IN_MEMORY", 30_000)
     monkeypatch.setattr("trainalgo.algos.comparison.networks.MOST_BYTES_AT_ONCE", 1)
-    monkeypatch.setattr(lazy_rows.LazyRows, "__array__", None)  # which would read every row
+
+    def whole(rows, *_, **__):
+        assert not lazy_rows.is_on_disk(rows), "every row was read at once"
+        return rows[:]
+
+    monkeypatch.setattr(lazy_rows.LazyRows, "__array__", whole)
     flags = f"--model-args channels=4 width=8 --steps 10 --view-args grey=0 {SHORT}"
     run(command := f"train-pretext --data photos --logdir run {flags}")
     summary = summary_of("run")

@@ -2,16 +2,37 @@
 
 import importlib.util
 import sys
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tqdm import tqdm
 
 from ..notebooks import in_notebook
 
-SECONDS_BETWEEN_LINES = 10.0
+SECONDS_BETWEEN_LINES, SECONDS_UNANNOUNCED = 10.0, 4.0
 METRICS_SHOWN = 3
+
+
+@contextmanager
+def waiting(activity: str, shown: bool = True) -> Iterator[None]:
+    """For work that has no steps to count: if it lasts, a line gives its seconds now and then."""
+    done, start = threading.Event(), time.monotonic()
+
+    def announce() -> None:
+        pause = SECONDS_UNANNOUNCED
+        while shown and not done.wait(pause):
+            tqdm.write(f"{activity}: {time.monotonic() - start:.0f} s so far.", file=sys.stderr)
+            pause = SECONDS_BETWEEN_LINES
+
+    (thread := threading.Thread(target=announce, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 class Bar:
@@ -21,6 +42,7 @@ class Bar:
         self._total: int | None = None  # None while the bar is closed or disabled
         self._values: dict[str, float] = {}
         self._label = ""
+        self._before_first_step = ExitStack()
 
     def open(self, step: int, total: int) -> None:
         if not self._enabled():
@@ -28,6 +50,8 @@ class Bar:
         self._first = self._step = step
         self._total = total
         self._opened = self._printed = time.monotonic()
+        if not in_notebook():  # where a thread's lines could land in another cell
+            self._before_first_step.enter_context(waiting("Preparing and compiling"))
         if in_notebook() or sys.stderr.isatty():
             kind: Any = tqdm
             if in_notebook() and importlib.util.find_spec("ipywidgets"):
@@ -43,6 +67,7 @@ class Bar:
     def advance(self, step: int) -> None:
         if self._total is None:
             return
+        self._before_first_step.close()
         self._step = step
         if self._live is not None:
             self._live.update(step - self._live.n)
@@ -50,6 +75,7 @@ class Bar:
             self._print_line()
 
     def show(self, values: Mapping[str, float], label: str | None = None) -> None:
+        self._before_first_step.close()
         self._values |= values
         self._label = label or self._label
         if self._live is not None:
@@ -79,6 +105,7 @@ class Bar:
             tqdm.write(text, file=sys.stderr)
 
     def close(self) -> None:
+        self._before_first_step.close()
         if self._live is not None:
             self._live.close()
         elif self._total is not None:

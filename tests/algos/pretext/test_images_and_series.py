@@ -128,7 +128,7 @@ def test_a_run_resumes_bit_for_bit_is_monitored_and_opens_again(kind, tmp_path, 
     whole = build("whole")
     whole.run()
     at_steps |= {2: signal.SIGTERM, 5: Crash}
-    assert_same_run(until_done(build), whole)
+    assert_same_run(until_done(build)[0], whole)
     embedded = load_run(tmp_path / "whole").embed(rows)
     assert_close(embedded, whole.embed(rows))
     score = neighbours.score(embedded, data["train"]["target"])["neighbours/accuracy"]
