@@ -61,48 +61,46 @@ validation:
   anchors: warn
 
 nav:
-  - Start:
-      - Home: index.md
-      - scripts.md
+  - Home: index.md
+  - Tutorials:
+      - A table: tutorials/table.md
+      - Your own loop: tutorials/own-loop.md
+      - Photographs: tutorials/photographs.md
+      - A clip: tutorials/clip.md
+      - concepts.md
       - notebooks.md
       - From Lightning or Keras: migrating.md
-      - scikit-learn: scikit-learn.md
-  - Train:
+  - Train on your files:
       - supervised.md
-      - ensemble.md
       - scores.md
       - pretrained.md
       - few-labels.md
-      - pretext.md
       - sequences.md
       - slots.md
-      - footage.md
       - predict.md
-  - Your own algorithm:
+      - scikit-learn: scikit-learn.md
+  - Write your own:
       - algorithms.md
-      - Control of the step: steps.md
-      - examples.md
+      - steps.md
       - optimization.md
       - debugging.md
-  - Data:
+      - own-data.md
+  - Run it well:
+      - resume.md
+      - sweeps.md
+      - scale.md
+      - performance.md
+      - large-data.md
+  - Reference:
+      - scripts.md
       - data.md
       - tables.md
-      - images.md
       - sequence-data.md
       - video-data.md
-      - large-data.md
-      - own-data.md
-  - Models:
       - models.md
-      - sequence-models.md
-  - Running:
-      - resume.md
-      - scale.md
-      - sweeps.md
-      - performance.md
       - benchmarks.md
-  - Reference:
       - trainalgo.algos: api/algos.md
       - trainalgo.data: api/data.md
       - trainalgo.models: api/models.md
+  - Contribute:
       - architecture.md

@@ -1,4 +1,4 @@
-"""The figures of docs/footage.md, on clips with masks in DAVIS's layout.
+"""The figures of real footage, on clips with masks in DAVIS's layout.
 
 python benchmarks/footage.py scores TRAIN_FOLDER TEST_FOLDER --seeds 0 1 2 [flags of the command]
 python benchmarks/footage.py baselines TEST_FOLDER

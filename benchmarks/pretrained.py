@@ -1,4 +1,4 @@
-"""The figures of docs/pretrained.md. `speed` needs the extra `peers`.
+"""The figures of pretrained encoders. `speed` needs the extra `peers`.
 
 python benchmarks/pretrained.py speed
 python benchmarks/pretrained.py photographs IMAGENETTE_FOLDER

@@ -1,4 +1,4 @@
-"""The figures of docs/slots.md.
+"""The figures of slots on generated data.
 
 python benchmarks/slots.py train conditioned --seeds 0 1 2
 python benchmarks/slots.py baselines

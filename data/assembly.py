@@ -313,7 +313,7 @@ def _read_pool(reader: Reader, train: Part) -> Parts:
 
 
 def _choose_unlabelled(reader: Reader, test: Selection | None) -> Chosen:
-    chosen = {}
+    chosen: Chosen = {}
     for name, part in reader.pool.items():
         rows = np.arange(len(part.labels.values))
         if test and (shared := reader.shares_with_test(Selection(part, rows), test)).any():

@@ -327,6 +327,8 @@ def _located(request: R, find: Callable[..., Any], built_in: Collection[str]) ->
     if isinstance(data, str) and data in built_in:
         if request.target is not None or test_data is not None:
             raise DataError(f"The built-in {data!r} takes no --target or --test-data; omit them.")
+        if request.pool:
+            raise DataError(f"The built-in {data!r} takes no more rows; hide labels with --labels.")
         return dataclasses.replace(request, path=Path(data), built_in=True)
     path = find(data, "--data", built_in)
     test_path = None if test_data is None else find(test_data, "--test-data")

@@ -160,7 +160,8 @@ class SlotModel(nn.Module):
         """What is matched, `[batch, T, N, channels]`, and 1 for its real ones, `[batch, T, N]`."""
         keys = matching.unit(jax.lax.collapse(patches[..., 1, :], 2, 4).astype(jnp.float32))
         valid = jnp.ones(keys.shape[:3]) if real is None else real.astype(jnp.float32)
-        return matching.unit(keys + self.key_change(keys - keys.mean(2, keepdims=True))), valid
+        mean = jnp.einsum("btn,btnc->btc", valid / valid.sum(2, keepdims=True).clip(1), keys)
+        return matching.unit(keys + self.key_change(keys - mean[:, :, None])), valid
 
     @nn.compact
     def start(

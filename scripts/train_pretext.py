@@ -13,7 +13,7 @@ from trainalgo.algos import Schedule
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.storage.locations import mirrored
 from trainalgo.algos.pretext import names_file
-from trainalgo.algos.recipes.earlier_runs import as_first_encoded, began_as_mlp, began_as_table
+from trainalgo.algos.recipes.earlier_runs import as_first_encoded, began_as_mlp
 from trainalgo.algos.recipes.pretext import EncoderName, default_encoder
 from trainalgo.algos.recipes.shared import Settings
 from trainalgo.data import Dataset, PoolOptions, ReadOptions, TablePreprocessing, load_pool
@@ -127,10 +127,10 @@ def read_flags(argv: list[str] | None) -> Flags:
     return dataclasses.replace(flags, algo=algo, labels=labels, data_seed=flags.seed_of_data)
 
 
-def has_columns(fitted: Any) -> bool:
-    """Whether a run was trained on a table, of rows or of series, with a target."""
+def _target_column(fitted: Any) -> Any:
+    """That of an earlier run on a table, of rows or of series, if it had one."""
     is_table = isinstance(fitted, TablePreprocessing) or getattr(fitted, "layout", None)
-    return bool(is_table and fitted.target != NO_LABEL)
+    return fitted.target if is_table and fitted.target != NO_LABEL else None
 
 
 def load(flags: Flags) -> tuple[Flags, Dataset, "algos.PretrainedEncoder | None"]:
@@ -140,13 +140,14 @@ def load(flags: Flags) -> tuple[Flags, Dataset, "algos.PretrainedEncoder | None"
     flags, encoder = with_encoder(flags, None, flags.reading.image_size)
     options, folder = flags.reading, None if flags.checkpoints.restart else flags.logdir
     if folder and not (flags.model or source) and began_as_mlp(folder):
-        flags = dataclasses.replace(flags, model="mlp")  # so that it resumes as a table
-        options = dataclasses.replace(options, kind="table") if began_as_table(folder) else options
+        flags = dataclasses.replace(flags, model="mlp")
+    if flags.model in ("mlp", "resmlp") and not options.asks_for_series:
+        options = dataclasses.replace(options, kind="table")
     read = functools.partial(
         load_pool,
         flags.data,
         flags.test_data,
-        flags.target or (earlier.target if has_columns(earlier) else None),
+        flags.target or _target_column(earlier),
         unlabelled=flags.unlabelled,
         needs_target=flags.labels is not None or bool(flags.from_run),
         seed=flags.seed_of_data,
@@ -165,7 +166,8 @@ def pretext_arguments(flags: Flags, dataset: Dataset, published: Any) -> Setting
     from trainalgo.algos.pretext.defaults import warmup_for
 
     if flags.from_run:
-        names = (*PRETEXT_FLAGS, "algo", "algo_args", "model", "model_args")
+        names: tuple[str, ...] = (*PRETEXT_FLAGS, "algo", "algo_args", "model", "model_args")
+        names += ("pretrained",) * bool(published)
         given = [f"--{n.replace('_', '-')}" for n in names if vars(flags)[n] != vars(Flags())[n]]
         require(not given, f"--from-run skips pre-training, so leave out {', '.join(given)}.")
         if not flags.view_args:

@@ -27,12 +27,12 @@ from ..recipes.pretext import default_encoder, pretext_encoder
 from ..runs.predictor import Predictor
 from ..runs.trained_run import COMPARISON_FILE, TrainedRun, load_run
 from ..views.defaults import default_views, kind_of
-from ..views.drawing import check_views
+from ..views.drawing import are_views, check_views
 from . import baselines, report
 from .identity import Identity, of_data, of_encoder, of_views
 from .networks import PROTOCOLS, NetworkTrainer
 from .report import INITIAL, SCRATCH, Comparison
-from .rows import VALIDATION_SHARE, check_splits, labelled_rows, pretext_data
+from .rows import check_splits, labelled_rows, pretext_data
 from .scoring import Metric
 from .stages import Outcome, Stages
 
@@ -92,19 +92,18 @@ def pretrain_and_compare(
     )
     check_splits(dataset)
     check_count("seed", seed, least=0)
-    check_views("views", settings.get("views"))
     earlier = None
     if from_run is not None:
         unused = [*settings.keys() - {"views"}, *(["algo"] if algo else [])]
         require(not unused, f"from_run skips pre-training, so leave out {', '.join(unused)}.")
-        is_folder = isinstance(from_run, str | os.PathLike)
-        require(is_folder or model is None, "from_run brings its own encoder; leave out model.")
-        earlier = load_run(from_run, model) if isinstance(from_run, str | os.PathLike) else from_run
+        check_views("views", settings.get("views"))
+        earlier = _earlier_encoder(from_run, model)
         model = pretrained_for(earlier, dataset).encoder
     elif model is None:
         asked = algo if isinstance(algo, list | tuple) else [algo]
         model = pretext_encoder(default_encoder(dataset, asked), dataset=dataset)
-    kind, views = kind_of(dataset, model), settings.get("views") or default_views(dataset, model)
+    kind, given = kind_of(dataset, model), settings.get("views")
+    views = given if are_views(given) else default_views(dataset, model)
     protocol = PROTOCOLS[kind]
     rows = labelled_rows(dataset, labels, folds, task, seed, protocol.folds)
     trainer = None
@@ -136,8 +135,7 @@ def pretrain_and_compare(
     methods = find_methods(
         default_method(dataset, model) if algo is None else algo, all_methods(dataset, model)
     )
-    # Images and series are often few, and their loss says little about when to stop.
-    data = pretext_data(dataset, seed, 0.25 if kind == "table" else VALIDATION_SHARE)
+    data = pretext_data(dataset, seed, kind)
     if rows:
         settings.setdefault("labelled", rows.data["train"])
     builders = {
@@ -154,6 +152,13 @@ def pretrain_and_compare(
     identity |= of_encoder(model)
     run.summary["pretext_rows"] = sum(map(data.rows, data))
     return run.pretrain(builders, identity | {"algo": " ".join(methods)})
+
+
+def _earlier_encoder(from_run: str | os.PathLike[str] | Encoder, model: Any) -> Encoder:
+    if isinstance(from_run, str | os.PathLike):
+        return load_run(from_run, model)
+    require(model is None, "from_run brings its own encoder; leave out model.")
+    return from_run
 
 
 @dataclass

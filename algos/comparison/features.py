@@ -118,7 +118,7 @@ class MiniRocket:
                 )
                 for kernel in weights
             ]
-            self._filters.append((dilation, weights, np.float32(levels)[..., None]))
+            self._filters.append((dilation, weights, np.array(levels, np.float32)[..., None]))
         found = np.stack([*map(self._shares, rows)])
         self._known, self._mean, self._spread = (
             (inputs["features"], found),

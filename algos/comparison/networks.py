@@ -1,38 +1,28 @@
-"""One procedure for the probe, the fine-tune and training from scratch, so that none is favoured.
+"""One procedure for the fine-tune and training from scratch, so that neither is favoured.
 
 Each rate is tried on each fold and scored after each of 20 rounds. The best rate and length then
-train on all the labels.
+train on all the labels. A table's probe goes the same way, and any other is solved.
 """
 
 import functools
-import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import default_backend
-
-from trainalgo.data.lazy_rows import lazily
 
 from ..encoders import Pretrained
-from ..engine.devices.array_feeds import to_device
 from ..engine.errors import DivergenceError, require
 from ..engine.options import Execution, Optimization, Schedule, check_amount, check_count
 from ..engine.reporting.progress_bar import Bar
-from ..engine.step.state import TrainState, make_context
-from ..engine.step.step import train_step
-from ..engine.step.trees import Batch, count_parameters
-from ..engine.tracing.compiling import PlatformJit
+from ..engine.step.trees import Tree
 from ..engine.tracing.digests import array_digest, digest
 from ..finetuning import FineTuning, LinearProbe
 from ..runs.predictor import Predictor
-from ..runs.run_info import RunInfo
 from ..runs.trained_run import load_run
 from ..views.defaults import Kind
 from ..views.drawing import HalfOfRows, Views
@@ -40,13 +30,14 @@ from . import probes
 from .report import title
 from .rows import LabelledRows
 from .scoring import Metric
+from .search import held_out_predictions
 from .stages import Outcome, Stages
 
 ROUNDS = 20
 ONLY_SAVE = {"learning_rate": 0.0, "steps": 1}  # a run is saved once it has taken a step
 MOST_STEPS, PASSES = 3000, 20
 PROBE_RATE_FACTOR = 10
-MOST_PARAMETERS_AT_ONCE, MOST_BYTES_AT_ONCE, VALUES_PER_EVALUATION = 10**8, 1 << 25, 1 << 17
+VALUES_PER_EVALUATION = 1 << 17
 
 
 class Protocol(NamedTuple):
@@ -145,7 +136,7 @@ class NetworkTrainer:
         rates = rates if self.tunes else rates[:1]
         batches = [self._batches(fold, rounds) for fold in folds]
         with closing(Bar(lambda: shown)) as bar:
-            candidates = _held_out_predictions(algo, rates, folds, batches, bar)
+            candidates = held_out_predictions(algo, rates, folds, batches, bar)
         candidates = candidates.reshape(-1, *candidates.shape[2:])
         best = self.metric.best(candidates, self.rows.held_out_target) if self.tunes else rounds - 1
         if not np.isfinite(candidates[best]).all():
@@ -154,44 +145,43 @@ class NetworkTrainer:
         chosen = {"learning_rate": rates[best // rounds], "steps": steps}
         return Outcome(chosen, candidates[best], np.zeros(0))
 
+    def _test(self, algo: FineTuning) -> np.ndarray:
+        """`[test rows, outputs]`, or empty without a test."""
+        if not self.rows.test:
+            return np.zeros(0)
+        inputs = self.rows.test[0]
+        return algo.predict_proba(inputs) if self.rows.classes else algo.predict(inputs)[:, None]
+
     def run(
         self, stages: Stages, name: str, source: Pretrained, frozen: bool = False
     ) -> tuple[Outcome, Predictor]:
         """Tunes, then refits in the folder `name`. `source.params` None starts from scratch."""
         key = digest([stages.key, *map(array_digest, jax.tree.leaves(source[1:]))])
-        is_solved = frozen and self.kind != "table"
-        solve = functools.cache(
-            lambda: probes.solve(self._build(None, source, True), self.rows, self.metric)
-        )
-        tune = (
-            (lambda: solve()[0])
-            if is_solved
-            else lambda: self._tune(source, frozen, stages.execution().progress)
-        )
-        tuned, refit = stages.once(name, key, tune, title(name), not is_solved), list[Predictor]()
+        is_solved, refit = frozen and self.kind != "table", list[Predictor]()
+
+        @functools.cache
+        def solved() -> tuple[Outcome, Tree]:
+            return probes.solve(self._build(None, source, True), self.rows, self.metric)
+
+        def tune() -> Outcome:
+            shown = stages.execution().progress
+            return solved()[0] if is_solved else self._tune(source, frozen, shown)
+
+        tuned = stages.once(name, key, tune, title(name), has_bar=not is_solved)
 
         def train() -> Outcome:
             # A network trained from another encoder, as before more pre-training, is not replaced.
             folder = stages.folder_for(name, digest([key, str(tuned.settings)]))
-            options = (ONLY_SAVE if is_solved else tuned.settings) | {
-                "checkpoints": stages.checkpoints(keep=1)
-            }
+            options: dict[str, Any] = {"checkpoints": stages.checkpoints(keep=1)}
+            options |= ONLY_SAVE if is_solved else tuned.settings
             execution = stages.execution(progress=False)
             algo = self._build(folder, source, frozen, execution=execution, **options)
             if is_solved:
-                algo.params = algo.params | {"head": solve()[1]}
+                algo.params = algo.params | {"head": solved()[1]}
             algo.run()
             refit.append(algo)
-            test = tuned.test
-            if self.rows.test and not is_solved:
-                inputs = self.rows.test[0]
-                test = (
-                    algo.predict_proba(inputs)
-                    if self.rows.classes
-                    else algo.predict(inputs)[:, None]
-                )
             settings = tuned.settings | {"run": stages.name_of(algo.logdir)}
-            return Outcome(settings, tuned.held_out, test)
+            return Outcome(settings, tuned.held_out, tuned.test if is_solved else self._test(algo))
 
         outcome = stages.once(f"{name}/refit", key, train)
         if refit:
@@ -200,76 +190,3 @@ class NetworkTrainer:
         if saved is None or not (saved / "checkpoints").exists():  # the user deleted the network
             return train(), refit[0]
         return outcome, load_run(saved, model=source.encoder)
-
-
-def _held_out_predictions(
-    algo: FineTuning,
-    rates: Sequence[float],
-    folds: Sequence[np.ndarray],
-    batches: Sequence[np.ndarray],
-    bar: Bar,
-) -> np.ndarray:
-    """Trains a copy of `algo`'s state for each rate and fold, and predicts after each round.
-
-    Args:
-        folds: the numbers of the training rows that each fold holds out.
-        batches: for each fold, the row numbers `[rounds, steps, batch]` to train on.
-
-    Returns:
-        Probabilities, or values in the target's units: `[rates, rounds, rows, outputs]`, where the
-        rows are those of `folds`, end to end.
-    """
-    task, start = RunInfo.of(algo).require_task(), algo.train_state
-    split, (spec, hyper) = algo.as_dataset()["train"], algo.describe_step()
-
-    names = ("features", *algo.sequence_inputs(split))
-
-    def advance(train: TrainState, rate: jax.Array, batches: Batch) -> TrainState:
-        def step(train: TrainState, batch: Batch) -> tuple[TrainState, None]:
-            return train_step(spec, hyper._replace(learning_rate=rate), train, batch)[0], None
-
-        return jax.lax.scan(step, train, batches)[0]
-
-    def predict(train: TrainState, held: Batch) -> jax.Array:
-        ctx, named = make_context(train, False, 0), algo.sequence_inputs(held)
-        out, _ = algo.apply(train.ema_params, train.state, ctx, held["features"], **named)
-        return out if task.kind == "regression" else jax.nn.softmax(out)
-
-    # Rows are read in blocks of one shape, so the data may stay on disk. Short folds repeat rows.
-    longest = max(map(len, folds))
-    blocks = math.ceil(longest / algo.batch_size_of())
-    shape = (blocks, math.ceil(longest / blocks))
-    inputs = zip(batches, (np.resize(fold, shape) for fold in folds), strict=True)
-    trials: list[Any] = [(np.float32(r), *fold) for r, fold in itertools.product(rates, inputs)]
-    # An accelerator runs all trials at once. A CPU is quicker with one at a time in its cache.
-    fits = len(trials) * count_parameters(start.params) <= MOST_PARAMETERS_AT_ONCE
-    functions: Any = advance, predict
-    if default_backend() != "cpu" and fits:
-        functions = jax.vmap(advance, (0, 0, 1)), jax.vmap(predict)
-        start = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(trials), *x.shape)), start)
-        all_rates, all_batches, all_held = map(np.stack, zip(*trials, strict=True))
-        trials = [(all_rates, all_batches.transpose(1, 2, 0, 3), all_held.swapaxes(0, 1))]
-    take_steps, predict_block = map(PlatformJit, functions)
-    first = trials[0][1][0]
-    most = MOST_BYTES_AT_ONCE * len(split["features"]) // (first[0].size * split["features"].nbytes)
-    at_once = max(n for n in range(1, len(first) + 1) if not len(first) % n and n <= max(most, 1))
-
-    def read(rows: np.ndarray, keys: Iterable[str]) -> Batch:
-        return to_device({key: lazily(split[key])[rows] for key in keys})
-
-    found = []
-    done = itertools.count(len(first), len(first))
-    bar.open(0, len(trials) * len(batches[0]) * len(first))
-    for rate, rounds, held in trials:
-        train, curve = start, []
-        for one in rounds:
-            for some in one.reshape(-1, at_once, *one.shape[1:]):
-                train = take_steps(train, rate, read(some, split))
-            parts = jax.device_get([predict_block(train, read(some, names)) for some in held])
-            curve.append(np.concatenate(parts, -2)[..., :longest, :])
-            bar.advance(next(done))
-        found.append(np.stack(curve, axis=-3))
-    table = np.reshape(found, (len(rates), len(folds), len(batches[0]), longest, -1))
-    if task.kind == "regression":  # on the host, where large targets keep their digits
-        table = table.astype(split["target"].dtype) * task.spread + task.center
-    return np.concatenate([table[:, i, :, : len(fold)] for i, fold in enumerate(folds)], 2)

@@ -66,11 +66,8 @@ def _early_stopping_rows(ties: GroupsAndTimes, rows: int, count: int, seed: int)
     return np.arange(0)
 
 
-def pretext_data(dataset: Dataset, seed: int, most_held: float = 0.25) -> Dataset:
-    """The inputs of every row but the test's, with a share set aside for early stopping.
-
-    None is set aside if that share would have to be above `most_held`.
-    """
+def pretext_data(dataset: Dataset, seed: int, kind: str = "table") -> Dataset:
+    """The inputs of every row but the test's, with a share set aside for early stopping."""
     names = [name for name in SPLITS[:-1] if name in dataset]
     pool, ties = inputs_of(dataset, names), GroupsAndTimes.of(dataset, names, search_tables=True)
     if "unlabelled" in dataset and "test" in dataset:
@@ -80,7 +77,8 @@ def pretext_data(dataset: Dataset, seed: int, most_held: float = 0.25) -> Datase
             pool, ties = _take(pool, kept), ties.among(kept)
     rows = len(pool["features"])
     count = int(min(max(VALIDATION_SHARE * rows, FEWEST_VALIDATED), MOST_VALIDATED))
-    if count > most_held * rows:
+    # The loss of images and series says little about when to stop, so few rows are not given up.
+    if count > (0.25 if kind == "table" else VALIDATION_SHARE) * rows:
         return dataset.with_splits({"train": pool})
     held = _early_stopping_rows(ties, rows, count, seed)
     parts = {"train": np.setdiff1d(np.arange(rows), held), "validation": held}

@@ -160,7 +160,6 @@ class Stages:
             self.note(f"Tuning and training: {title}.")
         activity = f"Fitting {title}" if title else "Training on all the labels"
         with waiting(activity, self._execution.progress and not has_bar):
-            (f"Fitting {title}" if title else "Training on all the labels",)
             outcome = compute()
         if path:
             with changing(path), atomic_path(path) as partial:

@@ -1,6 +1,5 @@
 """`PretextTrainingAlgo`, the class that self-supervised methods extend."""
 
-import functools
 import inspect
 import math
 from collections.abc import Mapping, Sequence
@@ -24,18 +23,17 @@ from ..engine.options import EarlyStopping, Rule, check_count
 from ..engine.reporting.writers import takes_embeddings, takes_images, write_embedding, write_image
 from ..engine.step.state import Context
 from ..engine.step.trees import Batch, Tree
-from ..engine.tracing.compiling import PlatformJit
 from ..engine.tracing.snapshots import Opaque
 from ..runs.predictor import checked_inputs
 from ..runs.run_info import PRETEXT, PretextRecord
 from ..views.defaults import default_views, kind_of
-from ..views.drawing import Views, draw
-from ..views.pictures import contact_sheet
+from ..views.drawing import Views, are_views, draw
+from ..views.pictures import picture_of
 from . import collapse, neighbours, settings
 from .corruption import Columns, real_features
 
 PROJECTOR = "projector"
-ROWS_PROJECTED, ROWS_PICTURED, VIEWS_PICTURED = 2000, 8, 4
+ROWS_PROJECTED, USUAL_CORRUPTION = 2000, 0.4
 ONE_KIND_OF_VIEW = "corruption is the share of swapped cells, which views replace; set only one."
 
 
@@ -127,8 +125,8 @@ class PretextTrainingAlgo(TrainingAlgo):
             raise DataError("Pretext training needs 'features': pass Dataset(train=x).")
         if data is not None and isinstance(data["train"], WholeBatches):
             raise DataError("Pretext training compares rows of one shape; drop batched='whole'.")
-        if data is not None and self._lacks_views():
-            self.views = self._default_views(model)
+        if data is not None:
+            self._settle_views(model)
         asked = kwargs.get("early_stopping") is not None
         require(
             not asked or patience is _DEFAULT_PATIENCE,
@@ -159,13 +157,17 @@ class PretextTrainingAlgo(TrainingAlgo):
         shared = inspect.signature(TrainingAlgo).parameters
         reject_keywords(type(self), {n: v for n, v in keywords.items() if n not in shared}, own)
 
-    def _lacks_views(self) -> bool:
-        """Whether the method takes views, and the user chose neither them nor a `corruption`."""
-        owners = [own for own in (self, *type(self).__mro__) if "corruption" in vars(own)]
-        swaps = owners and (owners[0] is self or not owners[0].__module__.startswith("trainalgo."))
-        chosen = getattr(self, "views", None) is not None
-        require(not (chosen and "corruption" in vars(self)), ONE_KIND_OF_VIEW)
-        return hasattr(self, "views") and not chosen and not (swaps and len(owners) > 1)
+    @property
+    def _views(self) -> Views | None:
+        return views if are_views(views := getattr(self, "views", None)) else None
+
+    def _settle_views(self, model: Any) -> None:
+        """Gives a method that takes views the default ones, unless the user set its corruption."""
+        require(not (self._views and "corruption" in vars(self)), ONE_KIND_OF_VIEW)
+        # A second owner is the instance, or a subclass that overrides its method's share.
+        is_set = sum("corruption" in vars(owner) for owner in (self, *type(self).__mro__)) > 1
+        if hasattr(self, "views") and self.views is None and not is_set:
+            self.views: Any = self._default_views(model)
 
     def _default_views(self, model: Any) -> Views | None:
         return default_views(self.as_dataset(), model)
@@ -174,7 +176,7 @@ class PretextTrainingAlgo(TrainingAlgo):
 
         def __setattr__(self, name, value):
             settings.check(type(self), name, value, constructed=self.is_constructed)
-            if name == "corruption" and self.is_constructed and getattr(self, "views", None):
+            if name == "corruption" and self.is_constructed and self._views:
                 require(value == self.corruption, f"{ONE_KIND_OF_VIEW} Set views to None first.")
             if name in ("model", "eval_model") and value is not None:
                 value = self._with_heads(value)
@@ -231,12 +233,12 @@ class PretextTrainingAlgo(TrainingAlgo):
 
     def draw_view(self, batch: Batch, key: jax.Array, index: int = 0) -> Batch:
         """One view. `index` picks it from a list of `views`."""
-        if views := getattr(self, "views", None):
+        if views := self._views:
             return draw(views, key, batch, index)
         return {**batch, "features": self._corrupted(key, batch)}
 
     def _corrupted(self, key: jax.Array, batch: Batch) -> jax.Array:
-        share = getattr(self, "corruption", 0.0)
+        share = getattr(self, "corruption", USUAL_CORRUPTION)
         return self.columns_of(batch).swap(key, batch["features"], share)[0]
 
     def apply(
@@ -273,7 +275,6 @@ class PretextTrainingAlgo(TrainingAlgo):
             "as many rows.",
         )
         self._record_inputs()
-        self._show_views()
         result = self.fit()
         if self.collapsed:
             warn(
@@ -286,31 +287,18 @@ class PretextTrainingAlgo(TrainingAlgo):
         return result
 
     def _show_views(self) -> None:
-        """Sends a picture of some training rows and their views to TensorBoard."""
-        views, writer = getattr(self, "views", None), self.controls().destination
-        kind = kind_of(self.as_dataset(), self.model)
-        if not (views and kind != "table" and self.is_logging and takes_images(writer)):
-            return
-        sample = self.as_dataset().split("train").sample
-        rows = _spaced(len(sample["features"]), ROWS_PICTURED)
-        batch = {name: array[rows] for name, array in sample.items()}
-        one = PlatformJit(functools.partial(draw, views), static_argnums=2)
-        turns = len(views) if isinstance(views, list | tuple) else 1
-        drawn = [one(jax.random.key(n), batch, n % turns) for n in range(VIEWS_PICTURED)]
-        write_image(writer, "views", contact_sheet([batch, *drawn], kind == "images"), 0)
+        views, writer, data = self._views, self.controls().destination, self.as_dataset()
+        kind = kind_of(data, self.model)
+        if views and kind != "table" and self.is_logging and takes_images(writer):
+            picture = picture_of(views, data.split("train").sample, kind == "images")
+            write_image(writer, "views", picture, self.step)
 
     def _neighbour_metrics(self) -> dict[str, float]:
-        sample = self._labelled.rows or self.as_dataset().split("train").sample
-        if "target" not in sample or sample["target"].size != len(sample["features"]):
-            return {}
-        rows = _spaced(len(sample["features"]), neighbours.ROWS_SCORED)
-        target = np.ravel(sample["target"][rows])
-        known = target == target  # false for NaN
-        embedding = embedding_in(self._output(sample, rows[known])) if known.sum() > 1 else None
-        if embedding is None:
-            return {}
-        is_class = self.as_dataset().classes and target.dtype.kind == "f"
-        return neighbours.score(embedding, target[known].astype(int) if is_class else target[known])
+        data = self.as_dataset()
+        labelled = self._labelled.rows or data.split("train").sample
+        rows, target = neighbours.scored_rows(labelled, bool(data.classes))
+        embedding = embedding_in(self._output(labelled, rows)) if len(rows) > 1 else None
+        return {} if embedding is None else neighbours.score(embedding, target)
 
     def _monitored_rows(self) -> Mapping[str, np.ndarray]:
         data = self.as_dataset()
@@ -341,6 +329,8 @@ class PretextTrainingAlgo(TrainingAlgo):
             figures = ", ".join(f"{k} {v:.3g}" for k, v in measured.items() if "collapsed" not in k)
             kept = " Such an epoch is never kept as the best." if self.early_stopping else ""
             warn(f"The embeddings have collapsed at epoch {self.epoch} ({figures}).{kept}")
+        if len(history) == 1:
+            self._show_views()
         return measured | self._neighbour_metrics()
 
     def can_be_best(self, row: Mapping[str, Any]) -> bool:

@@ -1,6 +1,7 @@
 """Whether embeddings still tell rows apart. A collapsed model's loss looks steady and healthy."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -11,6 +12,11 @@ ROWS_MEASURED = 512
 LEAST_SPREAD = {"embedding": 0.05, "projection": 0.15}
 LEAST_RANK = 1.5
 _thread_pools = functools.cache(ThreadpoolController)  # making one scans the loaded libraries
+
+
+def one_blas_thread() -> Any:
+    """A context. BLAS's own threads would go on spinning, and slow the steps that follow."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def spread(vectors: np.ndarray) -> float:
@@ -28,8 +34,7 @@ def effective_rank(vectors: np.ndarray) -> float:
     if not np.isfinite(vectors).all():
         return float("nan")
     centred = vectors - vectors.mean(0, dtype=np.float64)
-    # BLAS's own threads would go on spinning, and slow the steps that follow.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         gram = centred.T @ centred if len(centred) > centred.shape[1] else centred @ centred.T
         values = np.sqrt(np.linalg.eigvalsh(gram).clip(0))
     values = values[values > 1e-6 * np.abs(vectors).max()]

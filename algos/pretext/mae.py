@@ -32,10 +32,9 @@ class MAE(PretextTrainingAlgo):
     decoder_width: Size = 64
     decoder_depth: Size = 2
 
-    def _default_views(self, model: Any) -> ImageViews | None:
-        usual = default_views(self.as_dataset(), model)
-        if not isinstance(usual, ImageViews):
-            return None
+    def _default_views(self, model: Any) -> ImageViews:
+        found = default_views(self.as_dataset(), model)
+        usual = found if isinstance(found, ImageViews) else ImageViews()
         return ImageViews(usual.crop, flip=usual.flip, jitter=0, grey=0, blur=0)
 
     def _with_heads(self, model: Any) -> Any:

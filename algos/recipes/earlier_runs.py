@@ -57,16 +57,8 @@ def recorded_flag(folder: Folder, name: str) -> object:
 
 
 def began_as_mlp(folder: Folder) -> bool:
-    """Whether `folder` has a run of "mlp", which was the default for tables in release 0.1."""
+    """Whether `folder` has a run of "mlp", which release 0.1 chose for more kinds of data."""
     return recorded_flag(folder, "model") == "mlp"
-
-
-def began_as_table(folder: Folder) -> bool:
-    """Whether the run in `folder` read a table row by row, as release 0.1 read long ones too."""
-    with contextlib.suppress(OSError, ValueError):
-        saved = json.loads(open_file(local_path(folder) / "preprocessing.json").read_bytes())
-        return not {"sequence", "image"} & {*saved}
-    return False
 
 
 def _names(fitted: TablePreprocessing) -> tuple[tuple[str, ...], set[str]]:

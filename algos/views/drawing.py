@@ -22,13 +22,17 @@ def check_share(name: str, value: Any) -> None:
     require(value <= 1, f"{name} must be between 0 and 1; got {value!r}.")
 
 
-def in_turn(views: Views) -> tuple[View, ...]:
-    return tuple(views) if isinstance(views, list | tuple) else (views,)  # type: ignore[arg-type]
+def in_turn(views: Any) -> tuple[View, ...]:
+    return tuple(views) if isinstance(views, list | tuple) else (views,)
+
+
+def are_views(value: Any) -> bool:
+    return bool(in_turn(value)) and all(map(callable, in_turn(value)))
 
 
 def check_views(name: str, views: Any) -> None:
     require(
-        views is None or (in_turn(views) and all(map(callable, in_turn(views)))),
+        views is None or are_views(views),
         f"{name} must be a function (key, batch), such as ImageViews(), or a list of them; got "
         f"{views!r:.80}.",
     )

@@ -1,12 +1,17 @@
 """A picture of some rows beside their views, for TensorBoard."""
 
+import functools
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 
 from ..engine.step.trees import Batch
+from ..engine.tracing.compiling import PlatformJit
+from .drawing import Views, draw, in_turn
 from .series import lengths_of
 
+ROWS, LINES = 8, 4
 PANEL_HEIGHT, PANEL_WIDTH, GAP, SMALLEST_SIDE = 64, 192, 2, 56
 INKS = ((31, 119, 180), (255, 127, 14), (44, 160, 44), (214, 39, 40))
 
@@ -35,8 +40,16 @@ def _curves(x: np.ndarray, lengths: np.ndarray, clean: np.ndarray) -> np.ndarray
     return np.stack(panels)
 
 
-def contact_sheet(batches: Sequence[Batch], as_images: bool) -> np.ndarray:
-    """Uint8 `[height, width, 3]`, with a line for each batch. The first is the original."""
+def picture_of(views: Views, split: Batch, as_images: bool) -> np.ndarray:
+    """Uint8 `[height, width, 3]`: some rows of `split`, above a line for each of several views."""
+    rows = np.unique(np.linspace(0, len(split["features"]) - 1, ROWS).astype(int))
+    batch = {name: array[rows] for name, array in split.items()}
+    one, turns = PlatformJit(functools.partial(draw, views), static_argnums=2), len(in_turn(views))
+    drawn = [one(jax.random.key(line), batch, line % turns) for line in range(LINES)]
+    return _contact_sheet([batch, *drawn], as_images)
+
+
+def _contact_sheet(batches: Sequence[Batch], as_images: bool) -> np.ndarray:
     arrays = [np.asarray(batch["features"], np.float32) for batch in batches]
     if as_images:
         low, high = min(arrays[0].min(), 0), max(arrays[0].max(), 1)

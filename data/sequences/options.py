@@ -81,9 +81,13 @@ class PoolOptions(SeriesOptions, ReadOptions):
     """What a table holds. By default it holds series if a row is a step, and the target is the
     same throughout each."""
 
+    @property
+    def asks_for_series(self) -> bool:
+        return bool(self.kind == "series" or self.series_by or self.step_by or self.channels)
+
     def for_rows(self, fact: str) -> ReadOptions:
         """The options for tables, images and arrays. `fact` says that the data is of these."""
-        usable = (*self.values_of(ReadOptions), *["kind"] * (self.kind == "table"))
+        usable = (*self.values_of(ReadOptions), "kind")
         self._reject_others(usable, fact, lambda _: "series and recordings")
         return ReadOptions(**self.values_of(ReadOptions))
 
@@ -91,7 +95,7 @@ class PoolOptions(SeriesOptions, ReadOptions):
         """The options for series and recordings. `fact` says that the data is of these."""
         parts = (SplitOptions, CellOptions, SeriesOptions)
         values = {name: value for part in parts for name, value in self.values_of(part).items()}
-        usable = (*values, "numeric_bins", *["kind"] * (self.kind == "series"))
+        usable = (*values, "numeric_bins", "kind")
         self._reject_others(usable, fact, lambda _: "tables or images")
         return SequenceOptions(**values)
 

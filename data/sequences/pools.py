@@ -17,9 +17,9 @@ FEWEST_STEPS = 8  # on average; a few rows for each customer are still a table
 def holds_series(request: Request, options: PoolOptions) -> bool:
     """By the options, the earlier run, the files' names, and last by a table's contents."""
     path = request.path
-    if request.built_in or options.kind == "table":
+    if request.built_in:
         return False
-    if options.kind == "series" or options.series_by or options.step_by or options.channels:
+    if options.asks_for_series and options.kind != "table":
         return True
     if is_frame(path):
         return False
@@ -32,13 +32,15 @@ def holds_series(request: Request, options: PoolOptions) -> bool:
         return bool(discovery.find_wavs(path, []))
     if discovery.is_ts(path) or discovery.is_relational(path) or path.suffix.lower() == ".wav":
         return True
+    if options.kind == "table":
+        return False
     if request.earlier is not None:
         return isinstance(request.earlier, SequencePreprocessing)
     return path.is_file() and _is_long_table(request, options)  # a pipe can be read only once
 
 
 def _is_long_table(request: Request, options: PoolOptions) -> bool:
-    """Whether a row is a step, and the target is a whole series'. Other doubts become notes."""
+    """Whether a row is a step, and the target is a whole series'. Without one, a note asks."""
     from ..tables import sources  # imports pandas, which is slow
     from .series_layouts import find_layout, is_fixed, row_units
 

@@ -125,6 +125,10 @@ def _upgrade(values: dict[str, Any], version: int, flags: CommonFlags) -> None:
     if takes_size and isinstance(reading, dict) and "size" in reading:
         reading["image_size"] = reading.pop("size")
 
+    if values.get("from_run") and "view_args" not in values:  # these recorded unused defaults
+        for name in ("model", "batch_size", "schedule"):
+            values.pop(name, None)
+
     methods, pairs = values.get("algo"), values.get("algo_args")
     if isinstance(methods, list) and isinstance(pairs, list):
         names = [n for method, n in ALPHA_NAMES.items() if method in methods or "all" in methods]

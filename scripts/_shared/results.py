@@ -75,10 +75,8 @@ def summarize(
     for label, scores in (further or {}).items():
         summary[label] = scores
         lines.append(f"{label}  {_figures(scores)}")
-    is_finite, is_saved = (
-        np.isfinite(summary["train"]["loss"]),
-        algo.logdir and not algo.execution.debug,
-    )
+    is_finite = np.isfinite(summary["train"]["loss"])
+    is_saved = algo.logdir and not algo.execution.debug
     print(f"\n{_headline(summary)}")
     if is_saved and is_finite:
         print(next_command(algo.logdir))

@@ -9,18 +9,10 @@ from support import ROOT
 
 import trainalgo.algos
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SLOW_PAGES = (
-    "few-labels",
-    "footage",
-    "pretrained",
-    "own-data",
-    "pretext",
-    "scikit-learn",
-    "migrating",
-    "slots",
-    "sequences",
-    "sequence-models",
+    *("few-labels", "pretrained", "own-data", "scikit-learn"),
+    *("migrating", "slots", "sequences", "own-loop"),
 )
 
 

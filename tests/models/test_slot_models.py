@@ -240,7 +240,7 @@ def test_fields_survive_json_and_the_manual_lists_their_defaults(kind):
         if f.name not in ("parent", "name", "revision")
     }
     assert kind(**json.loads(json.dumps(fields))) == kind()
-    manual = (ROOT / "docs" / "models.md").read_text().partition("## Slot models")[2]
+    manual = (ROOT / "docs" / "slots.md").read_text().partition("## Slot models")[2]
     rows = [
         [cell.strip(" `") for cell in row.split("|")] for row in re.findall(r"^\|.*", manual, re.M)
     ]

@@ -44,6 +44,24 @@ assert untrained["fg_ari"] < 0.5 and untrained["miou"] < 0.3, untrained
 assert trained["fg_ari"] > 0.8 and trained["miou"] > 0.6, trained
 """,
     ),
+    "5-a-table": (
+        "",
+        1,
+        """
+rmse = assessment.table.query("metric == 'rmse'").set_index("model")["value"]
+assert rmse["network"] < rmse["linear_model"], rmse
+assert (low < [600, 2000]).all() and (high > [600, 2000]).all() and (high < 1.6 * low).all()
+""",
+    ),
+    "6-views": ("", 3, "assert accuracy > 0.7 and not pretext.collapsed, accuracy"),
+    "7-pretrained": (
+        "",
+        2,
+        """
+orange = clip[0, ..., 0] > 1.3 * clip[0, ..., 1] + 20
+assert accuracy == 1 and (orange & (masks == 1)).sum() > 0.7 * (orange | (masks == 1)).sum()
+""",
+    ),
 }
 
 

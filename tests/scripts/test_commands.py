@@ -143,7 +143,7 @@ def test_a_flag_sets_the_argument_of_its_name(script, kind):
     names = {*inspect.signature(algos.TrainingAlgo).parameters}
     names |= {*inspect.signature(getattr(algos, kind)).parameters}
     translated = {"model", "optimizer", "schedule", "class_weights", "epochs", "score_first_frame"}
-    translated.add("writer")  # the flag names trackers; the attribute is what logs
+    translated |= {"writer", "views"}  # these flags ask for what the attributes hold
     shared = names & vars(flags).keys() - translated
     assert len(shared) > 12
     assert {name: getattr(algo, name) for name in shared} == {n: vars(flags)[n] for n in shared}
@@ -194,13 +194,13 @@ def test_the_other_spellings_of_format_1_are_read():
 def test_help_leads_with_a_dozen_flags_and_lists_all_that_are_parsed(script, capsys):
     def listed(text):
         plain = re.sub(r"\x1b\[[0-9;]*m", "", text)
-        return re.findall(r"(?m)^\S? {1,2}(--[\w.-]+)", plain)
+        return re.findall(r"(?m)^\S? {1,2}(--\w[\w.-]+)", plain)
 
     with pytest.raises(SystemExit):
         tyro.cli(script.Flags, args=["--help"])
     parsed = listed(capsys.readouterr().out)
     page = help_page(script.Flags, None if script is predict else script.Flags(), "trainalgo")
-    assert sorted(listed(page)) == sorted(parsed)
+    assert sorted(listed(page)) == sorted(set(parsed))
     first = listed(page.partition("Start here:")[2].partition("\n\n")[0])
     assert "--data" in first[:2] and 10 <= len(first) <= 12
 

@@ -43,7 +43,7 @@ def photos(tmp_path, monkeypatch):
 
 def test_images_on_disk_stream_through_every_stage(monkeypatch):
     monkeypatch.setattr(lazy_rows, "MOST_BYTES_IN_MEMORY", 30_000)
-    monkeypatch.setattr("trainalgo.algos.comparison.networks.MOST_BYTES_AT_ONCE", 1)
+    monkeypatch.setattr("trainalgo.algos.comparison.search.MOST_BYTES_AT_ONCE", 1)
 
     def whole(rows, *_, **__):
         assert not lazy_rows.is_on_disk(rows), "every row was read at once"

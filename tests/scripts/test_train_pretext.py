@@ -194,3 +194,15 @@ def test_pre_training_helps_on_the_default_data():
     run("train-pretext --steps 1200 --folds 2 --finetune-rates 0.001 --finetune-steps 200")
     test = read(next(Path("runs").glob("*/summary.json")))["test"]
     assert test["linear_probe"]["accuracy"] > max(test["supervised"]["accuracy"], 0.91)
+
+
+def test_a_configuration_of_release_0_1_with_from_run_asks_for_no_pre_training():
+    old = {
+        "from_run": "first",
+        "model": "mlp",
+        "batch_size": 256,
+        "schedule": {"warmup_steps": 100},
+    }
+    Path("old.json").write_text(json.dumps({"format": 1} | old))
+    flags = train_pretext.read_flags(["--config", "old.json"])
+    assert train_pretext.pretext_arguments(flags, None, None) == {}

@@ -1,6 +1,6 @@
 """Checkpoints on disk: written whole or not at all, in the background, and verified when read.
 
-`docs/resume.md` describes the format.
+`docs/architecture.md` describes the format.
 """
 
 import hashlib

@@ -26,7 +26,7 @@ from trainalgo.algos import (
     load_run,
     pretrain_and_compare,
 )
-from trainalgo.algos.comparison import baselines, identity, networks, report
+from trainalgo.algos.comparison import baselines, identity, report, search
 from trainalgo.algos.comparison.networks import NetworkTrainer
 from trainalgo.algos.comparison.rows import labelled_rows, pretext_data
 from trainalgo.algos.comparison.scoring import Metric
@@ -222,7 +222,7 @@ def test_trials_run_together_as_they_do_in_turn(monkeypatch):
     trainer = NetworkTrainer(rows, Metric.named("classification", None), [1e-6, 0.01], 40, 0)
     found = []
     for backend in ("cpu", "gpu"):
-        monkeypatch.setattr(networks, "default_backend", lambda backend=backend: backend)
+        monkeypatch.setattr(search, "default_backend", lambda backend=backend: backend)
         found.append(trainer._tune(Pretrained(ENCODER, None, None), frozen=False))
     assert found[0].settings == found[1].settings
     assert_close(found[0].held_out, found[1].held_out, 1e-3)
@@ -336,7 +336,7 @@ def test_the_rows_that_chose_a_network_do_not_judge_it_beside_a_test():
         ({"algo": "absent.py:Mine"}, "not a Python file"),
         ({"labels": 101}, "at most the 100 labelled rows"),
         ({"labels": 1.5}, "fraction"),
-        ({"labels": 0.01}, "At least 5 labels are needed, not 1"),
+        ({"labels": 0.01}, "At least 4 labels are needed, not 1"),
         ({"folds": 31}, "Use fewer folds"),
         ({"metric": "rmse"}, "no metric 'rmse' for classification"),
         ({"reconstruction": 1}, "Did you mean 'reconstruction_weight'"),

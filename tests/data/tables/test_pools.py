@@ -63,7 +63,7 @@ def test_without_a_target_every_column_is_a_feature_unless_one_is_needed(frame):
     )
 
 
-def test_a_validation_share_is_honoured_and_images_take_no_second_file():
+def test_a_validation_share_is_honoured_and_the_digits_take_no_second_file():
     assert "validation" in load_pool("some.csv", target="kind", options=ReadOptions())
     assert list(load_pool("digits")) == ["train", "test"]
     with pytest.raises(DataError, match="hide labels with --labels"):
