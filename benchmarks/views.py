@@ -42,11 +42,11 @@ def compare(flags, name, seed):
     folder, budgets = SETS[name]
     dataset, earlier, summaries = load_pool(flags.data / folder), None, []
     for labels in budgets:
-        start, quiet = time.monotonic(), Execution(progress=False)
+        start, quiet = time.process_time(), Execution(progress=False)
         result = pretrain_and_compare(
             None, dataset, from_run=earlier, labels=labels, seed=seed, execution=quiet
         )
-        summaries.append(result.summary | {"seconds": time.monotonic() - start})
+        summaries.append(result.summary | {"seconds": time.process_time() - start})
         earlier = result.encoder
     path.write_text(json.dumps(summaries))
     print(f"{name}, seed {seed}: done", flush=True)
@@ -64,7 +64,7 @@ def row(*cells):
 
 
 def tabulate(flags):
-    row("Test accuracy, %", "Labels", *COLUMNS.values(), "Minus scratch", "Seconds")
+    row("Test accuracy, %", "Labels", *COLUMNS.values(), "Minus scratch", "CPU seconds")
     row(*["---"] * (len(COLUMNS) + 4))
     means = {}
     for name in flags.sets:

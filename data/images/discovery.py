@@ -10,7 +10,7 @@ from ..files import folders, pictures
 from ..split import SPLIT_ORDER
 
 UNREAD_PICTURES = (".heic", ".heif", ".svg", ".dcm", ".dng", ".cr2", ".nef", ".arw", ".psd", ".jxl")
-UNLABELLED_FOLDER = re.compile(r"(?i)(^|/)_?(unlabell?ed|unsup(ervised)?|no[ _-]?labels?)/")
+UNLABELLED_FOLDER = re.compile(r"(?i)(^|/)_?unlabell?ed/")
 
 
 class ImageFiles(NamedTuple):
@@ -162,6 +162,7 @@ def _in_classes(files: ImageFiles, notes: list[str]) -> ImageFiles:
         )
     folders.note_skipped(folder, [n for n in names if "/" not in n], "in no class's folder", notes)
     present = {name for name, is_folder in folders.entries(folder).items() if is_folder}
+    present = {name for name in present if not UNLABELLED_FOLDER.search(f"{name}/")}
     if empty := sorted(present.difference(files.top_folders())):
         notes.append(f"Skipped folders in {folder} that have no images: {listing(empty)}.")
     return ImageFiles(folder, [name for name in names if "/" in name])

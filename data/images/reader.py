@@ -11,6 +11,7 @@ from .. import labels
 from ..assembly import Chosen, Examples, NewRows, Part, Parts, Reader
 from ..encoder_inputs import ImageInputs
 from ..errors import DataError, counted, listing, suggestion
+from ..files.folders import note_skipped
 from ..labels import Labels
 from ..lazy_rows import LazyRows, select
 from ..split import Batch
@@ -47,12 +48,17 @@ class ImageReader(Reader):
     def find_splits(self) -> dict[str, ImageFiles]:
         request = self.request
         files = discovery.find_images(request.path, self.notes)
-        if request.pool is not None:
-            files, self._unlabelled = discovery.without_labels(files, request.pool)
-            if not files.names and self._unlabelled.names and request.test_path is None:
-                self._has_classes, files, self._unlabelled = False, self._unlabelled, files
+        labelled, self._unlabelled = discovery.without_labels(files, request.pool or ())
+        if labelled.names and request.pool is None:
+            note_skipped(
+                *self._unlabelled, "unlabelled; train-pretext learns from them", self.notes
+            )
+        elif self._unlabelled.names and not labelled.names and request.pool is not None:
+            self._has_classes = request.test_path is not None  # a test needs them, so that raises
+            files, self._unlabelled = self._unlabelled, labelled
+            if not self._has_classes:
                 return {"train": files}
-            files = files if files.names else self._unlabelled
+        files = labelled if labelled.names else files
         return discovery.find_splits(files, request.test_path, self.notes)
 
     def read(self, source: ImageFiles, split: str | None) -> Examples:
@@ -125,9 +131,10 @@ class ImageReader(Reader):
             f"{'colour' if fitted.channels == 3 else 'grey'}.",
         ]
         if fitted.resizing and fitted.resizing.kept:
-            self.notes.append(
+            self.notes.insert(
+                2,
                 f"As the encoder expects, that is the central square of {fitted.resizing.kept:.0%} "
-                "of the shorter side."
+                "of the shorter side.",
             )
         if fitted.levels:
             black, white = fitted.levels

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from scipy.io import wavfile
 
-from trainalgo.data import DataError, TablePreprocessing, load_pool
+from trainalgo.data import DataError, TablePreprocessing, load_dataset, load_pool
 from trainalgo.data.loading import POOL_OPTIONS
 
 RANDOM = np.random.default_rng(0)
@@ -45,6 +45,7 @@ def test_images_without_a_class_pre_train_unless_the_test_has_them():
     )
     first = data.preprocessing.transform("pets/train/Unlabeled/0.png")
     np.testing.assert_array_equal(data["unlabelled"]["features"][:1], first)
+    assert load_dataset("pets").classes == ("cat", "dog")
 
 
 @pytest.mark.parametrize("folders", [["."], ["images"], ["train", "val"], ["a/train", "a/test"]])

@@ -50,9 +50,7 @@ class WarmStartReport:
 
     def __repr__(self) -> str:
         found = {name: paths for name, paths in vars(self).items() if paths}
-        return "\n".join(
-            f"{name} {len(paths)}: {listed(paths, most=12)}" for name, paths in found.items()
-        )
+        return "\n".join(f"{name} {len(paths)}: {listed(paths)}" for name, paths in found.items())
 
 
 def _copy_fitting(

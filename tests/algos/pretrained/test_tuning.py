@@ -142,3 +142,9 @@ def test_a_head_in_the_wrong_place_is_refused():
 def test_a_heads_epoch_is_long_unless_each_step_must_encode():
     assert pretrained_settings(DATA, ENCODER, epochs=20)["steps_per_epoch"] == 100
     assert "steps_per_epoch" not in pretrained_settings(DATA, ENCODER, random_flip=True)
+
+
+def test_none_turns_the_schedule_and_early_stopping_off():
+    off = {"schedule": None, "early_stopping": None}
+    algo = pretrained_recipe(None, Dataset((X, Y), (X[:4], Y[:4])), ENCODER, tuning="full", **off)
+    assert algo.schedule is algo.early_stopping is None

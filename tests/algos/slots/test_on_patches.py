@@ -166,6 +166,15 @@ def test_matching_learns_the_same_whatever_the_boxes_and_masks():
     assert learned[0]["kernel"].any()
 
 
+def test_padded_patches_do_not_move_the_keys_that_are_matched():
+    random = np.random.default_rng(0)
+    patches, real = random.normal(size=(1, 1, 2, 2, 2, 16)), np.array([[[True] * 2 + [False] * 2]])
+    change = {"params": {"key_change": {"kernel": random.normal(size=(16, 16)).astype("f")}}}
+    model = MatchingSlots(backbone=BACKBONE)
+    padded, _ = model.apply(change, patches, real, method="_keys")
+    assert_close(padded[:, :, :2], model.apply(change, patches[:, :, :1], None, method="_keys")[0])
+
+
 def test_options_that_need_each_other_are_refused():
     with pytest.raises(ValueError, match="pretrained backbone"):
         MatchingSlots()
