@@ -287,11 +287,11 @@ class PretextTrainingAlgo(TrainingAlgo):
         return result
 
     def _show_views(self) -> None:
-        views, writer, data = self._views, self.controls().destination, self.as_dataset()
+        views, data = self._views, self.as_dataset()
         kind = kind_of(data, self.model)
-        if views and kind != "table" and self.is_logging and takes_images(writer):
+        if views and kind != "table" and self.is_logging and takes_images(self.writer):
             picture = picture_of(views, data.split("train").sample, kind == "images")
-            write_image(writer, "views", picture, self.step)
+            write_image(self.writer, "views", picture, self.step)
 
     def _neighbour_metrics(self) -> dict[str, float]:
         data = self.as_dataset()

@@ -133,7 +133,7 @@ def test_a_run_resumes_bit_for_bit_is_monitored_and_opens_again(kind, tmp_path, 
     assert_close(embedded, whole.embed(rows))
     score = neighbours.score(embedded, data["train"]["target"])["neighbours/accuracy"]
     assert whole.history["neighbours/accuracy"].iloc[-1] == score
-    assert ("views" in events(tmp_path / "whole").Tags()["images"]) == (kind is not TS2Vec)
+    assert ("views" in events(tmp_path / "whole").Tags()["tensors"]) == (kind is not TS2Vec)
     if kind is TS2Vec:
         algo = kind(None, data, 8, model)
         step, train = algo.get_step_fn(), algo.train_state
