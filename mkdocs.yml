@@ -99,6 +99,7 @@ nav:
       - video-data.md
       - models.md
       - benchmarks.md
+      - Upgrading: changelog.md
       - trainalgo.algos: api/algos.md
       - trainalgo.data: api/data.md
       - trainalgo.models: api/models.md

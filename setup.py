@@ -25,7 +25,6 @@ setup(
     },
     install_requires=[
         "beautifulsoup4>=4.13",
-        "dm-pix>=0.5",
         "filelock>=3.13",
         "flax>=0.12.8",
         "fsspec>=2026.9",

@@ -12,7 +12,7 @@ from ..engine.step.trees import Batch
 from .drawing import check_share
 
 WIDEST_ASPECT = 4 / 3
-JITTERED, HUE_PER_JITTER = 0.8, 0.25
+JITTERED, HUE_PER_JITTER, LUMA = 0.8, 0.25, (0.299, 0.587, 0.114)
 BLUR_DEVIATIONS, BLUR_SIDE = (0.1, 2.0), 224  # in pixels, for images of that side
 
 
@@ -76,14 +76,17 @@ class ImageViews:
 
     def _resampled(self, luck: jax.Array, image: jax.Array) -> jax.Array:
         """The crop, the turn and the flip, as one map from the new pixels to the old."""
-        sides = jnp.array(image.shape[:2], jnp.float32)
         area = self.crop + (1 - self.crop) * luck[0]
         aspect = WIDEST_ASPECT ** (2 * luck[1] - 1) if self.crop < 1 else 1.0
-        shares = jnp.sqrt(area * jnp.array([1 / aspect, aspect])).clip(max=1)
-        centre = (sides - 1) / 2 + (luck[2:4] - 0.5) * (1 - shares) * sides
-        mirror = jnp.where(self.flip & (luck[4] < 0.5), -1, 1)
-        down, across = (jnp.arange(side) - (side - 1) / 2 for side in image.shape[:2])
-        down, across = down[:, None] * shares[0], across * shares[1] * mirror
+        centre, offsets = [], []
+        for side, stretch, shift in zip(image.shape, (1 / aspect, aspect), luck[2:4], strict=False):
+            share = jnp.sqrt(area * stretch).clip(max=1)
+            centre.append((side - 1) / 2 + (shift - 0.5) * (1 - share) * side)
+            offsets.append((jnp.arange(side) - (side - 1) / 2) * share)
+        down, across = (
+            offsets[0][:, None],
+            jnp.where(self.flip & (luck[4] < 0.5), -1, 1) * offsets[1],
+        )
         angle = math.radians(self.rotation) * (2 * luck[5] - 1)
         cos, sin = jnp.cos(angle), jnp.sin(angle)
         places = [centre[0] + cos * down - sin * across, centre[1] + sin * down + cos * across]
@@ -94,20 +97,32 @@ class ImageViews:
         return jax.vmap(sample, 2, 2)(image)
 
     def _recoloured(self, luck: jax.Array, image: jax.Array) -> jax.Array:
-        import dm_pix
-
         is_rgb = image.shape[2] == 3
         if self.jitter:
             changes = (luck[0] < JITTERED) * self.jitter * (2 * luck[1:5] - 1)
             image = (image * (1 + changes[0])).clip(0, 1)
-            image = dm_pix.adjust_contrast(image, 1 + changes[1]).clip(0, 1)
+            image = (image + changes[1] * (image - image.mean((0, 1)))).clip(0, 1)
             if is_rgb:
-                image = dm_pix.adjust_saturation(image, 1 + changes[2])
-                image = dm_pix.adjust_hue(image, HUE_PER_JITTER * changes[3])
-        if self.grey and is_rgb:
-            grey = dm_pix.rgb_to_grayscale(image, keep_dims=True)
-            image = jnp.where(luck[5] < self.grey, grey, image)
-        return image
+                image += changes[2] * (image - _luma(image))
+                image = _hue_turned(image, 2 * math.pi * HUE_PER_JITTER * changes[3]).clip(0, 1)
+        return (
+            jnp.where(luck[5] < self.grey, _luma(image), image) if is_rgb and self.grey else image
+        )
+
+
+def _luma(image: jax.Array) -> jax.Array:
+    return (image * jnp.array(LUMA)).sum(-1, keepdims=True)
+
+
+def _hue_turned(image: jax.Array, angle: jax.Array) -> jax.Array:
+    """Turns each colour about the axis of greys.
+
+    A way through HSV would test which channel equals the largest, and such a test can fail where
+    the compiler computes a channel twice with different rounding.
+    """
+    mean = image.mean(-1, keepdims=True)
+    across = (jnp.roll(image, 1, -1) - jnp.roll(image, -1, -1)) / math.sqrt(3)
+    return mean + jnp.cos(angle) * (image - mean) + jnp.sin(angle) * across
 
 
 def blurred(image: jax.Array, deviation: jax.Array) -> jax.Array:

@@ -15,6 +15,7 @@ from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
 ROOT = Path(__file__).parents[2]
+ROOT_PAGES = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 PACKAGES = ("algos", "data", "models")
 PUBLIC_DESPITE_THE_NAME = ("_loss", "__call__")
 # Code comes first, so that what looks like a link inside it is passed over.
@@ -38,7 +39,8 @@ def on_shutdown() -> None:
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
-    files.append(File.generated(config, "index.md", abs_src_path=str(ROOT / "README.md")))
+    for name, uri in ROOT_PAGES.items():
+        files.append(File.generated(config, uri, abs_src_path=str(ROOT / name)))
     source: Any = griffe.load("trainalgo", search_paths=[_sources.name], allow_inspection=False)
     # griffe finds exports only in `__all__`. Those of `algos` are the imports of its stub.
     source["algos"].exports = [name for name in source["algos"].imports if name != "lazy_loader"]
@@ -74,15 +76,15 @@ def _members(kind: Any, public: set[str]) -> Iterator[str]:
 def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Files) -> str:
     """Links are written for the repository. A file from outside docs/ is brought along."""
     here = posixpath.dirname(page.file.src_uri)
-    folder = ROOT if page.file.src_uri == "index.md" else ROOT / "docs" / here
+    folder = ROOT if page.file.src_uri in ROOT_PAGES.values() else ROOT / "docs" / here
 
     def relinked(match: re.Match[str]) -> str:
         target = Path(posixpath.normpath((folder / (match[2] or "")).as_posix()))
         if not (match[2] and target.is_file() and target.is_relative_to(ROOT)):
             return match[0]
         path = target.relative_to(ROOT).as_posix()
-        if path == "README.md" or path.startswith("docs/"):
-            uri = "index.md" if path == "README.md" else path.removeprefix("docs/")
+        if path in ROOT_PAGES or path.startswith("docs/"):
+            uri = ROOT_PAGES.get(path, path.removeprefix("docs/"))
         else:
             uri = f"source/{path}" + ("" if target.suffix else ".txt")
             if files.get_file_from_path(uri) is None:

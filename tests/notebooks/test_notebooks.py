@@ -58,8 +58,9 @@ assert (low < [600, 2000]).all() and (high > [600, 2000]).all() and (high < 1.6 
         "",
         2,
         """
-orange = clip[0, ..., 0] > 1.3 * clip[0, ..., 1] + 20
-assert accuracy == 1 and (orange & (masks == 1)).sum() > 0.7 * (orange | (masks == 1)).sum()
+bright = clip[0, :180, :, 0] > 120
+found = masks[:, :180] == 1
+assert accuracy == 1 and (bright & found).sum() > 0.85 * (bright | found).sum(), accuracy
 """,
     ),
 }

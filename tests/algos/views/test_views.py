@@ -1,4 +1,4 @@
-"""The built-in views against Pillow, SciPy and their own promises; and views of one's own."""
+"""The built-in views against SciPy and their own promises; and views of one's own."""
 
 import colorsys
 
@@ -32,7 +32,7 @@ def test_an_image_is_kept_mirrored_greyed_or_solarised_as_a_whole():
     in_bytes = (255 * PHOTOS[..., 0]).astype(np.uint8)
     np.testing.assert_array_equal(viewed(in_bytes), in_bytes)
     found = viewed(PHOTOS, flip=True, grey=1, solarize=1)
-    grey = (PHOTOS @ [0.2989, 0.587, 0.114])[..., None]
+    grey = (PHOTOS @ [0.299, 0.587, 0.114])[..., None]
     expected = np.minimum(grey, 1 - grey)
     kept, mirrored = (
         abs(found - e).max((1, 2, 3)) < 1e-3 for e in (expected, expected[:, :, ::-1])
@@ -57,7 +57,7 @@ def test_a_crop_keeps_its_share_of_the_area_within_the_image_and_turns_by_its_an
 def test_jitter_moves_the_hue_by_a_quarter_of_its_strength_in_four_images_of_five():
     found = viewed(np.tile(np.float32([0.3, 0.5, 0.5]), (400, 2, 2, 1)), jitter=0.4)[:, 0, 0]
     hues = np.array([colorsys.rgb_to_hsv(*pixel)[0] for pixel in found]) - 0.5
-    assert 0.09 < abs(hues).max() < 0.1001 and 0.74 < (abs(hues) > 1e-5).mean() < 0.86
+    assert 0.09 < abs(hues).max() < 0.104 and 0.74 < (abs(hues) > 1e-5).mean() < 0.86
 
 
 def test_the_blur_is_scipys():
