@@ -107,3 +107,11 @@ def test_a_stored_ensemble_gives_the_values_and_bounds_that_it_gave():
     folder = ROOT / "tests" / "fixtures" / "ensemble-1"
     found = predict_file(folder / "run", folder / "table.csv")[["prediction", "lower", "upper"]]
     assert_close(found.to_numpy()[:12], np.loadtxt(folder / "expected.txt"), 1e-4)
+
+
+@pytest.mark.parametrize("name", ["mae", "changes", "spectra"])
+def test_a_stored_encoder_of_images_or_series_embeds_as_it_did(name):
+    folder = ROOT / "tests" / "fixtures" / "views-1"
+    rows = np.random.RandomState(0).rand(4, *((8, 8, 1) if name == "mae" else (40, 2)))
+    found = load_run(folder / name).embed(rows.astype(np.float32))
+    assert_close(found, np.loadtxt(folder / f"{name}.txt"), 1e-4)

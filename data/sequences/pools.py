@@ -42,6 +42,7 @@ def holds_series(request: Request, options: PoolOptions) -> bool:
 def _is_long_table(request: Request, options: PoolOptions) -> bool:
     """Whether a row is a step, and the target is a whole series'. Without one, a note asks."""
     from ..tables import sources  # imports pandas, which is slow
+    from ..tables.columns.cell_parsing import category_keys
     from .series_layouts import find_layout, is_fixed, row_units
 
     only_for_tables = options.numeric or options.categorical or options.ignore or options.text
@@ -60,7 +61,7 @@ def _is_long_table(request: Request, options: PoolOptions) -> bool:
         return False
     if request.target is None and (request.needs_target or request.test_path is not None):
         target = names[-1]
-    if target is None:
+    if target is None or (category_keys(frame[target]) == "").all():
         request.notes.append(
             f"Each row is one example. If each {listing(layout.unit)} is a series, add --kind "
             "series."
