@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from trainalgo import algos
-from trainalgo.algos import Schedule
+from trainalgo.algos import RunPaused, Schedule
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.storage.locations import mirrored
 from trainalgo.algos.pretext import names_file
@@ -105,6 +105,8 @@ class Flags(CommonFlags):
     """Tried in fine-tuning and from scratch. Default: three for a table, and otherwise one."""
     finetune_steps: int | None = None
     """The longest run tried on the labels. Default: 20 passes, within about 500 to 3,000 steps."""
+    data_seed: int | None = None
+    """Decides the test rows. Default: --seed."""
     seed: int = 0
     """Decides the labels that stay, their folds, the initial weights and all noise."""
     reading: Annotated[PoolOptions, FLAT] = POOL_OPTIONS
@@ -195,16 +197,20 @@ def compare(flags: Flags, dataset: Dataset, published: Any) -> None:
     logdir = flags.logdir or new_logdir(flags.data)
     say_how_to_resume(flags, logdir)
     names = ("labels", "folds", "metric", "finetune_steps", "seed")
-    comparison = algos.pretrain_and_compare(
-        logdir,
-        dataset,
-        from_run=flags.from_run or None,
-        task="classification" if dataset.classes else "regression",
-        finetune_rates=flags.finetune_rates or None,
-        attachments={"config.json": to_config(flags)},
-        **{name: getattr(flags, name) for name in (*names, "checkpoints", "execution")},
-        **arguments,
-    )
+    try:
+        comparison = algos.pretrain_and_compare(
+            logdir,
+            dataset,
+            from_run=flags.from_run or None,
+            task="classification" if dataset.classes else "regression",
+            finetune_rates=flags.finetune_rates or None,
+            attachments={"config.json": to_config(flags)},
+            **{name: getattr(flags, name) for name in (*names, "checkpoints", "execution")},
+            **arguments,
+        )
+    except (RunPaused, KeyboardInterrupt):  # a stage has named only its own folder
+        print(f"The whole comparison resumes with --logdir {logdir}", file=sys.stderr, flush=True)
+        raise
     result, _, details = str(comparison).partition("\n\n")
     following = [next_command(comparison.logdir)] if comparison.logdir else []
     print("", result, *following, *["", details] * bool(details), sep="\n", flush=True)

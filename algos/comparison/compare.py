@@ -200,7 +200,7 @@ class ComparisonRun:
             stages.attach(self.files)
         for name, build in builders.items():
             algo = build(stages.folder(f"{name}/pretext"), execution=stages.execution())
-            stages.note(f"Pre-training {name} on {algo.as_dataset().rows('train'):,} rows.")
+            stages.note(f"Pre-training {name} on {self.summary['pretext_rows']:,} rows.")
             try:
                 weights = algo.run()
             except DivergenceError as error:

@@ -19,6 +19,9 @@ from ..engine.storage.run_directory import write_json
 from ..engine.tracing.digests import array_digest, describe, digest
 from ..engine.tracing.user_code import UserCode
 from ..runs.trained_run import COMPARISON_FILE, load_run
+from ..views.drawing import in_turn
+from ..views.images import ImageViews
+from ..views.series import SeriesViews
 from .rows import LabelledRows
 
 FORMAT = 2
@@ -65,14 +68,20 @@ def of_encoder(model: Any) -> Identity:
     """The encoder's fields and, unless it is built in, all the code and values that it reaches."""
     bare, code = unwrapped(model), None
     if not type(bare).__module__.startswith("trainalgo.models."):
-        code = digest([ascii(sorted(UserCode().follow(bare, name="encoder").facts().items()))])
+        code = _code_digest(bare, "encoder")
     return describe("model", model) | {CODE: code}
 
 
 def of_views(views: Any) -> Identity:
     """The settings of the views that the labels are used with, and any user's code in them."""
-    facts = UserCode().follow(views, name="views").facts()
-    return describe("views", views) | {"code of the views": digest([ascii(sorted(facts.items()))])}
+    code = None
+    if not all(isinstance(view, ImageViews | SeriesViews) for view in in_turn(views)):
+        code = _code_digest(views, "views")
+    return describe("views", views) | {"code of the views": code}
+
+
+def _code_digest(value: Any, name: str) -> str:
+    return digest([ascii(sorted(UserCode().follow(value, name=name).facts().items()))])
 
 
 def write_record(folder: Path, identity: Identity, key: str | None) -> str:

@@ -94,7 +94,7 @@ def cautions(scored: dict[str, Any], chosen: str, rows: LabelledRows, metric: Me
     elif better := [title(name) for name, value in values.items() if value > values[chosen]]:
         found.append(f"In validation, {' and '.join(better)} did better than every network.")
     if chosen == INITIAL and SCRATCH in entries:
-        found.append("In validation, a probe of the encoder did as well before pre-training.")
+        found.append("In validation, no network beat the probe before pre-training.")
     if rows.kind == "regression":
         return found
     classes, counts = rows.data.classes or (), np.bincount(rows.held_out_target)

@@ -54,8 +54,8 @@ def _sized(model: EncoderName, dataset: Dataset) -> Settings:
     require(
         len(shape) in {"images": (2, 3), "series": (2,)}[KINDS[model]]
         and (model == "dilated" or not hasattr(dataset.preprocessing, "length")),
-        f"The encoder {model} is for {KINDS[model]}, and these rows of shape {shape} are none. "
-        "Choose another --model or --algo, or leave them out.",
+        f"The encoder {model}, which --model or --algo asks for, takes {KINDS[model]}. The data is "
+        f"of another kind, with rows of shape {shape}. Choose another, or leave both flags out.",
     )
     if model == "vit":
         return {"patch_size": math.ceil(max(shape[:2]) / PATCHES_A_SIDE)}

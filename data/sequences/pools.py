@@ -34,9 +34,16 @@ def holds_series(request: Request, options: PoolOptions) -> bool:
         return True
     if options.kind == "table":
         return False
-    if request.earlier is not None:
-        return isinstance(request.earlier, SequencePreprocessing)
-    return path.is_file() and _is_long_table(request, options)  # a pipe can be read only once
+    if isinstance(request.earlier, SequencePreprocessing):
+        return True
+    is_long = path.is_file() and _is_long_table(request, options)  # a pipe can be read only once
+    if is_long and request.earlier is not None:
+        raise DataError(
+            f"{path} holds series with one target each, but the earlier run read each row on its "
+            "own, and rows of one series would then be both learned and tested. Pre-train again "
+            "with --kind series, or keep each series in one split with --group-by."
+        )
+    return is_long
 
 
 def _is_long_table(request: Request, options: PoolOptions) -> bool:

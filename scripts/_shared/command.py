@@ -135,7 +135,11 @@ def with_views(flags: LabelFlags, dataset: Dataset, keywords: Settings) -> Setti
 def views_of(pairs: tuple[str, ...], dataset: Dataset, model: object = None) -> Any:
     """The default views for the data and the model, with the changes that --view-args names."""
     views, changes = algos.default_views(dataset, model), keyword_values("--view-args", pairs)
-    require(views, "Views are for images and series, under a model that is no MLP; leave them out.")
+    require(
+        views,
+        "--views and --view-args are for images and series. These rows are taken as a table, as "
+        "any are under an MLP, so leave them out.",
+    )
     for name in changes:
         hint = nearest(name, vars(views))
         require(name in vars(views), f"{type(views).__name__} has no setting {name!r}. {hint}")

@@ -26,7 +26,8 @@ class ModelScheduleFlags(ScheduleFlags):
     """How the learning rate moves over the run."""
 
     warmup_steps: int | None = None  # type: ignore[assignment]
-    """Updates over which the rate rises linearly. Default: the model's."""
+    """Updates over which the rate rises linearly. Default: 100, or what suits the model and a
+    short run."""
 
     def __post_init__(self) -> None:
         if self.warmup_steps is None:

@@ -99,6 +99,9 @@ def test_a_long_table_holds_series_if_each_has_one_target():
     for table in as_rows, load_pool("log.csv", target="heat"), load_pool("log.csv"):
         assert isinstance(table.preprocessing, TablePreprocessing)
     assert "add --kind series" in " ".join(table.notes)
+    by_row = load_pool(frame.drop(columns="fault")).preprocessing
+    with pytest.raises(DataError, match="both learned and tested"):
+        load_pool("log.csv", target="fault", preprocessing=by_row)
     bare = load_pool("log.csv", options=replace(POOL_OPTIONS, kind="series"))
     assert sizes(bare) == {"train": 30} and "target" not in bare["train"]
 

@@ -129,8 +129,8 @@ def test_supervised_commands_take_the_same_views():
     [
         ("--view-args flop=1", "Did you mean 'flip'"),
         ("--view-args crop=2", "between 0 and 1"),
-        ("--model mlp --view-args crop=0.5", "Views are for images and series"),
-        ("--algo ts2vec", "dilated is for series"),
+        ("--model mlp --view-args crop=0.5", "are for images and series"),
+        ("--algo ts2vec", "dilated, which .* takes series"),
         ("--algo mae --model cnn", "needs a vision transformer"),
         ("--unlabelled photos/red/0.png", "no folder of images"),
     ],
