@@ -20,7 +20,8 @@ def build(logdir, seed):
 def test_members_share_a_split_and_repeat_alone_from_their_config(tmp_path, capsys):
     over = ["--over", "learning-rate=1e-4,1", "--seeds", "2", "--logdir", str(tmp_path / "all")]
     sweep.main(["train-supervised", *SMALL, *over])
-    header, best, worst, _ = capsys.readouterr().out.splitlines()[-4:]
+    header, best, worst, following, _ = capsys.readouterr().out.splitlines()[-5:]
+    assert following.startswith("Next: trainalgo runs")
     folders = [tmp_path / "all" / f"learning_rate=1,seed={seed}" for seed in (0, 1)]
     losses = [json.loads((f / "summary.json").read_text())["validation"]["loss"] for f in folders]
     assert header.split()[:2] == ["learning_rate", "validation/loss"]
