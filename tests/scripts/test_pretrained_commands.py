@@ -103,7 +103,7 @@ def test_a_tables_text_is_used_beside_its_other_columns(capsys):
         ("train-sequence --data notes.csv --pretrained dinov2", "encodes images"),
         ("train-sequence --data notes.csv --pretrained bert --model s5", "leave out --model"),
         ("train-sequence --data notes.csv --pretrained bert --pretrain-steps 5", "not for"),
-        ("train-pretext --data notes.csv --pretrained dinov2", "train-supervised"),
+        ("train-pretext --data notes.csv --pretrained dinov2", "encodes images"),
     ],
 )
 def test_flags_that_do_not_go_together_are_refused(command, message):
