@@ -81,7 +81,8 @@ def pretrained_settings(
         "A ResNet has no dense layers for LoRA to adapt. Choose --tuning frozen or full.",
     )
     is_augmented = any(settings.get(name) for name in AUGMENTATIONS)
-    fitted, is_cached = dataset.preprocessing, tuning == "frozen" and not is_augmented
+    is_cached = tuning == "frozen" and not is_augmented and dataset.split("train").seekable
+    fitted = dataset.preprocessing
     settings = filled(settings, {"batch_size": HEAD_BATCH_SIZE if is_cached else BATCH_SIZE})
     per_epoch, decays = epoch_steps(dataset, settings), settings["optimizer"] != "adam"
     is_ragged = isinstance(fitted, SequencePreprocessing) and fitted.ragged

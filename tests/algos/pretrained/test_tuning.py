@@ -142,6 +142,8 @@ def test_a_head_in_the_wrong_place_is_refused():
 def test_a_heads_epoch_is_long_unless_each_step_must_encode():
     assert pretrained_settings(DATA, ENCODER, epochs=20)["steps_per_epoch"] == 100
     assert "steps_per_epoch" not in pretrained_settings(DATA, ENCODER, random_flip=True)
+    stream = Dataset(lambda: zip(np.split(X, 3), np.split(Y, 3), strict=True))
+    assert "steps_per_epoch" not in pretrained_settings(stream, ENCODER)
 
 
 def test_none_turns_the_schedule_and_early_stopping_off():
