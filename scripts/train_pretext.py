@@ -13,7 +13,7 @@ from trainalgo.algos import RunPaused, Schedule
 from trainalgo.algos.engine.errors import require
 from trainalgo.algos.engine.storage.locations import mirrored
 from trainalgo.algos.pretext import names_file
-from trainalgo.algos.recipes.earlier_runs import as_first_encoded, began_as_mlp
+from trainalgo.algos.recipes.earlier_runs import as_first_encoded, began_as_mlp, began_by_row
 from trainalgo.algos.recipes.pretext import EncoderName, default_encoder
 from trainalgo.algos.recipes.shared import Settings
 from trainalgo.data import Dataset, PoolOptions, ReadOptions, TablePreprocessing, load_pool
@@ -143,7 +143,7 @@ def load(flags: Flags) -> tuple[Flags, Dataset, "algos.PretrainedEncoder | None"
     options, folder = flags.reading, None if flags.checkpoints.restart else flags.logdir
     if folder and not (flags.model or source) and began_as_mlp(folder):
         flags = dataclasses.replace(flags, model="mlp")
-    if flags.model in ("mlp", "resmlp") and not options.asks_for_series:
+    if folder and began_by_row(folder) and not options.asks_for_series:
         options = dataclasses.replace(options, kind="table")
     read = functools.partial(
         load_pool,

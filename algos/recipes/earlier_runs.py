@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from trainalgo.data import Dataset, ReadOptions, TablePreprocessing
+from trainalgo.data.loading import preprocessing_from_dict
 from trainalgo.data.preprocessing import Preprocessing
 from trainalgo.data.seen_rows import NO_ROWS, holds_out_any, without_seen
 from trainalgo.data.sequences.reader import GENERATORS
@@ -59,6 +60,14 @@ def recorded_flag(folder: Folder, name: str) -> object:
 def began_as_mlp(folder: Folder) -> bool:
     """Whether `folder` has a run of "mlp", which release 0.1 chose for more kinds of data."""
     return recorded_flag(folder, "model") == "mlp"
+
+
+def began_by_row(folder: Folder) -> bool:
+    """Whether `folder` has a run on single rows, as release 0.1 read a table of series too."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        saved = json.loads(open_file(local_path(folder) / "preprocessing.json").read_bytes())
+        return isinstance(preprocessing_from_dict(saved), TablePreprocessing)
+    return False
 
 
 def _names(fitted: TablePreprocessing) -> tuple[tuple[str, ...], set[str]]:

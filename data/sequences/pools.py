@@ -1,17 +1,20 @@
 """Whether data to pre-train on holds series or recordings, when it may be of any kind."""
 
+import shlex
 from contextlib import suppress
 
 from ..assembly import Request
 from ..errors import DataError, listing
 from ..files import folders
 from ..files.reading import is_frame
+from ..options import flag
 from ..spelling import match_column
 from . import discovery
 from .options import PoolOptions, SequenceOptions
 from .preprocessing import SequencePreprocessing
 
 FEWEST_STEPS = 8  # on average; a few rows for each customer are still a table
+ONLY_FOR_ROWS = ("numeric", "categorical", "ignore", "text", "weight")
 
 
 def holds_series(request: Request, options: PoolOptions) -> bool:
@@ -36,36 +39,43 @@ def holds_series(request: Request, options: PoolOptions) -> bool:
         return False
     if isinstance(request.earlier, SequencePreprocessing):
         return True
-    is_long = path.is_file() and _is_long_table(request, options)  # a pipe can be read only once
-    if is_long and request.earlier is not None:
+    unit = _series_unit(request, options) if path.is_file() else ()  # a pipe reads only once
+    if not unit:
+        return False
+    # Read by row, steps of one series would be both learned and tested.
+    fact = f"{path} holds series with one target each"
+    by_row = f"--kind table --group-by {shlex.quote(unit[0])}"
+    if request.earlier is not None:
         raise DataError(
-            f"{path} holds series with one target each, but the earlier run read each row on its "
-            "own, and rows of one series would then be both learned and tested. Pre-train again "
-            "with --kind series, or keep each series in one split with --group-by."
+            f"{fact}, but the earlier run read each row on its own, and rows of one series would "
+            f"then be both learned and tested. Pre-train again with --kind series, or add {by_row}."
         )
-    return is_long
+    if given := [flag(name) for name in ONLY_FOR_ROWS if getattr(options, name)]:
+        raise DataError(
+            f"{fact}, but {given[0]} is for single rows. Leave it out, and pick the columns with "
+            f"--channels; or to learn from single rows, add {by_row}."
+        )
+    request.notes.append(f"The table holds series ({by_row} reads each row on its own).")
+    return True
 
 
-def _is_long_table(request: Request, options: PoolOptions) -> bool:
-    """Whether a row is a step, and the target is a whole series'. Without one, a note asks."""
+def _series_unit(request: Request, options: PoolOptions) -> tuple[str, ...]:
+    """The columns that tell series apart, if a row is a step and the target is a whole series'."""
     from ..tables import sources  # imports pandas, which is slow
     from ..tables.columns.cell_parsing import category_keys
     from .series_layouts import find_layout, is_fixed, row_units
 
-    only_for_tables = options.numeric or options.categorical or options.ignore or options.text
-    if only_for_tables or options.weight or options.group_by or options.time_by:
-        return False
     try:
         table = sources.read_first(request.path, request.target, options, [])
         frame, names = table.frame, list(table.frame.columns)
         target = match_column(str(request.target), names) if request.target else None
         found = find_layout(frame, table.named, target, SequenceOptions())
     except DataError:  # the reader of tables will say what is wrong
-        return False
+        return ()
     if found is None or not (layout := found[0]).time:
-        return False
+        return ()
     if FEWEST_STEPS * (row_units(frame, layout.unit).max() + 1) > len(frame):
-        return False
+        return ()
     if request.target is None and (request.needs_target or request.test_path is not None):
         target = names[-1]
     if target is None or (category_keys(frame[target]) == "").all():
@@ -74,6 +84,5 @@ def _is_long_table(request: Request, options: PoolOptions) -> bool:
             "series."
         )
     elif target not in layout.unit and is_fixed(frame, layout.unit, target):
-        request.notes.append("The table holds series (--kind table reads each row on its own).")
-        return True
-    return False
+        return tuple(layout.unit)
+    return ()

@@ -102,6 +102,12 @@ def test_a_long_table_holds_series_if_each_has_one_target():
     by_row = load_pool(frame.drop(columns="fault")).preprocessing
     with pytest.raises(DataError, match="both learned and tested"):
         load_pool("log.csv", target="fault", preprocessing=by_row)
+    with pytest.raises(DataError, match=r"--ignore is for single rows.*--group-by machine"):
+        load_pool("log.csv", target="fault", options=replace(POOL_OPTIONS, ignore="load"))
+    grouped = load_pool(
+        "log.csv", target="fault", options=replace(POOL_OPTIONS, group_by="machine")
+    )
+    assert grouped["train"]["features"].shape[1:] == (10, 2)
     bare = load_pool("log.csv", options=replace(POOL_OPTIONS, kind="series"))
     assert sizes(bare) == {"train": 30} and "target" not in bare["train"]
 

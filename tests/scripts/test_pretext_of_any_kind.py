@@ -92,6 +92,19 @@ def test_a_long_table_pre_trains_first_and_gets_values_later():
     assert_close(pd.read_csv("embeddings.csv").to_numpy(), written.to_numpy())
 
 
+def test_an_mlp_takes_whole_series_unless_its_run_began_by_row(capsys):
+    unit = np.arange(40).repeat(10)
+    frame = pd.DataFrame({"machine": unit, "time": np.tile(range(10), 40)})
+    frame["heat"], frame["fault"] = RANDOM.random(400), np.array(["yes", "no"])[unit % 2]
+    frame.to_csv("log.csv", index=False)
+    command = f"train-pretext --data log.csv --target fault --steps 2 {SHORT} --model-args hidden=8"
+    run(f"{command} --model mlp --logdir series")
+    assert summary_of("series")["labels"]["test"] == 6
+    for kind in "--kind table", "":
+        run(f"{command} {kind} --logdir rows")
+        assert summary_of("rows")["labels"]["test"] == 60
+
+
 def test_recordings_are_told_by_their_spectra():
     for index in range(24):
         Path("calls", name := ["low", "high"][index % 2]).mkdir(parents=True, exist_ok=True)
