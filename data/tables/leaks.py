@@ -120,7 +120,8 @@ def _warnings(leaks: dict[str, str], strengths: dict[str, float]) -> Iterator[st
         argument = name if name.replace(".", "_").isidentifier() else f'"{name}"'
         yield (
             f"Warning: {name!r} gives the target away: {reason}. Unless it is known before the "
-            f"target is, add --ignore {argument}."
+            f"target is, add --ignore {argument}. If it names a machine, a patient or the like "
+            f"that has several rows, add --group-by {argument} instead."
         )
     if len(leaks) > MOST_WARNINGS:
         yield f"Warning: the same holds for {counted(len(leaks) - MOST_WARNINGS, 'more column')}."
