@@ -28,7 +28,7 @@ from ..views.defaults import Kind
 from ..views.drawing import HalfOfRows, Views
 from . import probes
 from .report import title
-from .rows import LabelledRows
+from .rows import DEFAULT_FOLDS, LabelledRows
 from .scoring import Metric
 from .search import held_out_predictions
 from .stages import Outcome, Stages
@@ -50,7 +50,7 @@ class Protocol(NamedTuple):
 
 
 PROTOCOLS = {
-    "table": Protocol((2e-4, 1e-3, 5e-3), 5, 500, (64, 256)),
+    "table": Protocol((2e-4, 1e-3, 5e-3), DEFAULT_FOLDS, 500, (64, 256)),
     "images": Protocol((2e-3,), 3, 500, (64, 128)),
     "series": Protocol((3e-3,), 3, 400, (16, 64)),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trainalgo.data import Dataset, ReadOptions, TablePreprocessing
 from trainalgo.data.loading import preprocessing_from_dict
@@ -20,6 +20,10 @@ from .tables import is_ensemble
 
 if TYPE_CHECKING:
     from ..runs.trained_run import TrainedRun
+
+
+def _stored(folder: Folder, name: str) -> Any:
+    return json.loads(open_file(local_path(folder) / name).read_bytes())
 
 
 def as_first_encoded(
@@ -39,11 +43,8 @@ def as_first_encoded(
         return dataset
     # Missing or damaged files are left for the run itself to report.
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        saved, config = (
-            json.loads(open_file(local_path(logdir) / name).read_bytes())
-            for name in ("preprocessing.json", "config.json")
-        )
-        stored = TablePreprocessing.from_dict(saved)
+        config = _stored(logdir, "config.json")
+        stored = TablePreprocessing.from_dict(_stored(logdir, "preprocessing.json"))
         same = type(options)(**config["reading"]) == options and _names(stored) == _names(fresh)
         if stored.format < fresh.format and same:
             return read(preprocessing=stored)
@@ -53,7 +54,7 @@ def as_first_encoded(
 def recorded_flag(folder: Folder, name: str) -> object:
     """What the config.json in `folder` has for a flag; None if that cannot be read."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        return json.loads(open_file(local_path(folder) / "config.json").read_bytes())[name]
+        return _stored(folder, "config.json")[name]
     return None
 
 
@@ -65,7 +66,7 @@ def began_as_mlp(folder: Folder) -> bool:
 def began_by_row(folder: Folder) -> bool:
     """Whether `folder` has a run on single rows, as release 0.1 read a table of series too."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        saved = json.loads(open_file(local_path(folder) / "preprocessing.json").read_bytes())
+        saved = _stored(folder, "preprocessing.json")
         return isinstance(preprocessing_from_dict(saved), TablePreprocessing)
     return False
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
+from trainalgo.models import _sequences
+
 from ..engine.adapters.sequence_inputs import NAMES
 from ..engine.errors import require
 from ..engine.options import check_amount
@@ -80,9 +82,9 @@ class SeriesViews:
 
 def real_steps(batch: Batch) -> jax.Array:
     """Bool `[batch, time]`, false for padding."""
-    rows, time = batch["features"].shape[:2]
-    within = jnp.arange(time) < jnp.asarray(batch.get("lengths", jnp.full(rows, time)))[:, None]
-    return within & (batch.get("padding_mask", 1) != 0)
+    x = batch["features"]
+    real = _sequences.real_steps(x, batch.get("lengths"), batch.get("padding_mask"))
+    return jnp.ones(x.shape[:2], bool) if real is None else real
 
 
 def lengths_of(batch: Batch) -> jax.Array:
