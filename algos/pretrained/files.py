@@ -6,11 +6,12 @@ import json
 import os
 import re
 import textwrap
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
+from tqdm import TqdmWarning, tqdm
 
 from ..engine.errors import ConfigError, require
 
@@ -103,10 +104,13 @@ def find_model(name: str | os.PathLike[str]) -> ModelFolder:
         isinstance(name, str) and HUB_NAME.fullmatch(name),
         f"{os.fspath(name)!r} is no folder, nor a name on the Hub such as facebook/dinov2-small.",
     )
-    hub, (repository, _, revision) = _library("huggingface_hub"), str(name).partition("@")
+    repository, _, revision = str(name).partition("@")
+    # In a notebook, the Hub's import asks for widgets, which this bar does not use.
+    with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+        download = _library("huggingface_hub").snapshot_download
     errors = _library("huggingface_hub.errors")
     try:
-        folder = hub.snapshot_download(
+        folder = download(
             repository, revision=revision or None, allow_patterns=WANTED, tqdm_class=_LateBar
         )
     except errors.GatedRepoError as error:

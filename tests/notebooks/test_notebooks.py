@@ -58,7 +58,7 @@ assert (low < [600, 2000]).all() and (high > [600, 2000]).all() and (high < 1.6 
         "",
         2,
         """
-bright = clip[0, :180, :, 0] > 120
+bright = clip[0, :, :180, :, 0] > 120
 found = masks[:, :180] == 1
 assert accuracy == 1 and (bright & found).sum() > 0.85 * (bright | found).sum(), accuracy
 """,
