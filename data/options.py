@@ -50,7 +50,8 @@ class SplitOptions(Options):
     test_share: float = 0.15
     """Share of the rows held out for the test, when there is no test file."""
     split: Literal["auto", "random"] = "auto"
-    """By default, a file that is in the order of its dates is held out by time."""
+    """By default, a file in the order of its dates is held out by time, and the rows of a patient,
+    a machine or the like that has one target stay together."""
     group_by: str | None = None
     """A column, such as a patient's number. Rows that share a value stay in one split."""
     time_by: str | None = None

@@ -1,13 +1,11 @@
 """Whether data to pre-train on holds series or recordings, when it may be of any kind."""
 
-import shlex
 from contextlib import suppress
 
 from ..assembly import Request
 from ..errors import DataError, listing
 from ..files import folders
 from ..files.reading import is_frame
-from ..options import flag
 from ..spelling import match_column
 from . import discovery
 from .options import PoolOptions, SequenceOptions
@@ -39,31 +37,20 @@ def holds_series(request: Request, options: PoolOptions) -> bool:
         return False
     if isinstance(request.earlier, SequencePreprocessing):
         return True
-    unit = _series_unit(request, options) if path.is_file() else ()  # a pipe reads only once
-    if not unit:
+    is_by_row = request.earlier is not None or any(getattr(options, n) for n in ONLY_FOR_ROWS)
+    if is_by_row or not path.is_file():  # a pipe reads only once
         return False
-    # Read by row, steps of one series would be both learned and tested.
-    fact = f"{path} holds series with one target each"
-    by_row = f"--kind table --group-by {shlex.quote(unit[0])}"
-    if request.earlier is not None:
-        raise DataError(
-            f"{fact}, but the earlier run read each row on its own, and rows of one series would "
-            f"then be both learned and tested. Pre-train again with --kind series, or add {by_row}."
-        )
-    if given := [flag(name) for name in ONLY_FOR_ROWS if getattr(options, name)]:
-        raise DataError(
-            f"{fact}, but {given[0]} is for single rows. Leave it out, and pick the columns with "
-            f"--channels; or to learn from single rows, add {by_row}."
-        )
-    request.notes.append(f"The table holds series ({by_row} reads each row on its own).")
-    return True
+    if found := _has_labelled_series(request, options):
+        request.notes.append("The table holds series (--kind table reads each row on its own).")
+    return found
 
 
-def _series_unit(request: Request, options: PoolOptions) -> tuple[str, ...]:
-    """The columns that tell series apart, if a row is a step and the target is a whole series'."""
+def _has_labelled_series(request: Request, options: PoolOptions) -> bool:
+    """Whether a row of the table is a step, and the target is a whole series'."""
     from ..tables import sources  # imports pandas, which is slow
     from ..tables.columns.cell_parsing import category_keys
-    from .series_layouts import find_layout, is_fixed, row_units
+    from ..tables.units import row_units
+    from .series_layouts import find_layout, is_fixed
 
     try:
         table = sources.read_first(request.path, request.target, options, [])
@@ -71,11 +58,11 @@ def _series_unit(request: Request, options: PoolOptions) -> tuple[str, ...]:
         target = match_column(str(request.target), names) if request.target else None
         found = find_layout(frame, table.named, target, SequenceOptions())
     except DataError:  # the reader of tables will say what is wrong
-        return ()
+        return False
     if found is None or not (layout := found[0]).time:
-        return ()
+        return False
     if FEWEST_STEPS * (row_units(frame, layout.unit).max() + 1) > len(frame):
-        return ()
+        return False
     if request.target is None and (request.needs_target or request.test_path is not None):
         target = names[-1]
     if target is None or (category_keys(frame[target]) == "").all():
@@ -83,6 +70,5 @@ def _series_unit(request: Request, options: PoolOptions) -> tuple[str, ...]:
             f"Each row is one example. If each {listing(layout.unit)} is a series, add --kind "
             "series."
         )
-    elif target not in layout.unit and is_fixed(frame, layout.unit, target):
-        return tuple(layout.unit)
-    return ()
+        return False
+    return target not in layout.unit and is_fixed(frame, layout.unit, target)

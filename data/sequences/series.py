@@ -23,7 +23,7 @@ from .options import NO_LABEL
 from .preprocessing import SequencePreprocessing
 from .series_archives import Task, read_archive_file
 from .series_arrays import Layout, Series
-from .series_layouts import describe_layout, labelled_unit
+from .series_layouts import describe_layout
 
 
 class SeriesReader(LabelledFileReader):
@@ -92,22 +92,10 @@ class SeriesReader(LabelledFileReader):
                 _check_one_label(table, target, rest)
                 target, identifiers = text_columns.choose_target(rest, target, found)
         self._start_fitting(target, layout, tuple(frame.columns), (*layout.unit, *identifiers))
-        self._keep_units_together(rows, layout, target)
+        self.known_units = layout.unit
         if not named and _numbers_classes(path, rows[target]):
             self._suggest_task("classification")
         return Examples(path, examples, rows[target], rows)
-
-    def _keep_units_together(self, rows: pd.DataFrame, layout: Layout, target: str) -> None:
-        """Splits by unit, such as a patient, if each has one label and no flag says otherwise."""
-        options = self.options
-        if options.group_by or options.time_by or options.split != "auto":
-            return
-        if (name := labelled_unit(rows, layout, target)) is not None:
-            self.notes.append(
-                f"Each {name!r} has one label for all its series, so those stay together (--split "
-                "random overrides this)."
-            )
-            self.options = dataclasses.replace(options, group_by=name)
 
     def _read_later_table(self, path: Path, split: str | None) -> Examples:
         layout, columns, target = self.fitted.layout, self.fitted.columns, str(self.fitted.target)

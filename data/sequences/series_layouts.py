@@ -14,11 +14,11 @@ from ..spelling import IDENTIFIER_NAME, find_column, name_key
 from ..tables.columns.cell_parsing import CellReader, category_keys
 from ..tables.columns.kinds import chosen, is_numeric
 from ..tables.columns.strings import distinct_text
+from ..tables.units import TIME_NAME, UNIT_WORDS, is_key, row_units
 from .options import SequenceOptions
 from .series_arrays import Layout
 
-FEWEST_STEPS, FEWEST_GROUPS = 3, 6
-MOST_CLASHES = 0.01  # the share of rows with the unit and time of another, but other cells
+FEWEST_STEPS = 3
 NUMBERED = re.compile(r"(.*?)((?:(?<![^\W_])-|(?<=t)-)?\d+(?:\.\d+)?)(\D*)")
 MONTHS = {
     name.lower(): number
@@ -26,17 +26,10 @@ MONTHS = {
     for number, name in enumerate(names)
     if name
 }
-UNIT_NAME = re.compile(
-    r"(?i)(^|[^a-z])(unit|series|sequence|subject|patient|participant|user|device|sensor|machine"
-    r"|engine|trial|run|session|recording|case|instance|station|store|item)([^a-z]|$)"
-)
+UNIT_NAME = re.compile(rf"(?i)(^|[^a-z])({UNIT_WORDS})([^a-z]|$)")
 CHANNEL_NAME = re.compile(
     r"(sensor|channel|variable|var|signal|metric|measure|measurement|feature|parameter|param|axis"
     r"|quantity|indicator|tag|key|name)(name|type|id)?"
-)
-TIME_NAME = re.compile(
-    r"(time|step|timestep|timestamp|timepoint|date|datetime|ds|t|cycle|frame|tick|period|day|week"
-    r"|month|year|hour|minute|second|sec|ms)s?([(\[]?(s|ms|sec|min|h|id|idx|index|no|number)[)\]]?)?"
 )
 
 
@@ -62,14 +55,6 @@ def step_columns(names: Sequence[str]) -> dict[str, dict[str, float]]:
         elif name not in runs.get("#", ()) and (match := NUMBERED.fullmatch(name)):
             runs.setdefault(f"{match[1]}#{match[3]}", {})[name] = float(match[2])
     return {pattern: dict(sorted(run.items(), key=lambda i: i[1])) for pattern, run in runs.items()}
-
-
-def row_units(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
-    """int64 `[rows]`, numbering the combinations in the columns `names` as they first appear."""
-    units = np.zeros(len(frame), np.int64)
-    for name in names:
-        units = pd.factorize(units * len(frame) + pd.factorize(category_keys(frame[name]))[0])[0]
-    return units
 
 
 class _Column(NamedTuple):
@@ -177,7 +162,7 @@ def _long(frame: pd.DataFrame, target: str | None, options: SequenceOptions) -> 
     if layout := next(filter(None, stackings), None):
         named = [find_column(name, layout.channels, "--channels") for name in options.channels]
         return dataclasses.replace(layout, channels=tuple(named) or layout.channels)
-    pairs = ((u, t) for u in units for t in times if t not in u and _is_key(frame, (*u, t)))
+    pairs = ((u, t) for u in units for t in times if t not in u and is_key(frame, (*u, t)))
     unit, time = next(pairs, (None, None))
     if unit is None:
         # With a time that no unit makes unique, the reader will say on which lines it repeats.
@@ -210,7 +195,7 @@ def _stacked(
     unit, (name, time) = key[:-2], key[-2:]
     units, kinds = row_units(frame, unit).max() + 1, columns[name].distinct
     pairs = row_units(frame, (*unit, name)).max() + 1
-    if kinds < 2 or 2 * pairs <= units * kinds or not _is_key(frame, key):
+    if kinds < 2 or 2 * pairs <= units * kinds or not is_key(frame, key):
         return None
     rest = [other for other in columns if other not in key]
     values = [other for other in rest if columns[other].measured]
@@ -228,19 +213,6 @@ def is_fixed(frame: pd.DataFrame, unit: Sequence[str], name: str) -> bool:
     return (
         len(filled) > 0 and row_units(filled, (*unit, name)).max() == row_units(filled, unit).max()
     )
-
-
-def labelled_unit(rows: pd.DataFrame, layout: Layout, target: str) -> str | None:
-    """The column of `layout.unit` that fixes the target of several of the series in `rows`.
-
-    A patient's diagnosis is the same in each trial, so a model could learn it from the patient.
-    """
-    for name in layout.unit[:-1]:
-        count, labels = (row_units(rows, [column]).max() + 1 for column in (name, target))
-        is_grouping = FEWEST_GROUPS <= count < len(rows) and count > labels
-        if is_grouping and is_fixed(rows, [name], target):
-            return name
-    return None
 
 
 def _is_named_as_unit(name: str) -> bool:
@@ -273,19 +245,11 @@ def _possible_units(
     yield from ((name,) for name in reversed(repeating) if name not in (*called, *worded))
 
 
-def _is_key(frame: pd.DataFrame, names: tuple[str, ...]) -> bool:
-    """Whether the columns `names` tell the rows apart, but for whole copies and a few clashes."""
-    clashing = frame.duplicated(list(names)).to_numpy()
-    if clashing.any():
-        clashing = clashing & ~frame.duplicated().to_numpy()
-    return bool(clashing.mean() <= MOST_CLASHES)
-
-
 def _counter(frame: pd.DataFrame, unit: Sequence[str], columns: dict[str, _Column]) -> str | None:
     """A column of any name that counts each series' steps."""
     owners = row_units(frame, unit)
     for name, column in columns.items():
-        if column.whole and name not in unit and _is_key(frame, (*unit, name)):
+        if column.whole and name not in unit and is_key(frame, (*unit, name)):
             steps = pd.Series(CellReader(frame).numbers(name, "point").values).groupby(owners)
             if (steps.max() - steps.min() < 2 * steps.size()).all():
                 return name

@@ -12,8 +12,9 @@ from ..spelling import match_column
 from ..tables.columns.cell_parsing import CellReader, category_keys, locate
 from ..tables.columns.kinds import chosen
 from ..tables.times import read_times
+from ..tables.units import row_units
 from .series_arrays import Layout, Series, describe, trimmed
-from .series_layouts import row_units, step_columns
+from .series_layouts import step_columns
 
 SECONDS_PER_DAY = 86_400
 MOST_FILLED_STEPS = 10  # filling in may make a series at most this many times as long

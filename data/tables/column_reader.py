@@ -2,40 +2,53 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..assembly import Chosen, Examples, Part, Parts, Reader, Selection
-from ..copies import copy_groups
+from ..copies import copy_groups, targets_agree
 from ..dataset import Holdout
 from ..errors import DataError, counted, listing
 from ..files.reading import about
 from ..labels import Labels
-from ..spelling import Target, find_column, match_column, real_spellings, tidy
-from ..splitting import RowsBySplit, split_by_group, split_by_time
+from ..spelling import find_column, match_column, real_spellings, target_columns, tidy
+from ..splitting import RowsBySplit, split_by_group, split_by_time, split_rows
 from .columns.cell_parsing import category_keys, locate
 from .label_lists import refuse_lists
 from .target_column import fit_target, has_labels, note_skipped, read_target
 from .times import read_times, time_orders
+from .units import groups_of, labelled_unit, target_codes
 
+MOST_RETURNING = 0.25
 LARGEST_MERGED_GROUP = 0.1  # the share of the rows that copies may chain into one group
 
 
 class Rule(NamedTuple):
-    """What the rows are held out by. Without a column, they are drawn at random."""
+    """What the rows are held out by. Without columns, they are drawn at random."""
 
-    column: pd.Series | None = None  # as the file has it
+    columns: pd.DataFrame | None = None  # as the file has them
     groups: np.ndarray | None = None  # int64 [rows]
     times: np.ndarray | None = None  # float64 [rows]; NaN where unknown
-    found_in: pd.DataFrame | None = None  # the time columns, if no flag named them
+    guessed: bool = False  # no flag named the columns
+
+    @property
+    def units(self) -> np.ndarray | None:
+        """The `groups`, if they were found by having one target each."""
+        return self.groups if self.guessed else None
 
 
 class ColumnReader(Reader):
-    """A reader whose `Examples.labels` are a Series of cells, named as the target column."""
+    """A reader whose `Examples.labels` are a Series of cells, named as the target column.
+
+    Attributes:
+        known_units: Columns that name a patient, a machine or the like, whatever they are called.
+    """
 
     rule = Rule()
+    known_units: tuple[str, ...] = ()
+    _train_labels: Labels
 
     def label_frame(self, examples: Examples) -> pd.DataFrame:
         """The target column, with any columns that show how the file writes its numbers."""
@@ -77,48 +90,71 @@ class ColumnReader(Reader):
         """Finds the `rule` in the training file, and applies it to the others."""
         with about(part.examples.source, self.notes) as found:
             if part.split != "train":
-                part.labels = part.labels.take(self._rows_apart(self.columns_of(part), found))
+                part.labels = part.labels.take(self._rows_apart(part, found))
             elif part.labels.present:
-                self.rule = self._find_rule(self.columns_of(part), part.examples.labels.name, found)
+                self.rule, self._train_labels = self._find_rule(part, found), part.labels
             elif self.options.group_by or self.options.time_by:
                 found.append(
                     "With no labels there is nothing for --group-by or --time-by to split."
                 )
 
-    def _find_rule(self, frame: pd.DataFrame, target: Target, notes: list[str]) -> Rule:
-        """The rule that the flags name, or else that of a file in time order."""
-        options = self.options
+    def _find_rule(self, train: Part, notes: list[str]) -> Rule:
+        """The rule that the flags name, or else the one that the file calls for."""
+        frame, options = self.columns_of(train), self.options
         if options.group_by is not None:
-            column = frame[find_column(options.group_by, frame.columns, "--group-by")]
-            return Rule(column, groups=_groups(column, options.not_missing, notes))
+            columns = frame[[find_column(options.group_by, frame.columns, "--group-by")]]
+            return Rule(columns, groups=_groups(columns, options.not_missing, notes))
         if options.time_by is not None:
             name = find_column(options.time_by, frame.columns, "--time-by")
-            return Rule(frame[name], times=read_times(frame, name, options, "--time-by"))
-        if options.split == "auto" and (order := next(time_orders(frame, target, options), None)):
-            names, times = order
-            notes.append(
-                f"The rows are in the order of {listing(names)}, so the latest are held out "
-                "(--split random overrides this)."
-            )
-            return Rule(frame[names[0]], times=times, found_in=frame[list(names)])
-        return Rule()
+            return Rule(frame[[name]], times=read_times(frame, name, options, "--time-by"))
+        return self._guess_rule(frame, train, notes) if options.split == "auto" else Rule()
 
-    def _rows_apart(self, frame: pd.DataFrame, notes: list[str]) -> np.ndarray:
-        """The positions of those rows of a held-out file that --group-by or --time-by allow."""
-        options, column = self.options, self.rule.column
+    def _guess_rule(self, frame: pd.DataFrame, train: Part, notes: list[str]) -> Rule:
+        """By time, unless that would leave units with one target on both sides; else by those."""
+        labels, options = train.examples.labels, self.options
+        order = next(time_orders(frame, labels.name, options), None)
+        names = [name for name in frame.columns if name not in target_columns(labels.name)]
+        if unit := labelled_unit(frame, names, train.labels, self.known_units):
+            columns, more = frame[list(unit)], list[str]()
+            groups = _groups(columns, options.not_missing, more)
+            if order is None or _last_through(groups, order[1]):
+                notes += [
+                    f"Each {listing(unit)} has one target, so each is held out whole (--split "
+                    "random overrides this).",
+                    *more,
+                ]
+                return Rule(columns, groups=groups, guessed=True)
+        if order is None:
+            return Rule()
+        notes.append(
+            f"The rows are in the order of {listing(order[0])}, so the latest are held out "
+            "(--split random overrides this)."
+        )
+        return Rule(frame[list(order[0])], times=order[1], guessed=True)
+
+    def _rows_apart(self, part: Part, notes: list[str]) -> np.ndarray:
+        """The positions of those rows of a held-out file that the `rule` allows."""
+        options, rule, frame = self.options, self.rule, self.columns_of(part)
         name = options.time_by and match_column(options.time_by, frame.columns)
-        if column is not None and options.group_by:
-            shared = in_groups_of(column, frame)
-            flag, fault = "--group-by", "in groups that the training file has too"
-        elif column is not None and name:
-            both = pd.concat([column.astype(object), frame[name].astype(object)]).to_frame(name)
-            times = read_times(both, name, options, "--time-by")
+        if rule.columns is not None and rule.groups is not None:
+            earlier = first_in_group(rule.columns, frame)
+            shared, fault = earlier >= 0, "in groups that the training file has too"
+            fix = "add --split random" if rule.guessed else "leave out --group-by"
+            if rule.guessed and shared.any():
+                # Where their targets differ, each file numbers units of its own.
+                known = self._train_labels.values
+                both = target_codes(np.concatenate([known, part.labels.values]))
+                shared &= targets_agree(both, len(known) + np.flatnonzero(shared), earlier[shared])
+        elif rule.columns is not None and name:
+            column = rule.columns.iloc[:, 0]
+            cells = pd.concat([column.astype(object), frame[name].astype(object)]).to_frame(name)
+            times = read_times(cells, name, options, "--time-by")
             shared = times[len(column) :] < np.nanmax(times[: len(column)])
-            flag, fault = "--time-by", "from before the end of the training file"
+            fix, fault = "leave out --time-by", "from before the end of the training file"
         else:
             return np.arange(len(frame))
         if shared.all():
-            raise DataError(f"All its rows are {fault}. Give other rows, or leave out {flag}.")
+            raise DataError(f"All its rows are {fault}. Give other rows, or {fix}.")
         if shared.any():
             notes.append(f"Not scored: {counted(int(shared.sum()), 'row')} {fault}.")
         return np.flatnonzero(~shared)
@@ -127,21 +163,23 @@ class ColumnReader(Reader):
         """Splits by the `rule`, if any. Held-out `copies` of training rows are dropped later."""
         rule, labels, shares = self.rule, parts["train"].labels, self.shares(parts)
         with about(parts["train"].examples.source, notes) as found:
-            if rule.column is None:
+            if (columns := rule.columns) is None:
                 return super().divide(parts, copies, found if any(shares.values()) else [])
             if (groups := rule.groups) is not None:
-                seed = self.request.seed
-                drawn = split_by_group(groups, seed=seed, strata=labels.strata, **shares)
+                drawing: dict[str, Any] = {"seed": self.request.seed, "strata": labels.strata}
+                if rule.guessed:  # each group has one class, so the groups can be stratified
+                    drawn = split_rows(len(groups), copies=groups, **drawing, **shares)
+                else:
+                    drawn = split_by_group(groups, **drawing, **shares)
                 sizes = (f"{len(np.unique(groups[rows])):,} {name}" for name, rows in drawn.items())
-                found.append(f"Split by the groups of {rule.column.name!r}: {', '.join(sizes)}.")
+                found.append(f"Split by the groups of {listing(columns)}: {', '.join(sizes)}.")
             else:
                 assert rule.times is not None
                 drawn = split_by_time(rule.times, **shares)
-                columns = rule.column.to_frame() if rule.found_in is None else rule.found_in
                 spans = "; ".join(_spans(columns, rule.times, drawn))
-                found.append(f"Split by {listing(columns.columns)}: {spans}.")
+                found.append(f"Split by {listing(columns)}: {spans}.")
                 if (unknown := np.isnan(rule.times)).any():
-                    where = locate(rule.column, unknown)
+                    where = locate(columns.iloc[:, 0], unknown)
                     found.append(f"Rows with no time are for training: {where}.")
             for split, rows in drawn.items() if labels.classes else ():
                 if absent := [name for name, n in labels.take(rows).counts().items() if not n]:
@@ -149,15 +187,15 @@ class ColumnReader(Reader):
         return drawn
 
     def shares_with_test(self, some: Selection, test: Selection) -> np.ndarray:
-        shared, column = super().shares_with_test(some, test), self.rule.column
-        if column is None or self.rule.groups is None or test.part.split != "train":
+        shared, columns = super().shares_with_test(some, test), self.rule.columns
+        if columns is None or self.rule.groups is None or test.part.split != "train":
             return shared
-        return shared | in_groups_of(column.iloc[test.rows], self.columns_of(some.part))
+        return shared | (first_in_group(columns.iloc[test.rows], self.columns_of(some.part)) >= 0)
 
     def holdout(self, parts: Parts, chosen: Chosen) -> Holdout | None:
         """Copies count as groups, and times become ranks. A rule covers only the training file."""
         rule = self.rule
-        covered = parts if rule.column is None else {"train": parts["train"]}
+        covered = parts if rule.columns is None else {"train": parts["train"]}
         sizes = (len(part.labels.values) for part in covered.values())
         starts = dict(zip(covered, itertools.accumulate(sizes, initial=0), strict=False))
         rows = {n: starts[p.split] + some for n, (p, some) in chosen.items() if p.split in covered}
@@ -187,16 +225,21 @@ def _merged_by_copies(groups: np.ndarray, copies: np.ndarray) -> np.ndarray:
     return joined if np.bincount(joined).max() <= most else groups
 
 
-def _groups(column: pd.Series, not_missing: tuple[str, ...], notes: list[str]) -> np.ndarray:
+def _groups(columns: pd.DataFrame, not_missing: tuple[str, ...], notes: list[str]) -> np.ndarray:
     """A number for each row's group, `[rows]`."""
-    keys = category_keys(column, real_spellings(not_missing))
-    if (blank := keys == "").all():
+    groups, column = groups_of(columns, real_spellings(not_missing)), columns.iloc[:, -1]
+    if (blank := groups < 0).all():
         raise DataError(f"--group-by {column.name!r} is empty. Name another column.")
-    groups = pd.factorize(keys)[0]
     if blank.any():
         notes.append(f"Rows with no group each count as one: {locate(column, blank)}.")
         groups[blank] = groups.max() + 1 + np.arange(blank.sum())
     return groups
+
+
+def _last_through(groups: np.ndarray, times: np.ndarray) -> bool:
+    """Whether many of the latest quarter of the rows are of earlier groups. Both are `[rows]`."""
+    late = times >= np.nanquantile(times, 0.75)
+    return bool(np.isin(groups[late], groups[~late]).mean() > MOST_RETURNING)
 
 
 def _spans(columns: pd.DataFrame, times: np.ndarray, parts: RowsBySplit) -> Iterator[str]:
@@ -208,9 +251,13 @@ def _spans(columns: pd.DataFrame, times: np.ndarray, parts: RowsBySplit) -> Iter
         yield f"{split} from {first} to {last}"
 
 
-def in_groups_of(known: pd.Series, frame: pd.DataFrame) -> np.ndarray:
-    """Which rows of `frame` are in a group that the column `known` has: bool `[rows]`."""
-    if (name := match_column(str(known.name), frame.columns)) is None:
-        return np.zeros(len(frame), bool)
-    groups = set(category_keys(known).tolist()) - {""}
-    return pd.Series(category_keys(frame[name])).isin(groups).to_numpy()
+def first_in_group(known: pd.DataFrame, frame: pd.DataFrame) -> np.ndarray:
+    """For each row of `frame`, the position of the first of its group in `known`, or -1."""
+    names = [match_column(name, frame.columns) for name in known]
+    if None in names:
+        return np.full(len(frame), -1)
+    pairs = zip(known, names, strict=True)
+    keys = {own: np.r_[category_keys(known[own]), category_keys(frame[n])] for own, n in pairs}
+    groups = groups_of(pd.DataFrame(keys))
+    _, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
+    return np.where((groups >= 0) & (first[inverse] < len(known)), first[inverse], -1)[len(known) :]

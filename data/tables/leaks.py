@@ -33,21 +33,29 @@ def without_leaks(
     target: np.ndarray,
     options: ReadOptions | None,
     notes: list[str],
+    units: np.ndarray | None = None,
 ) -> tuple[TablePreprocessing, EncodedTable]:
     """`fitted` and its `table`, less columns that restate the target and `options` do not name.
 
     Columns are judged by the `rows` `[count]` of `table`, whose labels are `target` `[rows]`
     or `[rows, outputs]`.
     Without `options` no column is left out, as an earlier run's model needs them all.
+    `units` `[rows]` have one target each. A unit's age then tells its other rows' target and is no
+    leak, so a warning counts one row of each.
     """
     columns = fitted.columns
     count = min(MOST_ROWS, max(FEWEST_ROWS, MOST_CELLS // len(columns)))
     rows = rows[np.random.default_rng(0).permutation(len(rows))[:count]]
-    if target.ndim == 1:
-        restating, leaks, strengths = _evidence(table, rows, target[rows], fitted.classes, CHANCE)
-    else:
-        restating, leaks, strengths = *_evidence_of_each(table, rows, target[rows], fitted), {}
 
+    def evidence(rows: np.ndarray) -> tuple[dict[str, str], dict[str, str], dict[str, float]]:
+        if target.ndim == 1:
+            return _evidence(table, rows, target[rows], fitted.classes, CHANCE)
+        return *_evidence_of_each(table, rows, target[rows], fitted), {}
+
+    restating, leaks, strengths = evidence(rows)
+    if units is not None:
+        _, leaks, strengths = evidence(rows[np.sort(np.unique(units[rows], return_index=True)[1])])
+        leaks = {name: why for name, why in leaks.items() if name not in restating}
     if options is None or len(restating) == len(columns):
         leaks, restating = restating | leaks, {}
     for name in (*options.numeric, *options.categorical) if options else ():

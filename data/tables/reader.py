@@ -27,7 +27,7 @@ from ..spelling import (
 from ..split import Batch
 from ..splitting import SAME_DATA, RowsBySplit
 from . import row_weights, sources, targets
-from .column_reader import ColumnReader, Rule, in_groups_of
+from .column_reader import ColumnReader, Rule, first_in_group
 from .columns.cell_parsing import category_keys, locate
 from .copies import column_digests, joined, key_columns
 from .features import EncodedTable
@@ -208,13 +208,14 @@ class TableReader(ColumnReader):
 
         drawn, notes = attempt(None)
         if (keys := parts["train"].keys) is not None and len(pd.unique(keys)) < len(keys):
-            if self.rule.found_in is not None and _holds_out_only_copies(keys, drawn):
+            by_order = self.rule.guessed and self.rule.times is not None
+            if by_order and _holds_out_only_copies(keys, drawn):
                 self.rule = Rule()
                 self.notes.append(
                     f"{parts['train'].examples.source.name}: The latest rows only repeat earlier "
                     "ones, so the split is random after all."
                 )
-            if self.rule.column is None:
+            if self.rule.columns is None:
                 drawn, notes = attempt(keys)
         self.notes += notes
         self.find_copies(parts)
@@ -238,7 +239,7 @@ class TableReader(ColumnReader):
                 seen = np.concatenate([rows for name, rows in drawn.items() if name != "test"])
                 options = None if self.earlier else self.options
                 self.fitted, table = without_leaks(
-                    self.fitted, table, seen, labels.values, options, later
+                    self.fitted, table, seen, labels.values, options, later, self.rule.units
                 )
                 train.keys = _copy_keys([table], labels.values, later)
             found += [*(() if self.earlier else describe_columns(self.fitted, frame)), *later]
@@ -247,11 +248,14 @@ class TableReader(ColumnReader):
     def fit_afresh(
         self, rows: pd.DataFrame, labels: Labels, notes: list[str]
     ) -> TablePreprocessing:
+        options, (unit, groups, *_) = self.options, self.rule
+        if unit is not None and groups is not None and unit.shape[1] == 1:  # it is no feature
+            options = dataclasses.replace(options, group_by=unit.columns[0])
         fitted = TablePreprocessing.fit(
             rows,
             target_columns(self.target) or None,
             classes=labels.classes,
-            options=self.options,
+            options=options,
             notes=notes,
             embedder=self._embedder,
         )
@@ -322,8 +326,8 @@ class TableReader(ColumnReader):
         if (told := key_columns(whole, own, target, [])) is not None:
             keys = told[1]
             shared = np.isin(keys[len(keys) - len(frame) :], keys[test if is_drawn else own + test])
-        if self.rule.column is not None and self.rule.groups is not None and is_drawn:
-            shared |= in_groups_of(self.rule.column.iloc[test], frame)
+        if self.rule.columns is not None and self.rule.groups is not None and is_drawn:
+            shared |= first_in_group(self.rule.columns.iloc[test], frame) >= 0
         if shared.any():
             count = counted(int(shared.sum()), "unlabelled row")
             notes.append(f"Left out {count} that copy a test row or share its group.")

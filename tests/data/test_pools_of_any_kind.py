@@ -100,10 +100,13 @@ def test_a_long_table_holds_series_if_each_has_one_target():
         assert isinstance(table.preprocessing, TablePreprocessing)
     assert "add --kind series" in " ".join(table.notes)
     by_row = load_pool(frame.drop(columns="fault")).preprocessing
-    with pytest.raises(DataError, match="both learned and tested"):
-        load_pool("log.csv", target="fault", preprocessing=by_row)
-    with pytest.raises(DataError, match=r"--ignore is for single rows.*--group-by machine"):
-        load_pool("log.csv", target="fault", options=replace(POOL_OPTIONS, ignore="load"))
+    for rows in (
+        as_rows,
+        load_pool("log.csv", target="fault", preprocessing=by_row),
+        load_pool("log.csv", target="fault", options=replace(POOL_OPTIONS, ignore="load")),
+    ):
+        assert sizes(rows) == {"train": 170, "test": 30, "unlabelled": 100}
+        assert len(set(rows.holdout.groups["test"])) == 3
     grouped = load_pool(
         "log.csv", target="fault", options=replace(POOL_OPTIONS, group_by="machine")
     )

@@ -29,6 +29,7 @@ from ..preprocessing import TablePreprocessing
 from ..reader import TableReader
 from ..target_column import note_skipped
 from ..times import time_orders
+from ..units import names_a_unit
 from . import encoded_rows, files
 from .files import Shard
 
@@ -155,12 +156,13 @@ class ShardReader(TableReader):
             return row_weights.described(labels, weight, found) if weight else labels
 
     def columns_of(self, part: Part) -> pd.DataFrame:
-        """Only the column that a flag names, or those that the first batch is in the order of."""
+        """Only the column that a flag names, or the times and units that the first batch shows."""
         shards, options = part.examples.raw, self.options
         names: list[str | None] = []
         wanted, columns = options.group_by or options.time_by, shards[0].columns
         if part.split != "train":
-            names = [match_column(wanted or "", columns)]
+            known = () if self.rule.columns is None else self.rule.columns
+            names = [match_column(name, columns) for name in known]
         elif wanted is not None:
             flag = "--group-by" if options.group_by else "--time-by"
             names = [find_column(wanted, columns, flag)]
@@ -168,6 +170,9 @@ class ShardReader(TableReader):
             _, head = next(files.frames(shards, target_columns(self.target)))
             orders = time_orders(head, self.target, options, fewest=0)
             names = [name for order, _ in orders for name in order if name in columns]
+            names += [
+                n for n in columns if names_a_unit(n) and n in head and head[n].duplicated().any()
+            ]
             del head
         rows = np.flatnonzero(part.labels.keep)
         found = [files.take(shards, rows, [n], [], only=True) for n in dict.fromkeys(names) if n]
@@ -189,7 +194,10 @@ class ShardReader(TableReader):
                 fitted = self.fit_afresh(frame, labels, found)
                 fitted, leaks = _without_row_numbers(fitted, frame, self.options), list[str]()
                 table, every = fitted.encode(frame, notes=[]), np.arange(len(frame))
-                self.fitted = without_leaks(fitted, table, every, target, self.options, leaks)[0]
+                units = None if self.rule.units is None else self.rule.units[rows]
+                self.fitted, _ = without_leaks(
+                    fitted, table, every, target, self.options, leaks, units
+                )
                 found += [*describe_columns(self.fitted, frame), *leaks]
                 del table
         if not self._sought_copies:

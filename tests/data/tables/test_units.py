@@ -1,0 +1,121 @@
+"""Patients, machines and the like that have one target each are held out whole, with no flag."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.neighbors import KNeighborsClassifier
+
+from trainalgo.data import DataError, ReadOptions, load_dataset, load_pool
+
+UNITS, STEPS = 60, 10
+
+
+def log(name="machine", units=UNITS, steps=STEPS, seed=0):
+    """`mark` tells the units apart, and nothing says anything of a new unit's `fault`."""
+    random, unit = np.random.default_rng(seed), np.arange(units).repeat(steps)
+    fault = random.permutation(np.resize(["yes", "no"], units))
+    columns = {name: unit, "cycle": np.tile(range(steps), units)}
+    return pd.DataFrame(
+        columns | {"mark": unit + random.random(len(unit)) / 2, "fault": fault[unit]}
+    )
+
+
+def load(frame, test=None, target="fault", **options):
+    return load_dataset(frame, test, target, options=ReadOptions(numeric_bins=0, **options))
+
+
+def marks(data, split):
+    return np.asarray(data[split]["features"])[:, data.preprocessing.column_slices["mark"]]
+
+
+def are_whole(data, steps=STEPS):
+    """Whether the nearest mark to any held-out one is of another unit, as its distance shows."""
+    every = np.sort(np.concatenate([marks(data, split)[:, 0] for split in data]))
+    unit = {mark: position // steps for position, mark in enumerate(every)}
+    owned = [{unit[mark] for mark in marks(data, split)[:, 0]} for split in data]
+    return sum(map(len, owned)) == len(set(unit.values()))
+
+
+def test_recognising_a_unit_scores_by_chance():
+    def score(**options):
+        data = load(log(units=400), **options)
+        neighbour = KNeighborsClassifier(1).fit(marks(data, "train"), data["train"]["target"])
+        return neighbour.score(marks(data, "test"), data["test"]["target"])
+
+    assert score(split="random") > 0.99 and abs(score() - 0.5) < 0.15
+
+
+def dated(frame):
+    return frame.assign(cycle=pd.Timestamp("2024-01-01") + pd.to_timedelta(frame["cycle"], "D"))
+
+
+LAYOUTS = {
+    "as logged": lambda: log(),
+    "shuffled": lambda: log().sample(frac=1, random_state=0),
+    "in the order of dates": lambda: dated(log()).sort_values("cycle"),
+    "without a time": lambda: log("Patient No").drop(columns="cycle"),
+    "by any name": lambda: log("well").assign(well=lambda f: "W" + f["well"].astype(str)),
+    "by any name and date": lambda: dated(log("well")).rename(columns={"cycle": "seen"}),
+    "by two columns": lambda: log("trial").assign(
+        subject=lambda f: f["trial"] // 6, trial=lambda f: f["trial"] % 6
+    ),
+    "with a slip": lambda: log().assign(fault=lambda f: (f["fault"] == "yes") ^ (f.index == 0)),
+    "with a number": lambda: log().assign(fault=lambda f: np.sin(f["machine"])),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_units_stay_whole(layout):
+    data = load(LAYOUTS[layout]())
+    assert are_whole(data) and [data.rows(name) for name in data] == [450, 60, 90]
+    assert len(set(data.holdout.groups["train"])) == 45
+    assert not {"machine", "well", "Patient No"} & set(data.preprocessing.column_slices)
+    assert "Warning" not in " ".join(data.notes)
+
+
+def test_shards_and_several_targets_keep_units_whole(tmp_path):
+    frame = log().assign(wear=lambda f: np.sin(f["machine"]), age=lambda f: np.cos(f["machine"]))
+    assert are_whole(load(frame.drop(columns="fault"), target="wear,age"))
+    for index in range(2):
+        log()[index::2].to_parquet(tmp_path / f"part-{index}.parquet", index=False)
+    assert are_whole(load(tmp_path))
+
+
+def test_few_units_are_stratified_and_the_coarsest_counts():
+    for seed in range(5):
+        data = load(log(units=14, seed=seed))
+        assert set(data["test"]["target"]) == {0, 1}
+    frame = log("patient").assign(trial_id=lambda f: f.index // 2)
+    assert are_whole(load(frame))
+
+
+def test_other_columns_stay_features():
+    random = np.random.default_rng(0)
+    level = random.integers(0, 10, 600)
+    for name in "sensor_1", "unit_price", "colour":
+        frame = pd.DataFrame({name: level, "date": random.permutation(600), "fault": level > 4})
+        assert name in load(frame.assign(mark=random.random(600))).preprocessing.column_slices
+    changing = log().assign(fault=random.random(600) < 0.03)
+    assert not are_whole(load(changing))
+
+
+def test_units_that_follow_one_another_are_held_out_by_time():
+    frame = dated(log().assign(cycle=range(600)))
+    data = load(frame)
+    assert marks(data, "test").min() > marks(data, "train").max()
+
+
+def test_a_test_file_is_scored_on_its_new_units():
+    frame = log()
+    assert load(frame[:405], frame[405:]).rows("test") == 190
+    renumbered = log(seed=1)
+    assert load(frame, renumbered).rows("test") == 600
+    with pytest.raises(DataError, match="add --split random"):
+        load(frame[::2], frame[1::2])
+    assert load(frame[::2], frame[1::2], split="random").rows("test") == 300
+
+
+def test_unlabelled_rows_of_a_test_unit_do_not_pre_train():
+    frame = log().assign(fault=lambda f: f["fault"].where(f["cycle"] < 4))
+    data = load_pool(frame, target="fault")
+    assert (data.rows("test"), data.rows("unlabelled")) == (9 * 4, 51 * 6)
