@@ -18,8 +18,9 @@ from ..reporting.reporter import Reporter
 from ..run_state import RunState
 from ..storage import fresh_start
 from ..storage.admission import Admission
-from ..storage.identity import ARGUMENTS, described, settings_of
+from ..storage.identity import ARGUMENTS, settings_of
 from ..storage.run_directory import RunDirectory
+from ..storage.stored_settings import own_settings
 from ..storage.trained_rows import TrainedRows
 from ..tracing import files_read
 from ..tracing.user_code import own_function
@@ -203,7 +204,7 @@ class Startup:
             self._rows.record(directory.path, identity["data"], saved is not None)
 
     def _hyperparameters(self) -> dict[str, Any]:
-        extra = described(self._given | {"algorithm": type(self._algo)})
+        extra = own_settings(self._given | {"algorithm": type(self._algo)})
         shown = dict(itertools.islice(extra.items(), MOST_OWN_HYPERPARAMETERS))
         return settings_of(self._algo) | shown
 

@@ -14,7 +14,7 @@ DIGEST = re.compile("[0-9a-f]{16}")
 
 
 def own_settings(attributes: dict[str, Any]) -> dict[str, Any]:
-    """What a checkpoint keeps of a subclass's `attributes`: all but texts named as secrets."""
+    """What is stored and logged of a subclass's `attributes`: all but texts named as secrets."""
     found: dict[str, Any] = {}
     for name, value in attributes.items():
         entries = {

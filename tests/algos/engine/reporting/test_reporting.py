@@ -71,6 +71,17 @@ def test_hyperparameters_and_the_parameter_table_are_in_the_same_run(tmp_path):
     assert table[-1].strip() == f"5 parameters, 5 trainable; {flops} FLOPs per step"
 
 
+def test_a_secret_is_no_hyperparameter(tmp_path):
+    algo = make(logdir=tmp_path, epochs=1)
+    algo.api_key, algo.service = "hunter2", {"password": "hunter2", "user": "ada"}
+    algo.run()
+    content = events(tmp_path).PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+    hparams = metadata.parse_session_start_info_plugin_data(content).hparams
+    assert hparams["service.user"].string_value == "ada"
+    assert hparams["algorithm"].string_value == "Regression"
+    assert not [f for f in tmp_path.rglob("*") if f.is_file() and b"hunter2" in f.read_bytes()]
+
+
 def test_no_logdir_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     algo = make()
