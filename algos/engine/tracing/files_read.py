@@ -49,12 +49,17 @@ def stop_listening() -> list[Path]:
 
 
 def digests(found: list[Path], logdir: Path | None) -> dict[str, str]:
-    """A hash of each file, by name. Left out are the run's output, and libraries' own files."""
-    by_name = {}
-    for path in dict.fromkeys(found):
+    """A hash of each file, by name. Left out are the run's output, and libraries' own files.
+
+    Of files that share a name, all but the last to be read have their folders in front of it.
+    """
+    by_name: dict[str, str] = {}
+    for path in reversed(dict.fromkeys(found)):
         is_system = path.parts[1] in ("proc", "sys", "dev", "etc") or ".cache" in path.parts
         is_output = logdir is not None and path.parent == logdir.absolute()
         if path.is_file() and not (is_system or is_output or is_installed(str(path))):
+            names = (path.relative_to(folder).as_posix() for folder in path.parents)
+            name = next((name for name in names if name not in by_name), str(path))
             with path.open("rb") as file:
-                by_name[path.name] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+                by_name[name] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     return by_name

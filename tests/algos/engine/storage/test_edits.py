@@ -264,6 +264,30 @@ def test_a_file_that_run_reads_counts(tmp_path):
         run(0.1)
 
 
+def test_files_of_one_name_count_each(tmp_path):
+    files = [tmp_path / folder / "factor.txt" for folder in ("rate", "decay")]
+
+    class Configured(Regression):
+        def run(self):
+            factor = float(files[0].read_text()) * float(files[1].read_text())
+            for _ in self.epoch_loop():
+                self.train_epoch()
+                self.learning_rate *= factor
+            return self.params, self.state
+
+    def run(*factors):
+        for file, factor in zip(files, factors, strict=True):
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(str(factor))
+        return make(Configured, tmp_path / "run").run()
+
+    assert_same(run(0.5, 0.5), run(0.5, 0.5))
+    with pytest.raises(RunDirectoryError, match=r"the file rate/factor\.txt, which"):
+        run(0.1, 0.5)
+    with pytest.raises(RunDirectoryError, match=r"the file factor\.txt, which"):
+        run(0.5, 0.1)
+
+
 @pytest.mark.parametrize("changed", ["numpy", "random", "GAIN"])
 def test_global_seeds_and_the_environment_count(changed, tmp_path, monkeypatch):
     def jitter(algo, row):
