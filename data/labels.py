@@ -165,10 +165,15 @@ def far_out(values: np.ndarray) -> np.ndarray:
 
 
 def one_per_row(given: ArrayLike) -> np.ndarray:
-    """Labels as `[rows]` if they are `[rows, 1]` or one-hot; any others in their own shape."""
+    """Labels as `[rows]` if they are `[rows, 1]` or one-hot; any others in their own shape.
+
+    Bytes, as HDF5 files hold names, become strings.
+    """
     target = np.asanyarray(given)
     if target.dtype == object:
         target = np.array(target.tolist())
+    if target.dtype.kind == "S":
+        target = np.char.decode(target, "utf-8", "backslashreplace")
     if target.size == len(target):
         return target.reshape(-1)
     classes = _one_hot_classes(target) if target.ndim == 2 and target.dtype.kind in "biuf" else None
@@ -188,7 +193,7 @@ def _distinct_classes(
     path: Path, target: np.ndarray, task: str, of_images: bool
 ) -> np.ndarray | None:
     """The distinct labels in order, or None for regression. A large file is read in blocks."""
-    text = target.dtype.kind in "US"
+    text = target.dtype.kind == "U"
     if text and (task == "regression" or target.ndim > 1):
         raise DataError(f"{path} holds text, so it must be one class name per row; check --task.")
     if task == "regression" or (target.ndim > 1 and task == "auto"):
@@ -223,7 +228,7 @@ def encode_array(
     path: Path, target: np.ndarray, distinct: np.ndarray | None, dtype: DTypeLike = np.float32
 ) -> Labels:
     """`target` `[rows, ...]` as positions in the sorted `distinct`, or without it as `dtype`."""
-    if (target.dtype.kind in "US") != (distinct is not None and distinct.dtype.kind in "US"):
+    if (target.dtype.kind == "U") != (distinct is not None and distinct.dtype.kind == "U"):
         raise DataError(
             f"{path} holds {target.dtype}, unlike the training target; save both alike."
         )
@@ -231,7 +236,6 @@ def encode_array(
         return Labels.of_all(select(target, None, dtype), None)
     codes = np.empty(target.shape, np.int32)
     for start, block in blocks(target):
-        block = block.astype(distinct.dtype.kind) if distinct.dtype.kind in "US" else block
         found = np.searchsorted(distinct, block).clip(max=len(distinct) - 1)
         if (unseen := distinct[found] != block).any():
             raise DataError(
@@ -244,8 +248,6 @@ def encode_array(
 
 
 def _class_name(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
@@ -267,7 +269,8 @@ def _spellings(name: str, target: np.ndarray) -> list[str]:
                 f"'target' of split {name!r} has no label in row {row}; drop or label that row. "
                 "To keep it unlabelled, give the class numbers as floats, with NaN there."
             )
-        spellings.append(value.decode() if isinstance(value, bytes) else str(value))
+        is_bytes = isinstance(value, bytes)
+        spellings.append(value.decode(errors="backslashreplace") if is_bytes else str(value))
     return spellings
 
 

@@ -124,7 +124,8 @@ def _check(examples: Examples) -> None:
         message = str(error).replace(" of split 'train'", "").replace("Split 'train'", "It")
         raise DataError(f"{examples.source}: {message}") from None
     target = arrays.get("target", np.zeros(0))
-    if target.dtype.kind in "OUS" and (blank := np.char.strip(target.astype(str)) == "").any():
+    names = labels.one_per_row(target).astype(str) if target.dtype.kind in "OUS" else None
+    if names is not None and (blank := np.char.strip(names) == "").any():
         rows = lines(np.nonzero(blank)[0].tolist(), "row")
         raise DataError(f"{examples.source} has an empty label on {rows}. Fill in or drop those.")
     if any(array.dtype.kind == "c" for array in arrays.values()):

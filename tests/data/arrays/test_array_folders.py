@@ -1,6 +1,7 @@
 import numpy as np
 
-from trainalgo.data import load_dataset
+from trainalgo.data import Dataset, ReadOptions, load_dataset
+from trainalgo.data.loading import read_new_rows
 
 RANDOM = np.random.default_rng(0)
 
@@ -31,3 +32,15 @@ def test_rows_of_a_few_values_repeat_by_nature(tmp_path):
     data = load_dataset(save(tmp_path, RANDOM.integers(0, 2, (200, 3))))
     assert [data.rows(split) for split in ("train", "validation", "test")] == [150, 20, 30]
     assert len(np.unique(np.asarray(data["test"]["features"]), axis=0)) > 5
+
+
+def test_labels_saved_as_bytes_are_read_as_the_same_strings_are(tmp_path):
+    features, names = RANDOM.normal(size=(40, 3)), np.array(["tea", "café"] * 20)
+    for kind, target in {"text": names, "bytes": np.char.encode(names, "utf-8")}.items():
+        np.save(save(tmp_path / kind, features) / "target.npy", target)
+    expected, found = load_dataset(tmp_path / "text"), load_dataset(tmp_path / "bytes")
+    assert found.classes == ("café", "tea")
+    np.testing.assert_equal(found.splits, expected.splits)
+    (new,) = read_new_rows(tmp_path / "bytes", None, ReadOptions(), (), [])
+    assert new.labels.tolist() == names.tolist()
+    assert Dataset((features, np.char.encode(names, "latin-1"))).classes == (r"caf\xe9", "tea")
