@@ -87,9 +87,10 @@ class Part:
     split: str
     examples: Examples
     labels: Labels
-    keys: np.ndarray | None = (
-        None  # uint64 [labelled rows], equal for copies; None if not looked for
-    )
+    keys: np.ndarray | None = None  # uint64 [labelled rows], equal for copies, if looked for
+
+    def every_row(self) -> "Selection":
+        return Selection(self, np.arange(len(self.labels.values)))
 
 
 class Selection(NamedTuple):
@@ -315,8 +316,8 @@ def _read_pool(reader: Reader, train: Part) -> Parts:
 def _choose_unlabelled(reader: Reader, test: Selection | None) -> Chosen:
     chosen: Chosen = {}
     for name, part in reader.pool.items():
-        rows = np.arange(len(part.labels.values))
-        if test and (shared := reader.shares_with_test(Selection(part, rows), test)).any():
+        rows = (every := part.every_row()).rows
+        if test and (shared := reader.shares_with_test(every, test)).any():
             count = counted(int(shared.sum()), f"unlabelled {reader.noun}")
             reader.notes.append(f"Left out {count} that the test has, or whose group it has.")
             rows = rows[~shared]
@@ -328,7 +329,7 @@ def _choose_rows(parts: Parts, drawn: RowsBySplit, noun: str, notes: list[str]) 
     """The drawn and the given splits, less the held-out copies of rows in an earlier split."""
     found = {name: Selection(parts["train"], rows) for name, rows in drawn.items()}
     for name in parts.keys() - found.keys():
-        found[name] = Selection(parts[name], np.arange(len(parts[name].labels.values)))
+        found[name] = parts[name].every_row()
     chosen = {name: found[name] for name in SPLIT_ORDER if name in found}
     if parts["train"].keys is None:
         return chosen

@@ -48,6 +48,12 @@ def row_digests(array: Any, dtype: Any = None) -> np.ndarray:
     return digests
 
 
+def input_row_digests(array: Any) -> np.ndarray:
+    """`row_digests`, with floats in float32, as a model is given them."""
+    with np.errstate(over="ignore"):
+        return row_digests(array, np.float32 if array.dtype.kind == "f" else None)
+
+
 def digests_of(examples: Iterable[bytes | str | np.ndarray]) -> np.ndarray:
     """uint64 `[rows]` of examples of any size: files' contents, texts or arrays."""
     found = bytearray()
@@ -134,9 +140,7 @@ def copies_among(split: Mapping[str, Any]) -> np.ndarray | None:
     inputs = [a for key, a in split.items() if root_of(key) not in ("target", "sample_weight")]
     if not inputs:
         return None
-    with np.errstate(over="ignore"):  # in float32, as a model is given them
-        digests = [row_digests(a, np.float32 if a.dtype.kind == "f" else None) for a in inputs]
-    keys = row_digests(np.column_stack(digests))
+    keys = row_digests(np.column_stack([input_row_digests(array) for array in inputs]))
     if (groups := copy_groups(keys)) is None:
         return None
     target = row_digests(split["target"]) if "target" in split else None

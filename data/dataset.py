@@ -71,7 +71,7 @@ class Dataset:
         classes: The label that each integer target stands for, or None if there are no names.
         preprocessing: What turned a table, image files or raw sequences into `features`, or None.
         feature_names: The columns of `features` if that was a DataFrame; otherwise empty.
-        holdout: The group and time of each row, if the splits were made by them, or None.
+        holdout: The groups, times and digests of the rows, which further splits respect, or None.
         description: What `load_dataset` read, as plain JSON values; otherwise empty.
         notes: Sentences for the user on what was understood and what was guessed.
 
@@ -238,10 +238,10 @@ class Dataset:
     ) -> Dataset:
         """Divides `features` `[rows, ...]` and `target` `[rows, ...]` into seeded splits.
 
-        Either may be a dict of such arrays. The shares are of all rows,
-        and 0 leaves that split out. `stratify` keeps
-        each class's proportion in every split, and at least one row of it in `train`. By default
-        it is on for targets that look like classes: names, one-hot rows, or integers that repeat.
+        Either may be a dict of such arrays. The shares are of all rows, and 0 leaves that split
+        out. `stratify` keeps each class's proportion in every split, and at least one row of it in
+        `train`. By default it is on for targets that look like classes: names, one-hot rows, or
+        integers that repeat.
         Copies of a row of features stay in one split, unless rows agree by chance, as those of a
         few categories do. `sample_weight` `[rows]` is divided with the rows.
         The rows are copied, but those of a memory map above 32 MiB stay on disk, as `MappedRows`.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .copies import row_digests
+from .copies import input_row_digests, row_digests
 from .dataset import Dataset, Holdout
 from .errors import counted
 from .lazy_rows import select
@@ -18,8 +18,7 @@ def input_digests(dataset: Dataset, name: str) -> np.ndarray | None:
         return dataset.holdout.digests[name]
     if not (split.seekable and (features := arrays_under(split, "features"))):
         return None
-    arrays = (features[key] for key in sorted(features))
-    digests = [row_digests(a, np.float32 if a.dtype.kind == "f" else None) for a in arrays]
+    digests = [input_row_digests(features[key]) for key in sorted(features)]
     return row_digests(np.column_stack(digests)) if digests[1:] else digests[0]
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from .errors import DataError, listing, suggestion
 
@@ -103,6 +103,12 @@ def distinct_meanings(keys: list[str]) -> list[str]:
     if not all(key in aliases for key in keys if key):
         return keys
     return [key for key in keys if aliases.get(key, key) == key]
+
+
+def in_label_order(names: Mapping[str, str]) -> tuple[str, ...]:
+    """The labels `names`, sorted by their keys; by value if all those are whole numbers."""
+    numbered = all(re.fullmatch("-?[0-9]{1,18}", key) for key in names)
+    return tuple(names[key] for key in sorted(sorted(names), key=int if numbered else str))
 
 
 def target_columns(target: Target | None) -> tuple[str, ...]:

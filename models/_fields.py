@@ -35,8 +35,8 @@ def _is_finite(value: object) -> bool:
     return isinstance(value, Real) and math.isfinite(value)
 
 
-def _are_sizes(value: object) -> bool:
-    return isinstance(value, tuple | list) and all(map(_is_count, value))
+def _are_sizes(value: object, minimum: int = 1) -> bool:
+    return isinstance(value, tuple | list) and all(_is_count(size, minimum) for size in value)
 
 
 def _as_sizes(sizes: Sequence[int]) -> tuple[int, ...]:
@@ -63,11 +63,7 @@ RULES: dict[object, Rule] = {
         _as_sizes,
     ),
     SizesOrEmpty: Rule(_are_sizes, "a tuple of positive integers", _as_sizes),
-    Positions: Rule(
-        lambda value: isinstance(value, tuple | list) and all(_is_count(n, 0) for n in value),
-        "a tuple of integers from 0",
-        _as_sizes,
-    ),
+    Positions: Rule(lambda value: _are_sizes(value, 0), "a tuple of integers from 0", _as_sizes),
 }
 
 

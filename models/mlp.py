@@ -7,7 +7,7 @@ import jax
 
 from . import _fields
 from ._fields import Share, SizesOrEmpty
-from ._layers import Activation, Norm, activate, normalize
+from ._layers import Activation, Norm, activate, head, normalize
 
 
 class MLP(nn.Module):
@@ -44,4 +44,4 @@ class MLP(nn.Module):
             x = normalize(x, self.norm, train, f"norm_{index}")
             x = activate(x, self.activation)
             x = nn.Dropout(self.dropout, deterministic=not train, name=f"dropout_{index}")(x)
-        return x if self.outputs is None else nn.Dense(self.outputs, name="head")(x)
+        return head(x, self.outputs)

@@ -5,7 +5,7 @@ import jax
 
 from . import _fields
 from ._fields import Share
-from ._layers import Activation, Norm, activate, normalize
+from ._layers import Activation, Norm, activate, head, normalize
 
 
 class _Block(nn.Module):
@@ -59,4 +59,4 @@ class ResidualMLP(nn.Module):
                 self.expansion, self.dropout, self.norm, self.activation, name=f"block_{index}"
             )(x, train)
         x = activate(normalize(x, self.norm, train, "final_norm"), self.activation)
-        return x if self.outputs is None else nn.Dense(self.outputs, name="head")(x)
+        return head(x, self.outputs)

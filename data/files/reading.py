@@ -56,6 +56,11 @@ def path_or_frame(location: object, flag: str, built_in: Collection[str] = ()) -
     return location if is_frame(location) else existing_path(location, flag, built_in)
 
 
+def content_suffix(path: Path) -> str:
+    """The suffix in lower case, but for one of compression: ".csv" for `a.CSV.gz`."""
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+
+
 def read_bytes(path: Path) -> bytes:
     """The content of `path`, unpacked if it is gzip, bzip2, xz, zstd or a zip of one file."""
     blocks: list[bytes] = []

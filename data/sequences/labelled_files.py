@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..assembly import Chosen, Parts, Selection
+from ..assembly import Chosen, Parts
 from ..copies import digests_of
 from ..dataset import Holdout
 from ..errors import DataError, listing
@@ -17,6 +17,7 @@ from ..options import ReadOptions
 from ..spelling import category_key, match_column, target_columns
 from ..tables import sources
 from ..tables.column_reader import ColumnReader
+from ..tables.formats.rows import EMPTY_FILE
 from . import text_columns
 from .discovery import file_to_score, split_files
 from .preprocessing import Kind
@@ -47,8 +48,7 @@ class LabelledFileReader(SequenceReader, ColumnReader):
 
     def find_copies(self, parts: Parts) -> None:
         for part in parts.values():
-            examples = self.examples_of(Selection(part, np.arange(len(part.labels.values))))
-            part.keys = digests_of(map(self.content, examples))
+            part.keys = digests_of(map(self.content, self.examples_of(part.every_row())))
 
     def holdout(self, parts: Parts, chosen: Chosen) -> Holdout:
         digests = {name: some.keys for name, some in chosen.items()}
@@ -118,5 +118,5 @@ def read_lines(path: Path, options: ReadOptions, notes: list[str]) -> tuple[pd.S
         numbered = enumerate(text_lines(decode(content, options.encoding, found)), 1)
         rows = {number: line.rstrip("\r\n") for number, line in numbered if line.strip()}
         if not rows:
-            raise DataError("the file is empty. Export or download it again.")
+            raise DataError(EMPTY_FILE)
     return pd.Series(rows, dtype="str"), [n for n in range(1, max(rows)) if n not in rows]

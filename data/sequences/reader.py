@@ -73,7 +73,7 @@ class SequenceReader(Reader):
         train = Selection(parts["train"], drawn["train"])
         examples = self.examples_of(train)
         for part in self.pool.values():
-            examples += self.examples_of(Selection(part, np.arange(len(part.labels.values))))
+            examples += self.examples_of(part.every_row())
         fitted = self.fit_inputs(examples)
         self.fitted = dataclasses.replace(fitted, classes=train.part.labels.classes)
 

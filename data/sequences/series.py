@@ -15,7 +15,7 @@ from ..options import flag
 from ..spelling import find_column, match_column
 from ..tables import sources
 from ..tables.columns.cell_parsing import category_keys
-from ..tables.formats.detect import name_columns
+from ..tables.formats.detect import name_columns, numbered_columns
 from . import series_arrays, series_tables, text_columns
 from .discovery import file_to_score, is_relational, is_ts, split_of
 from .labelled_files import FirstTable, LabelledFileReader
@@ -104,7 +104,7 @@ class SeriesReader(LabelledFileReader):
                 f"Training read its series from a .ts or relational ARFF file, but {path} is a "
                 "table. Name data of the same kind."
             )
-        options, headless = self.options, columns == sources.numbered_columns(len(columns))
+        options, headless = self.options, columns == numbered_columns(len(columns))
         if headless and options.header == "auto":
             options = dataclasses.replace(options, header="no")
         known = [] if headless else [name for name in columns if name != target]

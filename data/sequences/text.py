@@ -13,10 +13,10 @@ from .. import tokens
 from ..assembly import Examples, NewRows
 from ..encoder_inputs import TextInputs
 from ..errors import DataError, counted, lines, listing
-from ..files.reading import COMPRESSED, about
+from ..files.reading import about, content_suffix
 from ..spelling import find_column, match_column, name_key, tidy
 from ..tables import sources
-from ..tables.formats.detect import name_columns
+from ..tables.formats.detect import name_columns, numbered_columns
 from . import tokenizing
 from .discovery import file_to_score
 from .labelled_files import LabelledFileReader, read_lines
@@ -93,7 +93,7 @@ class TextReader(LabelledFileReader):
             self.notes += said
             names = {match_column(name, frame.columns): name for name in columns}
             return frame.rename(columns=names), table.readable
-        numbered = columns == sources.numbered_columns(len(columns))
+        numbered = columns == numbered_columns(len(columns))
         if named and numbered and options.header == "auto":
             # A few rows of text always look like a header, and the training file had none.
             options = dataclasses.replace(options, header="no")
@@ -112,8 +112,7 @@ class TextReader(LabelledFileReader):
     def _one_text_a_line(self, path: Path) -> list[str] | None:
         """The texts of a file with one on each line, whose commas are no separators; else None."""
         fitted, options, notes = self.fitted, self.options, self.notes
-        unpacked = path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
-        suffix = unpacked.suffix.lower()
+        suffix = content_suffix(path)
         if len(fitted.text) > 1 or options.separator or suffix not in ("", ".txt", ".csv", ".tsv"):
             return None
         found: list[str] = []

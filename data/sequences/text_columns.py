@@ -138,8 +138,11 @@ def _guess_target(
     others = [name for name in rest if name not in identifiers] or list(rest) * (len(rest) == 1)
     few = [name for name in others if rest[name].few and rest[name].distinct > 1]
     named = [name for name in others if TARGET_NAME.search(name)]
-    reasons = {"the column of few values": few, "the only one so named": named}
-    for reason, names in {**reasons, "the only other column": others}.items():
+    for reason, names in (
+        ("the column of few values", few),
+        ("the only one so named", named),
+        ("the only other column", others),
+    ):
         if len(names) == 1:
             notes.append(f"No --target was given, so it is {reason}, {names[0]!r}.")
             return names[0]

@@ -13,7 +13,7 @@ import pandas as pd
 from ..errors import DataError, counted, listing
 from ..labels import NEEDS_LABELS, Labels
 from ..options import ReadOptions
-from ..spelling import category_key, padded_twins, real_spellings, tidy
+from ..spelling import category_key, in_label_order, padded_twins, real_spellings, tidy
 from .columns.cell_parsing import locate, locate_first
 from .columns.strings import distinct_strings
 
@@ -57,7 +57,7 @@ def find_separator(column: pd.Series, options: ReadOptions) -> str | None:
     codes, text = distinct_strings(column)
     cells = [tidy(cell).lower() for cell in text[:MOST_VALUES]]
     filled = [cell for cell in cells if category_key(cell)]
-    bracketed = 2 * sum(map(bool, map(BRACKETED.fullmatch, filled))) > len(filled)
+    bracketed = _are_bracketed(filled)
     quoted = bracketed and any(map(QUOTED.match, (cell[1:] for cell in filled)))
     for separator in SEPARATORS:
         lists = [tuple(_items(cell, separator)) for cell in filled]
@@ -97,6 +97,11 @@ def find_separator(column: pd.Series, options: ReadOptions) -> str | None:
         return separator
     some_have_none = bracketed and "[]" in filled and options.task == "auto"
     return MARKS[0] if asked or some_have_none else None
+
+
+def _are_bracketed(cells: list[str]) -> bool:
+    """Whether most of `cells` are in brackets."""
+    return 2 * sum(map(bool, map(BRACKETED.fullmatch, cells))) > len(cells)
 
 
 def _are_vectors(lists: list[tuple[str, ...]]) -> bool:
@@ -162,9 +167,7 @@ def fit_lists(column: pd.Series, separator: str, options: ReadOptions, notes: li
     # A few cells may use another mark, as `a; b` does among those like `a|b`.
     plain = [name for name in names.values() if not any(mark in name for mark in MARKS)]
     is_list = _finder(plain, real, MARKS)
-    keys = [key for key, name in names.items() if len(is_list(name) or ()) < 2]
-    numbered = all(re.fullmatch("-?[0-9]{1,18}", key) for key in keys)
-    labels = tuple(names[key] for key in sorted(sorted(keys), key=int if numbered else str))
+    labels = in_label_order({k: name for k, name in names.items() if len(is_list(name) or ()) < 2})
     most = MOST_LABELS if options.task != "auto" else min(MOST_LABELS, max(len(column) // 2, 20))
     if not 0 < len(labels) <= most:
         raise DataError(
@@ -186,9 +189,7 @@ def label_rows(
     codes, text = distinct_strings(column)
     cells, real = [tidy(cell) for cell in text], real_spellings(labels)
     find, filled = _finder(labels, real, SEPARATORS), [cell for cell in cells if _key(cell, real)]
-    blank_is_none = bool(filled) and 2 * sum(map(bool, map(BRACKETED.fullmatch, filled))) <= len(
-        filled
-    )
+    blank_is_none = bool(filled) and not _are_bracketed(filled)
     values = np.full((len(cells), len(labels)), np.nan, np.float32)
     unseen = np.zeros(len(cells), bool)
     for index, cell in enumerate(cells):

@@ -147,10 +147,9 @@ class TablePreprocessing:
     ) -> EncodedTable:
         """As `transform`, but with one value for each cell. `check` compares units and ranges."""
         from .columns.cell_parsing import CellReader
-        from .columns.strings import as_text
         from .encoding import ColumnEncoder
         from .formats.frames import with_plain, with_text_names
-        from .records import as_frame
+        from .records import as_frame, with_parents
 
         if of_records := not is_frame(frame):
             frame = as_frame(frame, self.columns, [*self.ignored, *self.target_columns])
@@ -158,8 +157,7 @@ class TablePreprocessing:
         frame, wanted = with_text_names(frame), {column.name for column in self.columns}
         if wanted.intersection(frame.index.names).difference(frame.columns):
             frame = frame.reset_index()
-        parents = {name[:at] for name in wanted for at, mark in enumerate(name) if mark == "."}
-        frame = with_plain(frame, parents | wanted, wanted)
+        frame = with_plain(frame, with_parents(wanted), wanted)
         sources = self.find_columns(list(frame.columns))
         styles = {sources[c.name]: c.style for c in self.columns if isinstance(c, NumericColumn)}
         reader = CellReader(frame, styles, format_1=self.format == 1)
@@ -175,7 +173,7 @@ class TablePreprocessing:
                     f"Column {column.name!r} needs the run's encoder, which JSON does not hold. "
                     "Use load_run(logdir).preprocessing."
                 )
-            texts = tidied(as_text(reader.column(sources[column.name])).fillna(""))
+            texts = tidied(reader.column(sources[column.name]))
             return column.read(texts, self.embedder, cached=options is None and not check)
 
         return EncodedTable(*zip(*map(read, self.columns), strict=True))
@@ -232,10 +230,8 @@ class TablePreprocessing:
             target, labels = saved["target"], None
             encoder = dict(saved["encoder"]) if version == FORMAT_OF_TEXT else None
             if version >= FORMAT_OF_SEVERAL:
-                version, labels = (
-                    int(saved["cell_format"]),
-                    saved["labels"] and tuple(saved["labels"]),
-                )
+                version = int(saved["cell_format"])
+                labels = saved["labels"] and tuple(saved["labels"])
                 target = target if isinstance(target, str | None) else tuple(target)
             columns = tuple(_column_from_dict(column) for column in saved["columns"])
             classes = None if saved["classes"] is None else tuple(saved["classes"])

@@ -14,7 +14,7 @@ Fitted = dict[str, Column]  # the columns in use, by name
 RECORDS = (Mapping, pd.Series)
 
 
-def _with_parents(names: Iterable[str]) -> set[str]:
+def with_parents(names: Iterable[str]) -> set[str]:
     """`names`, and those that they may have been spread from: `user` for `user.age`."""
     return {n[:at] for n in names for at, mark in enumerate(f"{n}.") if mark == "."}
 
@@ -40,12 +40,12 @@ def _holds_columns(given: Mapping[str, Any], fitted: Fitted) -> bool:
         )
     if several:
         return all(several.values())
-    nested = [given[key] for key in given if key in {*plain, *_with_parents(fitted)}]
+    nested = [given[key] for key in given if key in {*plain, *with_parents(fitted)}]
     return any(isinstance(v, list | pd.Series) and any(map(_is_several, v)) for v in nested)
 
 
 def _from_columns(given: Mapping[str, Any], fitted: Fitted) -> pd.DataFrame:
-    used = set(map(name_key, _with_parents(fitted)))
+    used = set(map(name_key, with_parents(fitted)))
     columns = {
         key: pd.Series(value if isinstance(value, RECORDS) else list(value), dtype=object)
         for key, value in given.items()
@@ -68,10 +68,7 @@ def _from_records(
 ) -> pd.DataFrame:
     """A key that a record lacks is an empty cell, unless another of its keys may be meant."""
     inputs = list(fitted)
-    used, known = (
-        _with_parents(inputs),
-        _with_parents([*inputs, *others]),
-    )
+    used, known = with_parents(inputs), with_parents([*inputs, *others])
     spelt = {key: match_column(key, known) for key in {key for record in records for key in record}}
     rows, checked = [], set()
     for number, record in enumerate(records):
@@ -82,7 +79,7 @@ def _from_records(
         which = f"Record {number}" if len(records) > 1 else "The record"
         if len(row) < sum(spelt[key] in used for key in keys):
             raise DataError(f"{which} names a column twice: {listing(keys, 60)}. Keep one.")
-        lacking = [name for name in inputs if _with_parents([name]).isdisjoint(row)]
+        lacking = [name for name in inputs if with_parents([name]).isdisjoint(row)]
         strange = [key for key in keys if spelt[key] is None]
         if lacking and (strange or not row):
             has = f", and has {listing(strange)}, unknown in training" * bool(strange)

@@ -9,7 +9,7 @@ from ..errors import DataError, counted
 from ..files.reading import about
 from ..options import ReadOptions
 from ..spelling import Target, match_column, target_columns
-from .formats.detect import name_columns, note_unused, parse_table
+from .formats.detect import name_columns, note_unused, numbered_columns, parse_table
 from .formats.frames import cell_text, from_frame
 from .formats.rows import Table
 from .preprocessing import TablePreprocessing
@@ -66,11 +66,6 @@ def read_another(
         with about(table.source, notes) as found:
             match_columns(table.frame, columns, optional, found, verb="has")
     return table
-
-
-def numbered_columns(count: int) -> tuple[str, ...]:
-    """The names of the columns of a table without a header."""
-    return tuple(f"column_{index + 1}" for index in range(count))
 
 
 def match_columns(

@@ -1,6 +1,5 @@
 """One target column as class numbers or as quantities."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -16,6 +15,7 @@ from ..spelling import (
     NO_NUMBER,
     category_key,
     distinct_meanings,
+    in_label_order,
     key_positions,
     padded_twins,
     real_spellings,
@@ -143,9 +143,7 @@ def _class_names(column: pd.Series, real: frozenset[str]) -> tuple[str, ...]:
     for spelling, _ in counts.most_common():
         if key := category_key(spelling, real):
             names.setdefault(key, spelling)
-    names = {key: names[key] for key in distinct_meanings(list(names))}
-    numbered = all(re.fullmatch("-?[0-9]{1,18}", key) for key in names)
-    return tuple(names[key] for key in sorted(sorted(names), key=int if numbered else str))
+    return in_label_order({key: names[key] for key in distinct_meanings(list(names))})
 
 
 def class_numbers(column: pd.Series, classes: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:

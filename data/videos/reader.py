@@ -115,10 +115,8 @@ def read_clip(
     if others:
         raise DataError(f"{path} holds several clips; name one, such as {source.path}.")
     scale = (levels[0], levels[1]) if levels else None
-    store, step = (
-        decode([source], replace(options, clips=2), scale, patch=patch),
-        options.frame_step,
-    )
+    store = decode([source], replace(options, clips=2), scale, patch=patch)
+    step = options.frame_step
     if len(store.lengths) > 1:
         raise DataError(f"{path} holds several clips; name one, saved in a file of its own.")
     names = [file.stem for file in source.frame_files()[::step]]

@@ -91,7 +91,7 @@ def fit_columns(
                     "share one feature."
                 )
         elif kind == FREE_TEXT and embedder is not None:
-            texts = tidied(as_text(reader.column(name)).fillna(""))
+            texts = tidied(reader.column(name))
             columns.append(TextColumn.fit(name, texts, embedder))
         else:
             ignored[name] = kind
@@ -104,11 +104,10 @@ def fit_columns(
         )
     if not columns:
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(ignored.items())[:20])
+        hint = f" {ENCODE_TEXT}" if FREE_TEXT in ignored.values() else ""
         raise DataError(
             f"No column is left to learn from ({reasons or 'there is only the target'}). Keep one "
-            "with --numeric or --categorical, or check --separator."
-            + f" {ENCODE_TEXT}"
-            * (FREE_TEXT in ignored.values())
+            f"with --numeric or --categorical, or check --separator.{hint}"
         )
     return tuple(columns), ignored, ranges, units
 
@@ -163,7 +162,7 @@ def _kind_of(reader: CellReader, name: str, forced: str | None, options: ReadOpt
         return ColumnKind("identifier")
     column = reader.column(name)
     if forced == "text":
-        return ColumnKind(FREE_TEXT if any(tidied(as_text(column).fillna(""))) else "empty")
+        return ColumnKind(FREE_TEXT if any(tidied(column)) else "empty")
     if forced == "categorical":
         return _as_categories(column, options)._replace(kind=forced)
     if not forced and column.dtype == "category":

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,12 +12,16 @@ from ...copies import digests_of
 from ...encoder_inputs import TextEmbedder
 from ...spelling import MISSING, tidy
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 # The length of a typical embedding once it is centred, where a standardised number's is 1.
 TYPICAL_LENGTH = 4.0
 
 
-def tidied(cells: Iterable[str]) -> list[str]:
+def tidied(column: pd.Series) -> list[str]:
     """The texts with single spaces, and "" for those that spell a missing value."""
+    cells = column.astype("str").fillna("")
     return ["" if text.lower() in MISSING else text for text in map(tidy, cells)]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from ...errors import DataError, listing
-from ...files.reading import COMPRESSED, about, decode, read_bytes
+from ...files.reading import about, content_suffix, decode, read_bytes
 from ...options import ReadOptions, flag
 from .arff import read_arff
 from .delimited import read_delimited
@@ -61,7 +61,7 @@ def parse_table(
             is kept in its place with every cell empty, and a row with only its first cell filled
             is data, not a remark.
     """
-    suffix = (path.with_suffix("") if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+    suffix = content_suffix(path)
     for description, suffixes in NOT_TABLES.items():
         if suffix in suffixes:
             raise DataError(
@@ -116,11 +116,16 @@ def note_unused(kind: str, options: ReadOptions, notes: list[str]) -> None:
             notes.append(f"{flag(name)} has no effect on {kind}.")
 
 
+def numbered_columns(count: int) -> tuple[str, ...]:
+    """The names of the columns of a table without a header."""
+    return tuple(f"column_{index + 1}" for index in range(count))
+
+
 def name_columns(frame: pd.DataFrame, notes: list[str]) -> bool:
     """Names a headerless table's columns column_1 and so on. Returns whether it had a header."""
     if isinstance(frame.columns[0], str):
         return True
-    frame.columns = pd.Index([f"column_{i + 1}" for i in range(frame.shape[1])])
+    frame.columns = pd.Index(numbered_columns(frame.shape[1]))
     notes.append(
         f"No header, so the columns are column_1 to {frame.columns[-1]}. Line {frame.index[0]} "
         f"({listing(map(str, frame.iloc[0]), 4)}) is read as data; --header yes makes it names."

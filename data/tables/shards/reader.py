@@ -116,10 +116,8 @@ class ShardReader(TableReader):
     def _read_labels(self, shards: Sequence[Shard], name: Target, task: Labels) -> Labels:
         """Every row's target, in the terms of `task`, and its weight."""
         total = files.count_rows(shards)
-        keep, values = (
-            np.zeros(total, bool),
-            np.empty((total, *task.values.shape[1:]), task.values.dtype),
-        )
+        keep = np.zeros(total, bool)
+        values = np.empty((total, *task.values.shape[1:]), task.values.dtype)
         with about(shards[0].path, self.notes) as found:
             weight = self.weight_among(shards[0].columns, found)
         weights = np.ones(total if self.weight else 0, np.float32)
@@ -162,7 +160,7 @@ class ShardReader(TableReader):
         wanted, columns = options.group_by or options.time_by, shards[0].columns
         if part.split != "train":
             known = () if self.rule.columns is None else self.rule.columns
-            names = [match_column(name, columns) for name in known]
+            names = [match_column(str(name), columns) for name in known]
         elif wanted is not None:
             flag = "--group-by" if options.group_by else "--time-by"
             names = [find_column(wanted, columns, flag)]

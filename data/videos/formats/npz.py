@@ -12,6 +12,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from ...array_checks import FLOAT32_MAX
 from ...errors import DataError, listing
 from ...files.levels import OVERSHOOT, SIGNED, Levels
 from ...files.reading import decoding
@@ -203,7 +204,7 @@ class _ClipReader:
         if key == "flow" and array.shape == (*self.sides, 3):
             return array
         if array.dtype.kind == "f":
-            finite = np.abs(array.astype(np.float64)) <= np.finfo(np.float32).max
+            finite = np.abs(array.astype(np.float64)) <= FLOAT32_MAX
             require(finite.all(), "has values that are not finite; replace them")
         if key == "segmentations":
             labels = array.astype(np.int64)
