@@ -43,7 +43,7 @@ from .engine.step.optimizers import check_optimizer
 from .engine.step.spec import Hyper, Objective, Phase, StepSpec
 from .engine.step.state import Aux, Context, Rngs, TrainState, advance_rngs
 from .engine.step.trees import Batch, Tree
-from .engine.storage.run_directory import local_path
+from .engine.storage.locations import local_path
 from .engine.wiring import Engine
 from .range_test import RangeTest, range_test
 from .runs.forward import in_batches

@@ -10,10 +10,10 @@ import numpy as np
 
 from .devices.feed_cache import FeedCache
 from .devices.feeds import TrainFeed
-from .devices.state_holder import StateHolder, new_containers, refuse_in_prefetch
+from .devices.state_holder import StateHolder, refuse_in_prefetch
 from .progress import OpenEpoch, Progress
 from .step.state import TrainState
-from .step.trees import Tree, as_arrays
+from .step.trees import Tree, as_arrays, new_containers
 from .tracing.python_state import PythonState, Values
 
 # The fields of a `TrainState` that evaluation depends on, and that therefore make up a result.
@@ -127,6 +127,11 @@ class RunState:
     @property
     def step(self) -> int:
         return self.train.step
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether a loop has been entered and a step taken. The run's identity is then fixed."""
+        return self.baseline is not None and self.step > 0
 
     @property
     def is_replaying(self) -> bool:

@@ -12,7 +12,7 @@ import equinox as eqx
 import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from ..errors import require
+from ..errors import ConfigError, require
 from ..step.trees import Tree, path_parts
 from .layers import STATISTICS
 
@@ -98,7 +98,7 @@ def _is_moments(layer: Any, within: Path) -> bool:
     return isinstance(layer, eqx.nn.BatchNorm) and within[0].endswith("state_index")
 
 
-def first_values(module: Any, state: Any = None) -> dict[Path, Any]:
+def first_values(module: Any, state: Any) -> dict[Path, Any]:
     """By each `StateIndex`'s path, its value in `state`, or else any that it holds itself."""
     found = {}
     for path, _, within, index in indices(module):
@@ -106,11 +106,10 @@ def first_values(module: Any, state: Any = None) -> dict[Path, Any]:
             try:
                 found[*path, *within] = state.get(index)
             except KeyError:
-                require(
-                    False,
+                raise ConfigError(
                     f"The State has nothing for {'/'.join((*path, *within))}. Pass the one that "
-                    "eqx.nn.make_with_state returned together with this module.",
-                )
+                    "eqx.nn.make_with_state returned together with this module."
+                ) from None
         elif not isinstance(index.init, _TAKEN_OUT):
             found[*path, *within] = index.init
     return found

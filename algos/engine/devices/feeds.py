@@ -12,7 +12,7 @@ import numpy as np
 from trainalgo.data.narrowing import check_narrowing
 
 from ..errors import ConfigError, require
-from ..step.trees import Batch, row_count
+from ..step.trees import Batch, detached, row_count
 from .placement import Placement
 from .state_holder import PREFETCH_THREAD
 
@@ -79,7 +79,7 @@ def sent(batch: Batch, placement: Placement) -> Batch:
     def copied(leaf: Any) -> Any:
         if isinstance(leaf, jax.Array):
             return leaf
-        array = np.array(leaf.detach().cpu() if hasattr(leaf, "detach") else leaf)
+        array = np.array(detached(leaf))
         if array.dtype.kind in "OUSMm":
             raise ConfigError(f"A batch holds numbers, but this one has {leaf!r:.60}. Encode that.")
         return checked({"batch": array})["batch"] if array.dtype.itemsize == 8 else array

@@ -23,7 +23,7 @@ GPU_FILES = ("/dev/nvidia0", "/dev/kfd")
 
 @dataclass(frozen=True)
 class Placement:
-    """With one device there is no `mesh`, and every method leaves its arrays as they are."""
+    """The devices of a run. With only one there is no `mesh`, and nothing is sharded."""
 
     mesh: Mesh | None = None
     shard_parameters: bool = False

@@ -16,7 +16,7 @@ from ..step.optimizer_checks import check_effective, check_groups
 from ..step.optimizers import by_phase, init_optimizer, make_updaters
 from ..step.state import TrainState, fold_name
 from ..step.transformations import has_evaluation_weights
-from ..step.trees import Tree, as_arrays, conform, copy_tree, shapes, thaw
+from ..step.trees import Tree, as_arrays, conform, copy_tree, new_containers, shapes, thaw
 from ..tracing.programs import ProgramCache
 from .placement import Placement, placement_for
 
@@ -24,11 +24,6 @@ from .placement import Placement, placement_for
 UNSET: Any = object()
 Weights = tuple[Tree, Tree]
 PREFETCH_THREAD = "trainalgo-prefetch"
-
-
-def new_containers(tree: Tree) -> Tree:
-    """The same leaves in new dicts, since the user may assign into those that they are handed."""
-    return jax.tree.map(lambda leaf: leaf, tree)
 
 
 def refuse_in_prefetch() -> None:
@@ -160,7 +155,7 @@ class StateHolder:
             self.rebuild_optimizer(keep_groups=False)
         self.write(ema_params=None)
 
-    def placed(self, hold: bool = False) -> TrainState:
+    def placed(self, hold: bool) -> TrainState:
         """The state on its devices; the optimiser's may be `UNSET`.
 
         It is valid until the next step or, with `hold`, for good.

@@ -75,7 +75,7 @@ class Resumption:
     def note_changed(self, names: Iterable[str]) -> None:
         """Records changes between calls: the constructor then no longer describes the run."""
         run = self._run
-        if run.baseline and run.step:
+        if run.is_under_way:
             shown = (run_state_format.shown([name]) for name in names)
             run.by_hand |= {f"{name} at step {run.step}": None for name in shown}
 

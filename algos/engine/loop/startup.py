@@ -95,8 +95,7 @@ class Startup:
             self._known = None if unfinished else self._directory.checkpoints.listing()
 
     def _ask(self, loops: list[FrameType], values: dict[str, Any]) -> None:
-        can_change = not (self._run.baseline and self._run.step)  # until its first step
-        if (self._directory and can_change) or hosts.several():
+        if (self._directory and not self._run.is_under_way) or hosts.several():
             self._admission.ask(self._caller is not None, loops, values)
             if self._caller is not None and own_function(self._algo.run):
                 files_read.start_listening()
@@ -138,7 +137,7 @@ class Startup:
         admission, directory, opened = self._admission, self._directory, files_read.stop_listening()
         if directory is None:
             return None
-        if not (self._run.baseline and self._run.step):
+        if not self._run.is_under_way:
             admission.question.files = files_read.digests(opened, directory.path)
             admission.identify(self._traced_programs)
         if self._known in (None, directory.checkpoints.listing()):

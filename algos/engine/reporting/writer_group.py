@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..step.trees import detached
 from . import writers
 from .tracker import Tracker
 from .writers import Writer
@@ -14,7 +15,7 @@ def _as_bytes(image: Any, layout: str) -> np.ndarray:
     """uint8 `[height, width, channels]`, as TensorBoard would show `image`: floats are 0 to 1."""
     from .tensorboard import convert_to_HWC
 
-    array = np.asarray(image.detach().cpu() if hasattr(image, "detach") else image)
+    array = np.asarray(detached(image))
     if array.dtype != np.uint8:
         array = np.clip(np.nan_to_num(array.astype(np.float32)) * 255, 0, 255).astype(np.uint8)
     return np.asarray(convert_to_HWC(array, layout), np.uint8)

@@ -12,7 +12,7 @@ from .metrics import Tally, tally_all
 from .optimizers import Updater, make_updaters
 from .spec import LossFn, StepSpec
 from .state import Aux, Context, TrainState, lasting, make_context
-from .trees import Batch, Tree, conform, fill, keep, row_count, thaw
+from .trees import Batch, Tree, conform, fill, keep, new_containers, row_count, thaw
 
 
 class Differentiated(NamedTuple):
@@ -34,7 +34,7 @@ def call_loss(
     loss_fn: LossFn, params: Tree, state: Tree, batch: Batch, ctx: Context
 ) -> tuple[jax.Array, Aux]:
     """Calls a standard loss, checks its result, and fills in the aux's state and weight."""
-    own_batch = jax.tree.map(lambda leaf: leaf, batch)  # the loss may assign into its dicts
+    own_batch = new_containers(batch)
     try:
         result = loss_fn(params, state, own_batch, replace(ctx))  # the copy counts calls from 0
     except (TypeError, AttributeError) as error:

@@ -37,6 +37,11 @@ def thaw(tree: Tree) -> Tree:
     return tree
 
 
+def new_containers(tree: Tree) -> Tree:
+    """The same leaves in new dicts, since the user may assign into those that they are handed."""
+    return jax.tree.map(lambda leaf: leaf, tree)
+
+
 def keep(tree: Tree, mask: Tree) -> Tree:
     """`tree` with None wherever the boolean tree `mask` is false."""
     return jax.tree.map(lambda chosen, leaf: leaf if chosen else None, mask, tree)
@@ -71,6 +76,11 @@ def count_parameters(tree: Tree) -> int:
 
 def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def detached(value: Any) -> Any:
+    """A PyTorch tensor in a form that NumPy can read. Any other value as it is."""
+    return value.detach().cpu() if hasattr(value, "detach") else value
 
 
 def to_host(leaf: Any) -> np.ndarray:

@@ -12,7 +12,7 @@ from .. import hosts
 from ..errors import RunDirectoryError, writing
 from .files import atomic_path
 from .locations import changing, fetch
-from .run_directory import OWNED, write_json
+from .run_directory import OWNED, RECORDS, write_json
 
 RECORD, FORMAT = "restarts.json", 1
 MOVING = ".moving"  # marks an earlier run's new folder until all of it is there
@@ -47,8 +47,7 @@ def _written_by_runs(folder: Path) -> list[str]:
     names = set(listing.read_text(encoding="utf-8").splitlines()) if listing.exists() else set()
     # Release 0.1 kept no list, and one that was made for such a folder later names all it held.
     if not listing.exists() or ".lock" in names:
-        markers = ("checkpoints/*/manifest.json", "comparison.json", "sweep.json")
-        is_run = any(any(folder.glob(marker)) for marker in markers)
+        is_run = any(any(folder.glob(pattern)) for pattern in RECORDS)
         stages = {path.parent.name for path in folder.glob("*/.stage-*")}
         stages |= {"stages"} if (folder / "comparison.json").exists() else set()
         names = {*USUAL, *stages} if is_run else set()

@@ -66,7 +66,7 @@ def first_weights(run: RunState) -> Tree:
     return (run.train.peek("params"), run.train.peek("state")), run.train.peek("rngs")
 
 
-def data_digests(data: Dataset, digest_of: Callable[[Any], str] = array_digest) -> dict[str, str]:
+def data_digests(data: Dataset, digest_of: Callable[[Any], str]) -> dict[str, str]:
     return {
         f"data {split!r}": "; ".join(f"{key} {digest_of(arrays[key])}" for key in sorted(arrays))
         for split, arrays in zip(data, map(data.split, data), strict=True)

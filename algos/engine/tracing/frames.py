@@ -29,7 +29,7 @@ class Locals:
             ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self._frame), ctypes.c_int(0))
 
 
-def own_callers(algo: Any, below: FrameType | None = None) -> list[FrameType]:
+def own_callers(algo: Any, below: FrameType | None) -> list[FrameType]:
     """The user's frames on the stack, innermost first, as far as the frame `below`."""
     packages, found, frame = packages_of(algo), [], inspect.currentframe()
     while frame is not None and frame is not below:

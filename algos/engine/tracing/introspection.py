@@ -34,7 +34,7 @@ def packages_of(algo: object) -> set[str]:
     return packages - sys.stdlib_module_names
 
 
-def is_own_module(name: str, file: str | None, packages: Collection[str] = ()) -> bool:
+def is_own_module(name: str, file: str | None, packages: Collection[str]) -> bool:
     """Whether the module is the user's: it is not installed, or belongs to one of `packages`."""
     package = name.partition(".")[0]
     if package in FRAMEWORKS:

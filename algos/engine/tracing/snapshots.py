@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import xxhash
 
+from ..step.trees import detached
 from .introspection import fields_of, is_array, is_code, is_made_of_fields, serialise
 
 MISSING = object()
@@ -88,7 +89,7 @@ def snapshot(value: Any, within: tuple[int, ...] = ()) -> Any:
         return Same(value)
     within = (*within, id(value))
     if is_array(value):
-        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        array = np.asarray(detached(value))
         if array.dtype.hasobject:
             return snapshot(array.tolist(), within)
         return Same(value) if value is not array and is_constant(array) else checksum(array)

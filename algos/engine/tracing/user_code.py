@@ -29,6 +29,7 @@ import numpy as np
 
 from trainalgo.data import Dataset
 
+from ..step.trees import detached
 from .bytecode import ASSIGNED, ATTRIBUTE, GUARD, ITEM, SHOWN, Reading, Steps, read
 from .clock_readings import is_clock_reading
 from .digests import array_digest, digest
@@ -378,8 +379,7 @@ class UserCode:
         if is_code(value):
             return self._code_mark(value)
         if is_array(value):
-            tensor = value.detach().cpu() if hasattr(value, "detach") else value
-            return array_digest(tensor) if self._hashing else ""
+            return array_digest(detached(value)) if self._hashing else ""
         if self._is_own(kind):
             self.mark(kind)
         if isinstance(value, Opaque):
