@@ -90,7 +90,7 @@ class Flags(CommonFlags):
     eval_batch_size: int | None = None
     """Rows per batch of its validation. Default: --batch-size."""
     optimizer: str = "adamw"
-    """For pre-training: adamw, adam (no decay), sgd, momentum, rmsprop or lion."""
+    """For pre-training: adamw, adam (no decay), sgd, momentum, rmsprop, lion or muon."""
     learning_rate: float | None = None
     """The peak of pre-training's schedule. Default: 0.005; 0.002 for series."""
     weight_decay: float | None = None
@@ -140,7 +140,7 @@ def load(flags: Flags) -> tuple[Flags, Dataset, "algos.PretrainedEncoder | None"
     source = algos.load_run(flags.from_run) if flags.from_run else None
     earlier = source.preprocessing if source else None
     flags, encoder = with_encoder(flags, None, flags.reading.image_size)
-    options, folder = flags.reading, None if flags.checkpoints.restart else flags.logdir
+    options, folder = flags.reading, flags.resumed
     if folder and not (flags.model or source) and began_as_mlp(folder):
         flags = dataclasses.replace(flags, model="mlp")
     if folder and began_by_row(folder) and not options.asks_for_series:

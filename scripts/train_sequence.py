@@ -133,14 +133,15 @@ def with_model(flags: Flags) -> Flags:
 
 def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
     if flags.model == pretrained.MODEL:
-        given = recipe_keywords(flags, *NOT_PRETRAINED)
+        given = recipe_keywords(flags, dataset, *NOT_PRETRAINED)
         settings = pretrained.pretrained_settings(
             dataset, pretrained.encoder_for(flags.pretrained), tuning=flags.tuning, **given
         )
         warmup = flags.schedule.warmup_steps or tenth_of_run(dataset, settings)
         schedule = replace(flags.schedule, warmup_steps=warmup)
         return filled_in(replace(flags, schedule=schedule), settings, BUILT_IN)
-    return filled_in(flags, recipe.sequence_settings(dataset, **recipe_keywords(flags)), BUILT_IN)
+    settings = recipe.sequence_settings(dataset, **recipe_keywords(flags, dataset))
+    return filled_in(flags, settings, BUILT_IN)
 
 
 def load(flags: Flags) -> tuple[Flags, Dataset]:
@@ -160,12 +161,8 @@ def load(flags: Flags) -> tuple[Flags, Dataset]:
 def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SupervisedTraining":
     """With --pretrain-steps, this carries out the pre-training."""
     if flags.model == pretrained.MODEL:
-        return command.with_new_head(
-            flags,
-            dataset,
-            logdir,
-            command.with_views(flags, dataset, recipe_keywords(flags, *NOT_PRETRAINED)),
-        )
+        keywords = recipe_keywords(flags, dataset, *NOT_PRETRAINED)
+        return command.with_new_head(flags, dataset, logdir, keywords)
     measured = getattr(dataset.preprocessing, "vocabulary", None) is None
     require(
         flags.test_stride == 1 or ("test" in dataset and measured),
@@ -176,7 +173,7 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.Supervis
         dataset,
         attachments=command.attachments(flags, dataset),
         before_pretraining=functools.partial(_announce_pretraining, flags),
-        **command.with_views(flags, dataset, recipe_keywords(flags, "test_stride")),
+        **recipe_keywords(flags, dataset, "test_stride"),
     )
 
 

@@ -98,7 +98,7 @@ def read_flags(argv: list[str] | None) -> Flags:
 
 
 def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
-    given = recipe_keywords(flags)
+    given = recipe_keywords(flags, dataset)
     settings = recipe.slot_settings(dataset, pretrained=flags.pretrained, **given)
     added = [f"{n}={v}" for n, v in settings["model_args"].items() if n not in given["model_args"]]
     flags = replace(flags, model=settings["model"], model_args=(*flags.model_args, *added))
@@ -132,7 +132,7 @@ def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SlotAtte
         target=keyword_values("--target", weights),
         reading=flags.reading,
         attachments=command.attachments(flags, dataset),
-        **recipe_keywords(flags),
+        **recipe_keywords(flags, dataset),
     )
 
 

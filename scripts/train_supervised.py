@@ -84,31 +84,26 @@ def read_flags(argv: list[str] | None) -> Flags:
     return parse(Flags(), argv, "trainalgo train-supervised", PAPERS, FOLLOW)
 
 
-def keywords(flags: Flags) -> Settings:
-    return recipe_keywords(flags, "folds", "report")
+def keywords(flags: Flags, dataset: Dataset) -> Settings:
+    return recipe_keywords(flags, dataset, "folds", "report")
 
 
 def divided(flags: Flags, count: int) -> "Folds":
     from trainalgo.algos.assessment.cross_validation import Folds
 
-    table, encoder = (
-        (flags.data, flags.target, flags.reading),
-        pretrained.encoder_for(flags.pretrained),
-    )
-    return Folds.of(*table, count, flags.seed_of_data, keywords(flags), flags.new_rows, encoder)
+    table = flags.data, flags.target, flags.reading
+    encoder = pretrained.encoder_for(flags.pretrained)
+    return Folds.of(*table, count, flags.seed_of_data, vars(flags), flags.new_rows, encoder)
 
 
 def with_defaults(flags: Flags, dataset: Dataset) -> Flags:
+    given = keywords(flags, dataset)
     if flags.model == pretrained.MODEL:
-        settings = pretrained.pretrained_settings(
-            dataset,
-            pretrained.encoder_for(flags.pretrained),
-            tuning=flags.tuning,
-            **command.with_views(flags, dataset, keywords(flags)),
-        )
+        encoder = pretrained.encoder_for(flags.pretrained)
+        settings = pretrained.pretrained_settings(dataset, encoder, tuning=flags.tuning, **given)
         warmup = tenth_of_run(dataset, settings)
     else:
-        settings = recipe.supervised_settings(dataset, **keywords(flags))
+        settings = recipe.supervised_settings(dataset, **given)
         warmup = recipe.warmup_for(dataset, settings)
     schedule = flags.schedule.filled(warmup)
     return filled_in(replace(flags, schedule=schedule), settings, BUILT_IN)
@@ -146,8 +141,8 @@ def load(flags: Flags) -> tuple[Flags, Dataset]:
         return as_first_encoded(encode, earlier, flags.logdir, flags.reading)
 
     flags, dataset = command.read_labelled(flags, source, read)
-    resumed = None if flags.checkpoints.restart else flags.logdir
-    flags = replace(flags, model=flags.model or recipe.default_model(dataset, source, resumed))
+    model = flags.model or recipe.default_model(dataset, source, flags.resumed)
+    flags = replace(flags, model=model)
     if flags.model == "ensemble":
         from trainalgo.algos.assessment.wording import POOLED
 
@@ -156,17 +151,13 @@ def load(flags: Flags) -> tuple[Flags, Dataset]:
 
 
 def build(flags: Flags, dataset: Dataset, logdir: str | None) -> "algos.SupervisedTraining":
+    if flags.model == pretrained.MODEL:
+        size = getattr(dataset.preprocessing, "size", flags.reading.image_size)
+        return command.with_new_head(flags, dataset, logdir, keywords(flags, dataset), size)
     files = command.attachments(flags, dataset)
     if isinstance(dataset.preprocessing, TablePreprocessing):
         files[REPORT] = None  # removes an earlier one, as of summary.json
-    if flags.model == pretrained.MODEL:
-        size = getattr(dataset.preprocessing, "size", flags.reading.image_size)
-        return command.with_new_head(
-            flags, dataset, logdir, command.with_views(flags, dataset, keywords(flags)), size
-        )
-    return algos.supervised_recipe(
-        logdir, dataset, attachments=files, **command.with_views(flags, dataset, keywords(flags))
-    )
+    return algos.supervised_recipe(logdir, dataset, attachments=files, **keywords(flags, dataset))
 
 
 def finish(flags: Flags, algo: "algos.SupervisedTraining") -> None:
@@ -175,7 +166,7 @@ def finish(flags: Flags, algo: "algos.SupervisedTraining") -> None:
     def assess() -> "algos.Assessment":
         if flags.folds is None:
             return assessed(algo)
-        return divided(flags, flags.folds).assess(algo, keywords(flags), flags.report)
+        return divided(flags, flags.folds).assess(algo, keywords(flags, algo.dataset), flags.report)
 
     is_table = isinstance(algo.dataset.preprocessing, TablePreprocessing)
     is_wanted = is_table and (flags.report or flags.folds)

@@ -17,7 +17,6 @@ from .config import to_config
 from .flags import CommonFlags, LabelFlags, SingleRunFlags
 from .parsing import keyword_values, with_full_paths
 from .process import as_script, join_hosts, new_logdir, prepare_process, working
-from .results import summarize
 
 C = TypeVar("C", bound=CommonFlags)
 S = TypeVar("S", bound=SingleRunFlags)
@@ -46,7 +45,7 @@ class Command(Generic[S, A]):
     """Fills in the flags whose defaults depend on the data or on other flags."""
     build: Callable[[S, Dataset, str | None], A]
     """The algorithm for a run directory, ready to run."""
-    finish: Callable[[S, A], None] = lambda flags, algo: summarize(algo)
+    finish: Callable[[S, A], None]
     """Reports on the algorithm after `run()`."""
 
     def main(self, argv: list[str] | None = None) -> None:
@@ -76,8 +75,7 @@ def with_encoder(
     flags: C, source: "algos.TrainedRun | None" = None, image_size: int | None = None
 ) -> "tuple[C, algos.PretrainedEncoder | None]":
     """The encoder of --pretrained or of the warm start `source`, and `flags` that pin it."""
-    resumed = None if flags.checkpoints.restart else flags.logdir
-    encoder = encoder_for(flags.pretrained, source, resumed, image_size)
+    encoder = encoder_for(flags.pretrained, source, flags.resumed, image_size)
     if encoder is None:
         return flags, None
     print(f"The encoder is {encoder.source}.", flush=True)
@@ -112,24 +110,21 @@ def read_labelled(
     return dataclasses.replace(flags, data_seed=seed), dataset
 
 
-def recipe_keywords(flags: SingleRunFlags, *without: str) -> Settings:
+def recipe_keywords(flags: SingleRunFlags, dataset: Dataset, *without: str) -> Settings:
     """A flag is the recipe's keyword of its name, unless it concerns the data or the process."""
     data = ("data", "test_data", "target", "data_seed", "reading", "new_rows")
-    left_out = (*data, "logdir", "config", "hosts", "pretrained", "tuning", *without)
-    left_out += ("views", "view_args")
+    left_out = (*data, "logdir", "config", "hosts", "pretrained", "tuning", "view_args", *without)
     keywords = {name: value for name, value in vars(flags).items() if name not in left_out}
     keywords["model_args"] = keyword_values("--model-args", flags.model_args)
-    if keywords.get("class_weights") == ("balanced",):
+    if not isinstance(flags, LabelFlags):
+        return keywords
+    if flags.class_weights == ("balanced",):
         keywords["class_weights"] = "balanced"
-    elif isinstance(flags, LabelFlags):
+    else:
         keywords["class_weights"] = keyword_values("--class-weights", flags.class_weights) or None
+    wants_views = flags.views or flags.view_args
+    keywords["views"] = views_of(flags.view_args, dataset) if wants_views else None
     return keywords
-
-
-def with_views(flags: LabelFlags, dataset: Dataset, keywords: Settings) -> Settings:
-    """`keywords`, with the views that --views or --view-args asks for."""
-    is_asked = flags.views or flags.view_args
-    return keywords | {"views": views_of(flags.view_args, dataset) if is_asked else None}
 
 
 def views_of(pairs: tuple[str, ...], dataset: Dataset, model: object = None) -> Any:

@@ -120,7 +120,7 @@ def _upgrade(values: dict[str, Any], version: int, flags: CommonFlags) -> None:
     if version <= 1 and values.get("model") in REVISED_MODELS and isinstance(fields, list):
         values["model_args"] = ["revision=1", *fields]
 
-    # The two renamings below raised no format number, so they apply to every file.
+    # The changes below raised no format number, so they apply to every file.
     reading, takes_size = values.get("reading"), hasattr(vars(flags)["reading"], "image_size")
     if takes_size and isinstance(reading, dict) and "size" in reading:
         reading["image_size"] = reading.pop("size")

@@ -92,6 +92,11 @@ class CommonFlags:
     def seed_of_data(self) -> int:
         return self.seed if self.data_seed is None else self.data_seed
 
+    @property
+    def resumed(self) -> str | None:
+        """The folder whose run goes on, if it holds one."""
+        return None if self.checkpoints.restart else self.logdir
+
 
 @dataclass(frozen=True)
 class SingleRunFlags(CommonFlags):
