@@ -212,11 +212,8 @@ class SupervisedTraining(TrainingAlgo, Predictor):
         if "target" in rows and self._recorded_task().kind == "multilabel":
             targets.check_labels(split, rows["target"], self._output_cache.width)
         if "target" in rows and self._recorded_task().kind == "classification":
-            width, within = (
-                self._output_cache.width,
-                "a later part of " * (split in self.as_dataset()),
-            )
-            targets.check_targets(split, rows["target"], width, within)
+            within = "a later part of " * (split in self.as_dataset())
+            targets.check_targets(split, rows["target"], self._output_cache.width, within)
 
     def _check_labelled(self, where: str, rows: Batch) -> None:
         if (

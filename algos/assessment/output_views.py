@@ -141,15 +141,11 @@ def of_classes(
         f" would be right on {_percent(cells[commonest].sum() / cells.sum())}.",
     )
     if len(classes) == 2:
-        stated, of = (
-            (predictions[:, positive], truth == positive),
-            tag("bdi", repr(classes[positive])),
-        )
+        stated = predictions[:, positive], truth == positive
+        of = tag("bdi", repr(classes[positive]))
     else:
-        stated, of = (
-            (predictions.max(1), truth == predictions.argmax(1)),
-            tag("span", "the likeliest class"),
-        )
+        stated = predictions.max(1), truth == predictions.argmax(1)
+        of = tag("span", "the likeliest class")
     yield tag(
         "div",
         tag("div", tag("h3", "Calibration"), _calibration(*stated, weights, of)),
@@ -163,10 +159,8 @@ def of_classes(
 def of_numbers(predictions: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Iterator[Any]:
     values = predictions[:, 0]
     residuals, drawn = truth - values, sample(len(truth), MOST_DOTS)
-    both, spread = (
-        span_of(values[drawn], truth[drawn]),
-        span_of(residuals[drawn], -residuals[drawn]),
-    )
+    both = span_of(values[drawn], truth[drawn])
+    spread = span_of(residuals[drawn], -residuals[drawn])
     fit = Plot(both, both, "Predicted", "True")
     errors = Plot(across := span_of(values[drawn]), spread, "Predicted", "True minus predicted")
     for row in drawn:

@@ -27,7 +27,7 @@ from ..engine.step.optimizers import is_opaque
 from ..engine.tracing.sharing import lasting_compilation
 from ..recipes import supervised as recipe
 from ..recipes.labelled import output_width, supervised_training
-from ..recipes.shared import Settings, as_schedule
+from ..recipes.shared import Settings, schedule_for
 from ..runs.run_info import TASK
 from ..supervised import SupervisedTraining
 from ..tasks.folds import GroupsAndTimes
@@ -203,7 +203,7 @@ class SupervisedEstimator(NetworkEstimator):
     def _algo(self, data: Dataset, given: Settings) -> SupervisedTraining:
         settings = recipe.supervised_settings(data, **given)
         warmup = recipe.short_warmup(data, settings)
-        settings["schedule"] = as_schedule(settings.get("schedule", "cosine"), warmup)
+        settings["schedule"] = schedule_for(settings, warmup)
         if self.encoder is None:
             return recipe.supervised_recipe(None, data, **settings)
         del settings["model"], settings["model_args"]

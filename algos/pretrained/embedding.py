@@ -46,10 +46,8 @@ def embed_block(model: nn.Module, variables: Tree, block: Rows) -> Any:
 
 def _plan(arrays: Rows, rows: np.ndarray) -> Iterator[tuple[np.ndarray, int | None, int]]:
     """Groups of `rows` that take one shape, each with its length and the rows of a full block."""
-    features, factor = (
-        arrays["features"],
-        1 if jax.default_backend() == "cpu" else ACCELERATOR_FACTOR,
-    )
+    features = arrays["features"]
+    factor = 1 if jax.default_backend() == "cpu" else ACCELERATOR_FACTOR
     if "lengths" not in arrays:
         budget = TOKENS_PER_BLOCK if features.ndim == 2 else PIXELS_PER_BLOCK
         size = factor * budget // math.prod(features.shape[1:3])

@@ -11,7 +11,7 @@ from ..engine.errors import nearest, require
 from ..engine.options import check_choice
 from .earlier_runs import recorded_flag
 from .labelled import loaded, supervised_training
-from .shared import Folder, Settings, as_schedule, epoch_steps, epochs_for, filled, tenth_of_run
+from .shared import Folder, Settings, epoch_steps, epochs_for, filled, schedule_for, tenth_of_run
 
 if TYPE_CHECKING:
     from ..pretrained.encoder import PretrainedEncoder
@@ -123,17 +123,15 @@ def pretrained_recipe(
     from ..pretrained.encoder import PretrainedEncoder
 
     require(isinstance(pretrained, PretrainedEncoder), "Pass what load_pretrained(name) returns.")
-    settings, fields = (
-        pretrained_settings(dataset, pretrained, tuning=tuning, **settings),
-        model_args or {},
-    )
+    settings = pretrained_settings(dataset, pretrained, tuning=tuning, **settings)
+    fields = model_args or {}
     tuning, warmup = settings.pop("tuning"), tenth_of_run(dataset, settings)
     for name in fields.keys() - FIELDS[tuning]:
         home = [other for other, own in FIELDS.items() if name in own]
         hint = f"It is for --tuning {home[0]}." if home else nearest(name, sum(FIELDS.values(), ()))
         require(False, f"--tuning {tuning} has no field {name!r}. {hint}")
     settings = {n: v for n, v in settings.items() if v is not None or n in OFF_WHEN_NONE}
-    settings["schedule"] = as_schedule(settings.get("schedule", "cosine"), warmup)
+    settings["schedule"] = schedule_for(settings, warmup)
     require(
         not settings.pop("freeze", None),
         "With --pretrained, --tuning says what is frozen; leave out --freeze.",

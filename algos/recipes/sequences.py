@@ -14,7 +14,7 @@ from ..engine.errors import require
 from ..engine.options import Optimization, Schedule, check_amount, check_choice, check_count
 from ..s5_training import s5_groups
 from .labelled import loaded, output_width, supervised_training
-from .shared import Folder, Settings, as_schedule, build_model, epoch_steps, epochs_for, filled
+from .shared import Folder, Settings, build_model, epoch_steps, epochs_for, filled, schedule_for
 
 if TYPE_CHECKING:
     from ..runs.trained_run import TrainedRun
@@ -96,7 +96,7 @@ def _as_keywords(dataset: Dataset, model: ModelName, settings: Settings) -> Sett
 
     keywords = dict(settings)
     warmup = math.ceil(keywords.pop("warmup_epochs") * epoch_steps(dataset, settings))
-    keywords["schedule"] = as_schedule(settings.get("schedule", "cosine"), warmup, unset=0)
+    keywords["schedule"] = schedule_for(settings, warmup, unset=0)
     if (epsilon := keywords.pop("adam_epsilon")) is not None:  # the engine adds the decay
         keywords["optimizer"] = functools.partial(optax.adam, eps=epsilon)
     rate, opt_config, dt_global = map(keywords.pop, S5_ONLY)

@@ -51,10 +51,11 @@ def epochs_for(steps: int, per_epoch: int, fewest: int, most: int = MOST_EPOCHS)
     return min(max(math.ceil(steps / per_epoch), fewest), most)
 
 
-def as_schedule(
-    schedule: Schedule | str | None, warmup_steps: int, unset: int | None = None
+def schedule_for(
+    settings: Settings, warmup_steps: int, unset: int | None = None
 ) -> Schedule | None:
-    """A bare shape, or a schedule whose warm-up is `unset`, gets the recipe's `warmup_steps`."""
+    """Cosine by default. A bare shape, or one whose warm-up is `unset`, gets `warmup_steps`."""
+    schedule: Schedule | str | None = settings.get("schedule", "cosine")
     if schedule is None:
         return None
     fields: Settings = {"shape": schedule} if isinstance(schedule, str) else vars(schedule)

@@ -9,7 +9,7 @@ from trainalgo.data import Dataset, VideoOptions
 
 from ..engine.errors import require
 from ..engine.options import Optimization, Schedule, check_amount, check_choice, check_count
-from .shared import Folder, Settings, algo_arguments, as_schedule, build_model, filled
+from .shared import Folder, Settings, algo_arguments, build_model, filled, schedule_for
 
 if TYPE_CHECKING:
     import jax
@@ -184,7 +184,7 @@ def slot_recipe(
     settings["model"] = build_model(name, preset.class_name, preset.fields, fields, **fixed)
     if not target and "similarity" in settings["model"].targets:
         target = {"similarity": SIMILARITY_WEIGHT}
-    settings["schedule"] = as_schedule(settings.get("schedule", "cosine"), preset.warmup_steps)
+    settings["schedule"] = schedule_for(settings, preset.warmup_steps)
     if halving_steps is not None:
         peak = settings["learning_rate"]
         settings["learning_rate"] = halving_rate(peak, halving_steps, settings.pop("schedule"))

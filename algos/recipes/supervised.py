@@ -15,11 +15,11 @@ from .labelled import class_count, loaded, output_width, supervised_training
 from .shared import (
     Folder,
     Settings,
-    as_schedule,
     build_model,
     epoch_steps,
     epochs_for,
     filled,
+    schedule_for,
     tenth_of_run,
 )
 
@@ -66,7 +66,7 @@ def warmup_for(dataset: Dataset, settings: Settings) -> int:
     """The default steps of warm-up. `settings` are those of `supervised_settings`."""
     from ..tasks.folds import pooled
 
-    schedule = as_schedule(settings.get("schedule", "cosine"), WARMUP_STEPS)
+    schedule = schedule_for(settings, WARMUP_STEPS)
     # Under another shape, a run can be extended, so its warm-up must not follow its budget.
     is_short = settings["model"] == "ensemble" and schedule and schedule.follows_budget
     return short_warmup(pooled(dataset), settings) if is_short else WARMUP_STEPS
@@ -141,7 +141,7 @@ def supervised_recipe(
     source = loaded(warm_start)
     settings = supervised_settings(dataset, model=model, warm_start=source, **settings)
     warmup = warmup_for(dataset, settings)
-    settings["schedule"] = as_schedule(settings.get("schedule", "cosine"), warmup)
+    settings["schedule"] = schedule_for(settings, warmup)
     name, outputs = settings.pop("model"), output_width(dataset, settings)
     check_choice("model", name, ModelName)
     fields = _model_defaults(name, dataset["train"]["features"].shape)

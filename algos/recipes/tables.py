@@ -57,10 +57,8 @@ def ensemble_fields(dataset: Dataset, settings: Settings, source: TrainedRun | N
     fields: Settings = {"link": link, "members": _for_rows(MEMBERS, dataset)}
     numbers = math.prod(dataset["train"]["features"].shape[1:])
     if isinstance(table, TablePreprocessing):
-        numeric, slices = (
-            [c for c in table.columns if isinstance(c, NumericColumn)],
-            table.column_slices,
-        )
+        numeric = [c for c in table.columns if isinstance(c, NumericColumn)]
+        slices = table.column_slices
         fields["numbers"] = tuple(slices[column.name].start for column in numeric)
         fields["ramps"] = tuple(max(len(column.edges) - 1, 0) for column in numeric)
         numbers = len(numeric)

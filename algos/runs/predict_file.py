@@ -143,10 +143,8 @@ def _label_results(
     """`values` are probabilities `[rows, labels]`. Choices take the form of the training file."""
     import pandas as pd
 
-    names, chosen = (
-        info.output_names or tuple(map(str, range(values.shape[1]))),
-        values >= threshold,
-    )
+    names = info.output_names or tuple(map(str, range(values.shape[1])))
+    chosen = values >= threshold
     if isinstance(info.preprocessing and info.preprocessing.target, str):
         results = pd.DataFrame({"prediction": [*map("|".join, label_lists(chosen, names))]})
     else:

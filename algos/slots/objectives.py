@@ -25,10 +25,8 @@ def similarity_error(
     The target is a softmax over the positive cosines between a patch's key and those of the
     `following` frame, each `[..., N, channels]`.
     """
-    cosines, real = (
-        jnp.einsum("...nd,...md->...nm", unit(keys), unit(following)),
-        valid[..., None, :],
-    )
+    cosines = jnp.einsum("...nd,...md->...nm", unit(keys), unit(following))
+    real = valid[..., None, :]
     scores = jnp.where(cosines < 0, NEVER, cosines / temperature)
     target = jax.nn.softmax(jnp.where(real, scores, 2 * NEVER))
     return _mean(-(target * jax.nn.log_softmax(jnp.where(real, logits, NEVER))).sum(-1), valid)

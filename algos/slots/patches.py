@@ -41,8 +41,6 @@ class _InClips(LazyRows):
 def cached_patches(backbone: Any, params: Tree, video: Any) -> LazyRows:
     """What `SlotModel.encode` gives for `video` `[clips, T, H, W, 3]`, in float16."""
     frames = {"features": np.asarray(video).reshape(-1, *video.shape[2:])}
-    encode, tag = (
-        functools.partial(_encode, backbone, params),
-        weights_tag(backbone, params, PATCHES),
-    )
+    encode = functools.partial(_encode, backbone, params)
+    tag = weights_tag(backbone, params, PATCHES)
     return _InClips(cached_blocks(encode, frames, tag, FRAMES_PER_ENTRY), len(video))

@@ -178,10 +178,8 @@ def predict_clip(
             )
         for index, (frame, masks) in enumerate(zip(clip.own_frames(), each, strict=True)):
             colors, name = drawing.palette(len(masks)), clip.names[index]
-            small[index], labels = (
-                masks.argmax(0),
-                _at_own_size(masks, frame.shape[:2], canvas, fit),
-            )
+            small[index] = masks.argmax(0)
+            labels = _at_own_size(masks, frame.shape[:2], canvas, fit)
             mask_files.write_mask(folder / f"{name}.png", labels)
             rows += mask_files.box_rows(name, labels, first=int(model.conditioned))
             if append:

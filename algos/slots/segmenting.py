@@ -79,17 +79,14 @@ def in_slices(
         opening["boxes"] = np.asarray(arrays["boxes"][:, 0], np.float32)
     if model.initial == "mask":
         opening["mask"] = np.asarray(arrays["segmentations"][:, 0], np.int32)
-    carry, frames = (
-        _start(model, variables, jax.random.key(seed), opening),
-        min(frames, len(video[0])),
-    )
+    carry = _start(model, variables, jax.random.key(seed), opening)
+    frames = min(frames, video.shape[1])
     for first in range(0, video.shape[1], frames):
         # The last slice is padded to the same shape, so that nothing is compiled again.
         times, count = first + np.arange(frames)[None], min(frames, video.shape[1] - first)
         part = {name: a[rows, times.clip(max=video.shape[1] - 1)] for name, a in clips.items()}
-        part["padding_mask"] = (part["padding_mask"] != 0) & (times < video.shape[1])[
-            ..., None, None
-        ]
+        in_clip = times < video.shape[1]
+        part["padding_mask"] = (part["padding_mask"] != 0) & in_clip[..., None, None]
         carry, out = _advance(model, names, variables, carry, part)
         yield {name: to_host(array)[:, :count] for name, array in out.items()}
 

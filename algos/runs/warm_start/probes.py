@@ -66,15 +66,18 @@ class Probe:
         forward = self.forward(inputs)
         return lambda weights: forward((self.adapter.turned(weights[0]), weights[1]))
 
-    def first_parameter(self) -> str | None:
-        """The path of the parameter that the inputs meet first, by the model's jaxpr."""
+    def jaxpr(self) -> Any:
+        """The model in evaluation mode. Its variables are the weights, and then the inputs."""
 
         def apply(weights: Weights, inputs: Inputs) -> Tree:
             ctx = Context(False, jnp.int32(0), None, seeded_rngs(0), (0,))
             return self.adapter.apply(*weights, ctx, *inputs)
 
-        weights = self.algo.params, self.algo.state
-        jaxpr = jax.make_jaxpr(apply)(weights, self.inputs).jaxpr
+        return jax.make_jaxpr(apply)((self.algo.params, self.algo.state), self.inputs).jaxpr
+
+    def first_parameter(self) -> str | None:
+        """The path of the parameter that the inputs meet first."""
+        jaxpr, weights = self.jaxpr(), (self.algo.params, self.algo.state)
         origins = dict(zip(map(id, jaxpr.invars), named_leaves(weights[0]), strict=False))
         reached = set(map(id, jaxpr.invars[len(jax.tree.leaves(weights)) :]))
         for equation in jaxpr.eqns:

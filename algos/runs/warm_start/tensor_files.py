@@ -6,19 +6,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
 from ...engine.adapters.layers import STATISTICS, Layer, intercepting
 from ...engine.errors import require
-from ...engine.step.state import Context, seeded_rngs
 from ...engine.step.trees import named_leaves
 from ...lora import plain_path
 from ...pretrained.files import read_safetensors
 from ...pretrained.tensors import TORCH_NAMES, as_kernel
-from .probes import Inputs, Probe, Weights
+from .probes import Probe, Weights
 
 
 def renamed(path: str, rename: Mapping[str, str]) -> str:
@@ -40,12 +37,8 @@ def _check_layout(probe: Probe, file: Path, turned: Mapping[str, int]) -> None:
         )
         return call(*args, **kwargs)
 
-    def apply(weights: Weights, inputs: Inputs) -> Any:
-        ctx = Context(False, jnp.int32(0), None, seeded_rngs(0), (0,))
-        with intercepting(check):
-            return probe.adapter.apply(*weights, ctx, *inputs)
-
-    equations = jax.make_jaxpr(apply)((probe.algo.params, probe.algo.state), probe.inputs).eqns
+    with intercepting(check):
+        equations = probe.jaxpr().eqns
     reordered = {id(eqn.outvars[0]) for eqn in equations if eqn.primitive.name == "transpose"}
     for eqn in (eqn for eqn in equations if eqn.primitive.name == "reshape"):
         given: Any = eqn.invars[0].aval
