@@ -23,7 +23,7 @@ from .engine.step.masks import decay_mask
 from .engine.step.metrics import Mean, Total, Variance
 from .engine.step.random_bits import symmetric_beta
 from .engine.step.state import LOSSES, REPORTED, Aux, Context
-from .engine.step.trees import Batch, Tree, keep, named_leaves
+from .engine.step.trees import Batch, Tree, detached, keep, named_leaves
 from .engine.tracing.snapshots import Opaque
 from .runs.predictor import Predictor
 from .runs.run_info import TASK
@@ -233,8 +233,7 @@ class SupervisedTraining(TrainingAlgo, Predictor):
         if is_labelled and self._recorded_task().kind == "classification":
             target = batch["target"]
             if not isinstance(target, jax.Array) or jnp.issubdtype(target.dtype, jnp.floating):
-                target = target.detach().cpu() if hasattr(target, "detach") else target
-                self._check_labelled("the batch", {"target": np.asarray(target)})
+                self._check_labelled("the batch", {"target": np.asarray(detached(target))})
         return super().train_step(batch)
 
     def sequence_inputs(self, batch: Mapping[str, Any]) -> dict[str, Any]:

@@ -187,6 +187,11 @@ def split_by_time(times: np.ndarray, *, validation: float, test: float) -> RowsB
     return {"train": np.flatnonzero(training), **dict(reversed(held_out.items()))}
 
 
+def split_by_rank(ranks: np.ndarray, *, validation: float, test: float) -> RowsBySplit:
+    """`split_by_time` for a `Holdout`'s times `[rows]`, which are -1 where they are unknown."""
+    return split_by_time(np.where(ranks < 0, np.nan, ranks), validation=validation, test=test)
+
+
 def check_seed(seed: int) -> None:
     if not isinstance(seed, Integral) or seed < 0:
         raise DataError(f"seed is {seed!r}, but must be a whole number, 0 or above.")

@@ -14,7 +14,7 @@ from trainalgo.data.encoder_inputs import PretrainedInputs
 from trainalgo.data.labels import strata_of
 from trainalgo.data.loading import Source, load_rows
 from trainalgo.data.seen_rows import input_digests
-from trainalgo.data.splitting import RowsBySplit, split_by_group, split_by_time, split_rows
+from trainalgo.data.splitting import RowsBySplit, split_by_group, split_by_rank, split_rows
 
 from ..engine.errors import require
 from ..engine.options import Checkpoints, Execution, check_count
@@ -195,7 +195,7 @@ def _splits(
     own, strata = ties.among(rows), None if strata is None else strata[rows]
     shares: Settings = {"validation": share, "test": 0}
     if own.times is not None:
-        drawn = split_by_time(np.where(own.times < 0, np.nan, own.times), **shares)
+        drawn = split_by_rank(own.times, **shares)
     elif own.groups is not None:
         drawn = split_by_group(own.groups, seed=seed, strata=strata, **shares)
     else:

@@ -15,8 +15,8 @@ from ..encoders import Pretrained
 from ..engine import hosts
 from ..engine.errors import DivergenceError, require
 from ..engine.options import Checkpoints, Execution, check_count
-from ..engine.storage.locations import open_file
-from ..engine.storage.run_directory import SUMMARY_FORMAT, local_path
+from ..engine.storage.locations import local_path, open_file
+from ..engine.storage.run_directory import SUMMARY_FORMAT
 from ..engine.tracing.digests import array_digest, digest
 from ..finetuning import pretrained_for
 from ..pretext.base import PretextTrainingAlgo
@@ -254,11 +254,14 @@ class ComparisonRun:
         if not self.trainer.tunes:  # the folds would choose by chance, and a probe overfits least
             names = [name for name in names if name.endswith("/linear_probe")]
         metric, truth = self.trainer.metric, self.trainer.rows.held_out_target
+        # A solved probe is the best of 3 tries and a fine-tune of 20, which flatters its accuracy.
+        by_merit = self.trainer.kind != "table"
 
         def rank(name: str) -> tuple[float, float]:
             held_out = self.outcomes[name].held_out
             merit = metric.merit(held_out, truth)
-            return (metric.sign * metric(held_out, truth) if merit > -1e30 else merit), merit
+            is_first = by_merit or np.isinf(merit)
+            return merit if is_first else metric.sign * metric(held_out, truth), merit
 
         return max(names, key=rank)
 

@@ -51,7 +51,7 @@ class Protocol(NamedTuple):
 
 PROTOCOLS = {
     "table": Protocol((2e-4, 1e-3, 5e-3), DEFAULT_FOLDS, 500, (64, 256)),
-    "images": Protocol((2e-3,), 3, 500, (64, 128)),
+    "images": Protocol((7e-4,), 3, 500, (64, 128)),
     "series": Protocol((3e-3,), 3, 400, (16, 64)),
 }
 
@@ -161,7 +161,10 @@ class NetworkTrainer:
 
         @functools.cache
         def solved() -> tuple[Outcome, Tree]:
-            return probes.solve(self._build(None, source, True), self.rows, self.metric)
+            standardize = self.kind == "series"  # maxima and means over time differ in scale
+            return probes.solve(
+                self._build(None, source, True), self.rows, self.metric, standardize
+            )
 
         def tune() -> Outcome:
             shown = stages.execution().progress

@@ -87,18 +87,20 @@ def cautions(scored: dict[str, Any], chosen: str, rows: LabelledRows, metric: Me
     """Sentences that warn against misreading the tables."""
     found, entries = [], scored["validation"]
     values = {name: metric.sign * entry[metric.name] for name, entry in entries.items()}
+    networks = (name for name in values if "/" in name or name in (SCRATCH, INITIAL))
+    best = max(values[chosen], *map(values.__getitem__, networks))
     if not rows.can_tune and INITIAL in entries:
         found.append(
             "The labels are too few to choose by, so nothing is tuned and a probe is kept."
         )
-    elif better := [title(name) for name, value in values.items() if value > values[chosen]]:
+    elif better := [title(name) for name, value in values.items() if value > best]:
         found.append(f"In validation, {' and '.join(better)} did better than every network.")
     if chosen == INITIAL and SCRATCH in entries:
         found.append("In validation, no network beat the probe before pre-training.")
     if rows.kind == "regression":
         return found
     classes, counts = rows.data.classes or (), np.bincount(rows.held_out_target)
-    if metric.name == "accuracy" and values[chosen] <= counts.max() / counts.sum():
+    if metric.name == "accuracy" and best <= counts.max() / counts.sum():
         found.append(
             f"No network beats always answering {classes[counts.argmax()]!r}. With a rare class, "
             "compare by the metric balanced_accuracy or roc_auc, and label more of it."

@@ -8,7 +8,7 @@ import numpy as np
 
 from trainalgo.data import DataError, Dataset
 from trainalgo.data.lazy_rows import is_on_disk, select
-from trainalgo.data.splitting import split_by_group, split_by_time
+from trainalgo.data.splitting import split_by_group, split_by_rank
 
 from ..engine.errors import listed, require, warn
 from ..engine.options import check_count
@@ -57,7 +57,7 @@ def _early_stopping_rows(ties: GroupsAndTimes, rows: int, count: int, seed: int)
     shares = {"validation": count / rows, "test": 0}
     with suppress(DataError):  # one group, or one time
         if ties.times is not None:
-            parts = split_by_time(np.where(ties.times < 0, np.nan, ties.times), **shares)
+            parts = split_by_rank(ties.times, **shares)
         else:
             parts = split_by_group(np.asarray(ties.groups), seed=seed, strata=None, **shares)
         held = ties.apart_from(parts["train"], parts["validation"])

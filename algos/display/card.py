@@ -75,8 +75,8 @@ class NotebookDisplay:
     def plot(self, *metrics: str) -> "Figure":
         """The curves of `history`, with a panel for each metric and a line for each split.
 
-        `metrics` are names such as "accuracy", or columns such as "validation/loss". Default: all.
-        It needs the `plot` extra.
+        `metrics` are names such as "accuracy", or columns such as "validation/loss". Default: the
+        first twelve. It needs the `plot` extra.
         """
         summary = self._run_summary()
         return plot_curves(summary.history, summary.kept.epoch if summary.kept else None, metrics)

@@ -18,7 +18,7 @@ from sklearn.utils.validation import (
 from trainalgo.data import DataError, Dataset, ReadOptions
 from trainalgo.data.labels import strata_of
 from trainalgo.data.lazy_rows import select
-from trainalgo.data.splitting import split_by_time, split_rows
+from trainalgo.data.splitting import split_by_rank, split_rows
 
 from ..encoders import EncoderWithHead, as_linen
 from ..engine.errors import require
@@ -78,8 +78,7 @@ def _with_validation(data: Dataset, share: float, seed: int) -> Dataset:
             copies=ties.groups,
         )
     else:
-        times = np.where(ties.times < 0, np.nan, ties.times)
-        drawn = split_by_time(times, validation=share, test=0)
+        drawn = split_by_rank(ties.times, validation=share, test=0)
         drawn["validation"] = ties.apart_from(drawn["train"], drawn["validation"])
     return data.with_splits(
         {

@@ -23,7 +23,7 @@ ENCODERS: dict[str, tuple[str, Settings]] = {
     "cnn": ("CNN", {"channels": (32, 64, 128), "width": None, "dropout": 0.0}),
     "resnet": ("ResNet", {}),
     "vit": ("ViT", {}),
-    "dilated": ("DilatedCNN", {"depth": 4, "last_width": 128, "reads": "changes", "pool": "both"}),
+    "dilated": ("DilatedCNN", {"depth": 2, "last_width": 256, "reads": "changes", "pool": "both"}),
 }
 KINDS = {"cnn": "images", "resnet": "images", "vit": "images", "dilated": "series"}
 SMALL_SIDE, PATCHES_A_SIDE, MOST_PATCHES, FRAMES_PER_SECOND = 40, 8, 64, 64

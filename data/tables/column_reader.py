@@ -166,11 +166,15 @@ class ColumnReader(Reader):
             if (columns := rule.columns) is None:
                 return super().divide(parts, copies, found if any(shares.values()) else [])
             if (groups := rule.groups) is not None:
-                drawing: dict[str, Any] = {"seed": self.request.seed, "strata": labels.strata}
+                drawing: dict[str, Any] = {
+                    "seed": self.request.seed,
+                    "strata": labels.strata,
+                    **shares,
+                }
                 if rule.guessed:  # each group has one class, so the groups can be stratified
-                    drawn = split_rows(len(groups), copies=groups, **drawing, **shares)
+                    drawn = split_rows(len(groups), copies=groups, **drawing)
                 else:
-                    drawn = split_by_group(groups, **drawing, **shares)
+                    drawn = split_by_group(groups, **drawing)
                 sizes = (f"{len(np.unique(groups[rows])):,} {name}" for name, rows in drawn.items())
                 found.append(f"Split by the groups of {listing(columns)}: {', '.join(sizes)}.")
             else:
@@ -253,7 +257,7 @@ def _spans(columns: pd.DataFrame, times: np.ndarray, parts: RowsBySplit) -> Iter
 
 def first_in_group(known: pd.DataFrame, frame: pd.DataFrame) -> np.ndarray:
     """For each row of `frame`, the position of the first of its group in `known`, or -1."""
-    names = [match_column(name, frame.columns) for name in known]
+    names = [match_column(name, frame.columns) for name in known.columns]
     if None in names:
         return np.full(len(frame), -1)
     pairs = zip(known, names, strict=True)

@@ -15,7 +15,6 @@ from ..notebooks import in_notebook
 from ..options import Checkpoints, OnChange
 from .files import atomic_path, locked
 from .locations import changing, is_url, mirrored, take
-from .locations import local_path as local_path
 from .object_store import StoreError
 
 T = TypeVar("T")

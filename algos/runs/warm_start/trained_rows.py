@@ -28,7 +28,7 @@ from trainalgo.data import (
 from trainalgo.data.lazy_rows import select
 from trainalgo.data.seen_rows import NO_ROWS, input_digests
 from trainalgo.data.sequences.reader import GENERATORS
-from trainalgo.data.splitting import split_by_group, split_by_time, split_rows
+from trainalgo.data.splitting import split_by_group, split_by_rank, split_rows
 
 from ...engine.errors import RunDirectoryError
 from ...engine.storage.checkpoints import CheckpointFolder
@@ -118,7 +118,7 @@ def _possible_rows(
     shares = {"validation": 0, "test": 0} | shares
     if reading.get("time_by") and whole.holdout:
         times = whole.holdout.times["train"][:count]
-        yield split_by_time(np.where(times < 0, np.nan, times), **shares)["train"]
+        yield split_by_rank(times, **shares)["train"]
         return
     target, drawn = whole["train"]["target"][:count], {"seed": config.get("data_seed", 0), **shares}
     ways: list[Any] = [target if target.ndim == 1 else target.argmax(-1), None]
