@@ -38,11 +38,14 @@ class Holdout:
         times: By split, int64 `[rows]`. Larger numbers are later.
         digests: By split, uint64 `[rows]` of the examples as read, where padding or a tokenizer
             may give one example other `features` in another run.
+        names: By split, uint64 `[rows]` of the name of each row's group, such as a patient's
+            number, by which it is known in another file; 0 where it has none.
     """
 
     groups: dict[str, np.ndarray] = field(default_factory=dict)
     times: dict[str, np.ndarray] = field(default_factory=dict)
     digests: dict[str, np.ndarray] = field(default_factory=dict)
+    names: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 class Dataset:

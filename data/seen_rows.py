@@ -22,10 +22,29 @@ def input_digests(dataset: Dataset, name: str) -> np.ndarray | None:
     return row_digests(np.column_stack(digests)) if digests[1:] else digests[0]
 
 
+def learned_digests(dataset: Dataset) -> np.ndarray:
+    """uint64 `[count]`: the digests of the training rows, and of the names of their groups."""
+    if (rows := input_digests(dataset, "train")) is None:
+        return NO_ROWS
+    names = dataset.holdout.names.get("train", NO_ROWS) if dataset.holdout else NO_ROWS
+    return np.concatenate([rows, np.unique(names[names != 0])])
+
+
+def are_seen(dataset: Dataset, name: str, seen: np.ndarray) -> np.ndarray:
+    """Bool `[rows]`: which rows, or their groups, are in `seen`. For a stream it is empty."""
+    if (digests := input_digests(dataset, name)) is None:
+        return np.zeros(0, bool)
+    known, holdout = np.isin(digests, seen), dataset.holdout or Holdout()
+    if name in holdout.names:
+        known |= np.isin(holdout.names[name], seen)
+    if name in holdout.groups:
+        known = np.isin(holdout.groups[name], holdout.groups[name][known])
+    return known
+
+
 def holds_out_any(dataset: Dataset, seen: np.ndarray) -> bool:
-    """Whether a held-out row has one of the digests `seen`, even where rows repeat by chance."""
-    found = (input_digests(dataset, name) for name in _held_out(dataset))
-    return any(digests is not None and np.isin(digests, seen).any() for digests in found)
+    """Whether any held-out rows `are_seen`, even where rows repeat by chance."""
+    return any(are_seen(dataset, name, seen).any() for name in _held_out(dataset))
 
 
 def _held_out(dataset: Dataset) -> list[str]:
@@ -35,7 +54,7 @@ def _held_out(dataset: Dataset) -> list[str]:
 def without_seen(
     dataset: Dataset, seen: np.ndarray, notes: list[str], although_trained: str | None = None
 ) -> Dataset:
-    """`dataset` less the held-out rows whose digests are in `seen`, and the rest of their groups.
+    """`dataset` less the held-out rows that `are_seen`.
 
     Without such rows, `dataset` itself is returned. A split that loses every row is left out.
     `although_trained` names the one split to look at, whose rows are in `train` by design.
@@ -44,19 +63,15 @@ def without_seen(
     if not (len(seen) and held_out):
         return dataset
     # A held-out input that is in `train` too only repeats by chance, and so may still be scored.
-    if not although_trained and (trained := input_digests(dataset, "train")) is not None:
-        seen = np.setdiff1d(seen, trained)
+    if not although_trained:
+        seen = np.setdiff1d(seen, learned_digests(dataset))
     holdout, kept = dataset.holdout, {}
     for name in held_out if len(seen) else ():
-        if (digests := input_digests(dataset, name)) is None:
-            continue
-        known = np.isin(digests, seen)
-        if holdout and name in holdout.groups:
-            known = np.isin(holdout.groups[name], holdout.groups[name][known])
-        if known.any():
+        if (known := are_seen(dataset, name, seen)).any():
             kept[name] = np.flatnonzero(~known)
+            them = "their groups" if holdout and name in holdout.names else "them"
             notes.append(
-                f"Not scored, since the warm start was trained on them: {known.sum():,} of the "
+                f"Not scored, since the warm start was trained on {them}: {known.sum():,} of the "
                 f"{counted(len(known), f'{name} row')}."
             )
     if not kept:

@@ -13,7 +13,7 @@ from trainalgo.data import Dataset, ReadOptions, TablePreprocessing, load_datase
 from trainalgo.data.encoder_inputs import PretrainedInputs
 from trainalgo.data.labels import strata_of
 from trainalgo.data.loading import Source, load_rows
-from trainalgo.data.seen_rows import input_digests
+from trainalgo.data.seen_rows import are_seen
 from trainalgo.data.splitting import RowsBySplit, split_by_group, split_by_rank, split_rows
 
 from ..engine.errors import require
@@ -170,7 +170,7 @@ def _unseen(
             "fold can be scored. Add --new-rows if it has seen none of these.",
         )
         return held
-    known = np.flatnonzero(np.isin(np.asarray(input_digests(whole, "train")), seen))
+    known = np.flatnonzero(are_seen(whole, "train", seen))
     rest = [ties.apart_from(known, np.setdiff1d(fold, known)) for fold in held]
     require(
         any(map(len, rest)),

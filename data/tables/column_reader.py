@@ -1,6 +1,7 @@
 """`ColumnReader`: takes labels from a table's column, and holds out rows by a group or a time."""
 
 import itertools
+import shlex
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,20 +9,20 @@ import numpy as np
 import pandas as pd
 
 from ..assembly import Chosen, Examples, Part, Parts, Reader, Selection
-from ..copies import copy_groups, targets_agree
+from ..copies import copy_groups, digests_of, targets_agree
 from ..dataset import Holdout
 from ..errors import DataError, counted, listing
 from ..files.reading import about
 from ..labels import Labels
-from ..spelling import find_column, match_column, real_spellings, target_columns, tidy
+from ..spelling import find_column, match_column, name_key, real_spellings, target_columns, tidy
 from ..splitting import RowsBySplit, split_by_group, split_by_time, split_rows
-from .columns.cell_parsing import category_keys, locate
+from .columns.cell_parsing import locate
 from .label_lists import refuse_lists
 from .target_column import fit_target, has_labels, note_skipped, read_target
 from .times import read_times, time_orders
-from .units import groups_of, labelled_unit, target_codes
+from .units import SLIPS, find_unit, group_keys, groups_of, target_codes
 
-MOST_RETURNING = 0.25
+MOST_RETURNING = 0.25  # the share of the latest rows that may be of earlier units
 LARGEST_MERGED_GROUP = 0.1  # the share of the rows that copies may chain into one group
 
 
@@ -114,16 +115,26 @@ class ColumnReader(Reader):
         labels, options = train.examples.labels, self.options
         order = next(time_orders(frame, labels.name, options), None)
         names = [name for name in frame.columns if name not in target_columns(labels.name)]
-        if unit := labelled_unit(frame, names, train.labels, self.known_units):
-            columns, more = frame[list(unit)], list[str]()
+        if unit := find_unit(frame, names, train.labels, self.known_units):
+            columns, more = frame[list(unit.names)], list[str]()
             groups = _groups(columns, options.not_missing, more)
-            if order is None or _last_through(groups, order[1]):
+            each = f"each {' and '.join(map(repr, unit.names))}"
+            # A target that changes now and then, in a file in time order, is being forecast.
+            if unit.keeps_target and (
+                order is None or (unit.strays <= SLIPS and _last_through(groups, order[1]))
+            ):
                 notes += [
-                    f"Each {listing(unit)} has one target, so each is held out whole (--split "
-                    "random overrides this).",
+                    f"The target {'seldom changes' if unit.strays else 'is the same'} within "
+                    f"{each}, so each is held out whole (--split random overrides this).",
                     *more,
                 ]
                 return Rule(columns, groups=groups, guessed=True)
+            if order is None:
+                notes.append(
+                    f"Warning: the rows of {each} tend to share their target, and are split one by "
+                    "one. For a score that holds for new ones, add --group-by "
+                    f"{shlex.quote(unit.names[0])}."
+                )
         if order is None:
             return Rule()
         notes.append(
@@ -140,11 +151,19 @@ class ColumnReader(Reader):
             earlier = first_in_group(rule.columns, frame)
             shared, fault = earlier >= 0, "in groups that the training file has too"
             fix = "add --split random" if rule.guessed else "leave out --group-by"
+            if not all(match_column(own, frame.columns) for own in rule.columns.columns):
+                notes.append(
+                    f"Warning: it lacks {listing(rule.columns)}, so it may have rows {fault}."
+                )
             if rule.guessed and shared.any():
-                # Where their targets differ, each file numbers units of its own.
                 known = self._train_labels.values
                 both = target_codes(np.concatenate([known, part.labels.values]))
-                shared &= targets_agree(both, len(known) + np.flatnonzero(shared), earlier[shared])
+                if not targets_agree(both, len(known) + np.flatnonzero(shared), earlier[shared]):
+                    shared[:] = False
+                    notes.append(
+                        f"For the same {listing(rule.columns)} it has other targets than the "
+                        "training file, so it is taken to number its own, and all rows are scored."
+                    )
         elif rule.columns is not None and name:
             column = rule.columns.iloc[:, 0]
             cells = pd.concat([column.astype(object), frame[name].astype(object)]).to_frame(name)
@@ -215,7 +234,19 @@ class ColumnReader(Reader):
         ranks = {} if rule.times is None else by_split(pd.factorize(rule.times, sort=True)[0])
         if groups is None:
             return Holdout({}, ranks) if ranks else None
-        return Holdout(by_split(groups), ranks)
+        if rule.columns is None or rule.groups is None:
+            return Holdout(by_split(groups), ranks)
+        names = _name_digests(rule.columns, rule.groups)
+        return Holdout(by_split(groups), names={split: names[some] for split, some in rows.items()})
+
+
+def _name_digests(columns: pd.DataFrame, groups: np.ndarray) -> np.ndarray:
+    """`Holdout.names`, for the `groups` `[rows]` that `columns` give."""
+    _, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
+    keys = list(zip(*(group_keys(cells)[first] for _, cells in columns.items()), strict=True))
+    label = [name_key(name) for name in columns]
+    digests = digests_of("\0".join([*label, *key]) for key in keys)
+    return (digests * np.array([all(key) for key in keys]))[inverse]
 
 
 def _merged_by_copies(groups: np.ndarray, copies: np.ndarray) -> np.ndarray:
@@ -231,11 +262,15 @@ def _merged_by_copies(groups: np.ndarray, copies: np.ndarray) -> np.ndarray:
 
 def _groups(columns: pd.DataFrame, not_missing: tuple[str, ...], notes: list[str]) -> np.ndarray:
     """A number for each row's group, `[rows]`."""
-    groups, column = groups_of(columns, real_spellings(not_missing)), columns.iloc[:, -1]
+    real, column = real_spellings(not_missing), columns.iloc[:, -1]
+    groups = groups_of(group_keys(cells, real) for _, cells in columns.items())
     if (blank := groups < 0).all():
         raise DataError(f"--group-by {column.name!r} is empty. Name another column.")
     if blank.any():
-        notes.append(f"Rows with no group each count as one: {locate(column, blank)}.")
+        notes.append(
+            f"Rows with no group each count as one: {locate(column, blank)}. Fill them in, or "
+            "one group may be both learned and tested."
+        )
         groups[blank] = groups.max() + 1 + np.arange(blank.sum())
     return groups
 
@@ -261,7 +296,6 @@ def first_in_group(known: pd.DataFrame, frame: pd.DataFrame) -> np.ndarray:
     if None in names:
         return np.full(len(frame), -1)
     pairs = zip(known, names, strict=True)
-    keys = {own: np.r_[category_keys(known[own]), category_keys(frame[n])] for own, n in pairs}
-    groups = groups_of(pd.DataFrame(keys))
+    groups = groups_of(np.r_[group_keys(known[own]), group_keys(frame[n])] for own, n in pairs)
     _, first, inverse = np.unique(groups, return_index=True, return_inverse=True)
     return np.where((groups >= 0) & (first[inverse] < len(known)), first[inverse], -1)[len(known) :]

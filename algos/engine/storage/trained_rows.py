@@ -1,7 +1,8 @@
 """Which rows a run's weights were trained on, so that a warm start from it never scores them.
 
-A run stores a digest of each training row's inputs, and inherits those of its own warm start. A row
-is thus recognised in any file, order or split. Pre-training sees no labels, so it stores no rows.
+A run stores a digest of each training row's inputs and of each group's name, and inherits those of
+its own warm start. A row or a patient is thus recognised in any file, order or split. Pre-training
+sees no labels, so it stores none.
 """
 
 import base64
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from trainalgo.data.seen_rows import NO_ROWS, input_digests
+from trainalgo.data.seen_rows import NO_ROWS, learned_digests
 
 from ..algorithm.interface import Algorithm
 from ..algorithm.own_data import data_if_read
@@ -47,8 +48,7 @@ class TrainedRows:
         dataset = None if self._algo.is_pretext else data_if_read(self._algo)
         if dataset is None or "target" not in dataset["train"]:
             return NO_ROWS
-        digests = input_digests(dataset, "train")
-        return NO_ROWS if digests is None else digests
+        return learned_digests(dataset)
 
     def record(self, logdir: Path, data_key: Any, resumed: bool) -> None:
         """Writes the digests as a run begins, adding to those of a `resumed` run's earlier data.

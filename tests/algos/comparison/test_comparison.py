@@ -27,6 +27,7 @@ from trainalgo.algos import (
     pretrain_and_compare,
 )
 from trainalgo.algos.comparison import baselines, identity, report, search
+from trainalgo.algos.comparison.compare import ComparisonRun
 from trainalgo.algos.comparison.networks import NetworkTrainer
 from trainalgo.algos.comparison.rows import labelled_rows, pretext_data
 from trainalgo.algos.comparison.scoring import Metric
@@ -373,3 +374,15 @@ def test_a_comparison_of_format_1_opens(tmp_path):
         stages = Stages(folder, Checkpoints(), Execution())
         found = stages.run(asked, [], lambda s=stages: s.once("boosted_trees", s.key, pytest.fail))
         assert found.settings == {"leaves": 6, "rounds": 20}
+
+
+@pytest.mark.parametrize(("kind", "kept"), [("table", "a/finetune"), ("series", "a/linear_probe")])
+def test_one_lucky_row_does_not_choose_a_network_of_series(kind, kept):
+    rows = labelled_rows(DATA, None, 2, "auto", 0)
+    truth = np.eye(3)[rows.held_out_target]
+    sure = np.r_[np.roll(truth[:1], 1, 1), truth[1:]]  # 99 of 100, and a Brier score of 0.02
+    hesitant = 0.3 + 0.1 * truth  # 100 of 100, and 0.54
+    found = {"a/linear_probe": sure, "a/finetune": hesitant}
+    trainer = NetworkTrainer(rows, Metric.named(rows.kind, None), (0.01,), 1, 0, kind)
+    outcomes = {name: Outcome({}, held_out, np.zeros(0)) for name, held_out in found.items()}
+    assert ComparisonRun(None, trainer, {}, outcomes=outcomes)._best(outcomes) == kept

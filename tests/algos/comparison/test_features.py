@@ -1,12 +1,18 @@
 """The rivals' features, and the probe that is solved on embeddings."""
 
+import flax.linen as nn
 import numpy as np
 import pytest
 from scipy.special import softmax
 from support import assert_close
 
-from trainalgo.algos.comparison import features
+from trainalgo.algos import LinearProbe
+from trainalgo.algos.comparison import features, probes
+from trainalgo.algos.comparison.rows import labelled_rows
+from trainalgo.algos.comparison.scoring import Metric
+from trainalgo.algos.encoders import Pretrained
 from trainalgo.algos.tasks.baselines import linear_predictions, linear_weights
+from trainalgo.data import Dataset
 
 RANDOM = np.random.default_rng(0)
 
@@ -18,6 +24,26 @@ def test_a_linear_model_as_a_head_predicts_the_same(classes, used):
     kernel, bias = linear_weights(x, y, classes, 0.5)
     found = softmax(x @ kernel + bias, 1) if classes else x @ kernel + bias
     assert_close(found, linear_predictions(x, y, x, classes, 0.5))
+
+
+class AsItIs(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return x * self.param("one", nn.initializers.ones, ())
+
+
+def test_a_standardised_probe_finds_a_small_feature_beside_large_ones():
+    x = RANDOM.normal(size=(400, 30)).astype(np.float32)
+    y = (x[:, 0] > 0).astype(int)
+    x = x * np.float32([0.05] + [1] * 29) + 3
+    rows = labelled_rows(Dataset((x[:100], y[:100]), test=(x[100:], y[100:])), None, 3, "auto", 0)
+    algo = LinearProbe(None, rows.data, 8, Pretrained(AsItIs(), None, None))
+    scores = []
+    for standardize in False, True:
+        outcome, head = probes.solve(algo, rows, Metric.named(rows.kind, None), standardize)
+        assert_close(softmax(x[100:] @ head["kernel"] + head["bias"], 1), outcome.test, 1e-3)
+        scores.append((outcome.test.argmax(1) == y[100:]).mean())
+    assert scores[0] < 0.7 < 0.8 < scores[1]
 
 
 def test_minirocket_counts_where_its_filters_exceed_their_levels_and_ignores_padding():

@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
+from trainalgo.algos import SupervisedTraining
 from trainalgo.data import DataError, ReadOptions, load_dataset, load_pool
+from trainalgo.models import MLP
 
 UNITS, STEPS = 60, 10
 
@@ -60,6 +62,17 @@ LAYOUTS = {
         subject=lambda f: f["trial"] // 6, trial=lambda f: f["trial"] % 6
     ),
     "with a slip": lambda: log().assign(fault=lambda f: (f["fault"] == "yes") ^ (f.index == 0)),
+    "with a full stop": lambda: log("Patient No.").drop(columns="cycle"),
+    "as many words": lambda: (
+        log("well")
+        .drop(columns="cycle")
+        .astype({"well": str})
+        .replace({"well": {"^": "W"}}, regex=True)
+    ),
+    "in merged cells": lambda: log().assign(machine=lambda f: f["machine"].where(f["cycle"] == 0)),
+    "with a late change": lambda: log().assign(
+        fault=lambda f: (f["fault"] == "yes") | (f["cycle"] == 9)
+    ),
     "with a number": lambda: log().assign(fault=lambda f: np.sin(f["machine"])),
 }
 
@@ -99,6 +112,30 @@ def test_other_columns_stay_features():
     assert not are_whole(load(changing))
 
 
+def test_a_placeholder_does_not_hide_the_units():
+    frame = log().assign(machine=lambda f: f["machine"].where(f["machine"] < 35, -1))
+    assert are_whole(load(frame))
+
+
+def test_a_target_that_often_changes_gets_a_warning_and_a_few_words_are_categories():
+    changing = log().assign(
+        fault=lambda f: (f["fault"] == "yes") ^ (f["cycle"] >= 9 - f["machine"] % 2)
+    )
+    assert "add --group-by machine." in " ".join(load(changing).notes)
+    kinds = np.array(["phone", "tablet", "laptop", "desktop", "watch", "console"])
+    frame = log().assign(machine=lambda f: kinds[f.index % 6], fault=lambda f: f.index % 2)
+    assert "machine" in load(frame).preprocessing.column_slices
+
+
+def test_copies_and_sentences_are_no_units():
+    names = log(steps=1).assign(machine=lambda f: "W" + f["machine"].astype(str))
+    copies = pd.concat([names.rename(columns={"machine": "well"})] * 3)
+    sentences = log("remark").drop(columns="cycle")
+    sentences["remark"] = "it was the case that " + sentences["remark"].astype(str)
+    for frame in copies, sentences:
+        assert "held out whole" not in " ".join(load(frame).notes)
+
+
 def test_units_that_follow_one_another_are_held_out_by_time():
     frame = dated(log().assign(cycle=range(600)))
     data = load(frame)
@@ -110,6 +147,7 @@ def test_a_test_file_is_scored_on_its_new_units():
     assert load(frame[:405], frame[405:]).rows("test") == 190
     renumbered = log(seed=1)
     assert load(frame, renumbered).rows("test") == 600
+    assert "it lacks 'machine'" in " ".join(load(frame, renumbered.drop(columns="machine")).notes)
     with pytest.raises(DataError, match="add --split random"):
         load(frame[::2], frame[1::2])
     assert load(frame[::2], frame[1::2], split="random").rows("test") == 300
@@ -119,3 +157,20 @@ def test_unlabelled_rows_of_a_test_unit_do_not_pre_train():
     frame = log().assign(fault=lambda f: f["fault"].where(f["cycle"] < 4))
     data = load_pool(frame, target="fault")
     assert (data.rows("test"), data.rows("unlabelled")) == (9 * 4, 51 * 6)
+
+
+def test_a_warm_start_does_not_score_new_rows_of_the_units_that_it_learned(tmp_path):
+    frame = log(units=200)
+    first = load(frame[:1000][::2])
+    SupervisedTraining(tmp_path, first, 32, MLP(2, (4,)), steps=1).run()
+    data = load_dataset(frame[1::2], None, "fault", preprocessing=first.preprocessing)
+    algo = SupervisedTraining(None, data, 32, MLP(2, (4,)))
+    algo.warm_start(tmp_path)
+
+    encoded = first.preprocessing.transform(frame)[:, -1]
+
+    def units(data, split):
+        return set(frame["machine"][np.isin(encoded, marks(data, split))])
+
+    learned, drawn = units(first, "train"), units(data, "test")
+    assert drawn & learned and units(algo.dataset, "test") == drawn - learned
