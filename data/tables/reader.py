@@ -38,6 +38,7 @@ from .leaks import without_leaks
 from .notes import describe_columns
 from .preprocessing import TablePreprocessing
 from .target_column import fit_target, note_skipped
+from .units import is_identifier
 
 
 class TableReader(ColumnReader):
@@ -249,8 +250,8 @@ class TableReader(ColumnReader):
         self, rows: pd.DataFrame, labels: Labels, notes: list[str]
     ) -> TablePreprocessing:
         options, (unit, groups, *_) = self.options, self.rule
-        if unit is not None and groups is not None and unit.shape[1] == 1:  # it is no feature
-            options = dataclasses.replace(options, group_by=unit.columns[0])
+        if unit is not None and groups is not None and is_identifier(unit):
+            options = dataclasses.replace(options, group_by=unit.columns[0])  # so it is no feature
         fitted = TablePreprocessing.fit(
             rows,
             target_columns(self.target) or None,

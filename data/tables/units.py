@@ -63,6 +63,14 @@ def names_a_unit(name: str) -> bool:
     return bool(is_serial or UNIT_KEY.fullmatch(name_key(name)))
 
 
+def is_identifier(unit: pd.DataFrame) -> bool:
+    """Whether a unit's columns only name it: they are one, and no measurement such as a weight."""
+    name, *others = unit.columns
+    if others or names_a_unit(name):
+        return not others
+    return not np.nansum(CellReader(unit).numbers(name, "point").values % 1)
+
+
 def group_keys(column: pd.Series, real: Container[str] = ()) -> np.ndarray:
     """`category_keys`, filled down if each is only on its group's first row, as in merged cells."""
     keys = category_keys(column, real)

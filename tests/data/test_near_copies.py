@@ -85,7 +85,7 @@ def test_rows_with_outcomes_of_their_own_are_drawn_at_random(load, form):
 
 
 def test_so_are_repeated_measurements_that_differ(load):
-    visits = [MEASURED.assign(a=MEASURED["a"] + i / 100, seen=MONTHS[i]) for i in range(3)]
+    visits = [(MEASURED + i / 100).assign(seen=MONTHS[i]) for i in range(3)]
     drawn = split_rows(3 * CASES, validation=0.1, test=0.15, seed=0)
     np.testing.assert_equal(
         np.asarray(load(*visits)["test"]["target"]), drawn["test"] % CASES + 0.5

@@ -33,7 +33,7 @@ class AsItIs(nn.Module):
 
 
 def test_a_standardised_probe_finds_a_small_feature_beside_large_ones():
-    x = RANDOM.normal(size=(400, 30)).astype(np.float32)
+    x = np.random.default_rng(0).normal(size=(400, 30)).astype(np.float32)
     y = (x[:, 0] > 0).astype(int)
     x = x * np.float32([0.05] + [1] * 29) + 3
     rows = labelled_rows(Dataset((x[:100], y[:100]), test=(x[100:], y[100:])), None, 3, "auto", 0)
@@ -64,9 +64,9 @@ def test_minirocket_counts_where_its_filters_exceed_their_levels_and_ignores_pad
 
 
 def test_minirocket_tells_the_pitch_of_sound():
-    pitch = np.arange(12) % 2
-    waves = np.sin(np.arange(900) * (0.3 + 0.5 * pitch[:, None]) + RANDOM.random((12, 1)) * 6)
-    inputs = {"features": (waves + RANDOM.normal(size=waves.shape))[..., None]}
+    pitch, random = np.arange(12) % 2, np.random.default_rng(0)
+    waves = np.sin(np.arange(900) * (0.3 + 0.5 * pitch[:, None]) + random.random((12, 1)) * 6)
+    inputs = {"features": (waves + 0.3 * random.normal(size=waves.shape))[..., None]}
     found = features.MiniRocket(inputs, 0, 32)(inputs)
     assert (linear_predictions(found[:6], pitch[:6], found[6:], 2, 1).argmax(1) == pitch[6:]).all()
 

@@ -127,6 +127,11 @@ def test_a_target_that_often_changes_gets_a_warning_and_a_few_words_are_categori
     assert "machine" in load(frame).preprocessing.column_slices
 
 
+def test_a_measurement_that_tells_the_units_apart_stays_a_feature():
+    data = load(log("weight").assign(weight=lambda f: 60.5 + f["weight"]))
+    assert are_whole(data) and "weight" in data.preprocessing.column_slices
+
+
 def test_copies_and_sentences_are_no_units():
     names = log(steps=1).assign(machine=lambda f: "W" + f["machine"].astype(str))
     copies = pd.concat([names.rename(columns={"machine": "well"})] * 3)
