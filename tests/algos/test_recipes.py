@@ -49,6 +49,7 @@ def assert_trains_as(algo, run):
     ("model", "defaults"),
     [("mlp", (3, 150, 64, 100)), pytest.param(None, (0.3, 100, 32, 50), marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_the_supervised_recipe_is_its_command(model, defaults):
     algo = algos.supervised_recipe(None, load_dataset("rows.csv"), model)
     assert (algo.weight_decay, algo.epochs, algo.batch_size, algo.schedule.warmup_steps) == defaults
@@ -56,6 +57,7 @@ def test_the_supervised_recipe_is_its_command(model, defaults):
     assert_trains_as(algo, command(f"train-supervised --data rows.csv --no-report {named}"))
 
 
+@pytest.mark.slow
 def test_a_frozen_warm_start_is_its_command():
     start = (
         "train-supervised --data rows.csv --steps 4 --model mlp --model-args hidden=8 --no-report"

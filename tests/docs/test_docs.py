@@ -12,7 +12,7 @@ import trainalgo.algos
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SLOW_PAGES = (
     *("few-labels", "pretrained", "own-data", "scikit-learn"),
-    *("migrating", "slots", "sequences", "own-loop"),
+    *("migrating", "slots", "sequences", "own-loop", "supervised", "sweeps", "scores"),
 )
 
 

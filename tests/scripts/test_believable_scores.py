@@ -12,6 +12,7 @@ from support import ROOT
 from trainalgo.data import load_dataset
 from trainalgo.scripts import cli, train_sequence, train_supervised
 
+pytestmark = pytest.mark.slow
 QUICK = "--model mlp --model-args hidden=[8] --steps 2 --no-report"
 
 
@@ -74,7 +75,6 @@ def test_a_warm_start_keeps_the_split_of_a_table_that_repeats_by_nature():
     assert scored(loaded("--data t.csv --warm-start a --seed 1")) == scored(loaded("--data t.csv"))
 
 
-@pytest.mark.slow
 def test_a_warm_start_on_texts_is_not_scored_on_seen_ones_at_any_length():
     texts = [f"{n} is the number of this story" for n in range(60)]
     pd.DataFrame({"body": texts, "y": range(60)}).to_csv("t.csv", index=False)

@@ -49,6 +49,7 @@ def test_rows_keep_their_order_and_their_text_stays_text(trained):
     np.testing.assert_allclose(np.array(rows)[:, 2:].astype(float), expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_file_without_a_header_may_leave_its_target_out():
     TABLE[["size", "colour"]].assign(twice=2 * TABLE["size"]).to_csv(
         "bare.csv", header=False, index=False
@@ -149,6 +150,7 @@ def test_empty_rows_and_titles_are_reported_and_identifiers_are_kept(trained):
     assert "the empty line 3" in notes and "line 4, holding only a title" in notes
 
 
+@pytest.mark.slow
 def test_whole_numbers_stay_so_and_one_column_may_have_gaps():
     table = pd.DataFrame({"x": TABLE["size"], "y": (TABLE["size"] > 0).astype(int)})
     table.to_csv("one.csv", index=False)
@@ -195,6 +197,7 @@ def test_labels_that_training_never_saw_are_named_and_wrong(trained, capsys):
     assert "On 3 labelled rows:  accuracy 0.6667" in printed
 
 
+@pytest.mark.slow
 def test_an_exported_model_runs_where_trainalgo_is_never_imported(trained):
     run(f"export --run {trained} --out model.jax")
     loaded = load_run(trained)

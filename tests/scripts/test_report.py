@@ -25,6 +25,7 @@ from trainalgo.algos.assessment.cross_validation import Folds
 from trainalgo.data import ReadOptions, load_dataset
 from trainalgo.scripts import cli
 
+pytestmark = pytest.mark.slow
 SMALL = "--model mlp --model-args hidden=4 --epochs 2 --numeric-bins 0"
 TINY_ENSEMBLE = {"hidden": 4, "members": 2, "embedding": 0}
 
@@ -106,7 +107,6 @@ def test_importance_is_the_closed_form_for_a_linear_model():
         assert found[name]["high"] - found[name]["low"] < 0.3
 
 
-@pytest.mark.slow
 def test_an_ensemble_without_a_test_is_scored_out_of_fold(frame, monkeypatch):
     frame["y"], learned, fit = frame["a"] + frame["b"] ** 2, [], rivals._each_output
 
@@ -158,7 +158,6 @@ def test_folds_score_every_row_once_and_resume(frame):
     assert {path: path.stat().st_mtime_ns for path in Path("run").rglob("manifest.json")} == saved
 
 
-@pytest.mark.slow
 def test_folds_pause_restart_and_repeat_from_config_and_from_python(frame):
     frame[:160].to_csv("t.csv", index=False)
     frame[160:].to_csv("test.csv", index=False)
@@ -181,7 +180,6 @@ def test_folds_pause_restart_and_repeat_from_config_and_from_python(frame):
     assert list(scores("run")["cross_validation"]["models"]) == ["network"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("task", ["regression", "multilabel"])
 def test_several_weighted_outputs_are_scored_as_predict_scores_them(task, frame):
     p, q = frame["a"] + frame["b"] ** 2, 100 * frame["b"]
@@ -217,7 +215,6 @@ def test_folds_obey_groups_times_and_copies(tie, frame):
     assert len(folds) == 4 and np.array_equal(scored, np.flatnonzero(keys >= first))
 
 
-@pytest.mark.slow
 def test_folds_leave_out_what_a_warm_start_has_seen(frame):
     frame[:120].to_csv("old.csv", index=False)
     train(f"--data old.csv {SMALL} --test-share 0 --validation-share 0 --logdir old")
@@ -228,7 +225,6 @@ def test_folds_leave_out_what_a_warm_start_has_seen(frame):
         train(f"--data old.csv {SMALL} --warm-start old --folds 2 --logdir refused")
 
 
-@pytest.mark.slow
 def test_urls_debug_runs_sweeps_and_runs_with_nothing_held_out(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     train(f"--data t.csv {SMALL} --folds 2 --logdir file://{tmp_path}/remote")

@@ -8,6 +8,7 @@ from support import assert_close, assert_same
 from trainalgo.algos import load_run
 from trainalgo.scripts import sweep, train_supervised
 
+pytestmark = pytest.mark.slow
 SMALL = ["--steps", "12", "--model-args", "hidden=8", "--optimizer", "sgd"]
 OWN = """
 from support import make
@@ -46,7 +47,6 @@ def test_a_default_that_follows_a_swept_flag_is_the_solo_commands(tmp_path, caps
     assert_same(load_run(tmp_path / "alone").params, load_run(member).params)
 
 
-@pytest.mark.slow
 def test_ensembles_are_swept_at_once_and_a_sweep_of_mlps_goes_on_as_one(tmp_path):
     table = tmp_path / "rows.csv"
     table.write_text("size,kind\n" + "".join(f"{i / 7},{'ab'[i > 40]}\n" for i in range(99)))

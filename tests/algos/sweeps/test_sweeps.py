@@ -113,6 +113,7 @@ def test_a_member_that_diverges_leaves_the_others_alone(at_once):
 
 
 @ways
+@pytest.mark.slow
 def test_a_sweep_resumes_bit_for_bit(at_once, tmp_path, at_steps):
     def run(name):
         return sweep(builder(), tmp_path / name, seeds=3, at_once=at_once)
@@ -130,6 +131,7 @@ def test_a_sweep_resumes_bit_for_bit(at_once, tmp_path, at_steps):
     assert run("cut")["validation/loss"][0] == whole["validation/loss"][0]
 
 
+@pytest.mark.slow
 def test_max_time_is_the_whole_sweeps_and_always_allows_progress(tmp_path):
     build, pauses = builder(epochs=1, execution=Execution(max_time=1e-6)), 0
     while pauses < 12:
@@ -169,6 +171,7 @@ class Branching(Regression):
 
 
 @ways
+@pytest.mark.slow
 def test_a_loop_of_its_own_and_a_setting_that_cannot_be_traced(at_once):
     build = builder(Branching, optimizer="sgd", learning_rate=0.05)
     table = sweep(build, at_once=at_once, scale=[0.5, 1.5])
@@ -193,6 +196,7 @@ class Weighted(Regression):
         return WEIGHT["value"] * loss, aux
 
 
+@pytest.mark.slow
 def test_a_setting_that_goes_through_a_global_takes_effect():
     def build(logdir, seed, weight):
         WEIGHT["value"] = weight

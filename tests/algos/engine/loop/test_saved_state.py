@@ -101,6 +101,7 @@ def undisturbed():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_loop_that_is_interrupted_at_random_is_undisturbed(seed, undisturbed, tmp_path, at_steps):
     draws = random.Random(seed)
     places = ("start", "middle", "end", "callback")
@@ -156,6 +157,7 @@ class Stages(Regression):
     "options",
     [{"kind": Switching}, {"callbacks": [switch]}, {"kind": Stages, "callbacks": [switch]}],
 )
+@pytest.mark.slow
 def test_what_only_code_can_make_is_made_again(options, tmp_path, at_steps):
     whole = make(epochs=5, **options)
     expected = whole.run()
