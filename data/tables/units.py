@@ -40,12 +40,17 @@ MANY_UNITS = 20  # with fewer values, a column may as well hold categories
 MOST_WORDS, SAMPLE_ROWS = 3, 5000
 
 
+def _combinations(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
+    """int64 `[rows]`, numbering the combinations of keys as they first appear."""
+    numbers = np.zeros(rows, np.int64)
+    for keys in columns:
+        numbers = pd.factorize(numbers * rows + pd.factorize(keys)[0])[0]
+    return numbers
+
+
 def row_units(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     """int64 `[rows]`, numbering the combinations in the columns `names` as they first appear."""
-    units = np.zeros(len(frame), np.int64)
-    for name in names:
-        units = pd.factorize(units * len(frame) + pd.factorize(category_keys(frame[name]))[0])[0]
-    return units
+    return _combinations((category_keys(frame[name]) for name in names), len(frame))
 
 
 def is_key(frame: pd.DataFrame, names: Sequence[str]) -> bool:
@@ -83,11 +88,9 @@ def group_keys(column: pd.Series, real: Container[str] = ()) -> np.ndarray:
 
 def groups_of(columns: Iterable[np.ndarray]) -> np.ndarray:
     """int64 `[rows]`, numbering the combinations of some `group_keys`; -1 where one is empty."""
-    groups, blank = np.zeros(1, np.int64), np.zeros(1, bool)
-    for keys in columns:
-        groups = pd.factorize(groups * len(keys) + pd.factorize(keys)[0])[0]
-        blank = blank | (keys == "")
-    return np.where(blank, -1, groups)
+    keys = list(columns)
+    blank = np.any([some == "" for some in keys], axis=0)
+    return np.where(blank, -1, _combinations(keys, len(keys[0])))
 
 
 def target_codes(values: np.ndarray) -> np.ndarray:
